@@ -1,0 +1,29 @@
+"""A symbolic graph compiler with Theano's API, for CPUs and GPUs."""
+
+from symgraph import compile, gpu, gradient, printing, tensor
+from symgraph.compile import In, Mode, Out, function
+from symgraph.compile.function import evaluate as _evaluate
+from symgraph.config import change_flags, config
+from symgraph.errors import MissingInputError, UnusedInputError
+from symgraph.gpu.type import transfer as _transfer
+from symgraph.graph.basic import Apply, Constant, Type, Variable
+from symgraph.graph.fgraph import FunctionGraph
+from symgraph.graph.op import Op
+from symgraph.graph.shared import shared, shared_constructor
+from symgraph.graph.walk import clone
+from symgraph.ops.dot import dot
+from symgraph.ops.grad import grad
+from symgraph.ops.type import TensorOperators as _TensorOperators
+
+__version__ = "0.1.0"
+
+# What variables can do only with the help of higher floors.
+Variable.eval = _evaluate  # type: ignore[attr-defined]
+_TensorOperators.transfer = _transfer  # type: ignore[attr-defined]
+shared_constructor(gpu.gpuarray_shared_constructor)
+
+__all__ = [
+    "Apply", "Constant", "FunctionGraph", "In", "MissingInputError", "Mode", "Op", "Out", "Type", "UnusedInputError",
+    "Variable", "change_flags", "clone", "compile", "config", "dot", "function", "gpu", "grad", "gradient", "printing",
+    "shared", "shared_constructor", "tensor",
+]  # fmt: skip

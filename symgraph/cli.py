@@ -1,0 +1,26 @@
+"""The `symgraph` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from symgraph import demo
+from symgraph.errors import ConfigError, DeviceError
+
+# Each module has `add_arguments(parser)` and `main(options)`; its docstring is the help.
+COMMANDS = {"demo": demo}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("symgraph", description="A symbolic graph compiler for CPUs and GPUs.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options = parser.parse_args(arguments)
+    try:
+        return COMMANDS[options.command].main(options)
+    except (ConfigError, DeviceError) as error:
+        print(f"symgraph: {error}", file=sys.stderr)
+        return 1

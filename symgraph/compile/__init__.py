@@ -1,0 +1,12 @@
+"""From a graph to a callable: `function`, its inputs and outputs, and modes."""
+
+from symgraph.compile.function import Function, function
+from symgraph.compile.io import In, Out
+from symgraph.compile.maker import FunctionMaker
+from symgraph.compile.mode import Mode, get_default_mode, get_mode
+from symgraph.graph.shared import SharedVariable, shared, shared_constructor
+
+__all__ = [
+    "Function", "FunctionMaker", "In", "Mode", "Out", "SharedVariable", "function", "get_default_mode", "get_mode",
+    "shared", "shared_constructor",
+]  # fmt: skip

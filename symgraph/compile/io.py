@@ -1,0 +1,50 @@
+"""Options on a function's inputs and outputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgraph.graph.basic import Variable
+
+
+class In:
+    """An input with options.
+
+    `value` is its default, and `name` its keyword. With `update`, the default is replaced after each call.
+    `strict` refuses any conversion; `allow_downcast` allows lossy ones. A caller's array is never written to or
+    kept, so `mutable` and `borrow` change nothing.
+    """
+
+    def __init__(
+        self,
+        variable: Variable,
+        name: str | None = None,
+        value: Any = None,
+        update: Any = None,
+        mutable: bool | None = None,
+        strict: bool = False,
+        allow_downcast: bool | None = None,
+        autoname: bool = True,
+        implicit: bool | None = None,
+        borrow: bool | None = None,
+        shared: bool = False,
+    ) -> None:
+        if not isinstance(variable, Variable):
+            raise TypeError(f"A function's input must be a variable, not {variable!r}.")
+        self.variable, self.value, self.update = variable, value, update
+        self.name = name or (variable.name if autoname else None)
+        self.mutable, self.borrow, self.implicit, self.shared = mutable, borrow, implicit, shared
+        self.strict, self.allow_downcast = strict, allow_downcast
+
+    def __repr__(self) -> str:
+        return f"In({self.variable})"
+
+
+class Out:
+    """An output with options. Every call returns new arrays, so `borrow` changes nothing."""
+
+    def __init__(self, variable: Any, borrow: bool = False) -> None:
+        self.variable, self.borrow = variable, borrow
+
+    def __repr__(self) -> str:
+        return f"Out({self.variable})"

@@ -1,0 +1,64 @@
+"""Train a small network on handwritten digits."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from symgraph import tensor as T
+from symgraph.compile import function, shared
+from symgraph.config import config
+from symgraph.printing import debugprint
+
+TRAINING, BATCH, HIDDEN, RATE = 1400, 50, 64, 0.25
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cudaN or openclP:D (default: the flag `device`)")
+    parser.add_argument("--epochs", type=int, default=30, help="passes over the training images (default: 30)")
+
+
+def build(images: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
+    """A function that takes one step on a numbered batch, and one that classifies images."""
+    starts = rng.normal(0, 0.1, (64, HIDDEN)), np.zeros(HIDDEN), rng.normal(0, 0.1, (HIDDEN, 10)), np.zeros(10)
+    names = "w1", "b1", "w2", "b2"
+    w1, b1, w2, b2 = weights = [shared(v.astype("float32"), name) for v, name in zip(starts, names, strict=True)]
+    x, y, batch = T.fmatrix("x"), T.ivector("y"), T.lscalar("batch")
+    p = T.nnet.softmax(T.tanh(x @ w1 + b1) @ w2 + b2)
+    cost = -T.log(p)[T.arange(y.shape[0]), y].mean()
+    rows = slice(batch * BATCH, (batch + 1) * BATCH)
+    updates = [(w, w - RATE * g) for w, g in zip(weights, T.grad(cost, weights), strict=True)]
+    givens = {x: shared(images, "images")[rows], y: shared(labels, "labels")[rows]}
+    return function([batch], cost, updates=updates, givens=givens), function([x], p.argmax(axis=1))
+
+
+def main(options: argparse.Namespace) -> int:
+    try:
+        from sklearn.datasets import load_digits
+        from tqdm import trange
+    except ImportError as error:
+        print(f'symgraph: the demo needs {error.name}: install symgraph with the extra "demo".', file=sys.stderr)
+        return 1
+    config.device = options.device or config.device
+    rng = np.random.default_rng(0)
+    images, labels = load_digits(return_X_y=True)
+    order = rng.permutation(len(labels))
+    images, labels = (images[order] / 16).astype("float32"), labels[order].astype("int32")
+    train, predict = build(images[:TRAINING], labels[:TRAINING], rng)
+
+    seconds, steps = [], TRAINING // BATCH
+    for _ in (bar := trange(max(options.epochs, 1), desc=f"Training on {config.device}", unit="epoch")):
+        began = time.perf_counter()
+        costs = [train(batch) for batch in range(steps)]
+        seconds.append((time.perf_counter() - began) / steps)
+        bar.set_postfix(cost=f"{np.mean(costs):.3f}", refresh=False)
+    print("The optimised graph of a training step:")
+    debugprint(train)
+    print(f"Time per step: {1e6 * statistics.median(seconds):.0f} microseconds")
+    print(f"Test accuracy: {np.mean(predict(images[TRAINING:]) == labels[TRAINING:]):.1%}")
+    return 0

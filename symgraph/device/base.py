@@ -1,0 +1,77 @@
+"""What the linker needs from a device."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol
+
+from symgraph.kernel.body import Body
+from symgraph.kernel.expr import ITEMSIZE
+from symgraph.kernel.plan import Launch, Plan, Tiling
+
+
+class Executable(Protocol):
+    """A plan, ready to run. Threads may share it."""
+
+    def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
+        """The outputs, for inputs of the layout that the plan was bound to."""
+
+    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., list[Any] | None] | None:
+        """A faster callable on unchecked arguments, which returns None unless they are laid out like `arrays`."""
+
+    def sources(self) -> list[tuple[Sequence[Any], str]]:
+        """For each kernel launched, its graph nodes and its source code."""
+
+
+class Device:
+    name: str
+    dtypes: Collection[str] = frozenset(ITEMSIZE)
+    library: Mapping[str, Callable[..., Any]] = {}  # the routines that `Lowering.call` may name
+    queued = False  # commands are queued, so one that fails does not stop those after it
+    mixes_reductions = True  # one kernel can reduce along different axes
+    memory: int  # bytes; a request for more is refused at once
+
+    def prepare(self, plan: Plan) -> Executable:
+        raise NotImplementedError
+
+    def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling | None:
+        """How to run a chain of kernels over `rows`; None runs each of them whole."""
+        return None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Compiled:
+    """A kernel's `handle` is valid for as long as this object lives."""
+
+    def __init__(self, handle: Any, owner: Any = None) -> None:
+        self.handle, self.owner = handle, owner
+
+
+class KernelStore:
+    """Compiles each (body, variant) once. The newest stay loaded; others go with the last plan that uses them."""
+
+    KEEP = 512
+
+    def __init__(self, build: Callable[[list[tuple[str, Body, Any]]], list[Compiled]]) -> None:
+        self.build = build
+        self.compiled = 0  # how many kernels have been built
+        self._loaded: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
+        self._recent: dict[Any, Compiled] = {}
+        self.lock = threading.RLock()
+
+    def get(self, keys: Sequence[tuple[Body, Any]]) -> dict[tuple[Body, Any], Compiled]:
+        """The kernels for `keys`. Those that are new are built together, as one module."""
+        with self.lock:
+            found: dict[Any, Any] = {key: self._recent.get(key) or self._loaded.get(key) for key in keys}
+            if missing := [key for key, kernel in found.items() if kernel is None]:
+                built = self.build([(f"kernel{k}", *key) for k, key in enumerate(missing)])
+                self.compiled += len(missing)
+                for key, kernel in zip(missing, built, strict=True):
+                    found[key] = self._loaded[key] = self._recent[key] = kernel
+                while len(self._recent) > self.KEEP:
+                    del self._recent[next(iter(self._recent))]
+            return found

@@ -1,0 +1,98 @@
+"""What a GPU's driver provides. Everything else about a GPU is shared between them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgraph.device.base import Compiled, Device, KernelStore
+from symgraph.device.pool import Memory, Pool
+from symgraph.errors import DeviceError
+from symgraph.kernel import gpu_template
+from symgraph.kernel.body import Body
+from symgraph.kernel.dialects import Dialect
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.contexts: list[GpuContext] = []
+
+
+entered = _Entered()
+
+
+class GpuContext(Device):
+    """One open device with one in-order queue. Inside `with context:` it is the default for new arrays."""
+
+    queued = True
+    mixes_reductions = False
+    kind: str
+    dialect: Dialect
+    devname: str
+    groups: int  # how many thread groups keep the device busy
+
+    def __init__(self, name: str, memory: int) -> None:
+        self.name, self.memory = name, memory
+        self.pool = Pool(self.allocate, self.release, keep=memory // 4)
+        self.kernels = KernelStore(self._build)
+        self.lock = threading.RLock()
+        self._process = os.getpid()
+
+    @property
+    def total_gmem(self) -> int:
+        return self.memory
+
+    @property
+    def free_gmem(self) -> int:
+        return self.memory - self.pool.held + self.pool.idle()
+
+    def __enter__(self) -> GpuContext:
+        entered.contexts.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        entered.contexts.pop()
+
+    def take(self, size: int) -> Memory:
+        self.check_process()
+        if size > self.memory:
+            raise MemoryError(f"{self.name} cannot allocate {size} bytes: it has {self.memory}.")
+        return self.pool.take(size)
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError(f"{self.name} was opened before a fork, which drivers do not survive. Use 'spawn'.")
+
+    def _build(self, kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
+        return self.compile(gpu_template.module(kernels, self.dialect), [name for name, _, _ in kernels])
+
+    # The driver
+
+    def allocate(self, size: int) -> Any:
+        """A handle to `size` new bytes, or MemoryError."""
+        raise NotImplementedError
+
+    def release(self, handle: Any) -> None:
+        raise NotImplementedError
+
+    def upload(self, memory: Memory, offset: int, source: np.ndarray) -> None:
+        """Queue a copy of the contiguous, non-empty `source`, which the caller may change at once."""
+        raise NotImplementedError
+
+    def download(self, target: np.ndarray, memory: Memory, offset: int) -> None:
+        """Wait for the queue, and fill the contiguous, non-empty `target`."""
+        raise NotImplementedError
+
+    def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
+        raise NotImplementedError
+
+    def launch(self, kernel: Compiled, groups: int, block: int, arguments: Sequence[Any], label: Any = "") -> None:
+        """Queue a kernel. Each argument is a Memory or a NumPy scalar. An error names `label`."""
+        raise NotImplementedError
+
+    def synchronize(self) -> None:
+        raise NotImplementedError

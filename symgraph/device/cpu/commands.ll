@@ -1,0 +1,439 @@
+; Walks a table of commands, and spreads large ones over a pool of threads.
+;
+; A table is a count, then four words for each command: function, words, extent, step.
+; A function is void (words, frame, begin, end, chunk). Rows 0 to extent are cut into chunks of `step` rows.
+; `%x = word %p, k` and `%x = pointer %p, k` are shorthand, which runtime.py expands, for loading p[k].
+; The frame is private to a call: 0 is zero, 1 to 3 are the error, 4 is the caller's Python thread state.
+
+declare ptr @PyThread_allocate_lock()
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyErr_CheckSignals()
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare i64 @llvm.smin.i64(i64, i64)
+
+; The one job that the pool is running. A thread owns chunk c once it has swapped @open[c] from 1 to 0, and only
+; then reads the job, which cannot end before that chunk does.
+@busy = internal global i64 0, align 64
+@command = internal global ptr null
+@frame = internal global ptr null
+@chunks = internal global i64 0
+@threads = internal global i64 1
+@started = internal global i64 1
+@generation = internal global i64 0, align 64
+@unfinished = internal global i64 0, align 64
+@open = internal global [1024 x i64] zeroinitializer, align 64
+@locks = internal global [256 x ptr] zeroinitializer
+@asleep = internal global [256 x i64] zeroinitializer, align 64
+
+define internal void @run_chunk(ptr %command, ptr %frame, i64 %chunk) {
+  %function = pointer %command, 0
+  %words = pointer %command, 1
+  %extent = word %command, 2
+  %step = word %command, 3
+  %begin = mul i64 %chunk, %step
+  %past = add i64 %begin, %step
+  %end = call i64 @llvm.smin.i64(i64 %past, i64 %extent)
+  call void %function(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk)
+  ret void
+}
+
+; Each thread starts at its own share of the chunks, which keeps its data in its cache from command to command.
+define internal void @take_chunks(i64 %thread) {
+entry:
+  %chunks = load atomic i64, ptr @chunks acquire, align 8
+  %threads = load atomic i64, ptr @threads monotonic, align 8
+  %scaled = mul i64 %thread, %chunks
+  %first = udiv i64 %scaled, %threads
+  br label %head
+head:
+  %k = phi i64 [0, %entry], [%next, %onward]
+  %more = icmp ult i64 %k, %chunks
+  br i1 %more, label %try, label %done
+try:
+  %moved = add i64 %first, %k
+  %chunk = urem i64 %moved, %chunks
+  %flag = getelementptr i64, ptr @open, i64 %chunk
+  %was = atomicrmw xchg ptr %flag, i64 0 acq_rel
+  %mine = icmp ne i64 %was, 0
+  br i1 %mine, label %work, label %onward
+work:
+  %command = load ptr, ptr @command
+  %frame = load ptr, ptr @frame
+  call void @run_chunk(ptr %command, ptr %frame, i64 %chunk)
+  %left = atomicrmw sub ptr @unfinished, i64 1 release
+  br label %onward
+onward:
+  %next = add i64 %k, 1
+  br label %head
+done:
+  ret void
+}
+
+; A worker spins for a moment after each job, since another usually follows, and then sleeps on its lock.
+define internal void @worker(ptr %argument) {
+entry:
+  %thread = ptrtoint ptr %argument to i64
+  %lock = pointer @locks, %thread
+  %asleep = getelementptr i64, ptr @asleep, i64 %thread
+  br label %work
+work:
+  %seen = load atomic i64, ptr @generation acquire, align 8
+  %threads = load atomic i64, ptr @threads monotonic, align 8
+  %wanted = icmp ult i64 %thread, %threads
+  br i1 %wanted, label %help, label %sleep
+help:
+  call void @take_chunks(i64 %thread)
+  br label %spin
+spin:
+  %spins = phi i64 [0, %help], [%next, %wait]
+  %now = load atomic i64, ptr @generation acquire, align 8
+  %news = icmp ne i64 %now, %seen
+  br i1 %news, label %work, label %wait
+wait:
+  call void @pause()
+  %next = add i64 %spins, 1
+  %patient = icmp ult i64 %next, 12000
+  br i1 %patient, label %spin, label %sleep
+sleep:
+  store atomic i64 1, ptr %asleep seq_cst, align 8
+  %woken = call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %work
+}
+
+define internal void @wake_workers() {
+entry:
+  %threads = load atomic i64, ptr @threads monotonic, align 8
+  br label %head
+head:
+  %thread = phi i64 [1, %entry], [%next, %onward]
+  %more = icmp ult i64 %thread, %threads
+  br i1 %more, label %look, label %done
+look:
+  %slot = getelementptr ptr, ptr @locks, i64 %thread
+  %started = load i64, ptr @started
+  %exists = icmp ult i64 %thread, %started
+  br i1 %exists, label %poke, label %start
+start:
+  %new = call ptr @PyThread_allocate_lock()
+  %held = call i32 @PyThread_acquire_lock(ptr %new, i32 1)
+  store ptr %new, ptr %slot
+  %argument = inttoptr i64 %thread to ptr
+  %identity = call i64 @PyThread_start_new_thread(ptr @worker, ptr %argument)
+  %count = add i64 %thread, 1
+  store i64 %count, ptr @started
+  br label %onward
+poke:
+  %asleep = getelementptr i64, ptr @asleep, i64 %thread
+  %was = atomicrmw xchg ptr %asleep, i64 0 seq_cst
+  %sleeping = icmp ne i64 %was, 0
+  br i1 %sleeping, label %wake, label %onward
+wake:
+  %lock = load ptr, ptr %slot
+  call void @PyThread_release_lock(ptr %lock)
+  br label %onward
+onward:
+  %next = add i64 %thread, 1
+  br label %head
+done:
+  ret void
+}
+
+define internal void @spread(ptr %command, ptr %frame, i64 %chunks) {
+entry:
+  %taken = atomicrmw xchg ptr @busy, i64 1 acquire
+  %free = icmp eq i64 %taken, 0
+  br i1 %free, label %publish, label %alone
+alone:  ; another call has the pool
+  %own = phi i64 [0, %entry], [%own_next, %alone]
+  call void @run_chunk(ptr %command, ptr %frame, i64 %own)
+  %own_next = add i64 %own, 1
+  %own_more = icmp ult i64 %own_next, %chunks
+  br i1 %own_more, label %alone, label %done
+publish:
+  store ptr %command, ptr @command
+  store ptr %frame, ptr @frame
+  store atomic i64 %chunks, ptr @unfinished monotonic, align 8
+  store atomic i64 %chunks, ptr @chunks release, align 8
+  br label %offer
+offer:
+  %chunk = phi i64 [0, %publish], [%next, %offer]
+  %flag = getelementptr i64, ptr @open, i64 %chunk
+  store atomic i64 1, ptr %flag release, align 8
+  %next = add i64 %chunk, 1
+  %more = icmp ult i64 %next, %chunks
+  br i1 %more, label %offer, label %work
+work:
+  %old = atomicrmw add ptr @generation, i64 1 seq_cst
+  call void @wake_workers()
+  call void @take_chunks(i64 0)
+  br label %join
+join:
+  %left = load atomic i64, ptr @unfinished acquire, align 8
+  %finished = icmp eq i64 %left, 0
+  br i1 %finished, label %release, label %wait
+wait:
+  call void @pause()
+  br label %join
+release:
+  store atomic i64 0, ptr @busy release, align 8
+  br label %done
+done:
+  ret void
+}
+
+define void @set_threads(i64 %threads) {
+  store atomic i64 %threads, ptr @threads monotonic, align 8
+  ret void
+}
+
+; A forked child has none of the workers.
+define void @forget_workers() {
+  store i64 0, ptr @busy
+  store i64 1, ptr @started
+  store [1024 x i64] zeroinitializer, ptr @open
+  store [256 x i64] zeroinitializer, ptr @asleep
+  ret void
+}
+
+; Stops at the first command that sets the error.
+define void @run_table(ptr %table, ptr %frame) {
+entry:
+  %count = load i64, ptr %table
+  %first = getelementptr i64, ptr %table, i64 1
+  br label %head
+head:
+  %k = phi i64 [0, %entry], [%next, %onward]
+  %error = word %frame, 1
+  %fine = icmp eq i64 %error, 0
+  %more = icmp ult i64 %k, %count
+  %go = and i1 %fine, %more
+  br i1 %go, label %fetch, label %done
+fetch:
+  %command = getelementptr [4 x i64], ptr %first, i64 %k
+  %extent = word %command, 2
+  %step = word %command, 3
+  %whole = icmp sge i64 %step, %extent
+  br i1 %whole, label %direct, label %parallel
+direct:
+  call void @run_chunk(ptr %command, ptr %frame, i64 0)
+  br label %onward
+parallel:
+  %last_row = sub i64 %extent, 1
+  %last_chunk = udiv i64 %last_row, %step
+  %chunks = add i64 %last_chunk, 1
+  call void @spread(ptr %command, ptr %frame, i64 %chunks)
+  br label %onward
+onward:
+  %next = add i64 %k, 1
+  br label %head
+done:
+  ret void
+}
+
+; `pairs` is a count, then (slot, amount) pairs: add `times` each amount to its slot.
+define internal void @advance(ptr %pairs, ptr %frame, i64 %times) {
+entry:
+  %count = load i64, ptr %pairs
+  %first = getelementptr i64, ptr %pairs, i64 1
+  br label %head
+head:
+  %k = phi i64 [0, %entry], [%next, %add]
+  %more = icmp ult i64 %k, %count
+  br i1 %more, label %add, label %done
+add:
+  %pair = getelementptr [2 x i64], ptr %first, i64 %k
+  %slot = word %pair, 0
+  %amount = word %pair, 1
+  %at = getelementptr i64, ptr %frame, i64 %slot
+  %old = load i64, ptr %at
+  %change = mul i64 %amount, %times
+  %new = add i64 %old, %change
+  store i64 %new, ptr %at
+  %next = add i64 %k, 1
+  br label %head
+done:
+  ret void
+}
+
+; Sets the error to -1 if a signal handler raised, as that of Ctrl-C does.
+define void @poll_signals(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
+entry:
+  %state = pointer %frame, 4
+  call void @PyEval_RestoreThread(ptr %state)
+  %status = call i32 @PyErr_CheckSignals()
+  %again = call ptr @PyEval_SaveThread()
+  %raised = icmp ne i32 %status, 0
+  br i1 %raised, label %stop, label %done
+stop:
+  %error = getelementptr i64, ptr %frame, i64 1
+  store i64 -1, ptr %error
+  br label %done
+done:
+  ret void
+}
+
+; A loop. Its words: body table, steps between polls, base and offset of the stop flag, the advances.
+define void @repeat(ptr %words, ptr %frame, i64 %begin, i64 %count, i64 %chunk) {
+entry:
+  %body = pointer %words, 0
+  %patience = word %words, 1
+  %base = word %words, 2
+  %origin = pointer %frame, %base
+  %offset = word %words, 3
+  %flag = getelementptr i8, ptr %origin, i64 %offset
+  %pairs = getelementptr i64, ptr %words, i64 4
+  br label %step
+step:
+  %k = phi i64 [0, %entry], [%next, %onward]
+  %fuel = phi i64 [%patience, %entry], [%fuel_left, %onward]
+  call void @run_table(ptr %body, ptr %frame)
+  call void @advance(ptr %pairs, ptr %frame, i64 1)
+  %next = add i64 %k, 1
+  %burnt = sub i64 %fuel, 1
+  %due = icmp eq i64 %burnt, 0
+  br i1 %due, label %poll, label %onward
+poll:
+  call void @poll_signals(ptr null, ptr %frame, i64 0, i64 0, i64 0)
+  br label %onward
+onward:
+  %fuel_left = select i1 %due, i64 %patience, i64 %burnt
+  %stop = load i8, ptr %flag
+  %wide_stop = zext i8 %stop to i64
+  %error = word %frame, 1
+  %reason = or i64 %wide_stop, %error
+  %fine = icmp eq i64 %reason, 0
+  %more = icmp slt i64 %next, %count
+  %go = and i1 %fine, %more
+  br i1 %go, label %step, label %done
+done:
+  %back = sub i64 0, %next
+  call void @advance(ptr %pairs, ptr %frame, i64 %back)
+  ret void
+}
+
+; A chain: a tile of rows goes through every kernel before the next tile starts. Its words: a table whose extents
+; are rows of loop 0 for each row of the chain; the rows in a tile; the frame's length; (slot, row size) pairs.
+; The slots are set so that each tile of a private buffer lands in this chunk's own space.
+define void @chain(ptr %words, ptr %shared, i64 %begin, i64 %end, i64 %chunk) {
+entry:
+  %table = pointer %words, 0
+  %tile = word %words, 1
+  %length = word %words, 2
+  %pairs = getelementptr i64, ptr %words, i64 3
+  %count = load i64, ptr %table
+  %first = getelementptr i64, ptr %table, i64 1
+  %frame = alloca i64, i64 %length
+  %bytes = mul i64 %length, 8
+  call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %shared, i64 %bytes, i1 false)
+  %own_row = mul i64 %chunk, %tile
+  %shift = sub i64 %own_row, %begin
+  call void @advance(ptr %pairs, ptr %frame, i64 %shift)
+  %back = sub i64 0, %tile
+  br label %rows
+rows:
+  %row = phi i64 [%begin, %entry], [%past, %tile_done]
+  %past = add i64 %row, %tile
+  %last = call i64 @llvm.smin.i64(i64 %past, i64 %end)
+  br label %kernel
+kernel:
+  %k = phi i64 [0, %rows], [%next, %kernel]
+  %command = getelementptr [4 x i64], ptr %first, i64 %k
+  %function = pointer %command, 0
+  %own_words = pointer %command, 1
+  %scale = word %command, 2
+  %from = mul i64 %row, %scale
+  %to = mul i64 %last, %scale
+  call void %function(ptr %own_words, ptr %frame, i64 %from, i64 %to, i64 %chunk)
+  %next = add i64 %k, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %kernel, label %tile_done
+tile_done:
+  call void @advance(ptr %pairs, ptr %frame, i64 %back)
+  %more_rows = icmp slt i64 %past, %end
+  br i1 %more_rows, label %rows, label %finish
+finish:
+  %error = getelementptr i64, ptr %frame, i64 1
+  %code = load i64, ptr %error
+  %failed = icmp ne i64 %code, 0
+  br i1 %failed, label %report, label %done
+report:
+  %target = getelementptr i64, ptr %shared, i64 1
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %error, i64 24, i1 false)
+  br label %done
+done:
+  ret void
+}
+
+; A C function of up to 16 word-sized arguments, such as a Fortran routine. Its words: the function; the position of
+; the argument that points to the number of rows, or -1 to call it once for each row; the number of arguments; then
+; for each, (base, slot, item size, offset, row stride), which give frame[base] + frame[slot] * item size + offset
+; + row * row stride.
+define void @foreign(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
+entry:
+  %function = pointer %words, 0
+  %rows_at = word %words, 1
+  %count = word %words, 2
+  %first = getelementptr i64, ptr %words, i64 3
+  %arguments = alloca [16 x i64]
+  %rows = alloca i64
+  %row_count = sub i64 %end, %begin
+  store i64 %row_count, ptr %rows
+  %rows_address = ptrtoint ptr %rows to i64
+  br label %call
+call:
+  %row = phi i64 [%begin, %entry], [%next_row, %ready]
+  br label %argument
+argument:
+  %k = phi i64 [0, %call], [%next, %argument]
+  %spec = getelementptr [5 x i64], ptr %first, i64 %k
+  %base = word %spec, 0
+  %slot = word %spec, 1
+  %size = word %spec, 2
+  %offset = word %spec, 3
+  %stride = word %spec, 4
+  %origin = word %frame, %base
+  %elements = word %frame, %slot
+  %bytes = mul i64 %elements, %size
+  %moved = mul i64 %row, %stride
+  %sum1 = add i64 %origin, %bytes
+  %sum2 = add i64 %offset, %moved
+  %address = add i64 %sum1, %sum2
+  %is_rows = icmp eq i64 %k, %rows_at
+  %value = select i1 %is_rows, i64 %rows_address, i64 %address
+  %at = getelementptr i64, ptr %arguments, i64 %k
+  store i64 %value, ptr %at
+  %next = add i64 %k, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %argument, label %ready
+ready:
+  %all = load [16 x i64], ptr %arguments
+  %a0 = extractvalue [16 x i64] %all, 0
+  %a1 = extractvalue [16 x i64] %all, 1
+  %a2 = extractvalue [16 x i64] %all, 2
+  %a3 = extractvalue [16 x i64] %all, 3
+  %a4 = extractvalue [16 x i64] %all, 4
+  %a5 = extractvalue [16 x i64] %all, 5
+  %a6 = extractvalue [16 x i64] %all, 6
+  %a7 = extractvalue [16 x i64] %all, 7
+  %a8 = extractvalue [16 x i64] %all, 8
+  %a9 = extractvalue [16 x i64] %all, 9
+  %a10 = extractvalue [16 x i64] %all, 10
+  %a11 = extractvalue [16 x i64] %all, 11
+  %a12 = extractvalue [16 x i64] %all, 12
+  %a13 = extractvalue [16 x i64] %all, 13
+  %a14 = extractvalue [16 x i64] %all, 14
+  %a15 = extractvalue [16 x i64] %all, 15
+  call void %function(i64 %a0, i64 %a1, i64 %a2, i64 %a3, i64 %a4, i64 %a5, i64 %a6, i64 %a7,
+                      i64 %a8, i64 %a9, i64 %a10, i64 %a11, i64 %a12, i64 %a13, i64 %a14, i64 %a15)
+  %next_row = add i64 %row, 1
+  %each = icmp slt i64 %rows_at, 0
+  %rows_left = icmp slt i64 %next_row, %end
+  %again = and i1 %each, %rows_left
+  br i1 %again, label %call, label %done
+done:
+  ret void
+}

@@ -1,0 +1,42 @@
+"""The CPU as a device."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from symgraph.device.base import Compiled, Device, KernelStore
+from symgraph.device.cpu import blas, jit, schedule
+from symgraph.device.cpu.table import Table
+from symgraph.kernel import cpu_template
+from symgraph.kernel.body import Body
+from symgraph.kernel.plan import Launch, Plan, Tiling
+
+
+def _build(kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
+    names = [name for name, _, _ in kernels]
+    library = jit.load(cpu_template.module(kernels, jit.host().register_bits), names)
+    return [Compiled(library[name], library) for name in names]
+
+
+class Cpu(Device):
+    name = "cpu"
+    library = blas.ROUTINES
+    # Swap and overcommitment make the true limit unknowable, so this is generous.
+    memory = 4 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**46
+
+    def __init__(self) -> None:
+        self.kernels = KernelStore(_build)
+
+    def prepare(self, plan: Plan) -> Table:
+        return Table(plan, self.kernels, self.library)
+
+    def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling | None:
+        return schedule.tiling(rows, launches)
+
+    def __reduce__(self) -> str:
+        return "CPU"
+
+
+CPU = Cpu()

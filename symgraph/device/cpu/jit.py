@@ -1,0 +1,58 @@
+"""LLVM IR to machine code, in this process."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from symgraph.device.cache import cached
+
+_lock = threading.RLock()
+_numbers = itertools.count()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Host(NamedTuple):
+    llvm: Any
+    machine: Any
+    engine: Any
+    identity: str  # everything that the machine code depends on, besides its source
+    register_bits: int
+
+
+@cache
+def host() -> Host:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(name, features.flatten(), opt=1, reloc="pic", codemodel="small")
+    bits = 512 if features.get("avx512bw") else 256 if features.get("avx2") else 128
+    identity = f"{llvm.llvm_version_info} {target.triple} {name} {features.flatten()}"
+    return Host(llvm, machine, llvm.create_lljit_compiler(machine), identity, bits)
+
+
+def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Any:
+    """Compile and link `source`. The result maps each export to its address, and unloads the code when it dies."""
+    with _lock:
+        llvm, machine, engine, identity, _ = host()
+
+        def build() -> bytes:
+            with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+                module.triple, module.data_layout = machine.triple, str(machine.target_data)
+                module.verify()
+                return machine.emit_object(module)
+
+        library = llvm.JITLibraryBuilder().add_object_img(cached("o", identity + source, build)).add_current_process()
+        for name, address in (imports or {}).items():
+            library.import_symbol(name, address)
+        for name in exports:
+            library.export_symbol(name)
+        return library.link(engine, f"module{next(_numbers)}")

@@ -1,0 +1,84 @@
+"""Choose how a CPU runs a launch: which loop is vectorised, how wide, and how it is cut up for threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from symgraph.device.cpu import jit
+from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
+from symgraph.kernel.body import Body
+from symgraph.kernel.cpu_template import STRIDED, Variant, can_vectorise, widest
+from symgraph.kernel.plan import NO_MEMORY, Launch, Tiling
+
+GRAIN = 200_000  # the least work, in additions, that is worth a chunk of its own
+SHORT = 5  # an inner loop this short would leave most lanes idle
+TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
+
+
+def work(launch: Launch) -> int:
+    """A guess at the additions in a launch. Loops inside the body are of unknown length."""
+    return math.prod(launch.extents) * launch.body.cost * (64 if launch.body.has_loops else 1)
+
+
+def chunk_rows(rows: int, total_work: int, multiple: int = 1, per_thread: int = 4) -> int:
+    """The rows in each chunk. Several chunks for a thread let the others make up for a slow one."""
+    if total_work < 2 * GRAIN or (threads := runtime().threads()) == 1:
+        return rows
+    chunks = min(total_work // GRAIN, per_thread * threads, MAX_CHUNKS)
+    chunks -= chunks % threads if chunks > threads else 0
+    return -(-rows // (chunks * multiple)) * multiple
+
+
+def reduces_rows(launch: Launch) -> bool:
+    """Whether different rows of loop 0 add to one result, so that each chunk needs a partial one."""
+    return any(not launch.operands[k].strides[0] for k in launch.body.reductions)
+
+
+@lru_cache(4096)
+def _lanes(body: Body, classes: tuple[int, ...]) -> tuple[int, int]:
+    """The lanes in one register, and in one step of a long loop. Two registers at a time hide latency."""
+    if body.explicit and not can_vectorise(body, classes):
+        return 1, 1
+    register = jit.host().register_bits // 8 // widest(body)
+    gathers = STRIDED in classes or any(i.op in ("load", "scatter") and i.args[0] is not None for i in body.instrs)
+    return register, register * (2 if body.has_loops or (body.cost < 150 and not gathers) else 1)
+
+
+def _strided(launch: Launch, axis: int) -> int:
+    return sum(operand.base != NO_MEMORY and not 0 <= operand.strides[axis] <= 1 for operand in launch.operands)
+
+
+def variant(launch: Launch, whole: bool) -> Variant:
+    """`whole` says that one call will cover all of loop 0."""
+    body, extents, operands = launch.body, launch.extents, launch.operands
+    vector = len(extents) - 1
+    kept = [a for a in range(vector) if extents[a] > 2 * SHORT and all(operands[k].strides[a] for k in body.reductions)]
+    if kept and (extents[vector] <= SHORT or _strided(launch, kept[-1]) == 0 < _strided(launch, vector)):
+        vector = kept[-1]
+    classes = tuple([s if 0 <= (s := operand.strides[vector]) <= 1 else STRIDED for operand in operands])
+    depths = []
+    for operand in operands:
+        depth = len(extents)
+        while depth and not operand.strides[depth - 1]:
+            depth -= 1
+        depths.append(depth)
+    partial = [k for k in body.reductions if 0 in operands[k].strides[: depths[k]] or not (depths[k] or whole)]
+    register, lanes = (1, 1) if extents[vector] == 1 else _lanes(body, classes)
+    short = extents[vector] < lanes
+    lanes = register if short and not (body.has_loops and extents[vector] > register) else lanes
+    return Variant(len(extents), vector, lanes, short, classes, tuple(depths), tuple(partial))
+
+
+def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
+    per_row = max(math.prod(launch.extents[1:]) for launch in launches)
+    total = sum(map(work, launches))
+    if rows * per_row <= 2 * TILE_ELEMENTS and total < 2 * GRAIN:
+        return None
+    tile = max(1, TILE_ELEMENTS // per_row)
+    tile -= tile % 16 if tile > 16 else 0
+    step = chunk_rows(rows, total)
+    if step < 8 and any(map(reduces_rows, launches)):
+        return None  # partial results for each chunk would cost more than the rows themselves
+    return Tiling(min(tile, step), step)

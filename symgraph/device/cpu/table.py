@@ -1,0 +1,234 @@
+"""Encode a plan as the table of words that the native runtime walks."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgraph.device.base import KernelStore
+from symgraph.device.cpu import jit, schedule
+from symgraph.device.cpu.runtime import runtime
+from symgraph.kernel import cpu_template
+from symgraph.kernel.expr import ITEMSIZE
+from symgraph.kernel.plan import (
+    NO_MEMORY,
+    Command,
+    Launch,
+    Plan,
+    Repeat,
+    Routine,
+    Rows,
+    Scratch,
+    Tensor,
+    partials,
+    simplify,
+)
+
+FIRST_BASE = 5  # where the frame's addresses start, with the arena's
+QUICK = 50_000  # less work than this is over before another Python thread could use the GIL
+POLL_WORK = 200_000_000  # a loop looks for Ctrl-C after about this much
+
+
+class Entry(NamedTuple):
+    function: Any  # an address, or the (body, variant) of a kernel that may be yet to compile
+    words: int
+    extent: int
+    step: int
+    nodes: Sequence[Any] = ()
+
+
+class Walk(NamedTuple):
+    """A pointer argument of a foreign function, which moves `stride` elements for each row."""
+
+    tensor: Tensor
+    stride: int = 0
+
+
+ROWS = object()  # the argument of a foreign function that points to the number of rows in its chunk
+
+
+class Table:
+    """A plan as native memory. The layouts are described in commands.ll, entry.ll and cpu_template.py."""
+
+    def __init__(self, plan: Plan, kernels: KernelStore, library: Any) -> None:
+        self.plan, self.library = plan, library
+        self.scratch = Scratch(plan.arena)
+        self.work = 0
+        self.alive: list[Any] = []  # everything that the words point to
+        self._tables: list[tuple[array.array[int], list[Entry]]] = []
+        self._first_output = FIRST_BASE + 1 + len(plan.inputs) + len(plan.constants)
+        self._before_slots = self._first_output + len(plan.outputs) - 1
+        self._length = self._before_slots + 1 + plan.slots
+        top = self.table(self.encode(plan.commands))
+        compiled = kernels.get(
+            [e.function for _, entries in self._tables for e in entries if type(e.function) is tuple]
+        )
+        for words, entries in self._tables:
+            for k, entry in enumerate(entries):
+                words[1 + 4 * k] = compiled[entry.function].handle if type(entry.function) is tuple else entry.function
+        self.alive.append(compiled)
+
+        frame = [0] * self._length
+        for k, constant in enumerate(plan.constants, FIRST_BASE + 1 + len(plan.inputs)):
+            frame[k] = constant.ctypes.data
+        specs = [
+            self.words([id(np.dtype(out.dtype)), len(out.shape), -1 if out.reuses is None else out.reuses, *out.shape])
+            for out in plan.outputs
+        ]
+        self._descriptor = [
+            *(top, self._length, self.scratch.end, self.work > QUICK),
+            *(len(plan.inputs), plan.given_slots, len(plan.outputs)),
+            *(self.words(frame), self._before_slots + 1, self._first_output),
+            *(self.words([spec is not None for spec in plan.inputs]), self.words(specs), True),
+        ]
+        self._run = self._entry(self._descriptor, self.alive)
+
+    def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
+        return self._run(*arrays, *slots)
+
+    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., Any] | None:
+        if any(type(a) is not np.ndarray for a in arrays):
+            return None
+        layouts = [array.array("q", [id(a.dtype), a.ndim, *a.shape, *a.strides]) for a in arrays]
+        pointers = array.array("q", [layout.buffer_info()[0] for layout in layouts])
+        descriptor = [*self._descriptor[:10], pointers.buffer_info()[0], self._descriptor[11], False]
+        return self._entry(descriptor, (self.alive, layouts, pointers, [a.dtype for a in arrays]))
+
+    def sources(self) -> list[tuple[Sequence[Any], str]]:
+        kernels = [e for _, entries in self._tables for e in entries if type(e.function) is tuple]
+        return [(e.nodes, cpu_template.module([("kernel", *e.function)], jit.host().register_bits)) for e in kernels]
+
+    def _entry(self, descriptor: list[int], alive: Any) -> Callable[..., Any]:
+        plan, words = self.plan, array.array("q", descriptor)
+
+        def fail(code: int, first: int, second: int) -> None:
+            raise plan.error(code, first, second)
+
+        return runtime().entry(words.buffer_info()[0], fail, (words, alive))
+
+    # Memory
+
+    def words(self, values: Iterable[int]) -> int:
+        """The address of a lasting copy of `values`."""
+        self.alive.append(array.array("q", values))
+        return self.alive[-1].buffer_info()[0]
+
+    def table(self, entries: list[Entry]) -> int:
+        address = self.words([len(entries), *(word for entry in entries for word in (0, *entry[1:4]))])
+        self._tables.append((self.alive[-1], entries))
+        return address
+
+    def _slot(self, slot: int) -> int:
+        return slot and self._before_slots + slot
+
+    def _pairs(self, pairs: Sequence[tuple[int, int]]) -> list[int]:
+        return [len(pairs), *(word for slot, amount in pairs for word in (self._slot(slot), amount))]
+
+    # Commands
+
+    def encode(self, commands: Sequence[Command]) -> list[Entry]:
+        entries: list[Entry] = []
+        for command in commands:
+            self.scratch.reset()
+            if isinstance(command, Launch):
+                entries += self.launch(command)
+            elif isinstance(command, Routine):
+                called = self.library[command.name](self, command)
+                entries += self.encode(command.fallback()) if called is None else called
+            else:
+                entries += self._repeat(command) if isinstance(command, Repeat) else self._rows(command)
+        return entries
+
+    def launch(self, launch: Launch) -> list[Entry]:
+        launch = simplify(launch)
+        rows = step = launch.extents[0]
+        if launch.apart or not launch.body.scatters:
+            multiple = 64 if len(launch.extents) == 1 else 8 if schedule.reduces_rows(launch) else 1
+            step = schedule.chunk_rows(rows, schedule.work(launch), multiple)
+        before, entry, after = self._kernel(launch, -(-rows // step), step >= rows)
+        return [*before, entry._replace(extent=rows, step=step), *after]
+
+    def _kernel(self, launch: Launch, chunks: int, whole: bool) -> tuple[list[Entry], Entry, list[Entry]]:
+        """The entries that prepare for a kernel, its own, and those that finish its reductions."""
+        self.work += schedule.work(launch)
+        variant = schedule.variant(launch, whole)
+        before, after, words = [], [], list(launch.extents)
+        for k, operand in enumerate(launch.operands):
+            gap = 0
+            if k in variant.partial:
+                shared = not operand.strides[0]  # otherwise chunks write different elements, and need only one part
+                operand, size, start, finish = partials(launch, k, chunks if shared else 1, self.scratch)
+                gap = size * shared
+                before += self.launch(start)
+                after += self._finish(finish)
+            base = 0 if operand.base == NO_MEMORY else FIRST_BASE + operand.base
+            words += (base, self._slot(operand.slot), operand.offset, gap, *operand.strides)
+        words += [word - (word >> 63 << 64) for word in launch.words]
+        return before, Entry((launch.body, variant), self.words(words), 0, 0, launch.nodes), after
+
+    def _finish(self, launch: Launch) -> list[Entry]:
+        """Combine partial results. The parts stay the innermost loop, so that this needs no partials itself."""
+        kept = [operand._replace(strides=operand.strides[:-1]) for operand in launch.operands]
+        outer = simplify(launch._replace(extents=launch.extents[:-1], operands=kept))
+        operands = [
+            new._replace(strides=(*new.strides, old.strides[-1]))
+            for new, old in zip(outer.operands, launch.operands, strict=True)
+        ]
+        launch = outer._replace(extents=(*outer.extents, launch.extents[-1]), operands=operands)
+        _, entry, _ = self._kernel(launch, 1, True)
+        return [entry._replace(extent=launch.extents[0], step=launch.extents[0])]
+
+    def _rows(self, chain: Rows) -> list[Entry]:
+        before, inside, after = [], [], []
+        for launch in chain.launches:
+            launch = simplify(launch, keep_first=True)
+            first, entry, last = self._kernel(launch, -(-chain.count // chain.tiling.step), whole=False)
+            inside.append(entry._replace(extent=launch.extents[0] // chain.count))
+            before += first
+            after += last
+        words = self.words([self.table(inside), chain.tiling.rows, self._length, *self._pairs(chain.private)])
+        return [
+            *before,
+            Entry(runtime().addresses["chain"], words, chain.count, chain.tiling.step, chain.nodes),
+            *after,
+        ]
+
+    def _repeat(self, loop: Repeat) -> list[Entry]:
+        outside = self.work
+        body = self.encode(loop.body)
+        each = self.work - outside + 200 * (len(body) + 1)
+        self.work = outside + each * loop.count + QUICK  # polling needs the GIL to have been released
+        stop = (0, self.words([0])) if loop.stop is None else (FIRST_BASE + loop.stop.base, loop.stop.offset)
+        words = self.words([self.table(body), 1 + POLL_WORK // each, *stop, *self._pairs(loop.advances)])
+        return [Entry(runtime().addresses["repeat"], words, loop.count, loop.count, loop.nodes)]
+
+    def foreign(
+        self, function: int, arguments: Sequence[Any], work: int, nodes: Sequence[Any], rows: int = 1, step: int = 1
+    ) -> Entry:
+        """A call to a Fortran routine, once for each row unless an argument is ROWS.
+
+        Every argument is passed by address: a Tensor or Walk, ROWS, an int, a letter or a NumPy scalar.
+        """
+        self.work += work
+        words = [function, next((k for k, value in enumerate(arguments) if value is ROWS), -1), 0]
+        for value in arguments:
+            value = Walk(value) if isinstance(value, Tensor) else value
+            if isinstance(value, Walk):
+                at, size = value.tensor.at, ITEMSIZE[value.tensor.dtype]
+                words += (FIRST_BASE + at.base, self._slot(at.slot), size, at.offset * size, value.stride * size)
+            elif isinstance(value, np.generic):
+                words += (0, 0, 0, self.words([int.from_bytes(value.tobytes(), "little", signed=True)]), 0)
+            else:
+                words += (
+                    0,
+                    0,
+                    0,
+                    self.words([0 if value is ROWS else ord(value) if isinstance(value, str) else value]),
+                    0,
+                )
+        words += (0, 0, 0, 1, 0) * sum(isinstance(value, str) for value in arguments)  # Fortran's string lengths
+        words[2] = (len(words) - 3) // 5
+        return Entry(runtime().addresses["foreign"], self.words(words), rows, step, nodes)

@@ -1,0 +1,73 @@
+"""Open devices, and the names that graphs know them by."""
+
+from __future__ import annotations
+
+import copyreg
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from symgraph.config import config, device_name
+from symgraph.device.context import GpuContext
+from symgraph.device.opencl import OpenClContext
+from symgraph.errors import ContextNotDefined, DeviceError, suggestion
+
+DRIVERS: dict[str, Callable[[str], GpuContext]] = {"opencl": OpenClContext}
+
+_open: dict[str, GpuContext] = {}
+_named: dict[Any, GpuContext] = {}
+_lock = threading.RLock()
+
+
+def open_device(name: str) -> GpuContext:
+    """The one context of a device such as `cuda0` or `opencl0:1`."""
+    try:
+        name = device_name(name)
+    except ValueError as expected:
+        raise ValueError(f"{name!r} is not a device: expected {expected}.") from None
+    name = {"cuda": "cuda0", "opencl": "opencl0:0"}.get(name, name)
+    kind = name.rstrip("0123456789:")
+    with _lock:
+        if name not in _open:
+            if kind not in DRIVERS:
+                raise DeviceError(f"There is no GPU driver for {name}; symgraph has them for {', '.join(DRIVERS)}.")
+            _open[name] = DRIVERS[kind](name)
+            copyreg.pickle(type(_open[name]), lambda context: (open_device, (context.name,)))
+        return _open[name]
+
+
+def _flagged() -> dict[Any, str]:
+    """The device for each name that the flags define. None is the default."""
+    names: dict[Any, str] = dict(pair.split("->") for pair in config.contexts.split(";") if pair)
+    return names if config.device == "cpu" else names | {None: config.device}
+
+
+def reg_context(name: str | None, ctx: GpuContext) -> None:
+    """Give a context a name. None names the default."""
+    if not isinstance(ctx, GpuContext):
+        raise TypeError(f"Expected a GpuContext, not {ctx!r}.")
+    with _lock:
+        if name in list_contexts() or name == "cpu":
+            raise ValueError(f"The context name {name!r} is already taken.")
+        _named[name] = ctx
+
+
+def list_contexts() -> list[str | None]:
+    """Every context name."""
+    return list({**_flagged(), **_named})
+
+
+def get_context(name: str | None) -> GpuContext:
+    """The context with this name, opened if need be. None names the default, and an open device goes by its own name."""
+    if name is None and config.device != "cpu":
+        return _open.get(config.device) or open_device(config.device)
+    if name in _named:
+        return _named[name]
+    if name in _flagged():
+        return open_device(_flagged()[name])
+    if name in _open:
+        return _open[name]
+    if name is None:
+        raise ContextNotDefined("There is no default context: set the flag `device`, or call symgraph.gpu.use.")
+    near = suggestion(str(name), [known for known in list_contexts() if known])
+    raise ContextNotDefined(f"There is no context {name!r}.{near} Define it with the flag `contexts` or with init_dev.")

@@ -1,0 +1,55 @@
+"""The visible GPU vocabulary: types, transfers, twins and placement."""
+
+from symgraph.device.registry import get_context, list_contexts, reg_context
+from symgraph.errors import ContextNotDefined, DeviceError
+from symgraph.gpu import gpuarray
+from symgraph.gpu.devices import init_dev, use
+from symgraph.gpu.twins import (
+    GpuAdvancedIncSubtensor,
+    GpuAdvancedIncSubtensor1,
+    GpuAdvancedSubtensor,
+    GpuAdvancedSubtensor1,
+    GpuAlloc,
+    GpuAllocDiag,
+    GpuAllocEmpty,
+    GpuARange,
+    GpuArgmax,
+    GpuBatchedDot,
+    GpuCAReduce,
+    GpuDimShuffle,
+    GpuDot,
+    GpuElemwise,
+    GpuExtractDiag,
+    GpuGemm,
+    GpuIncSubtensor,
+    GpuJoin,
+    GpuLogSoftmax,
+    GpuReshape,
+    GpuSoftmax,
+    GpuSplit,
+    GpuSubtensor,
+    GpuSum,
+)
+from symgraph.gpu.type import (
+    GpuArrayConstant,
+    GpuArraySharedVariable,
+    GpuArrayType,
+    GpuArrayVariable,
+    GpuFromHost,
+    GpuToGpu,
+    HostFromGpu,
+    as_gpuarray_variable,
+    gpuarray_shared_constructor,
+    host_from_gpu,
+    infer_context_name,
+)
+
+__all__ = [
+    "ContextNotDefined", "DeviceError", "GpuARange", "GpuAdvancedIncSubtensor", "GpuAdvancedIncSubtensor1",
+    "GpuAdvancedSubtensor", "GpuAdvancedSubtensor1", "GpuAlloc", "GpuAllocDiag", "GpuAllocEmpty", "GpuArgmax",
+    "GpuArrayConstant", "GpuArraySharedVariable", "GpuArrayType", "GpuArrayVariable", "GpuBatchedDot", "GpuCAReduce",
+    "GpuDimShuffle", "GpuDot", "GpuElemwise", "GpuExtractDiag", "GpuFromHost", "GpuGemm", "GpuIncSubtensor", "GpuJoin",
+    "GpuLogSoftmax", "GpuReshape", "GpuSoftmax", "GpuSplit", "GpuSubtensor", "GpuSum", "GpuToGpu", "HostFromGpu",
+    "as_gpuarray_variable", "get_context", "gpuarray", "gpuarray_shared_constructor", "host_from_gpu",
+    "infer_context_name", "init_dev", "list_contexts", "reg_context", "use",
+]  # fmt: skip

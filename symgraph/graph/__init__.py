@@ -1,0 +1,1 @@
+"""Types, variables, nodes and ops, and the walks over them. Nothing here knows about tensors."""

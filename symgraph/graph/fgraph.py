@@ -1,0 +1,106 @@
+"""FunctionGraph: a graph that the compiler owns and rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from symgraph.errors import MissingInputError, RewriteError, built_at
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
+from symgraph.graph.walk import substitute
+
+__all__ = ["FunctionGraph"]
+
+OUTPUT = "output"  # stands in a client pair where the reader is the graph's own output list
+
+
+class FunctionGraph:
+    """The nodes between `inputs` and `outputs`, with each variable's readers.
+
+    `clients[variable]` is an ordered set of (node, position) pairs. Equal constants are one variable.
+    """
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], clone: bool = True) -> None:
+        if clone:
+            copies = {variable: variable.clone() for variable in inputs}
+            inputs, outputs = list(copies.values()), substitute(outputs, copies, copy_all=True)
+        self.inputs: list[Any] = list(inputs)
+        self.clients: dict[Variable, dict[tuple[Any, int], None]] = {variable: {} for variable in inputs}
+        self.apply_nodes: dict[Apply, None] = {}
+        self.on_change: Callable[[Apply], None] | None = None  # hears of each node that is new or has new inputs
+        self.on_replace: Callable[[Variable, Variable, str | None], None] | None = None
+        self.rewrite_steps = 0
+        self._constants: dict[Hashable, Constant] = {}
+        self.outputs: list[Any] = [self._adopt(output) for output in outputs]
+        for position, output in enumerate(self.outputs):
+            self.clients[output][OUTPUT, position] = None
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(self.clients)
+
+    def toposort(self) -> list[Apply]:
+        """The nodes, each after those that it reads."""
+        return toposort(self.outputs)
+
+    def replace(self, old: Variable, new: Variable, reason: str | None = None) -> None:
+        """Make every reader of `old` read `new`, and drop the nodes that are no longer needed."""
+        if new.type != old.type:
+            raise RewriteError(f"{reason}: cannot replace {old} of type {old.type} with {new} of type {new.type}.")
+        readers = list(self.clients.get(old, ()))
+        if new is old or not readers:
+            return
+        if self.on_replace:
+            self.on_replace(old, new, reason)
+        new = self._adopt(new)
+        for reader in readers:
+            node, position = reader
+            (self.outputs if node is OUTPUT else node.inputs)[position] = new
+            del self.clients[old][reader]
+            self.clients[new][reader] = None
+            if node is not OUTPUT and self.on_change:
+                self.on_change(node)
+        self._prune(old)
+
+    def replace_outputs(self, outputs: Sequence[Variable]) -> None:
+        """Compute `outputs` instead, and drop the nodes that are no longer needed."""
+        before, self.outputs = self.outputs, [self._adopt(output) for output in outputs]
+        for position, (old, new) in enumerate(zip(before, self.outputs, strict=True)):
+            del self.clients[old][OUTPUT, position]
+            self.clients[new][OUTPUT, position] = None
+        for old in before:
+            self._prune(old)
+
+    def _adopt(self, root: Variable) -> Variable:
+        for node in toposort([root], self.clients):
+            self.apply_nodes[node] = None
+            for position, variable in enumerate(node.inputs):
+                if variable not in self.clients:
+                    variable = node.inputs[position] = self._adopt_leaf(variable, node)
+                self.clients[variable][node, position] = None
+            for output in node.outputs:
+                self.clients[output] = {}
+            if self.on_change:
+                self.on_change(node)
+        return root if root in self.clients else self._adopt_leaf(root, None)
+
+    def _adopt_leaf(self, variable: Variable, reader: Apply | None) -> Variable:
+        if not isinstance(variable, Constant):
+            needed = f"{reader.op} needs" if reader else "An output is"
+            where = built_at(reader) or built_at(variable)
+            raise MissingInputError(f"{needed} the variable {variable}, which is not among the inputs.{where}")
+        variable = self._constants.setdefault(variable.signature(), variable)
+        self.clients.setdefault(variable, {})
+        return variable
+
+    def _prune(self, variable: Variable) -> None:
+        stack = [variable]
+        while stack:
+            node = stack.pop().owner
+            if node in self.apply_nodes and not any(self.clients[output] for output in node.outputs):
+                del self.apply_nodes[node]
+                for output in node.outputs:
+                    del self.clients[output]
+                for position, source in enumerate(node.inputs):
+                    del self.clients[source][node, position]
+                    stack.append(source)

@@ -1,0 +1,52 @@
+"""What differs between the C dialects of GPUs. A new C-like device is a row here and a driver."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from symgraph.kernel.expr import ITEMSIZE
+
+
+class Dialect(NamedTuple):
+    name: str
+    header: str  # defines the type names int8 ... float64, and the macros that the templates use
+    float_suffix: str  # of the float32 maths functions
+
+
+def _typedefs(long: str) -> str:
+    kinds = {1: "char", 2: "short", 4: "int", 8: long}
+    lines = [
+        f"typedef {'unsigned' if dtype[0] == 'u' else 'signed'} {kinds[size]} sg_{dtype};"
+        for dtype, size in ITEMSIZE.items()
+        if "int" in dtype
+    ]
+    return "\n".join([*lines, "typedef float sg_float32;", ""])
+
+
+OPENCL = Dialect(
+    "opencl",
+    _typedefs("long")
+    + """\
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double sg_float64;
+#endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+#define KERNEL __kernel
+#define GLOBAL __global
+#define LOCAL __local
+#define LOCAL_ID ((sg_int32)get_local_id(0))
+#define GROUP_ID get_group_id(0)
+#define GROUPS get_num_groups(0)
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define CAS32(p, expected, value) atomic_cmpxchg((volatile __global uint*)(p), expected, value)
+#define CAS64(p, expected, value) atom_cmpxchg((volatile __global ulong*)(p), expected, value)
+#define FLOAT32_FROM_BITS as_float
+#define FLOAT64_FROM_BITS as_double
+#define BITS_OF_FLOAT32 as_uint
+#define BITS_OF_FLOAT64 as_ulong
+""",
+    "",
+)

@@ -1,0 +1,202 @@
+"""The context that an op's `lower` method describes itself to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from symgraph import dim
+from symgraph.dim import Check, Dim, Facts
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.expr import Affine, Expr, along, argument, index, lift, where
+from symgraph.kernel.steps import Call, Kernel, Loop, Step, Write
+from symgraph.kernel.view import Buffer, View, dense_strides, domain, own_axes
+
+__all__ = ["Lowering"]
+
+
+class Lowering:
+    """Collects the steps of a program for `device`.
+
+    An op emits the plainest steps that compute it, each into a new buffer, and never writes to its inputs.
+    Fusing them and removing needless copies is the linker's work.
+    """
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self.facts = Facts()
+        self.steps: list[Step] = []
+        self.node: Any = None  # the node being lowered
+        self.depth = 0
+        self._checked: dict[Any, View] = {}
+
+    # Sizes
+
+    def sizes(self, variable: Any, count: int) -> tuple[Dim, ...]:
+        """The `count` elements of one of the node's `size_inputs`."""
+        raise NotImplementedError
+
+    def size(self, variable: Any) -> Dim:
+        return self.sizes(variable, 1)[0]
+
+    def inline(self, inputs: Sequence[Any], outputs: Sequence[Any], views: Sequence[View]) -> list[View]:
+        """Lower an op's inner graph, with `views` for its `inputs`."""
+        raise NotImplementedError
+
+    def require(self, holds: Dim, message: str, *values: Any, kind: type[Exception] = ValueError) -> None:
+        """Refuse any call for which `holds` is 0. `message` has a `{}` for each Dim or shape in `values`."""
+        self.facts.require(Check(holds, kind, message, values, self.node))
+
+    def same(self, a: Dim, b: Dim, message: str, *values: Any, kind: type[Exception] = ValueError) -> Dim:
+        """Require two sizes to be equal, and return the simpler."""
+        if self.facts.find(a) != self.facts.find(b):
+            self.require(dim.equal(a, b), message, *values, kind=kind)
+        return self.facts.unite(a, b)
+
+    def natural(self, size: Dim) -> Dim:
+        """Require a size that the user gave not to be negative."""
+        self.require(dim.at_most(0, size), "a size cannot be negative, but is {}.", size)
+        return dim.maximum(size, 0)
+
+    # Arrays
+
+    def empty(self, shape: Sequence[Dim], dtype: str) -> View:
+        buffer = Buffer(dtype, [self.facts.find(size) for size in shape])
+        buffer.depth, buffer.node = self.depth, self.node
+        return buffer.view()
+
+    def constant(self, value: Any) -> View:
+        array = np.asarray(value)
+        if array.size == 1:
+            return self.map(array.shape, lambda *_: argument(array.reshape(()), array.dtype.name))
+        buffer = Buffer(array.dtype.name, array.shape, "constant")
+        buffer.data = np.require(array, requirements="CA")
+        return buffer.view()
+
+    def map(self, shape: Sequence[Dim], element: Callable[..., Expr]) -> View:
+        """A new array whose element at (i, j, ...) is `element(i, j, ...)`."""
+        shape = [self.facts.find(size) for size in shape]
+        extents, axes = domain(shape)
+        position = [index(axis) for axis in axes]
+        value = element(*position)
+        out = self.empty(shape, value.dtype)
+        store = Expr("store", value.dtype, (None, None, value), Write(out.locate(position)[0]))
+        self.steps.append(Kernel(extents, [store], [self.node], defines=out.buffer))
+        return out
+
+    def full(self, shape: Sequence[Dim], value: Any, dtype: str) -> View:
+        return self.map(shape, lambda *_: lift(value, dtype))
+
+    def copy(self, x: View, dtype: str | None = None) -> View:
+        """A new dense array, which the op may then write to."""
+        return self.map(x.shape, lambda *i: x[i].cast(dtype or x.dtype))
+
+    def cast(self, x: View, dtype: str) -> View:
+        return x if x.dtype == dtype else self.copy(x, dtype)
+
+    def assign(self, target: View, source: View) -> None:
+        with self.kernel(target.shape) as k:
+            k.store(target, k.index, source[k.index].cast(target.dtype))
+
+    def reduce(
+        self,
+        shape: Sequence[Dim],
+        axes: Sequence[int],
+        combine: str,
+        element: Callable[..., Expr],
+        dtype: str | None = None,
+        keepdims: bool = False,
+    ) -> View:
+        """Combine `element(i, j, ...)` along `axes` of `shape`, in the element's dtype, then cast to `dtype`."""
+        shape = [self.facts.find(size) for size in shape]
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        extents, walk = domain(shape)
+        position = [index(axis) for axis in walk]
+        value = element(*position)
+        if kept == shape:
+            out = self.map(kept, lambda *_: value.cast(dtype or value.dtype))
+        else:
+            out = self.empty(kept, dtype or value.dtype)
+            effect = Expr("reduce", out.dtype, (None, None, value), Write(out.locate(position)[0], combine))
+            self.steps.append(Kernel(extents, [effect], [self.node]))
+        return out if keepdims else out.shuffle([axis for axis in range(len(shape)) if axis not in axes])
+
+    @contextmanager
+    def kernel(self, shape: Sequence[Dim]) -> Iterator[Builder]:
+        """A kernel of the op's own statements, run at each point of `shape`."""
+        builder = Builder([self.facts.find(size) for size in shape], self.node)
+        yield builder
+        self.steps.append(builder.finish())
+
+    def indices(self, x: View, size: Dim, axis: int) -> View:
+        """`x` as int64 positions in [0, size): negative ones wrap, and others make the call raise IndexError."""
+        key = x.access, x.shape, self.facts.find(size), id(self.steps)
+        if key not in self._checked:
+            message = f"cannot take elements from axis {axis}, which is empty."
+            self.require(dim.less(0, size) + dim.equal(dim.product(x.shape), 0), message, kind=IndexError)
+            self._checked[key] = out = self.empty(x.shape, "int64")
+            with self.kernel(x.shape) as k:
+                given = x[k.index].cast("int64")
+                wrapped = given if x.dtype[0] == "u" else where(given < 0, given + index(size), given)
+                inside = (wrapped >= 0) & (wrapped < index(size))
+                k.check(inside, IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}.", given, size)
+                k.store(out, k.index, where(inside, wrapped, 0))
+        return self._checked[key]
+
+    def reshape(self, x: View, shape: Sequence[Dim]) -> View:
+        """`x` with another shape of the same size: a view if its elements lie in order, else a copy."""
+        if x.buffer.kind == "input" and not x.buffer.dense and self._in_order(x, dense_strides(x.buffer.shape)):
+            x.buffer.make_dense()
+        if not self._in_order(x, x.buffer.strides):
+            x = self.copy(x)
+        alias = Buffer(x.dtype, (1, *shape), strides=(1, *dense_strides(shape)))
+        alias.parent = x.buffer
+        origin = x.access.flat().at(dict.fromkeys(range(x.ndim), Affine()))
+        return View(alias, shape, (origin, *own_axes(shape)))
+
+    def _in_order(self, x: View, buffer_strides: Sequence[Dim]) -> bool:
+        flat = Affine()
+        for affine, stride in zip(x.position, buffer_strides, strict=True):
+            flat = flat.plus(affine.times(stride))
+        steps, wanted = dict(flat.terms), dense_strides(x.shape)
+        find = self.facts.find
+        return all(n == 1 or find(steps.get(k, 0)) == find(wanted[k]) for k, n in enumerate(x.shape))
+
+    # Library calls and loops
+
+    @contextmanager
+    def aside(self) -> Iterator[list[Step]]:
+        """Collect the block's steps in a list of their own, to be the fallback of a `call`."""
+        outer, self.steps = self.steps, []
+        checked = dict(self._checked)
+        yield self.steps
+        self.steps, self._checked = outer, checked
+
+    def call(
+        self,
+        name: str,
+        inputs: Sequence[View | None],
+        outputs: Sequence[View],
+        fallback: Sequence[Step] = (),
+        **options: Any,
+    ) -> None:
+        """Call the routine `name` of the device's library, or run `fallback` where the device declines."""
+        if name in self.device.library:
+            self.steps.append(Call(name, inputs, outputs, options, self.node, fallback))
+        elif fallback:
+            self.steps += fallback
+        else:
+            raise NotImplementedError(f"{self.device.name} has no routine {name!r}; the op's `lowers` must say so.")
+
+    @contextmanager
+    def loop(self, count: Dim, stop: View | None = None) -> Iterator[Affine]:
+        """Repeat the block's steps. It yields the counter, for `View.pick` and `index`."""
+        node = self.node
+        self.depth += 1
+        with self.aside() as body:
+            yield along(-self.depth)
+        self.steps.append(Loop(count, body, self.depth, stop, node))
+        self.depth -= 1

@@ -1,0 +1,1 @@
+"""From an optimised graph to a callable: partition, lower, fuse, order, assign buffers, bind and run."""

@@ -1,0 +1,84 @@
+"""A segment as shape-free code: its steps, fused, ordered and given buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from symgraph.device.base import Device
+from symgraph.dim import Facts
+from symgraph.graph.basic import Variable
+from symgraph.kernel.steps import Loop, Step
+from symgraph.kernel.view import Buffer
+from symgraph.link import buffers
+from symgraph.link.group import group
+from symgraph.link.inline import alike, copied, inline, prune, skip_copies
+from symgraph.link.lower import GraphLowering
+from symgraph.link.partition import Segment
+
+
+class Options(NamedTuple):
+    fuse: bool = True
+    inplace: bool = True
+
+
+class Code(NamedTuple):
+    segment: Segment
+    device: Device
+    steps: list[Step]
+    facts: Facts
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    overwrites: dict[Buffer, Buffer]  # the input in whose memory an output is computed
+
+
+def generate(segment: Segment, updates: Mapping[Variable, Variable], options: Options) -> Code:
+    """`updates` maps each output that may overwrite an input to that input."""
+    device = segment.device
+    assert device is not None
+    ctx = GraphLowering(device, segment.inputs)
+    ctx.run(segment.nodes)
+    outputs, replaces = [], {}
+    for variable in segment.outputs:
+        ctx.node = variable.owner
+        outputs.append(ctx.copy(ctx.views[variable]).buffer)
+        outputs[-1].kind = "output"
+        if options.inplace and updates.get(variable) in ctx.views:
+            old = ctx.views[updates[variable]].buffer
+            if alike(old, outputs[-1], ctx.facts):
+                replaces[outputs[-1]] = old
+                old.make_dense()
+
+    steps = _simplify(ctx.steps, outputs, 0, ctx, options)
+    late = buffers.mark_commits(steps, replaces, device.queued) if replaces else set()
+    steps = _order(steps, outputs, 0, ctx, options)
+    overwrites = buffers.overwritable(steps, {new: old for new, old in replaces.items() if new in late}, ctx.facts)
+    steps = [
+        s
+        for s in steps
+        if (source := copied(s, ctx.facts)) is None or overwrites.get(s.writes[0].root) is not source.buffer
+    ]
+    return Code(segment, device, steps, ctx.facts, ctx.inputs, outputs, overwrites)
+
+
+def _simplify(
+    steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options
+) -> list[Step]:
+    steps = prune(steps, wanted)
+    for position, step in enumerate(steps):
+        if isinstance(step, Loop):  # nested as deep as the user's loops are
+            body = _simplify(step.body, step.writes, step.depth, ctx, options)
+            body = _order(body, step.writes, step.depth, ctx, options)
+            steps[position] = Loop(step.count, body, step.depth, step.stop, step.nodes[0])
+    steps = inline(steps, wanted) if options.fuse else steps
+    return skip_copies(steps, depth, ctx.facts)
+
+
+def _order(steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options) -> list[Step]:
+    if options.fuse:
+        steps = group(steps, wanted, ctx.facts, ctx.device.mixes_reductions)
+    else:
+        steps = sorted(steps, key=lambda step: step.commits)
+    if options.inplace:
+        buffers.donate(steps, wanted, depth, ctx.facts)
+    return steps

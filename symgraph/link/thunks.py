@@ -1,0 +1,104 @@
+"""Thunks: the callables that a program runs in turn. Each takes a list of arrays and returns another."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgraph.device.base import Executable
+from symgraph.errors import node_error
+from symgraph.graph.basic import Apply
+from symgraph.graph.op import run_node
+from symgraph.link.bind import Binder
+from symgraph.link.code import Code
+
+BINDINGS = 16  # layouts remembered by each thunk
+
+
+class NativeThunk:
+    """A segment's commands, bound once for each layout that it meets."""
+
+    def __init__(self, code: Code) -> None:
+        self.code, self.binder = code, Binder(code)
+        self.binds = 0
+        self.latest: Executable | None = None
+        # A native callable that checks and runs the latest layout, and returns None for any other.
+        self.shortcut: Callable[..., Any] | None = None
+        self._bindings: dict[tuple[int, ...], Executable] = {}
+        self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
+        self._lock = threading.Lock()
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        shortcut = self.shortcut
+        if shortcut is not None and (results := shortcut(*arrays)) is not None:
+            return results
+        arrays = list(arrays)
+        for k in self._dense:
+            if not arrays[k].flags.c_contiguous:
+                arrays[k] = arrays[k].copy()
+        sizes, slots = self.binder.evaluate(arrays)
+        with self._lock:
+            executable = self._bindings.pop(sizes, None)
+            seen = executable is not None
+            if executable is None:
+                executable = self.code.device.prepare(self.binder.bind(sizes))
+                self.binds += 1
+                if len(self._bindings) >= BINDINGS:
+                    del self._bindings[next(iter(self._bindings))]
+            self._bindings[sizes] = executable
+            if not self.binder.dynamic and (self.latest is None or (seen and self.latest is executable)):
+                self.shortcut = executable.shortcut(arrays)
+            self.latest = executable
+        return executable(arrays, slots)
+
+
+class PythonThunk:
+    """A node's `perform`. The op is not trusted: its outputs are checked, and it gets copies of what it destroys."""
+
+    def __init__(self, node: Apply, inputs: Sequence[Any]) -> None:
+        self.node = node
+        self._positions = [inputs.index(variable) for variable in node.inputs]
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        return checked_run(self.node, [arrays[k] for k in self._positions])
+
+
+def checked_run(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+    inputs = list(inputs)
+    for destroyed in getattr(node.op, "destroy_map", {}).values():
+        for k in destroyed:
+            inputs[k] = node.inputs[k].type.copy_value(inputs[k])
+    with np.errstate(all="ignore"):
+        values = run_node(node, inputs)
+    for k, (variable, value) in enumerate(zip(node.outputs, values, strict=True)):
+        try:
+            values[k] = variable.type.filter(value, allow_downcast=True)
+        except TypeError as error:
+            raise node_error(TypeError, node, f"perform gave a bad value for output {k}: {error}") from None
+    return values
+
+
+def _references(holder: Any, name: str) -> int:
+    return sys.getrefcount(getattr(holder, name))
+
+
+class _Probe:
+    def __init__(self) -> None:
+        self.value = object()
+
+
+_ALONE = _references(_Probe(), "value")
+
+
+def is_exclusive(container: Any) -> bool:
+    """Whether nothing but `container` can see its array, so that overwriting it surprises nobody."""
+    if _references(container, "value") > _ALONE:
+        return False
+    value = container.value
+    if isinstance(value, np.ndarray):
+        return value.base is None and value.flags.writeable
+    return value.memory.pool is not None and _references(value, "memory") <= _ALONE
