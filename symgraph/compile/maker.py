@@ -107,7 +107,8 @@ def gather(
                 raise ValueError(f"The shared variable {target} is updated twice.")
             pending[target] = value
 
-        outs, settled, used = [_as_output(output) for output in outputs], {}, dict.fromkeys(pending)
+        settled: dict[Any, Any] = {}
+        outs, used = [_as_output(output) for output in outputs], dict.fromkeys(pending)
         roots = [out.variable for out in outs]
         while roots or pending:  # a default update may bring in more shared variables, with their own
             values = [_update(target, value) for target, value in pending.items()]

@@ -63,7 +63,7 @@ class Mode:
         optimize(fgraph, self.query if LINKERS[self.linker] else on_host)
 
     def link(self, fgraph: FunctionGraph, updates: Mapping[int, int]) -> Program | Reference:
-        """A callable for the optimised `fgraph`. `updates` maps outputs to the inputs that they replace, by position."""
+        """A callable for the optimised `fgraph`. `updates` maps output positions to the inputs that they replace."""
         if not LINKERS[self.linker]:
             return Reference(fgraph.inputs, fgraph.outputs)
         options = Options(self.query.selects("kernel_fusion"), self.query.selects("buffer_donation"))

@@ -90,7 +90,7 @@ def _compare(position: int, got: Any, want: Any, abs_tol: float, rel_tol: float)
     if wrong.any():
         at = tuple(map(int, np.unravel_index(np.argmax(np.where(wrong, absolute, -1)), got.shape)))
         raise GradientError(
-            f"The gradient of input {position} is wrong in {wrong.sum()} of {got.size} elements. At element {at} it is "
-            f"{got[at]:.8g}, but finite differences give {want[at]:.8g}: off by {absolute[at]:.2g} (abs_tol {abs_tol:g}) "
-            f"or relatively {relative[at]:.2g} (rel_tol {rel_tol:g})."
+            f"The gradient of input {position} is wrong in {wrong.sum()} of {got.size} elements. "
+            f"At element {at} it is {got[at]:.8g}, but finite differences give {want[at]:.8g}: "
+            f"off by {absolute[at]:.2g} (abs_tol {abs_tol:g}) or relatively {relative[at]:.2g} (rel_tol {rel_tol:g})."
         )

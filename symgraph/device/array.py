@@ -54,7 +54,7 @@ class GpuArray:
         value = np.asarray(value)
         array = cls.empty(context, value.shape, value.dtype.name, order)
         if value.size:
-            context.upload(array.memory, 0, np.require(value if order == "C" else value.T, array.dtype, "CA"))
+            context.upload(array.memory, 0, np.require(value if order == "C" else value.T, array.dtype, ["C", "A"]))
         return array
 
     # Layout

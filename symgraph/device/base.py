@@ -68,7 +68,7 @@ class KernelStore:
         with self.lock:
             found: dict[Any, Any] = {key: self._recent.get(key) or self._loaded.get(key) for key in keys}
             if missing := [key for key, kernel in found.items() if kernel is None]:
-                built = self.build([(f"kernel{k}", *key) for k, key in enumerate(missing)])
+                built = self.build([(f"kernel{k}", body, variant) for k, (body, variant) in enumerate(missing)])
                 self.compiled += len(missing)
                 for key, kernel in zip(missing, built, strict=True):
                     found[key] = self._loaded[key] = self._recent[key] = kernel

@@ -74,7 +74,7 @@ class Queue:
 
         def action(bound: Bound) -> None:
             start = bound.slots.copy()
-            for _ in range(loop.count):
+            for _ in range(loop.times):
                 for step in body:
                     step(bound)
                 if loop.stop is not None:

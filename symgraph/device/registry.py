@@ -58,7 +58,7 @@ def list_contexts() -> list[str | None]:
 
 
 def get_context(name: str | None) -> GpuContext:
-    """The context with this name, opened if need be. None names the default, and an open device goes by its own name."""
+    """The context with this name, opened if need be. None is the default; an open device goes by its own name."""
     if name is None and config.device != "cpu":
         return _open.get(config.device) or open_device(config.device)
     if name in _named:

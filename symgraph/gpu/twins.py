@@ -20,6 +20,8 @@ class Twin(Op):
     """The op `host`, run in the context named `context_name`. Its arguments are those of the host op."""
 
     host_class: Any
+    host: Any
+    context_name: str | None
 
     def __init_subclass__(cls) -> None:
         cls.host_class = cls.__bases__[-1]

@@ -113,7 +113,7 @@ def gpuarray_shared_constructor(
     broadcastable: Iterable[Any] | None = None,
     target: str | None = UNSET,
 ) -> GpuArraySharedVariable:
-    """A shared variable in the context named `target`. Unasked, integer scalars, which mostly count, stay on the host."""
+    """A shared variable in the context named `target`. By default integer scalars, mostly counters, stay on the host."""
     if target == "cpu" or not isinstance(value, GpuArray | np.ndarray | np.generic | float | int):
         raise TypeError("a device variable needs an array or a number")
     value = (value if borrow else value.copy()) if isinstance(value, GpuArray) else np.asarray(value)

@@ -30,7 +30,7 @@ class Interpreter:
             self.readers[variable] = self.readers.get(variable, 0) + 1
             if variable.owner is None and variable not in given and not isinstance(variable, Constant):
                 raise MissingInputError(f"The variable {variable} is needed, but is not among the inputs.")
-        self.constants = {v: v.data for v in self.readers if isinstance(v, Constant)}
+        self.constants: dict[Variable, Any] = {v: v.data for v in self.readers if isinstance(v, Constant)}
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         values: dict[Variable, Any] = {**self.constants, **dict(zip(self.inputs, arguments, strict=True))}

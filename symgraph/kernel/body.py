@@ -118,7 +118,7 @@ def _number(roots: Sequence[Expr]) -> tuple[list[Instr], list[tuple[Buffer | Non
 
 @cache
 def expansion(function: Callable[..., Expr], *dtypes: str) -> tuple[Instr, ...]:
-    """A function of expressions as instructions. `param` instructions stand for its arguments; the last is its value."""
+    """A function of expressions as instructions. Each `param` stands for an argument; the last is the value."""
     return tuple(_number([function(*(Expr("param", dtype, (), k) for k, dtype in enumerate(dtypes)))])[0])
 
 

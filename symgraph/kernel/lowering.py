@@ -73,7 +73,7 @@ class Lowering:
         if array.size == 1:
             return self.map(array.shape, lambda *_: argument(array.reshape(()), array.dtype.name))
         buffer = Buffer(array.dtype.name, array.shape, "constant")
-        buffer.data = np.require(array, requirements="CA")
+        buffer.data = np.require(array, requirements=["C", "A"])
         return buffer.view()
 
     def map(self, shape: Sequence[Dim], element: Callable[..., Expr]) -> View:

@@ -56,9 +56,9 @@ class Routine(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """After each of `count` runs of `body`, add `advances` to their slots; end early once the bool `stop` is set."""
+    """After each of `times` runs of `body`, add `advances` to their slots; end early once the bool `stop` is set."""
 
-    count: int
+    times: int
     body: list[Command]
     advances: list[tuple[int, int]]
     stop: Operand | None
@@ -73,7 +73,7 @@ class Tiling(NamedTuple):
 class Rows(NamedTuple):
     """A chain, run as `tiling` says. `private` gives the slot and row size of each buffer that holds only tiles."""
 
-    count: int
+    rows: int
     tiling: Tiling
     launches: list[Launch]
     private: list[tuple[int, int]]

@@ -12,7 +12,20 @@ from symgraph.errors import node_error
 from symgraph.kernel import plan
 from symgraph.kernel.body import Body, flatten
 from symgraph.kernel.expr import ITEMSIZE, Affine, identity
-from symgraph.kernel.plan import ARENA, NO_MEMORY, Array, Command, Launch, Operand, Plan, Repeat, Routine, Rows, Tensor
+from symgraph.kernel.plan import (
+    ARENA,
+    NO_MEMORY,
+    Array,
+    Command,
+    Launch,
+    Operand,
+    Plan,
+    Repeat,
+    Routine,
+    Rows,
+    Tensor,
+    Tiling,
+)
 from symgraph.kernel.steps import Call, Chain, Failure, Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Buffer
 from symgraph.link.arena import Arena
@@ -206,7 +219,7 @@ class Binding:
                 self.arena.free(self.blocks[buffer])
         return commands
 
-    def tiling(self, chain: Chain) -> plan.Tiling | None:
+    def tiling(self, chain: Chain) -> Tiling | None:
         outlines = []
         for form in map(self.binder.forms.__getitem__, chain.kernels):
             operands = [Operand(ARENA, 0, 0, tuple([self.sizes[k] for k in p.strides])) for p in form.places]
@@ -214,7 +227,7 @@ class Binding:
         empty = any(0 in launch.extents for launch in outlines)
         return None if empty else self.code.device.tiling(outlines[0].extents[0], outlines)
 
-    def command(self, step: Step, tiling: plan.Tiling | None) -> Sequence[Command]:
+    def command(self, step: Step, tiling: Tiling | None) -> Sequence[Command]:
         binder, sizes = self.binder, self.sizes
         if isinstance(step, Kernel):
             return self.launches(step)
@@ -227,7 +240,7 @@ class Binding:
             ]
             return [Rows(launches[0].extents[0], tiling, launches, private, step.nodes)]
         if isinstance(step, Call):
-            tensors = [
+            tensors: list[Any] = [
                 view and Tensor(self.operand(form[0]), tuple([sizes[k] for k in form[1]]), view.dtype)
                 for view, form in zip(step.views, binder.forms[step], strict=True)
             ]

@@ -15,7 +15,7 @@ def mark_commits(steps: Sequence[Step], updates: Collection[Buffer], queued: boo
     """Hold back the steps that write `updates` until nothing can fail. Returns those for which that is possible."""
     needs = dependencies(steps)
     guards = queued and any(step.can_fail for step in steps)  # a library call cannot test the error word
-    too_early = set()
+    too_early: set[Step] = set()
     for step in reversed(steps):
         if step.can_fail or step in too_early or (guards and isinstance(step, Call)):
             too_early.update(needs[step], [step])

@@ -50,7 +50,8 @@ class Touched:
 
     def conflicts(self, kernel: Kernel) -> list[list[tuple[Access, Expr]]]:
         """All the touches, the kernel's included, of each buffer on which their order matters."""
-        written, found = {buffer.root for buffer in kernel.writes}, {}
+        written = {buffer.root for buffer in kernel.writes}
+        found: dict[Buffer, list[tuple[Access, Expr]]] = {}
         for access, touch in kernel.touches():
             root = access.buffer.root
             if root in self.touches and (root in written or root in self.written):

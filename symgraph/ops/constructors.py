@@ -8,7 +8,7 @@ from typing import Any
 from symgraph.ops.type import TensorType
 
 PATTERNS = {"scalar": (), "vector": (False,), "matrix": (False, False), "row": (True, False), "col": (False, True)}
-PATTERNS |= {f"tensor{rank}": (False,) * rank for rank in range(3, 8)}  # type: ignore[misc]
+PATTERNS |= {f"tensor{rank}": (False,) * rank for rank in range(3, 8)}
 PREFIXES = {"b": "int8", "w": "int16", "i": "int32", "l": "int64", "f": "float32", "d": "float64"}
 PREFIXES |= {"c": "complex64", "z": "complex128"}
 

@@ -59,7 +59,7 @@ class DimShuffle(Op):
         self.new_order = tuple(
             k if isinstance(k, str) and k == "x" else normalize_axis(k, len(pattern)) for k in new_order
         )
-        self.shuffle = [k for k in self.new_order if k != "x"]
+        self.shuffle: list[Any] = [k for k in self.new_order if k != "x"]
         self.drop = [k for k in range(len(pattern)) if k not in self.shuffle]
         if len(set(self.shuffle)) != len(self.shuffle):
             raise ValueError(f"{self}: an axis is repeated.")

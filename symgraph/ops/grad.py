@@ -132,7 +132,7 @@ def grad(
             raise TypeError(f"grad: expected a variable, got {variable!r}.")
     grads = backpropagate(_seeds(cost, known_grads), variables, consider_constant or ())
 
-    results = []
+    results: list[Any] = []
     for variable in variables:
         gradient = grads.get(variable)
         if _is_null(gradient) and null_gradients == "raise":

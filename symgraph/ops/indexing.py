@@ -71,7 +71,7 @@ def getitem(x: Any, key: Any) -> Any:
     def entry(item: Any, arrays: bool) -> Any:
         if item is None or isinstance(item, int):
             return item
-        if not arrays and getattr(item, "ndim", 1):
+        if not arrays and (not hasattr(item, "ndim") or item.ndim):
             raise TypeError(f"A slice's bounds must be integer scalars, not {item}.")
         inputs.append(item)
         return ARRAY if item.ndim else SCALAR

@@ -140,7 +140,7 @@ def stack(*tensors: Any, **options: Any) -> Any:
     if isinstance(tensors[0], list | tuple) and (
         len(tensors) == 1 or (len(tensors) == 2 and isinstance(tensors[1], int))
     ):
-        tensors, axis = tensors[0], tensors[1] if len(tensors) == 2 else axis
+        tensors, axis = tuple(tensors[0]), tensors[1] if len(tensors) == 2 else axis
     parts = [as_tensor_variable(x) for x in tensors]
     if parts and not any(x.ndim for x in parts):
         normalize_axis(axis, 1)

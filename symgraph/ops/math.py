@@ -86,6 +86,13 @@ def _counts(*dtypes: str) -> Any:
     return promoted(*dtypes, "int8")[0][1:] if upcast(*dtypes) == "bool" else promoted(*dtypes)[0], upcast(*dtypes)
 
 
+# These are used by the gradients of rows above their own.
+sqr: Elemwise
+sgn: Elemwise
+switch: Elemwise
+cos: Elemwise
+cosh: Elemwise
+
 # fmt: off
 plus = row("add", 2, promoted, np.add, operator.add, lambda z, g, x, y: [g, g], operator.add)
 sub = row("sub", 2, numeric, np.subtract, operator.sub, lambda z, g, x, y: [g, -g], operator.sub)
@@ -142,7 +149,8 @@ log2 = row("log2", 1, floating, np.log2, "log2", lambda z, g, x: g / (x * like(m
 log10 = row("log10", 1, floating, np.log10, "log10", lambda z, g, x: g / (x * like(math.log(10), z)))
 log1p = row("log1p", 1, floating, np.log1p, "log1p", lambda z, g, x: g / (like(1, z) + x))
 sigmoid = row("sigmoid", 1, real_floating, _sigmoid, maths.sigmoid, lambda z, g, x: g * z * (1 - z))
-softplus = row("softplus", 1, real_floating, lambda x: np.logaddexp(x, 0), maths.softplus, lambda z, g, x: g * sigmoid(x))
+softplus = row("softplus", 1, real_floating, lambda x: np.logaddexp(x, 0), maths.softplus,
+               lambda z, g, x: g * sigmoid(x))
 
 sin = row("sin", 1, floating, np.sin, "sin", lambda z, g, x: g * cos(x))
 cos = row("cos", 1, floating, np.cos, "cos", lambda z, g, x: -g * sin(x))
@@ -151,7 +159,7 @@ arcsin = row("arcsin", 1, floating, np.arcsin, "asin", lambda z, g, x: g / sqrt(
 arccos = row("arccos", 1, floating, np.arccos, "acos", lambda z, g, x: -g / sqrt(1 - sqr(cast(x, z.dtype))))
 arctan = row("arctan", 1, floating, np.arctan, "atan", lambda z, g, x: g / (1 + sqr(cast(x, z.dtype))))
 arctan2 = row("arctan2", 2, real_floating, np.arctan2, "atan2",
-              lambda z, g, y, x: [g * v / (sqr(cast(x, z.dtype)) + sqr(cast(y, z.dtype))) for v in (x, -cast(y, z.dtype))])
+              lambda z, g, y, x: [v / (sqr(cast(x, z.dtype)) + sqr(cast(y, z.dtype))) for v in (g * x, -g * y)])
 sinh = row("sinh", 1, floating, np.sinh, "sinh", lambda z, g, x: g * cosh(x))
 cosh = row("cosh", 1, floating, np.cosh, "cosh", lambda z, g, x: g * sinh(x))
 tanh = row("tanh", 1, floating, np.tanh, "tanh", lambda z, g, x: g * (1 - sqr(z)))

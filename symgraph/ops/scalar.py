@@ -150,7 +150,7 @@ class Composite(ScalarOp):
     def name(self) -> str:  # type: ignore[override]
         texts = [f"i{k}" for k in range(self.nin)]
         used = [k for _, _, operands in self.steps for k in operands]
-        named = []
+        named: list[str] = []
         for op, _, operands in self.steps:
             text = f"{op}({', '.join(texts[k] if isinstance(k, int) else str(k.value) for k in operands)})"
             if used.count(len(texts)) > 1:  # written once, or the text could double with each step

@@ -95,12 +95,16 @@ def local_subtensor_make_vector(fgraph: FunctionGraph, node: Apply) -> Any:
     x, idx_list = node.inputs[0], node.op.idx_list
     if not idx_list:
         return x
-    scalars = made_by(x, MakeVector)
+    scalars = made_by(x if x.broadcastable != (False,) else (made_by(x, Rebroadcast) or [x])[0], MakeVector)
     if scalars is None or len(node.inputs) > 1 or len(idx_list) > 1 or idx_list[0] is None:
         return None
     [entry] = fill_in(idx_list, iter(()))
     if isinstance(entry, slice):
-        return None if entry.step == 0 else patternbroadcast(x.owner.op(*scalars[entry]), node.outputs[0].broadcastable)
+        return (
+            None
+            if entry.step == 0
+            else patternbroadcast(MakeVector(x.dtype)(*scalars[entry]), node.outputs[0].broadcastable)
+        )
     return scalars[entry] if -len(scalars) <= entry < len(scalars) else None
 
 

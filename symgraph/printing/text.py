@@ -35,7 +35,7 @@ def debugprint(obj: Any, depth: int = -1, print_type: bool = False, file: Any = 
 
     `file` is a stream, None for standard output, or "str" to get the text back.
     """
-    stream = io.StringIO() if file == "str" else file or sys.stdout
+    stream: Any = io.StringIO() if file == "str" else file or sys.stdout
     labels: dict[Any, str] = {}
     stack = [(root, 0) for root in reversed(roots_of(obj))]
     while stack:

@@ -99,7 +99,8 @@ class Table:
 
     def sources(self) -> list[tuple[Sequence[Any], str]]:
         kernels = [e for _, entries in self._tables for e in entries if type(e.function) is tuple]
-        return [(e.nodes, cpu_template.module([("kernel", *e.function)], jit.host().register_bits)) for e in kernels]
+        bits = jit.host().register_bits
+        return [(e.nodes, cpu_template.module([("kernel", e.function[0], e.function[1])], bits)) for e in kernels]
 
     def _entry(self, descriptor: list[int], alive: Any) -> Callable[..., Any]:
         plan, words = self.plan, array.array("q", descriptor)
@@ -185,14 +186,14 @@ class Table:
         before, inside, after = [], [], []
         for launch in chain.launches:
             launch = simplify(launch, keep_first=True)
-            first, entry, last = self._kernel(launch, -(-chain.count // chain.tiling.step), whole=False)
-            inside.append(entry._replace(extent=launch.extents[0] // chain.count))
+            first, entry, last = self._kernel(launch, -(-chain.rows // chain.tiling.step), whole=False)
+            inside.append(entry._replace(extent=launch.extents[0] // chain.rows))
             before += first
             after += last
         words = self.words([self.table(inside), chain.tiling.rows, self._length, *self._pairs(chain.private)])
         return [
             *before,
-            Entry(runtime().addresses["chain"], words, chain.count, chain.tiling.step, chain.nodes),
+            Entry(runtime().addresses["chain"], words, chain.rows, chain.tiling.step, chain.nodes),
             *after,
         ]
 
@@ -200,10 +201,10 @@ class Table:
         outside = self.work
         body = self.encode(loop.body)
         each = self.work - outside + 200 * (len(body) + 1)
-        self.work = outside + each * loop.count + QUICK  # polling needs the GIL to have been released
+        self.work = outside + each * loop.times + QUICK  # polling needs the GIL to have been released
         stop = (0, self.words([0])) if loop.stop is None else (FIRST_BASE + loop.stop.base, loop.stop.offset)
         words = self.words([self.table(body), 1 + POLL_WORK // each, *stop, *self._pairs(loop.advances)])
-        return [Entry(runtime().addresses["repeat"], words, loop.count, loop.count, loop.nodes)]
+        return [Entry(runtime().addresses["repeat"], words, loop.times, loop.times, loop.nodes)]
 
     def foreign(
         self, function: int, arguments: Sequence[Any], work: int, nodes: Sequence[Any], rows: int = 1, step: int = 1

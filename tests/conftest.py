@@ -1,0 +1,62 @@
+"""Options and fixtures for the whole suite.
+
+A test that takes the `device` fixture runs once on each device: those given with --device, else the CPU and OpenCL.
+With --device, only such tests run. `gpu` is the same without the CPU.
+"""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# PoCL stands in for a GPU's driver. It builds kernels ten times faster without optimising them.
+os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+os.environ.setdefault("POCL_DEVICES", "pthread pthread")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's own pool would spin against the other test processes
+
+import symgraph as sg
+from symgraph.device.registry import open_device
+from symgraph.errors import DeviceError
+from tests.helpers import missing_tool
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", action="append", help="run the device suite on this device; may be repeated")
+
+
+def pytest_configure(config):
+    if "SYMGRAPH_CACHE_DIR" not in os.environ:  # leave the user's own cache alone
+        folder = os.environ["SYMGRAPH_CACHE_DIR"] = tempfile.mkdtemp(prefix="symgraph-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_generate_tests(metafunc):
+    names = metafunc.config.getoption("device") or ["cpu", "opencl0:0"]
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", names, indirect=True)
+    if "gpu" in metafunc.fixturenames:
+        metafunc.parametrize("gpu", [name for name in names if name != "cpu"], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device"):
+        items[:] = [item for item in items if {"device", "gpu"} & set(item.fixturenames)]
+
+
+def _default_device(request):
+    name = request.param
+    try:
+        if name != "cpu":
+            open_device(name)
+    except DeviceError as error:
+        if request.config.getoption("device"):
+            raise
+        missing_tool(str(error))
+    with sg.change_flags(device=name):
+        yield name
+
+
+device = pytest.fixture(_default_device, name="device")
+gpu = pytest.fixture(_default_device, name="gpu")
