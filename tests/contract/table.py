@@ -1,0 +1,20 @@
+"""Every row of the contract, gathered from the `rows_*.py` files."""
+
+import dataclasses
+import importlib
+from pathlib import Path
+
+from symgraph.testing import Case
+
+FAMILIES = {
+    path.stem.removeprefix("rows_"): importlib.import_module(f"tests.contract.{path.stem}").ROWS
+    for path in sorted(Path(__file__).parent.glob("rows_*.py"))
+}
+ROWS = {f"{family}-{row.name}": row for family, rows in FAMILIES.items() for row in rows}
+
+
+def case(row, highest_order=None):
+    fields = {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    if highest_order is not None:
+        fields["gradients"] = min(row.gradients, highest_order)
+    return Case(**fields)
