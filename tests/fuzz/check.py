@@ -1,0 +1,104 @@
+"""Compile a random program and compare it with NumPy. Run as a script, it checks a range of seeds:
+
+python -m tests.fuzz.check FIRST COUNT
+"""
+
+import random
+import sys
+
+import numpy as np
+
+import symgraph as sg
+import symgraph.tensor as T
+from symgraph.compile import SharedVariable
+from tests.fuzz.programs import Program
+
+
+def choose_mode(rng, program):
+    """Mostly the default; otherwise with rewrites, fusion or buffer donation off, or the reference linker."""
+    default = sg.Mode("cvm", "fast_run")
+    others = [
+        default.excluding("fusion"),
+        default.excluding("inplace"),
+        sg.Mode("cvm", None),
+        sg.Mode("py", "fast_run"),
+    ]
+    mode = rng.choice([default] * 6 + others)
+    return mode.excluding("unsafe") if program.special else mode
+
+
+def agree(got, value):
+    got, want = np.asarray(got), value.array
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind == "f":
+        np.testing.assert_allclose(got, want, rtol=0, atol=2 * value.error)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def check(rng):
+    program = Program(rng)
+    results = [program.values[-1], *rng.sample(program.values, min(rng.randint(0, 2), len(program.values)))]
+    shared = [v for v in program.inputs if isinstance(v.variable, SharedVariable)]
+    passed = [v for v in program.inputs if v not in shared]
+    updates = {}
+    for old in shared:
+        kind = T.as_tensor_variable(old.variable).type
+        if fitting := [v for v in program.values if T.as_tensor_variable(v.variable).type == kind]:
+            updates[old] = rng.choice(fitting[-2:])
+    results = results[1:] if updates and rng.random() < 0.5 else results
+    outputs = [v.variable for v in results]
+
+    wrt = [v for v in program.inputs if program.smooth and v.array.dtype == "float64"]
+    weights = program.data.uniform(-1, 1, program.values[-1].array.shape)
+    cost = (program.values[-1].variable * weights).sum()
+    outputs += sg.grad(cost, [v.variable for v in wrt], disconnected_inputs="ignore")
+
+    pairs = [(old.variable, new.variable) for old, new in updates.items()]
+    f = sg.function([v.variable for v in passed], outputs, choose_mode(rng, program), pairs, on_unused_input="ignore")
+    before = [v.array.copy() for v in program.inputs]
+    try:
+        for _ in range(2):  # the second call takes the cached path, over the first one's leftovers
+            got = f(*(v.array for v in passed))
+            for one, value in zip(got, results, strict=False):
+                agree(one, value)
+            for old in shared:
+                agree(old.variable.get_value(), updates.get(old, old))
+                old.variable.set_value(old.array)
+            for value, copy in zip(program.inputs, before, strict=True):
+                np.testing.assert_array_equal(value.array, copy, "an input was overwritten")
+        for value, slope in zip(wrt, got[len(results) :], strict=True):
+            check_slope(program, value, slope, weights)
+    except Exception as error:
+        shapes = [(v.array.dtype.name, v.array.shape, v.array.strides) for v in program.inputs]
+        graph = sg.printing.debugprint([*outputs, *(new for _, new in pairs)], print_type=True, file="str")
+        error.add_note(f"{f.maker.mode}, {len(pairs)} updates, inputs {shapes}\n{graph}")
+        raise
+
+
+def check_slope(program, value, slope, weights):
+    """Against a central difference along a random direction."""
+    direction, last = program.data.uniform(-1, 1, value.array.shape), program.values[-1]
+    above, below = (program.replay({value: value.array + step * direction})(last) for step in (1e-6, -1e-6))
+    changes = weights * (above - below) / 2e-6
+    assert slope.shape == value.array.shape
+    assert abs(np.sum(slope * direction) - changes.sum()) <= 1e-5 * np.abs(changes).sum() + 1e-7 * (1 + weights.size)
+
+
+def main(first, count):
+    failed = 0
+    for seed in range(first, first + count):
+        try:
+            check(random.Random(seed))
+        except Exception as error:
+            failed += 1
+            print(
+                f"seed {seed}: {type(error).__name__}: {error}", *getattr(error, "__notes__", ()), sep="\n", flush=True
+            )
+        if (seed + 1 - first) % 1000 == 0 or seed + 1 == first + count:
+            print(f"{seed + 1 - first} programs on {sg.config.device}, {failed} disagreements", flush=True)
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
