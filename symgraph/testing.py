@@ -248,10 +248,10 @@ def _run(cases: Sequence[Case], trials: Sequence[dict[str, Trial]], compiled: An
             error.add_note(f"While checking {', '.join(case.name for case in cases)} on {label}, {where}.")
             raise
         for case, trial in zip(cases, chosen, strict=True):
-            case.compare(results, trial, f"on {label}, {where}")
             for variable, array, after in zip(case.arguments, trial.arrays, passed, strict=False):
                 if np.asarray(after).tobytes() != array.tobytes():
                     raise AssertionError(f"{case.name}: {variable} was written to, on {label}, {where}.")
+            case.compare(results, trial, f"on {label}, {where}")
             del results[: len(case.results)], passed[: len(case.arguments)]
 
 
