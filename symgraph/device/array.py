@@ -176,7 +176,7 @@ class GpuArray:
         result = np.empty(self.shape, self.dtype)
         if self.size:
             self.context.check_process()
-            self.context.download(result, self.memory, self.offset)
+            self.context.download([(result, self.memory, self.offset)])
         return result.astype(dtype or self.dtype, copy=False)
 
     def read(self, dst: np.ndarray) -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.pool import Memory, Pool
-from symgraph.errors import DeviceError
+from symgraph.errors import DeviceError, built_at
 from symgraph.kernel import gpu_template
 from symgraph.kernel.body import Body
 from symgraph.kernel.dialects import Dialect
@@ -23,6 +24,11 @@ class _Entered(threading.local):
 
 
 entered = _Entered()
+
+
+def three(sizes: int | Sequence[int]) -> tuple[int, ...]:
+    """A launch's sizes along x, y and z."""
+    return (sizes, 1, 1) if isinstance(sizes, int) else (*sizes, 1, 1)[:3]
 
 
 class GpuContext(Device):
@@ -37,9 +43,11 @@ class GpuContext(Device):
 
     def __init__(self, name: str, memory: int) -> None:
         self.name, self.memory = name, memory
-        self.pool = Pool(self.allocate, self.release, keep=memory // 4)
-        self.kernels = KernelStore(self._build)
         self.lock = threading.RLock()
+        self.current: Any = self.lock  # inside `with current:` a thread has the driver to itself
+        self.pool = Pool(self.allocate, self.release, memory // 4, self.lock)
+        self.kernels = KernelStore(self._build)
+        self.garbage: deque[Callable[[], Any]] = deque()  # to be called at the next synchronisation
         self._process = os.getpid()
 
     @property
@@ -70,6 +78,11 @@ class GpuContext(Device):
     def _build(self, kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
         return self.compile(gpu_template.module(kernels, self.dialect), [name for name, _, _ in kernels])
 
+    def failure(self, kernel: str, label: Any, error: Exception) -> DeviceError:
+        """The error for a kernel or routine that failed. `label` lists the nodes that it computes."""
+        blamed = f" for {', '.join(str(node.op) for node in label)}" if label else ""
+        return DeviceError(f"{self.name} failed to run {kernel}{blamed}: {error}{built_at(label[-1]) if label else ''}")
+
     # The driver
 
     def allocate(self, size: int) -> Any:
@@ -83,15 +96,21 @@ class GpuContext(Device):
         """Queue a copy of the contiguous, non-empty `source`, which the caller may change at once."""
         raise NotImplementedError
 
-    def download(self, target: np.ndarray, memory: Memory, offset: int) -> None:
-        """Wait for the queue, and fill the contiguous, non-empty `target`."""
+    def download(self, copies: Sequence[tuple[np.ndarray, Memory, int]]) -> None:
+        """Wait for the queue, and fill each contiguous, non-empty array from its memory and byte offset."""
         raise NotImplementedError
 
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
         raise NotImplementedError
 
-    def launch(self, kernel: Compiled, groups: int, block: int, arguments: Sequence[Any], label: Any = "") -> None:
-        """Queue a kernel. Each argument is a Memory or a NumPy scalar. An error names `label`."""
+    def parameter_sizes(self, kernel: Compiled) -> list[int | None]:
+        """The bytes in each of a kernel's parameters; None where the driver checks for itself."""
+        raise NotImplementedError
+
+    def launch(
+        self, kernel: Compiled, groups: Any, block: Any, arguments: Sequence[Any], label: Any = "", shared: int = 0
+    ) -> None:
+        """Queue a kernel. Each argument is a Memory or a NumPy value. An error names the nodes in `label`."""
         raise NotImplementedError
 
     def synchronize(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from symgraph.config import config
@@ -21,6 +22,7 @@ class Grid(NamedTuple):
     bases: list[int]
     words: list[int]
     launch: Launch
+    slots: Sequence[int] = ()  # where among the words each operand's slot is; its offset follows
 
 
 def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
@@ -43,17 +45,18 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
 
     words, after = [*(extents[axis] for axis in order), parts], []
     reach = math.prod(extents) + 2 * BLOCK * most_groups
-    operands = list(launch.operands)
+    operands, slots = list(launch.operands), []
     for k, operand in enumerate(operands):
         gap = 0
         if parts > 1 and k in body.reductions:
             operands[k], gap, _, finish = partials(launch, k, parts, scratch)
             after += grids(finish, scratch, most_groups)
         _, slot, offset, strides = operands[k]
+        slots.append(len(words))
         words += (slot, offset, gap, *(strides[axis] for axis in order))
         if operand.base != NO_MEMORY:
             reach = max(reach, gap * parts + sum(abs(s) * n for s, n in zip(strides, extents, strict=True)))
     words += [word - (word >> 63 << 64) for word in launch.words]
     variant = Variant(len(kept), len(order) - len(kept), lanes, columns, parts > 1, reach >= 2**31, launch.guarded)
     bases = [operand.base for operand in operands if operand.base != NO_MEMORY]
-    return [Grid((body, variant), groups, bases, words, launch), *after]
+    return [Grid((body, variant), groups, bases, words, launch, slots), *after]

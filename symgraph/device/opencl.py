@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cache import cached
-from symgraph.device.context import GpuContext
+from symgraph.device.context import GpuContext, three
 from symgraph.device.pool import Memory
 from symgraph.device.queue import Queue
-from symgraph.errors import DeviceError, built_at
+from symgraph.errors import DeviceError
 from symgraph.kernel.dialects import OPENCL
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import Plan
@@ -76,8 +77,9 @@ class OpenClContext(GpuContext):
         event = self.cl.enqueue_copy(self.queue, memory.handle, source, dst_offset=offset, is_blocking=not small)
         self._uploads.append(event if small else None)
 
-    def download(self, target: np.ndarray, memory: Memory, offset: int) -> None:
-        self.cl.enqueue_copy(self.queue, target.reshape(-1), memory.handle, src_offset=offset)
+    def download(self, copies: Sequence[tuple[np.ndarray, Memory, int]]) -> None:
+        for target, memory, offset in copies:
+            self.cl.enqueue_copy(self.queue, target.reshape(-1), memory.handle, src_offset=offset)
 
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
         built = []
@@ -102,14 +104,23 @@ class OpenClContext(GpuContext):
         except self.cl.Error as error:
             raise DeviceError(f"{self.name} could not build a kernel: {error}") from None
 
-    def launch(self, kernel: Compiled, groups: int, block: int, arguments: Sequence[Any], label: Any = "") -> None:
+    def parameter_sizes(self, kernel: Compiled) -> list[int | None]:
+        return [None] * kernel.handle.num_args
+
+    def launch(
+        self, kernel: Compiled, groups: Any, block: Any, arguments: Sequence[Any], label: Any = "", shared: int = 0
+    ) -> None:
+        groups, block = three(groups), three(block)
         try:
-            for position, argument in enumerate(arguments):
-                kernel.handle.set_arg(position, argument.handle if type(argument) is Memory else argument)
-            self.cl.enqueue_nd_range_kernel(self.queue, kernel.handle, (groups * block,), (block,))
+            with self.lock:  # arguments are state of the kernel
+                for position, argument in enumerate([*arguments, self.cl.LocalMemory(shared)] if shared else arguments):
+                    kernel.handle.set_arg(position, argument.handle if type(argument) is Memory else argument)
+                threads = [count * size for count, size in zip(groups, block, strict=True)]
+                self.cl.enqueue_nd_range_kernel(self.queue, kernel.handle, threads, block)
+            if config.gpuarray.sync:
+                self.queue.finish()
         except self.cl.Error as error:
-            where = built_at(label[0]) if label else ""
-            raise DeviceError(f"{self.name} could not launch the kernel for {label}: {error}{where}") from None
+            raise self.failure(kernel.handle.function_name, label, error) from None
 
     def synchronize(self) -> None:
         self.queue.finish()

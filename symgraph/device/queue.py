@@ -2,44 +2,86 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgraph.config import config
 from symgraph.device.array import GpuArray
 from symgraph.device.context import GpuContext
 from symgraph.device.gpu_schedule import Grid, grids
-from symgraph.device.pool import Memory
 from symgraph.kernel import gpu_template
+from symgraph.kernel.body import Body, Instr
+from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.gpu_template import BLOCK, ERROR, SLOTS
-from symgraph.kernel.plan import Command, Launch, Plan, Repeat, Routine, Scratch
+from symgraph.kernel.plan import ARENA, Array, Command, Launch, Operand, Plan, Repeat, Routine, Scratch, Tensor, copy
+from symgraph.kernel.view import dense_strides
+
+# operand 0 += operand 1
+_ADD = Body(
+    [
+        Instr("load", "int64", (None, None), 0),
+        Instr("load", "int64", (None, None), 1),
+        Instr("add", "int64", (0, 1), None),
+        Instr("store", "int64", (None, None, 2), (0, None)),
+    ]
+)
 
 
 class Bound(NamedTuple):
-    """The state of one call: (memory, byte offset) for each base, the frame, and the host's copy of the slots."""
+    """The state of one call: (memory, byte offset) for each base, and what the host adds to each slot."""
 
     bases: list[Any]
-    frame: Memory
-    slots: np.ndarray
+    shifts: list[int]
 
 
 Action = Callable[[Bound], None]
 
 
 class Queue:
-    """A plan as a list of actions. A library routine's binder is given this and the Routine, and returns actions."""
+    """A plan as a list of actions. A library routine's binder is given this and the Routine, and returns actions.
+
+    Calls share one frame, since they take turns on the device's queue.
+    """
 
     def __init__(self, plan: Plan, context: GpuContext) -> None:
         self.plan, self.context = plan, context
         self.scratch = Scratch(plan.arena)
         self.grids: list[Grid] = []
         self.words: list[int] = []
+        self.frame = context.take(8 * (SLOTS + 1 + plan.slots))
+        self._frame_holds: Sequence[int] | None = None  # the slots in it, if it is fit for another call
+        self._constants = [(GpuArray.from_host(context, constant).memory, 0) for constant in plan.constants]
+        self._extra_bases = [(self.frame, 0)]  # they follow the plan's own
+        self._frame_base = 1 + len(plan.inputs) + len(plan.constants) + len(plan.outputs)
         self.actions = self.encode(plan.commands)
         self.kernels = context.kernels.get([grid.key for grid in self.grids])
-        self.table = GpuArray.from_host(context, np.array(self.words, "int64"))
-        self.constants = [GpuArray.from_host(context, constant) for constant in plan.constants]
+        self.table = GpuArray.from_host(context, np.array(self.words, "int64")) if self.words else None
+        # The device's copies of host arrays lie in the arena, above all that commands use.
+        above = Scratch(self.scratch.end)
+        self._inboxes = [self._room(above, spec) for spec in plan.inputs]
+        self._outboxes = [self._room(above, spec) for spec in plan.outputs]
+        self._arena_size = above.end
+
+    @staticmethod
+    def _room(scratch: Scratch, spec: Array | None) -> int:
+        if spec is None or not spec.on_host or spec.reuses is not None:
+            return 0
+        return scratch.take(math.prod(spec.shape) * ITEMSIZE[spec.dtype], "uint8")
+
+    # Encoding
+
+    def temporary(self, shape: Sequence[int], dtype: str) -> Tensor:
+        """Dense room in the arena, until the next command."""
+        offset = self.scratch.take(math.prod(shape), dtype)
+        return Tensor(Operand(ARENA, 0, offset, dense_strides(shape)), tuple(shape), dtype)
+
+    def constant(self, value: np.ndarray) -> Tensor:
+        """A copy of `value` that lasts as long as the queue."""
+        self._extra_bases.append((GpuArray.from_host(self.context, value).memory, 0))
+        base = self._frame_base + len(self._extra_bases) - 1
+        return Tensor(Operand(base, 0, 0, dense_strides(value.shape)), value.shape, value.dtype.name)
 
     def encode(self, commands: Sequence[Command]) -> list[Action]:
         actions: list[Action] = []
@@ -51,72 +93,118 @@ class Queue:
                 called = self.context.library[command.name](self, command)
                 actions += self.encode(command.fallback()) if called is None else called
             else:
-                actions += [self.repeat(command)] if isinstance(command, Repeat) else self.encode(command.launches)
+                actions += self.repeat(command) if isinstance(command, Repeat) else self.encode(command.launches)
         return actions
 
     def launch(self, launch: Launch) -> list[Action]:
-        return [self._action(grid) for grid in grids(launch, self.scratch, self.context.groups)]
+        return self.actions_of(grids(launch, self.scratch, self.context.groups))
 
-    def _action(self, grid: Grid) -> Action:
+    def actions_of(self, chosen: Sequence[Grid]) -> list[Action]:
+        self.grids += chosen
+        return [self.grid_action(grid) for grid in chosen]
+
+    @staticmethod
+    def pointers(bound: Bound, grid: Grid) -> list[Any]:
+        return [part for base in grid.bases for part in (bound.bases[base][0], np.int64(bound.bases[base][1]))]
+
+    def grid_action(self, grid: Grid) -> Action:
         first_word = np.int64(len(self.words))
         self.words += grid.words
-        self.grids.append(grid)
 
         def action(bound: Bound) -> None:
-            arguments = [part for base in grid.bases for part in bound.bases[base]]
-            arguments += (self.table.memory, first_word, bound.frame)
+            assert self.table is not None
+            arguments = [*self.pointers(bound, grid), self.table.memory, first_word, self.frame]
             self.context.launch(self.kernels[grid.key], grid.groups, BLOCK, arguments, grid.launch.nodes)
 
         return action
 
-    def repeat(self, loop: Repeat) -> Action:
-        body, context, stop = self.encode(loop.body), self.context, np.zeros(1, bool)
+    # Loops
 
+    def repeat(self, loop: Repeat) -> list[Action]:
+        body = self.encode(loop.body) + self.advance(loop, 1)
+        return self.restoring([self.looped(body, loop.times, loop.stop)])
+
+    def _slots(self) -> Tensor:
+        return Tensor(Operand(self._frame_base, 0, SLOTS + 1, (1,)), (self.plan.slots,), "int64")
+
+    def advance(self, loop: Repeat, steps: int) -> list[Action]:
+        """Move the slots on by `steps` runs of the loop."""
+        if not loop.advances:
+            return []
+        amounts = np.zeros(self.plan.slots, "int64")
+        for slot, amount in loop.advances:
+            amounts[slot - 1] = steps * amount
+        return self.launch(Launch(_ADD, amounts.shape, [self._slots().at, self.constant(amounts).at], [], loop.nodes))
+
+    def restoring(self, actions: list[Action]) -> list[Action]:
+        """`actions`, after which the slots are as they were."""
+        if not self.plan.slots:
+            return actions
+        saved = self.constant(np.zeros(self.plan.slots, "int64"))
+        return [*self.launch(copy(self._slots(), saved)), *actions, *self.launch(copy(saved, self._slots()))]
+
+    def looped(self, body: Sequence[Action], times: int, stop: Operand | None) -> Action:
         def action(bound: Bound) -> None:
-            start = bound.slots.copy()
-            for _ in range(loop.times):
+            stopped = np.zeros(1, bool)
+            for _ in range(times):
                 for step in body:
                     step(bound)
-                if loop.stop is not None:
-                    memory, offset = bound.bases[loop.stop.base]
-                    context.download(stop, memory, int(offset) + loop.stop.offset)
-                    if stop[0]:
+                if stop is not None:
+                    memory, offset = bound.bases[stop.base]
+                    self.context.download([(stopped, memory, offset + stop.offset)])
+                    if stopped[0]:
                         break
-                for slot, amount in loop.advances:
-                    bound.slots[slot] += amount
-                context.upload(bound.frame, 8 * SLOTS, bound.slots)
-            bound.slots[:] = start
-            context.upload(bound.frame, 8 * SLOTS, bound.slots)
 
         return action
 
+    # Running
+
     def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
         plan, context = self.plan, self.context
-        with context.lock:
-            inputs = [
-                spec and (GpuArray.from_host(context, array) if spec.on_host else array)
-                for spec, array in zip(plan.inputs, arrays, strict=True)
-            ]
-            outputs = [
-                GpuArray.empty(context, out.shape, out.dtype) if out.reuses is None else arrays[out.reuses]
-                for out in plan.outputs
-            ]
-            frame = np.zeros(SLOTS + 1 + plan.slots, "int64")
-            frame[SLOTS + 1 : SLOTS + 1 + len(slots)] = slots
-            bases: list[Any] = [(context.take(self.scratch.end), np.int64(0))]
-            bases += [
-                None if a is None else (a.memory, np.int64(a.offset)) for a in (*inputs, *self.constants, *outputs)
-            ]
-            bound = Bound(bases, GpuArray.from_host(context, frame).memory, frame[SLOTS:])
+        context.check_process()
+        with context.current:
+            arena = context.take(self._arena_size)
+            bases: list[Any] = [(arena, 0)]
+            for spec, array, inbox in zip(plan.inputs, arrays, self._inboxes, strict=True):
+                if spec and spec.on_host and 0 not in spec.shape:
+                    context.upload(arena, inbox, np.require(array, spec.dtype, ["C", "A"]))
+                bases.append(spec and ((arena, inbox) if spec.on_host else (array.memory, array.offset)))
+            bases += self._constants
+            outputs, copies = self._outputs(arrays, bases)
+            if (plan.slots or plan.failures) and self._frame_holds != tuple(slots):
+                frame = np.zeros(SLOTS + 1 + plan.slots, "int64")
+                frame[SLOTS + 1 : SLOTS + 1 + len(slots)] = slots
+                context.upload(self.frame, 0, frame)
+            self._frame_holds = None
+            bound = Bound(bases + self._extra_bases, [0] * (1 + plan.slots))
             for action in self.actions:
                 action(bound)
-                if config.gpuarray.sync:
-                    context.synchronize()
+            error = np.zeros(3, "int64")
             if plan.failures:
-                context.download(frame, bound.frame, 0)
-                if frame[ERROR]:
-                    raise plan.error(*frame[ERROR : ERROR + 3].tolist())
-            return [np.asarray(a) if out.on_host else a for out, a in zip(plan.outputs, outputs, strict=True)]
+                copies.append((error, self.frame, 8 * ERROR))
+            if copies or len(context.garbage) > 64:
+                context.download(copies)
+            if error[0]:
+                raise plan.error(*error.tolist())
+            self._frame_holds = tuple(slots)
+            return outputs
+
+    def _outputs(self, arrays: Sequence[Any], bases: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Add the outputs' bases. Returns the arrays, and the downloads that will fill those on the host."""
+        outputs, copies = [], []
+        for spec, outbox in zip(self.plan.outputs, self._outboxes, strict=True):
+            out: Any
+            if spec.on_host:
+                out = np.empty(spec.shape, spec.dtype)
+                bases.append((bases[ARENA][0], outbox) if spec.reuses is None else bases[1 + spec.reuses])
+                copies += [(out, *bases[-1])] if out.size else []
+            else:
+                out = (
+                    GpuArray.empty(self.context, spec.shape, spec.dtype) if spec.reuses is None else arrays[spec.reuses]
+                )
+                bases.append((out.memory, out.offset))
+            outputs.append(out)
+        return outputs, copies
 
     def shortcut(self, arrays: Sequence[Any]) -> None:
         return None

@@ -9,10 +9,11 @@ from typing import Any
 
 from symgraph.config import config, device_name
 from symgraph.device.context import GpuContext
+from symgraph.device.cuda.device import CudaDevice
 from symgraph.device.opencl import OpenClContext
 from symgraph.errors import ContextNotDefined, DeviceError, suggestion
 
-DRIVERS: dict[str, Callable[[str], GpuContext]] = {"opencl": OpenClContext}
+DRIVERS: dict[str, Callable[[str], GpuContext]] = {"cuda": CudaDevice, "opencl": OpenClContext}
 
 _open: dict[str, GpuContext] = {}
 _named: dict[Any, GpuContext] = {}

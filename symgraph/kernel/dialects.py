@@ -40,6 +40,8 @@ typedef double sg_float64;
 #define LOCAL_ID ((sg_int32)get_local_id(0))
 #define GROUP_ID get_group_id(0)
 #define GROUPS get_num_groups(0)
+#define WORDS_PARAMETER(n) __global const sg_int64* table, sg_int64 first_word
+#define WORDS (table + first_word)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define CAS32(p, expected, value) atomic_cmpxchg((volatile __global uint*)(p), expected, value)
 #define CAS64(p, expected, value) atom_cmpxchg((volatile __global ulong*)(p), expected, value)
@@ -49,4 +51,29 @@ typedef double sg_float64;
 #define BITS_OF_FLOAT64 as_ulong
 """,
     "",
+)
+
+CUDA = Dialect(
+    "cuda",
+    _typedefs("long long")
+    + """\
+typedef double sg_float64;
+template <int N> struct sg_words { sg_int64 at[N]; };
+#define KERNEL extern "C" __global__ __launch_bounds__(256)
+#define GLOBAL
+#define LOCAL __shared__
+#define LOCAL_ID ((sg_int32)threadIdx.x)
+#define GROUP_ID blockIdx.x
+#define GROUPS gridDim.x
+#define WORDS_PARAMETER(n) const sg_words<n> given
+#define WORDS given.at
+#define BARRIER __syncthreads()
+#define CAS32(p, expected, value) atomicCAS((sg_uint32*)(p), (sg_uint32)(expected), (sg_uint32)(value))
+#define CAS64(p, expected, value) atomicCAS((sg_uint64*)(p), (sg_uint64)(expected), (sg_uint64)(value))
+#define FLOAT32_FROM_BITS __uint_as_float
+#define FLOAT64_FROM_BITS(x) __longlong_as_double((sg_int64)(x))
+#define BITS_OF_FLOAT32 __float_as_uint
+#define BITS_OF_FLOAT64(x) ((sg_uint64)__double_as_longlong(x))
+""",
+    "f",
 )

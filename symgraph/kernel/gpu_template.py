@@ -47,7 +47,7 @@ class Template(Printer):
     def function(self, name: str) -> str:
         memory = [k for k in sorted(self.body.dtypes) if self.dtype(k)]
         params = [f"GLOBAL char* base{k}, sg_int64 bytes{k}" for k in memory]
-        params += ["GLOBAL const sg_int64* table", "sg_int64 first_word", "GLOBAL sg_int64* frame"]
+        params += [f"WORDS_PARAMETER({self.own_words + self.body.words})", "GLOBAL sg_int64* frame"]
         self.prologue()
         if self.body.reductions:
             self.reduce()
@@ -58,14 +58,14 @@ class Template(Printer):
     def prologue(self) -> None:
         for k in self.body.reductions if self.variant.lanes > 1 else ():
             self.line(f"LOCAL {ctype(self.body.accumulator(k))} shared{k}[{BLOCK}];")
-        self.line("GLOBAL const sg_int64* words = table + first_word;")
+        self.line("GLOBAL const sg_int64* words = WORDS;")
         if self.variant.guarded:
             self.line(f"if (frame[{ERROR}]) return;")
         for axis in range(self.rank):
             self.line(f"const {self.position} n{axis} = words[{axis}];")
         for k in sorted(self.body.dtypes):
             at = self.rank + 1 + k * (3 + self.rank)
-            start = f"frame[{SLOTS} + words[{at}]] + words[{at + 1}]"
+            start = f"(words[{at}] ? frame[{SLOTS} + words[{at}]] : 0) + words[{at + 1}]"
             if self.dtype(k):
                 pointer = f"GLOBAL {ctype(self.dtype(k))}*"
                 self.line(f"{pointer} p{k} = ({pointer})(base{k} + bytes{k}) + {start};")

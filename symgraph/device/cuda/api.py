@@ -1,0 +1,112 @@
+"""NVIDIA's bindings, loaded on first use, with the status of every call checked."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from symgraph.device.cache import cached
+from symgraph.errors import DeviceError
+
+INSTALL = 'pip install "symgraph[cuda]"'
+OLDEST_DRIVER = 13000
+OUT_OF_MEMORY, NO_DEVICE = 2, 100
+
+
+class CudaError(DeviceError):
+    """A driver call failed with `status`."""
+
+    status = 0
+
+
+@cache
+def bindings(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise DeviceError(f"CUDA needs NVIDIA's Python packages, and {module} is missing: {INSTALL}") from None
+
+
+class _Driver:
+    """`cu.MemAlloc(size)` calls cuMemAlloc, raises if it fails, and returns its results without the status."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        function = getattr(driver(), f"cu{name}")
+
+        def checked(*arguments: Any) -> Any:
+            status, *results = function(*arguments)
+            if status:
+                raise _error(name, status)
+            return results[0] if len(results) == 1 else results
+
+        setattr(self, name, checked)
+        return checked
+
+
+cu = _Driver()
+
+
+def driver() -> Any:
+    return bindings("cuda.bindings.driver")
+
+
+def _error(call: str, status: Any) -> CudaError:
+    failed, text = driver().cuGetErrorString(status)
+    error = CudaError(f"cu{call} failed with {status.name}" + ("" if failed else f" ({text.decode()})"))
+    error.status = int(status)
+    return error
+
+
+def device_count() -> int:
+    """Start the driver, and count its GPUs."""
+    advice = "Install NVIDIA's display driver, version 580 or later; no toolkit is needed."
+    driver()
+    try:
+        cu.Init(0)
+    except CudaError as error:
+        if error.status == NO_DEVICE:
+            return 0
+        raise DeviceError(f"CUDA cannot start: {error}. {advice}") from None
+    except (OSError, RuntimeError):
+        raise DeviceError(f"CUDA cannot start: there is no driver (libcuda). {advice}") from None
+    if (version := cu.DriverGetVersion()) < OLDEST_DRIVER:
+        raise DeviceError(f"This driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 13. {advice}")
+    return cu.DeviceGetCount()
+
+
+def _nvrtc(name: str, *arguments: Any) -> Any:
+    function = getattr(bindings("cuda.bindings.nvrtc"), f"nvrtc{name}")
+    try:
+        status, *results = function(*arguments)
+    except (OSError, RuntimeError):
+        raise DeviceError(f"CUDA needs the compiler library NVRTC: {INSTALL}") from None
+    if status:
+        raise DeviceError(f"nvrtc{name} failed with {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+def cubin(source: str, architecture: str) -> bytes:
+    """Machine code for `architecture`, such as sm_90. PTX would need a driver as new as the compiler."""
+    options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
+
+    def fetch(what: str, program: Any) -> bytes:
+        data = bytearray(_nvrtc(f"Get{what}Size", program))
+        _nvrtc(f"Get{what}", program, data)
+        return bytes(data)
+
+    def build() -> bytes:
+        program = _nvrtc("CreateProgram", source.encode(), b"kernels.cu", 0, [], [])
+        try:
+            _nvrtc("CompileProgram", program, len(options), options)
+            return fetch("CUBIN", program)
+        except DeviceError as error:
+            log = fetch("ProgramLog", program).decode(errors="replace").strip("\0\n")
+            raise DeviceError(f"Could not build a kernel for {architecture}: {error}\n{log}") from None
+        finally:
+            _nvrtc("DestroyProgram", program)
+
+    return cached("cubin", f"{_nvrtc('Version')} {options}\n{source}", build)

@@ -1,0 +1,15 @@
+"""A CUDA context with its libraries, which runs plans as graphs."""
+
+from __future__ import annotations
+
+from symgraph.device.cuda import cublas
+from symgraph.device.cuda.context import CudaContext
+from symgraph.device.cuda.replay import Replay
+from symgraph.kernel.plan import Plan
+
+
+class CudaDevice(CudaContext):
+    library = cublas.ROUTINES
+
+    def prepare(self, plan: Plan) -> Replay:
+        return Replay(plan, self)
