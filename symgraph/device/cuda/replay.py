@@ -1,7 +1,7 @@
 """Replay a plan's launches as CUDA graphs.
 
 A graph freezes its addresses, so there is one for each set of them; the pool hands out the same blocks call after call.
-Offsets that change between calls are read from the frame. Loops are unrolled: wholly if short, else a stretch at a time.
+Offsets that change between calls are read from the frame. Loops are unrolled, a stretch at a time.
 """
 
 from __future__ import annotations
@@ -93,7 +93,8 @@ class Replay(Queue):
     def _runs(self, actions: Sequence[Action]) -> list[Action]:
         runs: list[Action] = []
         for apart, group in groupby(actions, lambda action: isinstance(action, Uncaptured)):
-            runs += list(group) if apart else [Run(self.context, list(group))]
+            members = list(group)
+            runs += members if apart else [Run(self.context, members)]
         return runs
 
     def address(self, bound: Bound, tensor: Tensor) -> int:
