@@ -131,7 +131,7 @@ class Elemwise(Op):
 
     def __init__(self, scalar_op: ScalarOp, inplace_pattern: Any = None, name: str | None = None) -> None:
         self.scalar_op, self.name = scalar_op, name
-        self.repeats_input = 1 if scalar_op is ScalarOp.registry.get("second") else None
+        self.repeats_input = 1 if scalar_op in map(ScalarOp.registry.get, ("second", "spread")) else None
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{{{self.scalar_op}{'' if hasattr(self.scalar_op, 'steps') else ',no_inplace'}}}"

@@ -119,6 +119,8 @@ switch = row("switch", 3, lambda c, *rest: ([c, *promoted(*rest)[0]], upcast(*re
              lambda z, g, c, x, y: [None, switch(c, g, 0), switch(c, 0, g)], dim.select)
 second = row("second", 2, lambda x, y: ([x, y], y), lambda x, y: y, lambda x, y: y,
              lambda z, g, x, y: [disconnected(), g], lambda a, b: b)
+# `second` for gradients, whose sizes fit by construction: a rewrite may drop it without hiding a user's mistake.
+spread = row("spread", 2, second.scalar_op.rule, lambda x, y: y, lambda x, y: y, second.scalar_op.gradient)
 
 lt = row("lt", 2, predicate, np.less, operator.lt, flat, dim.less)
 le = row("le", 2, predicate, np.less_equal, operator.le, flat, dim.at_most)

@@ -94,7 +94,7 @@ class CAReduce(Reduction):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         [x], name, g = inputs, self.scalar_op.name, restore_axes(output_grads[0], self.axis)
         if name == "add":
-            return [math.second(x, g if x.dtype in discrete_dtypes else math.cast(g, x.dtype))]
+            return [math.spread(x, g if x.dtype in discrete_dtypes else math.cast(g, x.dtype))]
         if name in ("maximum", "minimum"):
             return [g * math.eq(x, restore_axes(outputs[0], self.axis))]
         return [g * _product_of_others(x, self.axis) if name == "mul" else grad_not_implemented(self, 0, x)]

@@ -58,11 +58,11 @@ def local_useless_elemwise(fgraph: FunctionGraph, node: Apply) -> Any:
     return node.inputs[0] if node.inputs[0].type == node.outputs[0].type else None
 
 
-@rewrite([math.second], *SIMPLIFY)
+@rewrite([math.second, math.spread], *SIMPLIFY)
 def local_useless_fill(fgraph: FunctionGraph, node: Apply) -> Any:
     """A fill that adds no axis, or that repeats one already made."""
     model, value = node.inputs
-    if all(model.broadcastable) or model is value or (made_by(value, math.second) or [None])[0] is model:
+    if all(model.broadcastable) or model is value or (made_by(value, node.op) or [None])[0] is model:
         return value
     return None
 
@@ -70,14 +70,14 @@ def local_useless_fill(fgraph: FunctionGraph, node: Apply) -> Any:
 @rewrite([Elemwise], "canonicalize", "stabilize")
 def local_fill_sink(fgraph: FunctionGraph, node: Apply) -> Any:
     """f(fill(a, b), c) is fill(a, f(b, c)). This lets other rewrites see b."""
-    if node.op == math.second:
+    if node.op in (math.second, math.spread):
         return None
     for position, x in enumerate(node.inputs):
-        if fill := made_by(x, math.second):
+        if fill := made_by(x, math.spread):
             inputs = [*node.inputs[:position], fill[1], *node.inputs[position + 1 :]]
             result = node.op(*inputs)
             if result.dtype == node.outputs[0].dtype:
-                return result if result.type == node.outputs[0].type else math.second(fill[0], result)
+                return result if result.type == node.outputs[0].type else math.spread(fill[0], result)
     return None
 
 

@@ -69,7 +69,7 @@ def local_fill_to_alloc(fgraph: FunctionGraph) -> None:
     shapes = Shapes()
     for node in fgraph.toposort():
         fgraph.rewrite_steps += 1
-        if node.op == math.second and node in fgraph.apply_nodes:
+        if node.op in (math.second, math.spread) and node in fgraph.apply_nodes:
             building.line = node.line
             fgraph.replace(node.outputs[0], _without_fill(node, shapes), "local_fill_to_alloc")
 

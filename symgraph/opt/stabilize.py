@@ -223,3 +223,24 @@ def local_softplus_grad(fgraph: FunctionGraph, node: Apply) -> Any:
             ):
                 return in_place_of(node, math.sigmoid(z))
     return None
+
+
+@rewrite([math.times], "stabilize")
+def local_log_sum_exp_grad(fgraph: FunctionGraph, node: Apply) -> Any:
+    """(g / sum(exp(x))) * exp(x), the gradient of log(sum(exp(x))), is g * exp(x - logsumexp(x))."""
+    for scale, e in (node.inputs, node.inputs[::-1]):
+        quotient = (made_by(scale, DimShuffle) or [scale])[0]
+        x, parts = _argument(e, math.exp), made_by(quotient, math.true_div)
+        if x is None or parts is None or x.dtype[0] != "f":
+            continue
+        total = (made_by(parts[1], DimShuffle) or [parts[1]])[0]
+        if _argument(total, Sum) is not e or getattr(total.tag, "shifted", False):
+            continue
+        order = list(range(total.ndim))  # where the sum's axes end up must be where they came from
+        for shuffled, source in ((parts[1], total), (scale, quotient)):
+            order = order if shuffled is source else [k if k == "x" else order[k] for k in shuffled.owner.op.new_order]
+        axes, kept = total.owner.op.axis, iter(range(total.ndim))
+        if order == ["x" if k in axes else next(kept) for k in range(x.ndim)]:
+            g = parts[0] if scale is quotient else parts[0].dimshuffle(scale.owner.op.new_order)
+            return in_place_of(node, g * math.exp(x - logsumexp(x, axes, keepdims=True)))
+    return None
