@@ -33,7 +33,7 @@ _BINARY = {
 }
 _INTRINSICS = {name: name for name in ("fabs", "floor", "ceil", "trunc", "rint", "sqrt", "copysign")}
 _INTRINSICS["fma"] = "fmuladd"
-_EXPANDED = maths.VECTORISED | maths.PORTABLE
+_EXPANDED = maths.PORTABLE | maths.VECTORISED
 
 
 class Value(NamedTuple):

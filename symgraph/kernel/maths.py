@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,49 +59,49 @@ def _clamp(x: Expr, low: float | None, high: float) -> Expr:
     return x if low is None else where(x < low, low, x)
 
 
-def _split_exp(x: Expr) -> tuple[Expr, Expr]:
-    """The integer n and the small m for which exp(x) = 2**n * (1 + m)."""
+def _split_exp(x: Expr, extra: Any = 0) -> tuple[Expr, Expr]:
+    """A power of two p and a small m for which exp(x) * 2**extra = p * (1 + m). The caller keeps p in range.
+
+    `extra` is a whole number, or a condition with one for either outcome.
+    """
     form = FORMATS[x.dtype]
-    shift = const(1.5 * 2.0**form.mantissa, x.dtype)  # adding it rounds to an integer, left in the low bits
+    base = 1.5 * 2.0**form.mantissa + form.bias  # adding it rounds to an integer, left in the low bits with its bias
+    if isinstance(extra, int):
+        shift = const(base + extra, x.dtype)
+    else:
+        shift = where(extra[0], const(base + extra[1], x.dtype), base + extra[2])
     shifted = fma(x, 1 / math.log(2), shift)
     n = shifted - shift
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
     series = tuple(1 / math.factorial(k + 2) for k in range(16))
     m = fma(r * r, polynomial(r, _economised(series, -0.347, 0.347, form.exp_terms)), r)
-    return shifted.bitcast(form.integer) - shift.bitcast(form.integer), m
-
-
-def _power_of_two(n: Expr, dtype: str) -> Expr:
-    form = FORMATS[dtype]
-    return ((n + form.bias) << form.mantissa).bitcast(dtype)
-
-
-def _halves(n: Expr, dtype: str) -> tuple[Expr, Expr]:
-    """2**n as two factors, so that it may be subnormal or just too large."""
-    half = ((n + 4096).bitcast("u" + n.dtype) >> 1).bitcast(n.dtype) - 2048  # AVX2 cannot shift a signed int64
-    return _power_of_two(half, dtype), _power_of_two(n - half, dtype)
+    return (shifted.bitcast(form.integer) << form.mantissa).bitcast(x.dtype), m
 
 
 def exp(x: Expr) -> Expr:
+    """Computed 2**64 times nearer to 1, so that only the last product can overflow or become subnormal."""
+    limit, positive = FORMATS[x.dtype].exp_limit, x > 0
+    p, m = _split_exp(_clamp(x, -limit, limit), (positive, -64, 64))
+    return fma(m, p, p) * where(positive, const(2.0**64, x.dtype), 2.0**-64)
+
+
+def decay(x: Expr) -> Expr:
+    """exp(x) for x <= 0, as in softmax and sigmoid, which takes fewer instructions."""
     limit = FORMATS[x.dtype].exp_limit
-    n, m = _split_exp(_clamp(x, -limit, limit))
-    first, second = _halves(n, x.dtype)
-    return fma(m, first, first) * second
+    p, m = _split_exp(where(x < -limit, -limit, x), 64)
+    return fma(m, p, p) * 2.0**-64
 
 
 def expm1(x: Expr) -> Expr:
-    n, m = _split_exp(_clamp(x, -50.0, FORMATS[x.dtype].exp_limit))
-    first, second = _halves(n, x.dtype)
-    scale = first * second
-    result = where(x > 40, fma(m, first, first) * second, fma(m, scale, scale - 1))
-    return where(x.eq(0), x, result)
+    large = x > 40
+    p, m = _split_exp(_clamp(x, -50.0, FORMATS[x.dtype].exp_limit), (large, -64, 0))
+    return where(x.eq(0), x, where(large, fma(m, p, p) * 2.0**64, fma(m, p, p - 1)))
 
 
 def tanh(x: Expr) -> Expr:
     a = abs(x)
-    n, m = _split_exp(_clamp(a + a, None, 44.0))
-    scale = _power_of_two(n, x.dtype)
-    t = fma(m, scale, scale - 1)
+    p, m = _split_exp(_clamp(a + a, None, 44.0))
+    t = fma(m, p, p - 1)
     return call("copysign", t / (t + 2), x)
 
 
@@ -136,16 +136,17 @@ def log1p(x: Expr) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    e = call("exp", -abs(x))
+    e = call("decay", -abs(x))
     return where(x < 0, e, 1) / (e + 1)
 
 
 def softplus(x: Expr) -> Expr:
-    return where(x > 0, x, 0) + call("log1p", call("exp", -abs(x)))
+    return where(x > 0, x, 0) + call("log1p", call("decay", -abs(x)))
 
 
 # A CPU uses these in place of its C library's, which take one element at a time. GPUs have their own.
 VECTORISED: dict[str, Callable[..., Expr]] = {"exp": exp, "expm1": expm1, "log": log, "log1p": log1p, "tanh": tanh}
+VECTORISED["decay"] = decay
 
 
 def _safe_divisor(a: Expr, b: Expr) -> Expr:
@@ -186,3 +187,4 @@ def integer_power(base: Expr, exponent: Expr) -> Expr:
 
 # No device has these as they are defined here.
 PORTABLE: dict[str, Callable[..., Expr]] = {"floordiv": floordiv, "mod": mod, "ipow": integer_power}
+PORTABLE["decay"] = lambda x: call("exp", x)

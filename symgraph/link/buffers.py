@@ -25,13 +25,13 @@ def mark_commits(steps: Sequence[Step], updates: Collection[Buffer], queued: boo
     return late
 
 
-def _can_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
+def _can_overwrite(step: Step, old: Buffer, new: Buffer, facts: Facts) -> bool:
     """Whether `step` reads each element of `old` only at the point where it writes that element of `new`."""
     if not isinstance(step, Kernel) or step.explicit:
         return False
     touches = [(access, touch) for access, touch in step.touches() if access.buffer.root in (old, new)]
     return all(
-        is_direct(touch) and access.buffer is access.buffer.root and access.position == touches[0][0].position
+        is_direct(touch) and alike(access.buffer, old, facts) and access.position == touches[0][0].position
         for access, touch in touches
     ) and len(touches[0][0].own_axes()) == len(step.extents)
 
@@ -57,7 +57,7 @@ def overwritable(steps: Sequence[Step], updates: Mapping[Buffer, Buffer], facts:
         write, read = first_write[new], last_read.get(old, -1)
         if read <= write and alike(old, new, facts):
             readers = [s for s in _opened([together[write]]) if any(buffer.root is old for buffer in s.reads)]
-            if not readers or (readers == [flat[write]] and _can_overwrite(flat[write], old, new)):
+            if not readers or (readers == [flat[write]] and _can_overwrite(flat[write], old, new, facts)):
                 found[new] = old
     return found
 
@@ -78,7 +78,7 @@ def donate(steps: Sequence[Step], wanted: Collection[Buffer], depth: int, facts:
             dying = [b for b in dying if b.kind == "temporary" and b.depth == depth]
             for new in fresh:
                 for old in dying:
-                    if new is new.root and alike(old, new, facts) and _can_overwrite(step, old, new):
+                    if new is new.root and alike(old, new, facts) and _can_overwrite(step, old, new, facts):
                         pairs.append((new, old))
                         dying.remove(old)
                         break

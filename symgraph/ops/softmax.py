@@ -58,7 +58,7 @@ class Softmax(Normalizing):
 
     def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
         top = self._along(ctx, x, "maximum", lambda *i: x[i])
-        e = ctx.map(x.shape, lambda *i: call("exp", x[i] - top.element(i)))
+        e = ctx.map(x.shape, lambda *i: call("decay", x[i] - top.element(i)))
         total = self._along(ctx, x, "add", lambda *i: e[i])
         return ctx.map(x.shape, lambda *i: e[i] * (1 / total.element(i)))
 
@@ -76,7 +76,7 @@ class LogSoftmax(Normalizing):
 
     def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
         top = self._along(ctx, x, "maximum", lambda *i: x[i])
-        total = self._along(ctx, x, "add", lambda *i: call("exp", x[i] - top.element(i)))
+        total = self._along(ctx, x, "add", lambda *i: call("decay", x[i] - top.element(i)))
         logarithm = ctx.map(total.shape, lambda *i: call("log", total[i]))
         return ctx.map(x.shape, lambda *i: x[i] - top.element(i) - logarithm.element(i))
 
