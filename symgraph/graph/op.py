@@ -58,7 +58,7 @@ class Op:
 
     def lowers(self, node: Apply, device: Any) -> bool:
         """Whether `lower` can describe this node on `device`. If not, `perform` runs on the host."""
-        return hasattr(self, "lower") and all(
+        return callable(getattr(self, "lower", None)) and all(  # in a factorisation, `lower` may be a flag
             getattr(v.type, "dense", False) and v.type.dtype in device.dtypes for v in (*node.inputs, *node.outputs)
         )
 

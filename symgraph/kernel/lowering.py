@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,7 +31,7 @@ class Lowering:
         self.steps: list[Step] = []
         self.node: Any = None  # the node being lowered
         self.depth = 0
-        self._checked: dict[Any, View] = {}
+        self._made: dict[Hashable, Any] = {}
 
     # Sizes
 
@@ -131,20 +131,28 @@ class Lowering:
         yield builder
         self.steps.append(builder.finish())
 
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """What `make` returns. Ops that give the same `key` share its steps, which are emitted for the first."""
+        key = key, id(self.steps)
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
     def indices(self, x: View, size: Dim, axis: int) -> View:
         """`x` as int64 positions in [0, size): negative ones wrap, and others make the call raise IndexError."""
-        key = x.access, x.shape, self.facts.find(size), id(self.steps)
-        if key not in self._checked:
-            message = f"cannot take elements from axis {axis}, which is empty."
-            self.require(dim.less(0, size) + dim.equal(dim.product(x.shape), 0), message, kind=IndexError)
-            self._checked[key] = out = self.empty(x.shape, "int64")
-            with self.kernel(x.shape) as k:
-                given = x[k.index].cast("int64")
-                wrapped = given if x.dtype[0] == "u" else where(given < 0, given + index(size), given)
-                inside = (wrapped >= 0) & (wrapped < index(size))
-                k.check(inside, IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}.", given, size)
-                k.store(out, k.index, where(inside, wrapped, 0))
-        return self._checked[key]
+        return self.once(("indices", x.access, x.shape, self.facts.find(size)), lambda: self._indices(x, size, axis))
+
+    def _indices(self, x: View, size: Dim, axis: int) -> View:
+        message = f"cannot take elements from axis {axis}, which is empty."
+        self.require(dim.less(0, size) + dim.equal(dim.product(x.shape), 0), message, kind=IndexError)
+        out = self.empty(x.shape, "int64")
+        with self.kernel(x.shape) as k:
+            given = x[k.index].cast("int64")
+            wrapped = given if x.dtype[0] == "u" else where(given < 0, given + index(size), given)
+            inside = (wrapped >= 0) & (wrapped < index(size))
+            k.check(inside, IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}.", given, size)
+            k.store(out, k.index, where(inside, wrapped, 0))
+        return out
 
     def reshape(self, x: View, shape: Sequence[Dim]) -> View:
         """`x` with another shape of the same size: a view if its elements lie in order, else a copy."""
@@ -171,9 +179,9 @@ class Lowering:
     def aside(self) -> Iterator[list[Step]]:
         """Collect the block's steps in a list of their own, to be the fallback of a `call`."""
         outer, self.steps = self.steps, []
-        checked = dict(self._checked)
+        made = dict(self._made)
         yield self.steps
-        self.steps, self._checked = outer, checked
+        self.steps, self._made = outer, made
 
     def call(
         self,

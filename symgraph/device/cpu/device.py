@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgraph.device.base import Compiled, Device, KernelStore
-from symgraph.device.cpu import blas, jit, schedule
+from symgraph.device.cpu import blas, jit, lapack, schedule
 from symgraph.device.cpu.table import Table
 from symgraph.kernel import cpu_template
 from symgraph.kernel.body import Body
@@ -22,7 +22,7 @@ def _build(kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
 
 class Cpu(Device):
     name = "cpu"
-    library = blas.ROUTINES
+    library = blas.ROUTINES | lapack.ROUTINES
     # Swap and overcommitment make the true limit unknowable, so this is generous.
     memory = 4 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**46
 

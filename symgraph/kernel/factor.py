@@ -1,0 +1,132 @@
+"""LU and Cholesky factorisations and the solves that use them, as calls to a device's library.
+
+Our arrays lie row by row and the libraries' column by column, so a library sees every matrix transposed. Rather than
+transpose, we let it factor the transpose. Each routine works in place, on a dense array:
+
+    getrf  [failed], [a, pivots, info]   a.T = P L U; if `failed` is given and 0, it leaves everything as it is
+    getrs  [lu, pivots], [b]             each row of b becomes the x of a x = b, or of a.T x = b if `transposed`
+    potrf  [], [a, info]                 the lower triangle becomes the L of a = L L.T; the rest is undefined
+    trsm   [a], [b]                      b becomes the x of a x = b, for the `lower` or upper triangle of a, where a
+                                         may have any strides; it declines those that BLAS cannot describe
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy.linalg import LinAlgError
+
+from symgraph import dim
+from symgraph.dim import Dim
+from symgraph.kernel.expr import Expr, const, where
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.view import View
+
+NOT_SQUARE = "expected a square matrix, but the shape is {}."
+MISFIT = "cannot solve a system of shape {} for a right-hand side of shape {}."
+SINGULAR = "the matrix is singular."
+INDEFINITE = "the matrix is not positive definite."
+
+
+class Factors(NamedTuple):
+    lu: View
+    pivots: View  # counted from 1
+    info: View  # not 0 if the matrix is singular; empty if the matrix is
+    transposed: bool = False  # these are the factors of the matrix's transpose
+
+
+def available(device: Any) -> bool:
+    return "getrf" in device.library
+
+
+def side(ctx: Lowering, a: View) -> Dim:
+    """The number of rows of `a`, which must be square."""
+    return ctx.same(*a.shape, NOT_SQUARE, a.shape, kind=LinAlgError)
+
+
+def _new_info(ctx: Lowering, n: Dim) -> View:
+    """Empty for an empty matrix, so that the call and its check are both skipped."""
+    return ctx.empty([dim.minimum(n, 1)], "int32")
+
+
+def lu(ctx: Lowering, a: View, symmetric: bool = False) -> Factors:
+    """The factors of `a`. Every op that asks about this matrix or its transpose gets the same ones."""
+    n = side(ctx, a)
+    key = "lu", symmetric, frozenset([a.access, a.T.access]), frozenset(a.shape)
+    first, factors = ctx.once(key, lambda: (a, (_lu_by_cholesky if symmetric else _lu)(ctx, a, n)))
+    return factors._replace(transposed=first.access != a.access)
+
+
+def _lu(ctx: Lowering, a: View, n: Dim) -> Factors:
+    factors = Factors(ctx.copy(a), ctx.empty([n], "int32"), _new_info(ctx, n))
+    ctx.call("getrf", [None], factors[:3])
+    return factors
+
+
+def _lu_by_cholesky(ctx: Lowering, a: View, n: Dim) -> Factors:
+    """L L.T is also (L / d) (d L.T), for the diagonal d of L: an LU factorisation that needed no pivoting."""
+    root, failed = _potrf(ctx, a)
+
+    def element(i: Expr, j: Expr) -> Expr:
+        return where(failed[0].eq(0), where(j > i, root[j, i] / root[i, i], root[i, j] * root[j, j]), a[i, j])
+
+    factors = Factors(ctx.map([n, n], element), ctx.map([n], lambda i: (i + 1).cast("int32")), ctx.copy(failed))
+    ctx.call("getrf", [failed], factors[:3])
+    return factors
+
+
+def _require_regular(ctx: Lowering, info: View) -> None:
+    with ctx.kernel(info.shape) as k:
+        k.check(info[k.index].eq(0), LinAlgError, SINGULAR)
+
+
+def solve(ctx: Lowering, factors: Factors, b: View, transposed: bool = False) -> View:
+    """The x of a x = b, or of a.T x = b, for matrices whose sizes have been checked."""
+    ctx.once(("regular", factors.info.buffer), partial(_require_regular, ctx, factors.info))
+    rows = ctx.copy(b.T)
+    ctx.call("getrs", factors[:2], [rows], transposed=transposed != factors.transposed)
+    return rows.T
+
+
+def determinant_terms(ctx: Lowering, a: View) -> View:
+    """A vector whose product is the determinant."""
+    factors = lu(ctx, a)
+
+    def term(i: Expr) -> Expr:
+        pivot = factors.lu[i, i]
+        return where(factors.pivots[i].cast("int64").eq(i + 1), pivot, -pivot)
+
+    return ctx.map(factors.pivots.shape, term)
+
+
+def solve_triangular(ctx: Lowering, a: View, b: View, lower: bool) -> View:
+    """The x of a x = b, reading only one triangle of `a`."""
+    with ctx.kernel(b.shape[:1]) as k:
+        k.check(a[k.index * 2].ne(0), LinAlgError, SINGULAR)
+    x = ctx.copy(b)
+    with ctx.aside() as with_copy:
+        ctx.call("trsm", [ctx.copy(a)], [x], lower=lower)
+    ctx.call("trsm", [a], [x], with_copy, lower=lower)
+    return x
+
+
+def _potrf(ctx: Lowering, a: View) -> tuple[View, View]:
+    root, info = ctx.copy(a), _new_info(ctx, side(ctx, a))
+    ctx.call("potrf", [], [root, info])
+    return root, info
+
+
+def cholesky(ctx: Lowering, a: View, on_error: str) -> View:
+    """The lower triangular L of a = L L.T. If there is none, `on_error` says whether to "raise" or give "nan"."""
+    root, info = _potrf(ctx, a)
+    # Libraries differ on whether NaN is a failure. It always spreads to the last element.
+    last = root.shape[0] - 1
+    succeeded = ctx.map(info.shape, lambda i: info[i].eq(0) & (root[last, last] > 0))
+    if on_error == "nan":
+        nan = const(math.nan, a.dtype)
+        return ctx.map(root.shape, lambda i, j: where(succeeded[0], where(j <= i, root[i, j], 0), nan))
+    with ctx.kernel(info.shape) as k:
+        k.check(succeeded[k.index], LinAlgError, INDEFINITE)
+    return ctx.map(root.shape, lambda i, j: where(j <= i, root[i, j], 0))

@@ -1,0 +1,23 @@
+"""Inverses, determinants, decompositions and norms, as in NumPy's `linalg`."""
+
+from symgraph.ops.decompose import SVD, Eig, Eigh, MatrixPinv, QRFull, QRIncomplete, eig, eigh, lstsq, pinv, qr, svd
+from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag
+from symgraph.ops.matrix import (
+    TensorInv,
+    TensorSolve,
+    extract_diag,
+    matrix_dot,
+    matrix_power,
+    norm,
+    tensorinv,
+    tensorsolve,
+    trace,
+)
+from symgraph.ops.solve import Det, MatrixInverse, SLogDet, det, matrix_inverse, slogdet
+
+__all__ = [
+    "AllocDiag", "Det", "Eig", "Eigh", "ExtractDiag", "MatrixInverse", "MatrixPinv", "QRFull", "QRIncomplete",
+    "SLogDet", "SVD", "TensorInv", "TensorSolve", "alloc_diag", "det", "diag", "eig", "eigh", "extract_diag", "lstsq",
+    "matrix_dot", "matrix_inverse", "matrix_power", "norm", "pinv", "qr", "slogdet", "svd", "tensorinv", "tensorsolve",
+    "trace",
+]  # fmt: skip

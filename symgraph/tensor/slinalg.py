@@ -1,0 +1,19 @@
+"""Solves, the Cholesky factorisation, and the rest of what SciPy's `linalg` adds to NumPy's."""
+
+from symgraph.ops.decompose import Eigvalsh, Expm, eigvalsh, expm
+from symgraph.ops.matrix import kron
+from symgraph.ops.solve import (
+    MATRIX_STRUCTURES,
+    Cholesky,
+    Solve,
+    cholesky,
+    solve,
+    solve_lower_triangular,
+    solve_symmetric,
+    solve_upper_triangular,
+)
+
+__all__ = [
+    "Cholesky", "Eigvalsh", "Expm", "MATRIX_STRUCTURES", "Solve", "cholesky", "eigvalsh", "expm", "kron", "solve",
+    "solve_lower_triangular", "solve_symmetric", "solve_upper_triangular",
+]  # fmt: skip
