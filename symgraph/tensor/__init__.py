@@ -160,7 +160,7 @@ from symgraph.ops.type import (
     tensor,
     uint_dtypes,
 )
-from symgraph.tensor import nnet, opt
+from symgraph.tensor import nlinalg, nnet, opt, slinalg
 
 Tensor, as_tensor = TensorType, as_tensor_variable
 abs, fill, floor_div, power, square, where = abs_, second, int_div, pow, sqr, switch
@@ -180,12 +180,12 @@ __all__ = [
     "float_dtypes", "floor", "floor_div", "ge", "get_scalar_constant_value", "get_vector_length", "grad", "gt",
     "horizontal_stack", "identity_like", "inc_subtensor", "int_div", "int_dtypes", "integer_dtypes", "inv", "invert",
     "iround", "isclose", "isinf", "isnan", "join", "le", "log", "log10", "log1p", "log2", "logsumexp", "lt", "matmul",
-    "max", "max_and_argmax", "maximum", "mean", "min", "minimum", "mod", "mul", "neg", "neq", "nnet", "nonzero", "ones",
-    "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow", "power", "prod", "ptp", "rad2deg", "reshape",
-    "round", "round_half_away_from_zero", "round_half_to_even", "second", "set_subtensor", "sgn", "shape",
-    "shape_padaxis", "shape_padleft", "shape_padright", "sin", "sinh", "specify_shape", "split", "sqr", "sqrt",
-    "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take", "tan", "tanh",
-    "tensor", "tensordot", "transpose", "true_div", "trunc", "uint_dtypes", "unbroadcast", "var", "verify_grad",
+    "max", "max_and_argmax", "maximum", "mean", "min", "minimum", "mod", "mul", "neg", "neq", "nlinalg", "nnet",
+    "nonzero", "ones", "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow", "power", "prod", "ptp", "rad2deg",
+    "reshape", "round", "round_half_away_from_zero", "round_half_to_even", "second", "set_subtensor", "sgn", "shape",
+    "shape_padaxis", "shape_padleft", "shape_padright", "sin", "sinh", "slinalg", "specify_shape", "split", "sqr",
+    "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take", "tan",
+    "tanh", "tensor", "tensordot", "transpose", "true_div", "trunc", "uint_dtypes", "unbroadcast", "var", "verify_grad",
     "vertical_stack", "where", "xor", "zeros", "zeros_like",
 ]  # fmt: skip
 
