@@ -1,6 +1,30 @@
 """Neural networks."""
 
+from symgraph.ops.activations import (
+    binary_crossentropy,
+    categorical_crossentropy,
+    crossentropy_softmax_1hot,
+    elu,
+    hard_sigmoid,
+    relu,
+    selu,
+    sigmoid_binary_crossentropy,
+    softmax_with_bias,
+    softsign,
+)
+from symgraph.ops.batch_norm import batch_normalization
+from symgraph.ops.conv_functions import conv2d, conv2d_transpose, conv3d, separable_conv2d, separable_conv3d
 from symgraph.ops.math import sigmoid, softplus
 from symgraph.ops.softmax import LogSoftmax, Softmax, logsoftmax, softmax
+from symgraph.tensor.nnet import abstract_conv, bn, conv
 
-__all__ = ["LogSoftmax", "Softmax", "logsoftmax", "sigmoid", "softmax", "softplus"]
+crossentropy_categorical_1hot = categorical_crossentropy
+ultra_fast_sigmoid = sigmoid  # the exact one is vectorised, so an approximation would gain little
+
+__all__ = [
+    "LogSoftmax", "Softmax", "abstract_conv", "batch_normalization", "binary_crossentropy", "bn",
+    "categorical_crossentropy", "conv", "conv2d", "conv2d_transpose", "conv3d", "crossentropy_categorical_1hot",
+    "crossentropy_softmax_1hot", "elu", "hard_sigmoid", "logsoftmax", "relu", "selu", "separable_conv2d",
+    "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_with_bias", "softplus",
+    "softsign", "ultra_fast_sigmoid",
+]  # fmt: skip

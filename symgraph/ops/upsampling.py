@@ -1,0 +1,49 @@
+"""Bilinear upsampling."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgraph.ops import math
+from symgraph.ops.alloc import arange
+from symgraph.ops.indexing import take
+from symgraph.ops.scalar import floating
+from symgraph.ops.shape import Shape_i, shape_padright
+from symgraph.ops.type import as_tensor_variable
+
+
+def bilinear_upsampling(
+    input: Any,
+    ratio: Any = None,
+    frac_ratio: Any = None,
+    batch_size: Any = None,
+    num_input_channels: Any = None,
+    use_1D_kernel: bool = True,
+) -> Any:
+    """Enlarge the last two axes of (batch, channels, rows, columns) by linear interpolation, repeating the edges.
+
+    Give an integer `ratio`, or `frac_ratio`: (numerator, denominator), or one such pair for each axis.
+    The other arguments are hints, which nothing needs.
+    """
+    x = as_tensor_variable(input)
+    if x.ndim != 4:
+        raise TypeError(f"bilinear_upsampling: expected a tensor of rank 4, got {x.ndim}.")
+    if (ratio is None) == (frac_ratio is None):
+        raise ValueError("bilinear_upsampling: give either ratio or frac_ratio.")
+    fractions = (ratio, 1) if frac_ratio is None else frac_ratio
+    fractions = fractions if isinstance(fractions[0], tuple | list) else (fractions, fractions)
+    if any(isinstance(part, int) and part < 1 for fraction in fractions for part in fraction):
+        raise ValueError(f"bilinear_upsampling: a ratio must be positive, not {frac_ratio or ratio}.")
+    x = math.cast(x, floating(x.dtype)[1])
+    for axis, (up, down) in enumerate(fractions, 2):
+        x = _interpolate(x, axis, up, down)
+    return x
+
+
+def _interpolate(x: Any, axis: int, up: Any, down: Any) -> Any:
+    """Every `down`-th sample of a grid `up` times finer, on which element i lies at i * up + (up - 1) // 2."""
+    length = Shape_i(axis)(x)
+    fine = arange(0, length * up, down) - (up - 1) // 2
+    low, high = (take(x, math.clip(fine // up + k, 0, length - 1), axis) for k in (0, 1))
+    weight = shape_padright(math.cast(fine % up, x.dtype) / math.cast(up, x.dtype), x.ndim - 1 - axis)
+    return low * (1 - weight) + high * weight
