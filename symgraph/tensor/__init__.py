@@ -160,7 +160,7 @@ from symgraph.ops.type import (
     tensor,
     uint_dtypes,
 )
-from symgraph.tensor import nlinalg, nnet, opt, slinalg
+from symgraph.tensor import nlinalg, nnet, opt, signal, slinalg
 
 Tensor, as_tensor = TensorType, as_tensor_variable
 abs, fill, floor_div, power, square, where = abs_, second, int_div, pow, sqr, switch
@@ -183,8 +183,8 @@ __all__ = [
     "max", "max_and_argmax", "maximum", "mean", "min", "minimum", "mod", "mul", "neg", "neq", "nlinalg", "nnet",
     "nonzero", "ones", "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow", "power", "prod", "ptp", "rad2deg",
     "reshape", "round", "round_half_away_from_zero", "round_half_to_even", "second", "set_subtensor", "sgn", "shape",
-    "shape_padaxis", "shape_padleft", "shape_padright", "sin", "sinh", "slinalg", "specify_shape", "split", "sqr",
-    "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take", "tan",
+    "shape_padaxis", "shape_padleft", "shape_padright", "signal", "sin", "sinh", "slinalg", "specify_shape", "split",
+    "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take", "tan",
     "tanh", "tensor", "tensordot", "transpose", "true_div", "trunc", "uint_dtypes", "unbroadcast", "var", "verify_grad",
     "vertical_stack", "where", "xor", "zeros", "zeros_like",
 ]  # fmt: skip
