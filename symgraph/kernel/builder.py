@@ -66,6 +66,10 @@ class Builder:
     def local(self, value: Expr) -> Local:
         return Local(self, self.emit("local", value.dtype, value))
 
+    def keep(self, value: Expr) -> Expr:
+        """Compute `value` here. Otherwise that happens where it is first used, which may be inside a loop."""
+        return self.local(value).get()
+
     @contextmanager
     def loop(self, start: Any, stop: Any) -> Iterator[Expr]:
         """Run the block for each int64 from `start` up to `stop`."""
