@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgraph.kernel.expr import Expr, call, const, fma, where
+from symgraph.kernel.philox import philox
 
 
 class Format(NamedTuple):
@@ -188,3 +189,4 @@ def integer_power(base: Expr, exponent: Expr) -> Expr:
 # No device has these as they are defined here.
 PORTABLE: dict[str, Callable[..., Expr]] = {"floordiv": floordiv, "mod": mod, "ipow": integer_power}
 PORTABLE["decay"] = lambda x: call("exp", x)
+PORTABLE["philox"] = philox

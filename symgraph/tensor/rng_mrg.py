@@ -1,0 +1,7 @@
+"""Random variables that run on every device."""
+
+from symgraph.ops.random import MRG_RandomStreams
+
+MRG_RandomStream = MRG_RandomStreams
+
+__all__ = ["MRG_RandomStream", "MRG_RandomStreams"]
