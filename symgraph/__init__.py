@@ -1,6 +1,6 @@
 """A symbolic graph compiler with Theano's API, for CPUs and GPUs."""
 
-from symgraph import compile, gpu, gradient, printing, tensor
+from symgraph import compile, gpu, gradient, ifelse, printing, tensor
 from symgraph.compile import In, Mode, Out, function
 from symgraph.compile.function import evaluate as _evaluate
 from symgraph.config import change_flags, config
@@ -13,6 +13,8 @@ from symgraph.graph.shared import shared, shared_constructor
 from symgraph.graph.walk import clone
 from symgraph.ops.dot import dot
 from symgraph.ops.grad import grad
+from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
+from symgraph.ops.scan.interface import OrderedUpdates, scan, until
 from symgraph.ops.type import TensorOperators as _TensorOperators
 
 __version__ = "0.1.0"
@@ -23,7 +25,8 @@ _TensorOperators.transfer = _transfer  # type: ignore[attr-defined]
 shared_constructor(gpu.gpuarray_shared_constructor)
 
 __all__ = [
-    "Apply", "Constant", "FunctionGraph", "In", "MissingInputError", "Mode", "Op", "Out", "Type", "UnusedInputError",
-    "Variable", "change_flags", "clone", "compile", "config", "dot", "function", "gpu", "grad", "gradient", "printing",
-    "shared", "shared_constructor", "tensor",
+    "Apply", "Constant", "FunctionGraph", "In", "MissingInputError", "Mode", "Op", "OrderedUpdates", "Out", "Type",
+    "UnusedInputError", "Variable", "change_flags", "clone", "compile", "config", "dot", "foldl", "foldr", "function",
+    "gpu", "grad", "gradient", "ifelse", "map", "printing", "reduce", "scan", "scan_checkpoints", "shared",
+    "shared_constructor", "tensor", "until",
 ]  # fmt: skip

@@ -200,11 +200,16 @@ class Lowering:
             raise NotImplementedError(f"{self.device.name} has no routine {name!r}; the op's `lowers` must say so.")
 
     @contextmanager
-    def loop(self, count: Dim, stop: View | None = None) -> Iterator[Affine]:
-        """Repeat the block's steps. It yields the counter, for `View.pick` and `index`."""
+    def loop(self, count: Dim, stop: View | None = None, carried: Sequence[tuple[View, View]] = ()) -> Iterator[Affine]:
+        """Repeat the block's steps. It yields the counter, for `View.pick` and `index`.
+
+        The block may add (state, new value) pairs to `carried`. Each state, a whole new array, changes as a step ends.
+        """
         node = self.node
         self.depth += 1
         with self.aside() as body:
             yield along(-self.depth)
-        self.steps.append(Loop(count, body, self.depth, stop, node))
+            for state, value in [(state, self.copy(value)) for state, value in carried]:
+                self.assign(state, value)
+        self.steps.append(Loop(count, body, self.depth, stop, node, len(carried)))
         self.depth -= 1

@@ -11,6 +11,7 @@ from symgraph.graph.basic import Variable
 from symgraph.kernel.steps import Loop, Step
 from symgraph.kernel.view import Buffer
 from symgraph.link import buffers
+from symgraph.link.carry import carry_in_place
 from symgraph.link.group import group
 from symgraph.link.inline import alike, copied, inline, prune, skip_copies
 from symgraph.link.lower import GraphLowering
@@ -67,11 +68,22 @@ def _simplify(
     steps = prune(steps, wanted)
     for position, step in enumerate(steps):
         if isinstance(step, Loop):  # nested as deep as the user's loops are
-            body = _simplify(step.body, step.writes, step.depth, ctx, options)
-            body = _order(body, step.writes, step.depth, ctx, options)
-            steps[position] = Loop(step.count, body, step.depth, step.stop, step.nodes[0])
+            steps[position] = _simplify_loop(step, ctx, options)
     steps = inline(steps, wanted) if options.fuse else steps
     return skip_copies(steps, depth, ctx.facts)
+
+
+def _simplify_loop(loop: Loop, ctx: GraphLowering, options: Options) -> Loop:
+    end = len(loop.body) - loop.carries
+    body, copies = loop.body[:end], loop.body[end:]
+    wanted = [*loop.writes, *(buffer for step in copies for buffer in step.reads)]
+    body = _simplify(body, wanted, loop.depth, ctx, options)
+    body = _order(body, wanted, loop.depth, ctx, options._replace(inplace=False))
+    if options.inplace:
+        body, copies = carry_in_place(body, copies, ctx.facts)
+        buffers.donate(body, wanted, loop.depth, ctx.facts)
+    copies = _order(copies, loop.writes, loop.depth, ctx, options._replace(inplace=False))
+    return Loop(loop.count, [*body, *copies], loop.depth, loop.stop, loop.nodes[0])
 
 
 def _order(steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options) -> list[Step]:

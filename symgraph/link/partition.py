@@ -1,6 +1,7 @@
 """Cut a graph into segments, each of which one device can run without returning to Python.
 
 A segment ends at a Python op, at a change of device, and where the host must read a value to know a size.
+Nodes that only some branches of an `ifelse` need have segments of their own, which run on demand.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from symgraph.device.base import Device
 from symgraph.device.cpu.device import CPU
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.sizes import floating_nodes
+from symgraph.ops.ifelse import IfElse, demands
 
 
 class Segment(NamedTuple):
@@ -19,29 +21,34 @@ class Segment(NamedTuple):
     nodes: list[Apply]
     inputs: list[Variable]
     outputs: list[Variable]
+    lazy: bool = False
 
 
 def site(node: Apply) -> Device | None:
     """The device that runs a node; None if only Python can."""
     devices = {variable.type.device for variable in (*node.inputs, *node.outputs)} - {None}
     device = next(iter(devices), CPU)
-    return device if len(devices) < 2 and node.op.lowers(node, device) else None
+    return device if len(devices) < 2 and not isinstance(node.op, IfElse) and node.op.lowers(node, device) else None
 
 
 def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Segment]:
     """Segments in running order. Between them they compute every one of `outputs` into an array of its own."""
     nodes = toposort(outputs, set(inputs))
     floating, results = floating_nodes(nodes), set(outputs)
+    branches = demands(nodes, outputs)
     places: list[tuple[Device | None, list[Apply]]] = []
     position: dict[Apply, int] = {}
-    latest: dict[Device, int] = {}
+    latest: dict[Any, int] = {}
+    placed: set[Apply] = set()
 
-    def join(device: Device | None, earliest: int) -> int:
-        if device is None or latest.get(device, -1) < earliest:
+    def join(node: Apply, device: Device | None, earliest: int) -> int:
+        key = device, branches.get(node)
+        if device is None or latest.get(key, -1) < earliest:
+            latest[key] = len(places)
             places.append((device, []))
-            if device is not None:
-                latest[device] = len(places) - 1
-        return len(places) - 1 if device is None else latest[device]
+        places[latest[key]][1].append(node)
+        placed.add(node)
+        return latest[key]
 
     # Host nodes are taken as early as they can be, so that they do not cut a GPU's work in two.
     sites = {node: site(node) for node in nodes if node not in floating}
@@ -63,15 +70,15 @@ def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[S
             position[node] = earliest
             if node.outputs[0] in results:  # where it is known: after any segment whose shapes it reads
                 device = CPU if node in early else places[earliest][0] or CPU
-                places[join(device, earliest)][1].append(node)
+                join(node, device, earliest)
             continue
         if sites[node] is None:  # Python needs real arrays, so a segment has to produce the floating ones
             for variable in node.inputs:
-                if variable.owner in floating:
-                    places[join(CPU, position[variable.owner])][1].append(variable.owner)
-        position[node] = join(sites[node], earliest)
-        places[position[node]][1].append(node)
+                if variable.owner in floating and variable.owner not in placed:
+                    join(variable.owner, CPU, position[variable.owner])
+        position[node] = join(node, sites[node], earliest)
     segments = _connect(places, floating, set(inputs), outputs)
+    segments = [segment._replace(lazy=segment.outputs[0].owner in branches) for segment in segments]
     if len(segments) == 1 and segments[0].device and len(outputs) == len(set(outputs)) == len(segments[0].outputs):
         if set(outputs) == set(segments[0].outputs) and all(getattr(v.type, "dense", False) for v in inputs):
             return [segments[0]._replace(inputs=list(inputs), outputs=list(outputs))]  # it can be called directly

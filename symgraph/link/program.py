@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from symgraph.graph.basic import Constant, Variable
+from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.interpret import Interpreter
 from symgraph.link.code import Options, generate
 from symgraph.link.partition import Segment, partition
 from symgraph.link.thunks import NativeThunk, PythonThunk, checked_run
+from symgraph.ops.ifelse import IfElse
 
 
 class Reference:
@@ -55,16 +58,12 @@ class Program:
         for variable in [*(v for s in self.segments for v in (*s.inputs, *s.outputs)), *outputs]:
             cells.setdefault(variable, len(cells))
         self._start = [v.data if isinstance(v, Constant) else None for v in list(cells)[len(inputs) :]]
-        last_use = {v: k for k, segment in enumerate(self.segments) for v in (*segment.inputs, *segment.outputs)}
+        dead = _last_uses(self.segments, read_at_end)
         self._steps = [
-            (
-                thunk,
-                [cells[v] for v in segment.inputs],
-                [cells[v] for v in segment.outputs],
-                [cells[v] for v in (*segment.inputs, *segment.outputs) if last_use[v] == k and v not in read_at_end],
-            )
-            for k, (thunk, segment) in enumerate(zip(self.thunks, self.segments, strict=True))
+            (thunk, [cells[v] for v in segment.inputs], [cells[v] for v in segment.outputs], [cells[v] for v in done])
+            for thunk, segment, done in zip(self.thunks, self.segments, dead, strict=True)
         ]
+        self._lazy = {cells[v]: k for k, segment in enumerate(self.segments) if segment.lazy for v in segment.outputs}
         # Only a kernel's result is known to be new; a Python op may return a view of anything.
         fresh = {v for s in self.segments if s.device for v in s.outputs}
         self._results: list[tuple[int, Any]] = []
@@ -74,9 +73,17 @@ class Program:
         self.only = self._sole_thunk(inputs, outputs)
 
     def _thunk(self, segment: Segment, updates: Mapping[Variable, Variable], options: Options) -> Callable[..., Any]:
-        if segment.device is None:
-            return PythonThunk(segment.nodes[0], segment.inputs)
-        return NativeThunk(generate(segment, updates, options))
+        if segment.device is not None:
+            return NativeThunk(generate(segment, updates, options))
+        node = segment.nodes[0]
+        if isinstance(node.op, IfElse):
+            return Choice(node, segment.inputs)
+        if hasattr(node.op, "linked"):  # Python drives the op, but its inner graph is compiled
+            op = copy.copy(node.op)
+            op.perform = node.op.linked(partial(Program, options=options))
+            node = node.clone_with_new_inputs(node.inputs)
+            node.op = op
+        return PythonThunk(node, segment.inputs)
 
     def _sole_thunk(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> NativeThunk | None:
         """The thunk that is the whole program, taking its inputs and giving its outputs in order."""
@@ -89,9 +96,52 @@ class Program:
         if self.only is not None:
             return self.only(arrays)
         cells = [*arrays, *self._start]
-        for thunk, sources, targets, dead in self._steps:
+        for thunk, sources, targets, dead in self._on_demand(cells) if self._lazy else self._steps:
             for k, value in zip(targets, thunk([cells[k] for k in sources]), strict=True):
                 cells[k] = value
             for k in dead:
                 cells[k] = None
-        return [cells[k] if copy is None else copy(cells[k]) for k, copy in self._results]
+        return [cells[k] if duplicate is None else duplicate(cells[k]) for k, duplicate in self._results]
+
+    def _on_demand(self, cells: Sequence[Any]) -> Iterator[Any]:
+        """The steps to run, chosen as `cells` fill up: each lazy one just before the first that needs it."""
+        done: set[int] = set()
+        stack = [k for k, segment in enumerate(self.segments) if not segment.lazy][::-1]
+        while stack:
+            thunk, sources, _, _ = step = self._steps[stack[-1]]
+            if isinstance(thunk, Choice):
+                sources = [sources[k] for k in thunk.needs([cells[k] for k in sources])]
+            waiting = (self._lazy[k] for k in sources if k in self._lazy and self._lazy[k] not in done)
+            if (earlier := next(waiting, None)) is not None:
+                stack.append(earlier)
+            else:
+                done.add(stack.pop())
+                yield step
+
+
+class Choice:
+    """The thunk of an IfElse, which passes on the values of one branch. Those of the other may be missing."""
+
+    def __init__(self, node: Apply, inputs: Sequence[Variable]) -> None:
+        self.node = node
+        self._positions = [inputs.index(variable) for variable in node.inputs]
+
+    def needs(self, arrays: Sequence[Any]) -> list[int]:
+        return [self._positions[k] for k in self.node.op.lazy_inputs(self.node, [arrays[self._positions[0]]])]
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        # A constant arrives on the host, whatever the device.
+        return [out.type.filter(arrays[k]) for out, k in zip(self.node.outputs, self.needs(arrays)[1:], strict=True)]
+
+
+def _last_uses(segments: Sequence[Segment], kept: set[Variable]) -> list[list[Variable]]:
+    """For each segment, the variables that nothing needs once it has run. A lazy one may run as late as its readers."""
+    last: dict[Variable, int] = {}
+    for k, segment in reversed(list(enumerate(segments))):
+        latest = max(last.get(v, k) for v in segment.outputs) if segment.lazy else k
+        for variable in (*segment.inputs, *segment.outputs):
+            last[variable] = max(latest, last.get(variable, k))
+    found: list[list[Variable]] = [[] for _ in segments]
+    for variable, k in last.items():
+        found[k] += [variable] * (variable not in kept)
+    return found

@@ -10,6 +10,7 @@ from symgraph.config import config
 from symgraph.errors import DisconnectedInputError, NullTypeGradError, built_at, node_error
 from symgraph.graph.basic import Apply, Variable, on_behalf_of, toposort
 from symgraph.ops.alloc import ones_like, zeros_like
+from symgraph.ops.ifelse import add_gradients, guarded, unguarded
 from symgraph.ops.markers import NullType, disconnected, is_disconnected
 from symgraph.ops.math import cast
 from symgraph.ops.shape import patternbroadcast
@@ -63,7 +64,7 @@ def _accumulate(grads: Gradients, variable: Variable, term: Any) -> None:
     if total is None or _is_null(term):
         grads[variable] = term
     elif term is not None and not _is_null(total):
-        grads[variable] = total + term
+        grads[variable] = add_gradients(total, term, variable)
 
 
 def _pull_back(node: Apply, wanted: dict[int, list[Variable]], grads: Gradients) -> None:
@@ -71,6 +72,8 @@ def _pull_back(node: Apply, wanted: dict[int, list[Variable]], grads: Gradients)
     # An integer output is constant between its steps, so passes back zero.
     passed = {out: grads[out] for out in node.outputs if grads.get(out) is not None and not _is_discrete(out)}
     real = {out: gradient for out, gradient in passed.items() if not _is_null(gradient)}
+    guard, bare = unguarded(list(real.values()))
+    real = dict(zip(real, bare, strict=True))
     terms: Sequence[Any] = ()
     if any(out in real for outputs in wanted.values() for out in outputs):
         given = [real[out] if out in real else _zeros(out) if out in grads else disconnected() for out in node.outputs]
@@ -82,7 +85,7 @@ def _pull_back(node: Apply, wanted: dict[int, list[Variable]], grads: Gradients)
         term = next((passed[out] for out in outputs if out in passed and out not in real), term)
         if not (isinstance(term, Variable) and is_disconnected(term)):
             term = term if term is None or isinstance(term, Variable) else as_tensor_variable(term)
-            _accumulate(grads, variable, _fit(term, variable, node))
+            _accumulate(grads, variable, guarded(guard, _fit(term, variable, node), variable))
 
 
 def backpropagate(known: Mapping[Any, Any], wrt: Iterable[Variable], constants: Iterable[Variable] = ()) -> Gradients:
