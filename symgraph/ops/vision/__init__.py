@@ -1,0 +1,1 @@
+"""Ops for detection and sampling."""

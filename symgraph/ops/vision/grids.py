@@ -1,0 +1,53 @@
+"""Grids for `bilinear_sample`, made of ordinary ops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgraph.ops import math
+from symgraph.ops.alloc import alloc, arange
+from symgraph.ops.dot import dot
+from symgraph.ops.join import stack
+from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.vision.arguments import CheckLayout, as_floats, as_pair
+from symgraph.ops.vision.sampling import bilinear_sample
+
+
+def _to_grid(pixel: Any, size: Any) -> Any:
+    """The grid's coordinate for a position in pixels. Along an axis of size 1 it is 0."""
+    last = math.cast(size - 1, pixel.dtype)
+    return math.switch(last > 0, (2 * pixel - last) / math.maximum(last, 1), 0)
+
+
+def _pixels(size: Any, dtype: str) -> Any:
+    return math.cast(arange(size), dtype)
+
+
+def affine_grid(theta: Any, output_shape: Any) -> Any:
+    """The grid (N, 2, Ho, Wo) of the affine maps `theta`, (N, 2, 3) or (N, 6), which take the output to the input."""
+    theta, layout = as_tensor_variable(theta), "theta must have shape (N, 2, 3) or (N, 6)"
+    if theta.ndim not in (2, 3):
+        raise TypeError(f"affine_grid: {layout}, but it has {theta.ndim} dimensions.")
+    theta = as_floats("affine_grid", "theta", theta, "(N, 6)" if theta.ndim == 2 else "(N, 2, 3)")
+    fits = math.eq(theta.shape[1], 6) if theta.ndim == 2 else math.eq(theta.shape[1], 2) & math.eq(theta.shape[2], 3)
+    theta = CheckLayout(f"affine_grid's {layout}")(theta, fits)
+
+    batch, (height, width) = theta.shape[0], as_pair("affine_grid", "output_shape", output_shape)
+    u, v = (_to_grid(_pixels(size, theta.dtype), size) for size in (width, height))
+    points = stack([alloc(value, height, width) for value in (u, v[:, None], math.cast(1, theta.dtype))])
+    return dot(theta.reshape((2 * batch, 3)), points.reshape((3, height * width))).reshape((batch, 2, height, width))
+
+
+def flow_grid(flow: Any) -> Any:
+    """The grid that moves each pixel's sampling point by `flow` (N, 2, H, W), in pixels along x and along y."""
+    flow = as_floats("flow_grid", "flow", flow, "(N, 2, H, W)")
+    flow = CheckLayout("flow_grid's flow must have shape (N, 2, H, W)")(flow, math.eq(flow.shape[1], 2))
+    height, width = flow.shape[2], flow.shape[3]
+    across, down = flow[:, 0] + _pixels(width, flow.dtype), flow[:, 1] + _pixels(height, flow.dtype)[:, None]
+    return stack([_to_grid(across, width), _to_grid(down, height)], axis=1)
+
+
+def spatial_transformer(x: Any, theta: Any, output_shape: Any = None) -> Any:
+    """Warp `x` (N, C, H, W): `bilinear_sample` on the `affine_grid` of `theta`. By default the size stays the same."""
+    x = as_floats("spatial_transformer", "x", x, "(N, C, H, W)")
+    return bilinear_sample(x, affine_grid(theta, (x.shape[2], x.shape[3]) if output_shape is None else output_shape))
