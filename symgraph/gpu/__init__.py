@@ -4,6 +4,19 @@ from symgraph.device.registry import get_context, list_contexts, reg_context
 from symgraph.errors import ContextNotDefined, DeviceError
 from symgraph.gpu import gpuarray
 from symgraph.gpu.devices import init_dev, use
+from symgraph.gpu.linalg import (
+    GpuCholesky,
+    GpuCublasTriangularSolve,
+    GpuCusolverSolve,
+    GpuMagmaEigh,
+    gpu_cholesky,
+    gpu_matrix_inverse,
+    gpu_qr,
+    gpu_solve,
+    gpu_solve_lower_triangular,
+    gpu_solve_upper_triangular,
+    gpu_svd,
+)
 from symgraph.gpu.twins import (
     GpuAdvancedIncSubtensor,
     GpuAdvancedIncSubtensor1,
@@ -48,8 +61,10 @@ __all__ = [
     "ContextNotDefined", "DeviceError", "GpuARange", "GpuAdvancedIncSubtensor", "GpuAdvancedIncSubtensor1",
     "GpuAdvancedSubtensor", "GpuAdvancedSubtensor1", "GpuAlloc", "GpuAllocDiag", "GpuAllocEmpty", "GpuArgmax",
     "GpuArrayConstant", "GpuArraySharedVariable", "GpuArrayType", "GpuArrayVariable", "GpuBatchedDot", "GpuCAReduce",
-    "GpuDimShuffle", "GpuDot", "GpuElemwise", "GpuExtractDiag", "GpuFromHost", "GpuGemm", "GpuIncSubtensor", "GpuJoin",
-    "GpuLogSoftmax", "GpuReshape", "GpuSoftmax", "GpuSplit", "GpuSubtensor", "GpuSum", "GpuToGpu", "HostFromGpu",
-    "as_gpuarray_variable", "get_context", "gpuarray", "gpuarray_shared_constructor", "host_from_gpu",
+    "GpuCholesky", "GpuCublasTriangularSolve", "GpuCusolverSolve", "GpuDimShuffle", "GpuDot", "GpuElemwise",
+    "GpuExtractDiag", "GpuFromHost", "GpuGemm", "GpuIncSubtensor", "GpuJoin", "GpuLogSoftmax", "GpuMagmaEigh",
+    "GpuReshape", "GpuSoftmax", "GpuSplit", "GpuSubtensor", "GpuSum", "GpuToGpu", "HostFromGpu", "as_gpuarray_variable",
+    "get_context", "gpu_cholesky", "gpu_matrix_inverse", "gpu_qr", "gpu_solve", "gpu_solve_lower_triangular",
+    "gpu_solve_upper_triangular", "gpu_svd", "gpuarray", "gpuarray_shared_constructor", "host_from_gpu",
     "infer_context_name", "init_dev", "list_contexts", "reg_context", "use",
 ]  # fmt: skip

@@ -95,7 +95,7 @@ def determinant_terms(ctx: Lowering, a: View) -> View:
     factors = lu(ctx, a)
 
     def term(i: Expr) -> Expr:
-        pivot = factors.lu[i, i]
+        pivot = where(factors.info[0].eq(0), factors.lu[i, i], 0)  # what follows a zero pivot is undefined
         return where(factors.pivots[i].cast("int64").eq(i + 1), pivot, -pivot)
 
     return ctx.map(factors.pivots.shape, term)

@@ -160,7 +160,7 @@ from symgraph.ops.type import (
     tensor,
     uint_dtypes,
 )
-from symgraph.tensor import nlinalg, nnet, opt, signal, slinalg
+from symgraph.tensor import fft, nlinalg, nnet, opt, signal, slinalg
 
 Tensor, as_tensor = TensorType, as_tensor_variable
 abs, fill, floor_div, power, square, where = abs_, second, int_div, pow, sqr, switch
@@ -176,7 +176,7 @@ __all__ = [
     "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "as_tensor",
     "as_tensor_variable", "batched_dot", "batched_tensordot", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
     "cast", "ceil", "clip", "complex_dtypes", "concatenate", "constant", "continuous_dtypes", "cos", "cosh", "deg2rad",
-    "diag", "diagonal", "discrete_dtypes", "dot", "eq", "exp", "exp2", "expm1", "eye", "fill", "flatten",
+    "diag", "diagonal", "discrete_dtypes", "dot", "eq", "exp", "exp2", "expm1", "eye", "fft", "fill", "flatten",
     "float_dtypes", "floor", "floor_div", "ge", "get_scalar_constant_value", "get_vector_length", "grad", "gt",
     "horizontal_stack", "identity_like", "inc_subtensor", "int_div", "int_dtypes", "integer_dtypes", "inv", "invert",
     "iround", "isclose", "isinf", "isnan", "join", "le", "log", "log10", "log1p", "log2", "logsumexp", "lt", "matmul",

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from symgraph.device.cuda import cublas
+from symgraph.device.cuda import cublas, cusolver
 from symgraph.device.cuda.context import CudaContext
 from symgraph.device.cuda.replay import Replay
 from symgraph.kernel.plan import Plan
 
 
 class CudaDevice(CudaContext):
-    library = cublas.ROUTINES
+    library = cublas.ROUTINES | cusolver.ROUTINES
 
     def prepare(self, plan: Plan) -> Replay:
         return Replay(plan, self)

@@ -1,0 +1,172 @@
+"""Solves and Cholesky factorisations on a device, under the names of the libraries that do them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symgraph.gpu.place import REPLACEMENTS
+from symgraph.gpu.twins import Twin, twin_node
+from symgraph.gpu.type import as_gpuarray_variable, infer_context_name
+from symgraph.graph.basic import Apply
+from symgraph.graph.fgraph import OUTPUT, FunctionGraph
+from symgraph.graph.op import Op
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.view import View
+from symgraph.ops.decompose import eigh, qr, svd
+from symgraph.ops.elemwise import DimShuffle
+from symgraph.ops.solve import TRIANGULAR, Cholesky, Solve, matrix_inverse, one_of
+from symgraph.ops.subtensor import Subtensor
+from symgraph.opt.match import made_by
+from symgraph.opt.registry import rewrite
+
+__all__ = [
+    "GpuCholesky", "GpuCublasTriangularSolve", "GpuCusolverSolve", "GpuMagmaEigh", "gpu_cholesky", "gpu_matrix_inverse",
+    "gpu_qr", "gpu_solve", "gpu_solve_lower_triangular", "gpu_solve_upper_triangular", "gpu_svd",
+]  # fmt: skip
+
+TRANS = ("N", "T", "C")  # arrays on a device are real, so "C" is "T"
+
+
+class LibraryOp(Op):
+    """Means what the op `host` means. On a device that lacks the library, its values visit the host."""
+
+    host: Any
+    perform, L_op, do_constant_folding = Twin.perform, Twin.L_op, Twin.do_constant_folding  # type: ignore[assignment]
+
+    def make_node(self, *inputs: Any) -> Apply:
+        name, node = infer_context_name(*inputs), self.host.make_node(*inputs)
+        return twin_node(node, [as_gpuarray_variable(x, name) for x in node.inputs], name, self)
+
+    def infer_shape(self, node: Apply, shapes: Any) -> Any:
+        return self.host.infer_shape(node, shapes)
+
+    def lowers(self, node: Apply, device: Any) -> bool:
+        return self.host.lowers(node, device)
+
+    def lower(self, ctx: Lowering, node: Apply, *views: View) -> View:
+        return self.host.lower(ctx, node, *views)
+
+
+class GpuCusolverSolve(LibraryOp):
+    """`GpuCusolverSolve()(A, b)` is the x of A x = b, or with `trans` "T" or "C" of A.T x = b.
+
+    A "symmetric" `A_structure` tries Cholesky on the lower triangle first. All else is LU, on all of A.
+    `inplace` shows that A's memory will hold the factors. The compiler sets it; arguments are never destroyed.
+    """
+
+    __props__ = ("A_structure", "trans", "inplace")
+
+    def __init__(self, A_structure: str = "general", trans: str = "N", inplace: bool = False) -> None:
+        self.A_structure, self.trans, self.inplace = A_structure, one_of(self, "trans", trans, TRANS), bool(inplace)
+        self.host = Solve("general" if A_structure in TRIANGULAR else A_structure, trans=trans != "N")
+
+    def lower(self, ctx: Lowering, node: Apply, *views: View) -> View:
+        return self.host.lower(ctx, node, *views, symmetric=self.A_structure == "symmetric")
+
+
+class GpuCublasTriangularSolve(LibraryOp):
+    """The same, by substitution, for the `lower` or upper triangle of A. The other is not read."""
+
+    __props__ = ("is_lower", "trans")
+
+    def __init__(self, lower: bool = True, trans: str = "N") -> None:
+        self.is_lower, self.trans = bool(lower), one_of(self, "trans", trans, TRANS)
+        self.host = Solve("lower_triangular" if lower else "upper_triangular", trans=trans != "N")
+
+
+class GpuCholesky(LibraryOp):
+    """`slinalg.Cholesky` on a device. `inplace` is as for GpuCusolverSolve."""
+
+    __props__ = ("is_lower", "inplace", "on_error")
+
+    def __init__(self, lower: bool = True, inplace: bool = False, on_error: str = "raise") -> None:
+        self.is_lower, self.inplace, self.on_error = bool(lower), bool(inplace), on_error
+        self.host = Cholesky(lower, on_error)
+
+
+def _solver(structure: str, trans: str) -> LibraryOp:
+    if structure in ("lower", "upper", *TRIANGULAR):
+        return GpuCublasTriangularSolve(structure.startswith("lower"), trans)
+    return GpuCusolverSolve(structure, trans)
+
+
+def _place_solve(node: Apply, operands: Sequence[Any], name: Any) -> Any:
+    return twin_node(node, operands, name, _solver(node.op.A_structure, "NT"[node.op.trans])).outputs
+
+
+def _place_cholesky(node: Apply, operands: Sequence[Any], name: Any) -> Any:
+    return twin_node(node, operands, name, GpuCholesky(node.op.is_lower, on_error=node.op.on_error)).outputs
+
+
+REPLACEMENTS.update({Solve: _place_solve, Cholesky: _place_cholesky})
+
+
+@rewrite([GpuCusolverSolve, GpuCholesky], "gpu_specialize", tags=["gpuarray", "inplace"])
+def local_inplace_gpu_factorisation(fgraph: FunctionGraph, node: Apply) -> Any:
+    """Show where the linker factors a matrix in its own memory: it is a temporary, and only its factors are needed."""
+    op, a = node.op, node.inputs[0]
+    if op.inplace or not made_by(a, Twin) or made_by(a, DimShuffle) or made_by(a, Subtensor):
+        return None
+    readers = fgraph.clients[a]
+    if isinstance(op, GpuCholesky):
+        dies, new = len(readers) == 1 and op.is_lower, GpuCholesky(op.is_lower, True, op.on_error)
+    else:  # the Cholesky attempt keeps the matrix, in case it fails
+        dies = all(n is not OUTPUT and k == 0 and isinstance(n.op, GpuCusolverSolve) for n, k in readers)
+        dies = dies and all(n.op.A_structure != "symmetric" for n, _ in readers)
+        new = GpuCusolverSolve(op.A_structure, op.trans, True)
+    return Apply(new, node.inputs, [node.outputs[0].clone()]).outputs if dies else None
+
+
+def gpu_solve(A: Any, b: Any, A_structure: str = "general", trans: str = "N") -> Any:
+    """The x of A x = b on a device. A triangular `A_structure` may be spelt "lower" or "upper" too."""
+    return _solver(A_structure, trans)(A, b)
+
+
+def gpu_solve_lower_triangular(A: Any, b: Any, trans: str = "N") -> Any:
+    """`gpu_solve` for the lower triangle of A."""
+    return GpuCublasTriangularSolve(True, trans)(A, b)
+
+
+def gpu_solve_upper_triangular(A: Any, b: Any, trans: str = "N") -> Any:
+    """`gpu_solve` for the upper triangle of A."""
+    return GpuCublasTriangularSolve(False, trans)(A, b)
+
+
+def gpu_cholesky(A: Any, lower: bool = True) -> Any:
+    """The Cholesky factor of A, on a device."""
+    return GpuCholesky(lower)(A)
+
+
+def _beside(a: Any, results: Any) -> Any:
+    """A variable, or a list of them, on the device of `a`."""
+    name = infer_context_name(a)
+    if isinstance(results, list):
+        return [as_gpuarray_variable(x, name) for x in results]
+    return as_gpuarray_variable(results, name)
+
+
+def gpu_matrix_inverse(a: Any) -> Any:
+    """The inverse of `a`, on a device."""
+    return _beside(a, matrix_inverse(a))
+
+
+def gpu_svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    """`nlinalg.svd`, computed on the host, with its results on a device."""
+    return _beside(a, svd(a, full_matrices, compute_uv))
+
+
+def gpu_qr(a: Any, complete: bool = True) -> Any:
+    """The reduced Q and R, or unless `complete` only R: computed on the host, with the results on a device."""
+    return _beside(a, qr(a, "reduced" if complete else "r"))
+
+
+class GpuMagmaEigh:
+    """`nlinalg.eigh`, computed on the host, with its results on a device. Without `compute_v`, only the values."""
+
+    def __init__(self, UPLO: str = "L", compute_v: bool = True) -> None:
+        self.UPLO, self.compute_v = one_of(self, "UPLO", UPLO, ("L", "U")), compute_v
+
+    def __call__(self, a: Any) -> Any:
+        results = eigh(a, self.UPLO)
+        return _beside(a, results if self.compute_v else results[0])

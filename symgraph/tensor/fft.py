@@ -1,0 +1,5 @@
+"""Fourier transforms of real arrays."""
+
+from symgraph.ops.fft import IRFFTOp, RFFTOp, irfft, irfft_op, rfft, rfft_op
+
+__all__ = ["IRFFTOp", "RFFTOp", "irfft", "irfft_op", "rfft", "rfft_op"]

@@ -1,0 +1,123 @@
+"""The library ops. On CUDA they run cuSOLVER and cuBLAS; on OpenCL their values visit the host."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import symgraph as sg
+import symgraph.tensor as T
+from symgraph import gpu as G
+from symgraph.tensor import nlinalg, slinalg
+from tests.helpers import op_names, rand, run, same
+
+A = rand(4, 4) + 3 * np.eye(4)[::-1]
+DEFINITE = A @ A.T
+
+
+@pytest.fixture
+def cuda(gpu):
+    if not gpu.startswith("cuda"):
+        pytest.skip("only CUDA has the libraries")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_trans_layout_and_width_leaves_the_inputs_intact(dtype, gpu):
+    a, b = (G.GpuArrayType(dtype, (False, False))() for _ in range(2))
+    f = sg.function([a, b], [G.GpuCusolverSolve(trans=trans, inplace=True)(a, b) for trans in "NTC"])
+    for order, n, m in [("C", 4, 1), ("F", 4, 2), ("C", 3, 11), ("F", 3, 11), ("C", 1, 1), ("C", 0, 2), ("C", 2, 0)]:
+        matrix, rhs = (rand(n, n) + 3 * np.eye(n)[::-1]).astype(dtype), rand(n, m, dtype=dtype)
+        arrays = [G.gpuarray.array(value, order=order) for value in (matrix, rhs)]
+        same(f(*arrays), [np.linalg.solve(x, rhs) for x in (matrix, matrix.T, matrix.T)])
+        same(arrays, [matrix, rhs])
+
+
+@pytest.mark.parametrize("structure", ["general", "lower", "upper"])
+def test_gradients_honour_trans(structure, gpu):
+    def solve(a, b):
+        return sum(G.gpu_solve(a, b, structure, trans).transfer("cpu") ** 2 for trans in "NT")
+
+    sg.gradient.verify_grad(solve, [DEFINITE + rand(4, 4), rand(4, 2)], rng=np.random.RandomState(0))
+
+
+def test_the_output_takes_the_pattern_of_b(gpu):
+    for solve in (G.gpu_solve, G.gpu_solve_lower_triangular):
+        assert solve(T.dmatrix(), T.dcol()).type == G.GpuArrayType("float64", (False, True))
+        assert solve(T.dcol(), T.dmatrix()).broadcastable == (False, False)
+        assert solve(T.fmatrix(), T.fvector()).type == G.GpuArrayType("float32", (False,))
+
+
+def test_triangular_structures(gpu):
+    def build(a, b):
+        named = [G.gpu_solve(a, b, name) for name in ("lower", "lower_triangular", "upper", "upper_triangular")]
+        return [*named, G.gpu_solve_upper_triangular(a, b, "T"), G.GpuCusolverSolve("lower_triangular")(a, b)]
+
+    lower, upper = np.tril(DEFINITE), np.triu(DEFINITE)
+    wanted = [np.linalg.solve(x, A[0]) for x in (lower, lower, upper, upper, upper.T, DEFINITE)]
+    same(run(build, DEFINITE, A[0]), wanted)
+
+
+def test_symmetric_reads_one_triangle_unless_cholesky_fails(cuda):
+    a, b = T.dmatrix(), T.dvector()
+    f = sg.function([a, b], slinalg.solve_symmetric(a, b))
+    indefinite = DEFINITE - np.diag([0, 0, 30, 0])
+    for _ in range(2):  # the second round replays graphs
+        same(f(np.tril(DEFINITE), A[0]), np.linalg.solve(DEFINITE, A[0]))
+        same(f(indefinite, A[0]), np.linalg.solve(indefinite, A[0]))
+
+
+def test_cholesky_zeroes_the_other_triangle_and_reports_failure(gpu):
+    a = T.dmatrix()
+    f = pickle.loads(pickle.dumps(sg.function([a], [G.gpu_cholesky(a), G.gpu_cholesky(a, lower=False)])))
+    with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
+        f(-DEFINITE)
+    same(f(DEFINITE), [np.linalg.cholesky(DEFINITE), scipy.linalg.cholesky(DEFINITE)])
+
+
+def test_the_lu_and_cholesky_family_stays_on_the_device(cuda):
+    a, b = T.dmatrix(), T.dvector()
+    whitened = slinalg.solve_lower_triangular(slinalg.cholesky(a), b)
+    cost = (whitened * slinalg.solve(a, b)).sum() + nlinalg.det(a) + nlinalg.slogdet(a)[1]
+    outputs = [cost, *sg.grad(cost, [a, b])]
+    f = sg.function([a, b], outputs)
+    assert [segment.device.kind for segment in f.program.segments] == ["cuda"]
+    wanted = {"GpuCusolverSolve", "GpuCublasTriangularSolve", "GpuCholesky", "GpuMatrixInverse", "GpuDet", "GpuSLogDet"}
+    assert wanted <= set(op_names(f))
+    assert not issubclass(G.GpuCusolverSolve, slinalg.Solve)
+    with sg.change_flags(device="cpu"):
+        reference = sg.function([a, b], outputs, mode=sg.Mode("py", None))
+    for scale in (1, 2, 3):
+        same(f(scale * DEFINITE, A[0]), reference(scale * DEFINITE, A[0]))
+
+
+def test_inplace_is_stamped_only_on_a_matrix_that_dies(cuda):
+    a, b = G.GpuArrayType("float64", (False, False))(), T.dvector()
+
+    def stamps(*outputs, mode=None):
+        f = sg.function([a, b], list(outputs), mode=mode, on_unused_input="ignore")
+        return [node.op.inplace for node in f.maker.fgraph.toposort() if "inplace" in vars(node.op)]
+
+    made = T.exp(a)
+    x = slinalg.solve(made, b)
+    assert stamps(x, sg.grad(x.sum(), b)) == [True, True]
+    assert stamps(slinalg.cholesky(made)) == [True]
+    assert stamps(x, made) == stamps(slinalg.solve(a, b)) == stamps(slinalg.solve(a.T, b)) == [False]
+    assert stamps(x, mode=sg.Mode().excluding("inplace")) == [False]
+
+
+def test_the_other_decompositions_return_device_arrays(gpu):
+    def build(a):
+        return [G.gpu_matrix_inverse(a), *G.gpu_svd(a), G.gpu_qr(a, False), G.GpuMagmaEigh("U", compute_v=False)(a)]
+
+    got = run(build, A)
+    assert all(isinstance(x, G.gpuarray.GpuArray) for x in got)
+    same(got, [np.linalg.inv(A), *np.linalg.svd(A), np.linalg.qr(A, "r"), np.linalg.eigvalsh(A, "U")])
+
+
+def test_bad_options():
+    for build in (G.GpuCusolverSolve, G.GpuCublasTriangularSolve):
+        with pytest.raises(ValueError, match="trans"):
+            build(trans="X")
+    with pytest.raises(ValueError, match="A_structure"):
+        G.GpuCusolverSolve("sparse")
