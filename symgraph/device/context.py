@@ -16,6 +16,7 @@ from symgraph.errors import DeviceError, built_at
 from symgraph.kernel import gpu_template
 from symgraph.kernel.body import Body
 from symgraph.kernel.dialects import Dialect
+from symgraph.kernel.plan import Launch, Tiling
 
 
 class _Entered(threading.local):
@@ -40,6 +41,7 @@ class GpuContext(Device):
     dialect: Dialect
     devname: str
     groups: int  # how many thread groups keep the device busy
+    lmemsize: int  # bytes of shared memory for a group
 
     def __init__(self, name: str, memory: int) -> None:
         self.name, self.memory = name, memory
@@ -74,6 +76,10 @@ class GpuContext(Device):
     def check_process(self) -> None:
         if os.getpid() != self._process:
             raise DeviceError(f"{self.name} was opened before a fork, which drivers do not survive. Use 'spawn'.")
+
+    def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling:
+        """One tile, so that a chain's kernels can still run apart where that is better."""
+        return Tiling(rows, rows)
 
     def _build(self, kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
         return self.compile(gpu_template.module(kernels, self.dialect), [name for name, _, _ in kernels])

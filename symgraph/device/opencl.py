@@ -53,6 +53,7 @@ class OpenClContext(GpuContext):
         self.handle = self.cl.Context([self.device])
         self.queue = self.cl.CommandQueue(self.handle)
         self.devname, self.groups = self.device.name, 16 * self.device.max_compute_units
+        self.lmemsize = self.device.local_mem_size
         extensions = self.device.extensions.split()
         self.dtypes = frozenset(ITEMSIZE) - (set() if "cl_khr_fp64" in extensions else {"float64"})
         exact = self.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symgraph.device import gpu_rows
 from symgraph.device.array import GpuArray
 from symgraph.device.context import GpuContext
 from symgraph.device.gpu_schedule import Grid, grids
@@ -15,7 +16,20 @@ from symgraph.kernel import gpu_template
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.gpu_template import BLOCK, ERROR, SLOTS
-from symgraph.kernel.plan import ARENA, Array, Command, Launch, Operand, Plan, Repeat, Routine, Scratch, Tensor, copy
+from symgraph.kernel.plan import (
+    ARENA,
+    Array,
+    Command,
+    Launch,
+    Operand,
+    Plan,
+    Repeat,
+    Routine,
+    Rows,
+    Scratch,
+    Tensor,
+    copy,
+)
 from symgraph.kernel.view import dense_strides
 
 # operand 0 += operand 1
@@ -93,7 +107,14 @@ class Queue:
                 called = self.context.library[command.name](self, command)
                 actions += self.encode(command.fallback()) if called is None else called
             else:
-                actions += self.repeat(command) if isinstance(command, Repeat) else self.encode(command.launches)
+                actions += self.repeat(command) if isinstance(command, Repeat) else self.rows(command)
+        return actions
+
+    def rows(self, chain: Rows) -> list[Action]:
+        actions = []
+        for run in gpu_rows.runs(chain):
+            fused = gpu_rows.fuse(chain, run, self.context.groups, self.context.lmemsize)
+            actions += self.actions_of([fused]) if fused else self.encode(run)
         return actions
 
     def launch(self, launch: Launch) -> list[Action]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from symgraph.kernel import maths
 from symgraph.kernel.body import Instr, expansion
 from symgraph.kernel.dialects import Dialect
-from symgraph.kernel.expr import ITEMSIZE, Expr, from_bits
+from symgraph.kernel.expr import COMBINE, ITEMSIZE, Expr, from_bits
 
 _INFIX = {"div": "/", "quot": "/", "rem": "%", "and": "&", "or": "|", "xor": "^", "shr": ">>"}
 _INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -45,7 +46,18 @@ class Printer:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.lines: list[str] = []
+        self.shared: dict[str, str] = {}  # the type of each array in shared memory, by its declarator
         self.depth = 1
+
+    def finished(self) -> list[str]:
+        """The lines, after the shared arrays, which OpenCL wants at the top."""
+        return [*(f"  LOCAL {kind} {array};" for array, kind in self.shared.items()), *self.lines]
+
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.line(f"{opening} {{".lstrip())
+        yield
+        self.line("}")
 
     def line(self, text: str) -> None:
         self.depth -= text.startswith("}")
@@ -86,6 +98,20 @@ class Printer:
             operands = [values[k] for k in instr.args], [instrs[k].dtype for k in instr.args]
             values.append(args[instr.attr] if instr.op == "param" else self.pure(instr, *operands))
         return values[-1]
+
+    def scatter(self, pointer: str, dtype: str, combine: str | None, value: str) -> None:
+        """Combine `value` into `*pointer`, or replace it, where other threads may be doing the same."""
+        word = unsigned(dtype)
+        if combine is None and ITEMSIZE[dtype] >= 4:
+            self.line(f"EXCHANGE{8 * ITEMSIZE[dtype]}((GLOBAL {word}*)({pointer}), {bits_of(value, dtype)});")
+        elif combine is None:
+            self.atomically(pointer, dtype, lambda old: value)
+        elif combine == "add" and dtype[0] != "f" and ITEMSIZE[dtype] >= 4:
+            self.line(f"ADD{8 * ITEMSIZE[dtype]}((GLOBAL {word}*)({pointer}), ({word}){value});")
+        elif combine == "add" and dtype[0] == "f" and self.dialect.float_atomics:
+            self.line(f"ADD{8 * ITEMSIZE[dtype]}({pointer}, {value});")
+        else:
+            self.atomically(pointer, dtype, lambda old: self.inline(COMBINE[combine], [old, value], [dtype] * 2))
 
     def atomically(self, pointer: str, dtype: str, change: Callable[[str], str]) -> None:
         """Replace `*pointer` with `change` of it. Narrow values are changed inside their 32-bit word."""

@@ -11,6 +11,8 @@ class Dialect(NamedTuple):
     name: str
     header: str  # defines the type names int8 ... float64, and the macros that the templates use
     float_suffix: str  # of the float32 maths functions
+    shuffles: bool = False  # the threads of a warp can swap registers
+    float_atomics: bool = False
 
 
 def _typedefs(long: str) -> str:
@@ -37,12 +39,19 @@ typedef double sg_float64;
 #define KERNEL __kernel
 #define GLOBAL __global
 #define LOCAL __local
+#define IN_LOCAL __local
+#define ALIGNED(n) __attribute__((aligned(n)))
+#define UNROLL
 #define LOCAL_ID ((sg_int32)get_local_id(0))
 #define GROUP_ID get_group_id(0)
 #define GROUPS get_num_groups(0)
 #define WORDS_PARAMETER(n) __global const sg_int64* table, sg_int64 first_word
 #define WORDS (table + first_word)
-#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define ADD32 atomic_add
+#define ADD64 atom_add
+#define EXCHANGE32 atomic_xchg
+#define EXCHANGE64 atom_xchg
 #define CAS32(p, expected, value) atomic_cmpxchg((volatile __global uint*)(p), expected, value)
 #define CAS64(p, expected, value) atom_cmpxchg((volatile __global ulong*)(p), expected, value)
 #define FLOAT32_FROM_BITS as_float
@@ -59,15 +68,23 @@ CUDA = Dialect(
     + """\
 typedef double sg_float64;
 template <int N> struct sg_words { sg_int64 at[N]; };
-#define KERNEL extern "C" __global__ __launch_bounds__(256)
+#define KERNEL extern "C" __global__ __launch_bounds__(256, 1)
 #define GLOBAL
 #define LOCAL __shared__
+#define IN_LOCAL
+#define ALIGNED(n) alignas(n)
+#define UNROLL _Pragma("unroll")
 #define LOCAL_ID ((sg_int32)threadIdx.x)
 #define GROUP_ID blockIdx.x
 #define GROUPS gridDim.x
 #define WORDS_PARAMETER(n) const sg_words<n> given
 #define WORDS given.at
 #define BARRIER __syncthreads()
+#define SHUFFLE_XOR(value, span) __shfl_xor_sync(0xffffffffu, value, span)
+#define ADD32 atomicAdd
+#define ADD64 atomicAdd
+#define EXCHANGE32 atomicExch
+#define EXCHANGE64 atomicExch
 #define CAS32(p, expected, value) atomicCAS((sg_uint32*)(p), (sg_uint32)(expected), (sg_uint32)(value))
 #define CAS64(p, expected, value) atomicCAS((sg_uint64*)(p), (sg_uint64)(expected), (sg_uint64)(value))
 #define FLOAT32_FROM_BITS __uint_as_float
@@ -76,4 +93,6 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define BITS_OF_FLOAT64(x) ((sg_uint64)__double_as_longlong(x))
 """,
     "f",
+    shuffles=True,
+    float_atomics=True,
 )

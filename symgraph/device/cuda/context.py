@@ -61,6 +61,7 @@ class Resource:
 class CudaContext(GpuContext):
     kind = "cuda"
     dialect = CUDA
+    lmemsize = 48 << 10
 
     def __init__(self, name: str) -> None:
         self.ordinal, count = int(name.removeprefix("cuda")), api.device_count()
