@@ -1,0 +1,123 @@
+"""Build the simulator if need be, then run a command with it preloaded. Needs nothing of symgraph."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+
+HERE = Path(__file__).parent
+
+# The bindings use a library of one of these names if it is already loaded. Each is empty, and links to the simulator.
+LIBRARIES = ["cuda.so.1", "nvrtc.so.13", "cublas.so.13", "cublasLt.so.13", "cusolver.so.12"]
+LIBRARIES += ["cusparse.so.12", "nvJitLink.so.13"]
+
+# Each group is compiled as one unit, which reads the C++ headers once. Only the interpreter's speed matters.
+UNITS = {
+    "driver": ("-O0", ["driver/*.cpp", "ptx/parse.cpp", "ptx/link.cpp"]),
+    "interpreter": ("-O2", ["ptx/arithmetic.cpp", "ptx/execute.cpp"]),
+}
+FLAGS = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-frounding-math", "-ffp-contract=off", "-fno-strict-aliasing"]
+
+
+class Unavailable(Exception):
+    """This machine lacks something that the simulator needs."""
+
+
+def wheel_file(package, pattern):
+    try:
+        return next(Path(file.locate()) for file in metadata.files(package) if file.match(pattern))
+    except (metadata.PackageNotFoundError, StopIteration):
+        raise Unavailable(f'the simulator needs the package {package}: pip install ".[cuda,dev]"') from None
+
+
+def home():
+    return Path(os.environ.get("CUDASIM_DIR") or platformdirs.user_cache_path("symgraph-cudasim"))
+
+
+def generated_header(include):
+    """Where the real libraries are, and the tables that come from NVIDIA's headers."""
+    paths = {
+        "NVRTC": wheel_file("nvidia-cuda-nvrtc", "libnvrtc.so.13"),
+        "NVRTC_BUILTINS": wheel_file("nvidia-cuda-nvrtc", "libnvrtc-builtins.so.*"),
+        "OPENBLAS": wheel_file("scipy-openblas32", "libscipy_openblas*.so"),
+        "PROGRAMS": home() / "programs",
+    }
+    lines = ["#pragma once", *(f'#define {name}_PATH R"({path})"' for name, path in paths.items())]
+
+    versions = {}
+    for name, version in re.findall(r"\*PFN_(\w+)_v(\d+)\)", (include / "cudaTypedefs.h").read_text()):
+        versions.setdefault(name, set()).add(int(version))
+    lines.append("const struct { const char* name; int version; const char* symbol; } ENTRY_POINTS[] = {")
+    for name, numbers in versions.items():
+        for position, version in enumerate(sorted(numbers), 1):  # the n-th version of a name is the symbol name_vN
+            lines.append(f'{{"{name}", {version}, "{name}{f"_v{position}" * (position > 1)}"}},')
+    lines += ["};", "const struct { int status; const char* name; } ERROR_NAMES[] = {"]
+    errors = re.findall(r"^\s+(CUDA_SUCCESS|CUDA_ERROR_\w+)\s+= (\d+)", (include / "cuda.h").read_text(), re.MULTILINE)
+    return "\n".join([*lines, *(f'{{{status}, "{name}"}},' for name, status in errors), "};", ""])
+
+
+def compile_all(folder, include):
+    def start(*arguments):
+        return subprocess.Popen(["g++", *arguments], cwd=folder, env=without_simulator(os.environ))
+
+    def finish(processes):
+        if any([process.wait() for process in processes]):
+            raise RuntimeError("g++ could not build the simulator.")
+
+    for unit, (_, patterns) in UNITS.items():
+        files = [file.resolve() for pattern in patterns for file in sorted(HERE.glob(pattern))]
+        (folder / f"{unit}.cpp").write_text("".join(f'#include "{file}"\n' for file in files))
+    finish([start(*FLAGS, level, "-I.", f"-I{include}", "-c", f"{unit}.cpp") for unit, (level, _) in UNITS.items()])
+    simulator = folder / "libcudasim.so"
+    finish([start("-shared", *(f"{unit}.o" for unit in UNITS), "-ldl", "-o", simulator)])
+    link = ["-shared", "-nostdlib", "-Wl,--no-as-needed", simulator]
+    finish([start(*link, f"-Wl,-soname,lib{name}", "-o", f"lib{name}") for name in LIBRARIES])
+
+
+def build():
+    """The folder that holds the libraries. Each version of the sources is built once."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        raise Unavailable("the simulator needs Linux and g++")
+    include = wheel_file("nvidia-cuda-runtime", "cuda.h").parent
+    header = generated_header(include)
+    sources = [Path(__file__), *sorted(HERE.glob("*/*.cpp")), *sorted(HERE.glob("*/*.h"))]
+    digest = hashlib.sha256(header.encode() + b"".join(file.read_bytes() for file in sources))
+    folder = home() / digest.hexdigest()[:16]
+    for needed in (folder, home() / "programs"):
+        needed.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "built").exists():
+            (folder / "generated.h").write_text(header)
+            compile_all(folder, include)
+            (folder / "built").touch()
+    return folder
+
+
+def without_simulator(variables):
+    return {name: value for name, value in variables.items() if name not in ("LD_PRELOAD", "CUDASIM")}
+
+
+def environment():
+    """The environment of a process that runs on the simulator."""
+    folder = build()
+    # The simulator can run only the cubins that it saw being compiled, so it keeps them apart from the user's own.
+    defaults = {"SYMGRAPH_CACHE_DIR": str(home() / "symgraph"), "OPENBLAS_NUM_THREADS": "1"}
+    preload = " ".join(str(folder / f"lib{name}") for name in LIBRARIES)
+    return defaults | dict(os.environ) | {"LD_PRELOAD": preload, "CUDASIM": str(folder / "libcudasim.so")}
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit("usage: tests/cudasim/run COMMAND...")
+    try:
+        os.execvpe(sys.argv[1], sys.argv[1:], environment())
+    except (Unavailable, FileNotFoundError) as error:
+        sys.exit(f"cudasim: {error}")
