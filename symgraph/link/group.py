@@ -158,11 +158,14 @@ class Scheduler:
         self.waiting = dependencies(steps)
         self.followers: dict[Step, list[Step]] = {step: [] for step in steps}
         self.readers: dict[Buffer, set[Step]] = {}
+        self.writers: dict[Buffer, set[Step]] = {}
         for step in steps:
             for earlier in self.waiting[step]:
                 self.followers[earlier].append(step)
             for buffer in step.reads:
                 self.readers.setdefault(buffer.root, set()).add(step)
+            for buffer in step.writes:
+                self.writers.setdefault(buffer.root, set()).add(step)
         self.position = {step: k for k, step in enumerate(steps)}
         self.heap: list[tuple[Any, ...]] = []
         self.by_rows: dict[Any, dict[Kernel, None]] = {}  # the ready kernels that can be fused, by their axis 0
@@ -233,6 +236,7 @@ class Scheduler:
             root
             for root, touches in rows.touches.items()
             if root in rows.written - outside
+            and self.writers[root] <= members
             and all(a.buffer is root and _within_row(a, touch) for a, touch in touches)
         ]
         return [chain]

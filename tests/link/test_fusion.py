@@ -106,3 +106,10 @@ def test_outputs_share_memory_with_nothing(device):
     doubled = x * 2
     arrays = [value, *sg.function([x], [x, x[1:], doubled, doubled, doubled[::-1]])(value)]
     assert not any(np.shares_memory(a, b) for k, a in enumerate(arrays) for b in arrays[:k])
+
+
+def test_a_chain_sees_every_row_of_an_array_that_an_earlier_step_began(device):
+    x, w = rand(300, 200), rand(200, 2) / 200
+    want = np.exp(x)
+    want[:, :2] = (x * x) @ w
+    same(run(lambda x, w: T.tanh(T.set_subtensor(T.exp(x)[:, :2], T.dot(x * x, w))), x, w), np.tanh(want))
