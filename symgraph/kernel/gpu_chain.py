@@ -75,8 +75,8 @@ class Chain(Printer):
         self.line(f"const {position} rows = {' * '.join(f'WORDS[{axis}]' for axis in range(fused.rows))};")
         self.line(f"const int team = LOCAL_ID / {fused.lanes}, lane = LOCAL_ID % {fused.lanes};")
         if fused.room:
-            self.shared[f"room[{fused.room // 16}]"] = "struct ALIGNED(16) { char at[16]; }"
-            self.line(f"IN_LOCAL char* own = (IN_LOCAL char*)room + team * {fused.room // teams};")
+            self.shared["room"] = f"struct ALIGNED(16) {{ char at[{fused.room}]; }}"
+            self.line(f"IN_LOCAL char* own = room.at + team * {fused.room // teams};")
         pointers, words = [], 0
         # Teams past the last row idle rather than leave, since every thread must reach each barrier.
         with self.block(f"for ({position} g = GROUP_ID; g < (rows + {teams - 1}) / {teams}; g += GROUPS)"):
