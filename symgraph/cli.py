@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 
 from symgraph import demo
+from symgraph.compat import run
 from symgraph.errors import ConfigError, DeviceError
 
 # Each module has `add_arguments(parser)` and `main(options)`; its docstring is the help.
-COMMANDS = {"demo": demo}
+COMMANDS = {"demo": demo, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

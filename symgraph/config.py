@@ -40,7 +40,7 @@ def count(value: Any) -> int:
 
 
 def device_name(value: Any) -> str:
-    name = str(value).lower()
+    name = re.sub(r"^gpu(\d*)$", lambda match: f"cuda{match[1] or 0}", str(value).lower())
     if not re.fullmatch(r"cpu|cuda\d*|opencl(\d+:\d+)?", name):
         raise ValueError("cpu, cudaN or openclP:D (platform P, device D)")
     return name
@@ -67,6 +67,9 @@ FLAGS: dict[str, Flag] = {
     "compute_test_value": Flag(
         "off", one_of("off", "ignore", "warn", "raise"), "Run each op on `tag.test_value` as the graph is built."
     ),
+    "warn_float64": Flag(
+        "ignore", one_of("ignore", "warn", "raise"), "What happens when a float64 variable is made; finds upcasts."
+    ),
     "cast_policy": Flag("custom", one_of("custom"), "Python scalars take the smallest dtype that holds them."),
     "int_division": Flag("int", one_of("int"), "`//` on integers gives an integer."),
     "threads": Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core."),
@@ -78,13 +81,15 @@ FLAGS: dict[str, Flag] = {
 
 
 class Config:
-    """The flags as attributes. A dotted flag is reached through its section: `config.gpuarray.sync`."""
+    """The flags as attributes. A dotted flag is `config.gpuarray.sync`, or `config.gpuarray__sync`."""
 
     def __init__(self, prefix: str = "") -> None:
         vars(self)["_prefix"] = prefix
 
     def __getattr__(self, name: str) -> Any:
         full = vars(self).get("_prefix", "") + name
+        if (dotted := full.replace("__", ".")) != full and dotted in FLAGS:
+            return get_flag(dotted)
         if full in FLAGS:
             return vars(self).setdefault(name, FLAGS[full].default)
         if any(flag.startswith(full + ".") for flag in FLAGS):
@@ -92,7 +97,15 @@ class Config:
         raise AttributeError(f"There is no flag {full!r}.{suggestion(full, FLAGS)}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        set_flag(self._prefix + name, value)
+        set_flag(self._prefix + name.replace("__", "."), value)
+
+    def __delattr__(self, name: str) -> None:
+        vars(self).pop(name, None)
+
+    @staticmethod
+    def change_flags(args: Any = (), **flags: Any) -> Any:
+        """The same as `symgraph.change_flags`."""
+        return change_flags(args, **flags)
 
     def __repr__(self) -> str:
         return "\n".join(f"{name} = {get_flag(name)!r}" for name in FLAGS if name.startswith(self._prefix))

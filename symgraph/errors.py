@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 __all__ = [
     "ConfigError", "ContextNotDefined", "DeviceError", "DisconnectedInputError", "GradientError", "MissingInputError",
-    "NotScalarConstantError", "NullTypeGradError", "RewriteError", "ShapeError", "UnusedInputError",
+    "NotScalarConstantError", "NullTypeGradError", "RewriteError", "ShapeError", "TestValueError", "UnusedInputError",
 ]  # fmt: skip
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -57,6 +57,12 @@ class ShapeError(Exception):
     """Raised by `infer_shape` when the shape cannot be known without running the op."""
 
 
+class TestValueError(AttributeError):
+    """A variable has no test value."""
+
+    __test__ = False  # pytest would take it for a class of tests
+
+
 class RewriteError(RuntimeError):
     """A rewrite returned something unusable, or rewrites kept undoing each other."""
 
@@ -90,8 +96,8 @@ def node_error(kind: type[Exception], node: Any, message: str) -> Exception:
     return kind(message if node is None else f"{node.op}: {message}{built_at(node)}")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the known name nearest to a misspelt one, if any is near."""
     by_lower = {item.lower(): item for item in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""

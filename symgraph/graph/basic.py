@@ -207,7 +207,7 @@ class Apply:
     def __getstate__(self) -> tuple[Any, ...]:
         # Pickle recurses, so it is first handed the node's ancestors, oldest first: each then finds its inputs done.
         progress = _Progress.current()
-        return progress, _Ancestors(self, progress), vars(self)
+        return progress, _Ancestors(self, progress), {name: v for name, v in vars(self).items() if name != "thunk"}
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         vars(self).update(state[-1])

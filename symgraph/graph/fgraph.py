@@ -62,6 +62,8 @@ class FunctionGraph:
                 self.on_change(node)
         self._prune(old)
 
+    replace_validate = replace  # Theano's name: types are all that there is to check
+
     def replace_outputs(self, outputs: Sequence[Variable]) -> None:
         """Compute `outputs` instead, and drop the nodes that are no longer needed."""
         before, self.outputs = self.outputs, [self._adopt(output) for output in outputs]

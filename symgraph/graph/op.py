@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from symgraph.config import config
-from symgraph.errors import built_at
+from symgraph.errors import TestValueError, built_at
 from symgraph.graph.basic import Apply, Constant, Variable, building
 from symgraph.graph.shared import SharedVariable
 
@@ -46,6 +48,24 @@ class Op:
         """Compute with NumPy: put output `i` in `output_storage[i][0]`."""
         raise NotImplementedError(f"{self} has no perform method. (C code is never used.)")
 
+    def prepare_node(self, node: Apply, storage_map: Any, compute_map: Any, impl: str | None) -> None:
+        """Called once for each node, before it is first run."""
+
+    def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None) -> Any:
+        """A callable that runs the node: an alternative to `perform`. `storage_map[variable]` is a list of one value."""
+        self.prepare_node(node, storage_map, compute_map, "py")
+        params = [self.get_params(node)] if hasattr(self, "get_params") else []
+
+        def thunk() -> None:
+            inputs = [storage_map[variable][0] for variable in node.inputs]
+            self.perform(node, inputs, [storage_map[variable] for variable in node.outputs], *params)
+            for variable in node.outputs:
+                compute_map[variable][0] = True
+
+        return thunk
+
+    make_py_thunk = make_thunk
+
     def L_op(self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         """The gradient of the cost for each input, given that for each output."""
         if not hasattr(self, "grad"):
@@ -58,7 +78,7 @@ class Op:
 
     def lowers(self, node: Apply, device: Any) -> bool:
         """Whether `lower` can describe this node on `device`. If not, `perform` runs on the host."""
-        return callable(getattr(self, "lower", None)) and all(  # in a factorisation, `lower` may be a flag
+        return _has_kernels(type(self)) and all(
             getattr(v.type, "dense", False) and v.type.dtype in device.dtypes for v in (*node.inputs, *node.outputs)
         )
 
@@ -105,11 +125,62 @@ class Op:
         return str(self)
 
 
+@cache
+def _has_kernels(kind: type) -> bool:
+    """Whether the class has a `lower` method that no user's subclass has since overruled with a body of its own."""
+    for base in kind.__mro__:
+        if "lower" in vars(base):
+            return callable(vars(base)["lower"])  # in a factorisation, `lower` may be a flag
+        if vars(base).keys() & {"perform", "make_thunk"} and not base.__module__.startswith("symgraph."):
+            return False
+    return False
+
+
+@cache
+def _needs_thunk(kind: type[Op]) -> bool:
+    return (
+        kind.make_thunk is not Op.make_thunk or kind.prepare_node is not Op.prepare_node or hasattr(kind, "get_params")
+    )
+
+
+class _Thunk:
+    """A node's `make_thunk`, with the cells that it reads and writes."""
+
+    def __init__(self, node: Apply) -> None:
+        self.cells: dict[Variable, list[Any]] = {variable: [None] for variable in (*node.inputs, *node.outputs)}
+        self.inputs, self.outputs, self.lock = list(node.inputs), list(node.outputs), threading.Lock()
+        self.run = node.op.make_thunk(node, self.cells, {v: [v in node.inputs] for v in self.cells}, [])
+
+    def __call__(self, inputs: Sequence[Any]) -> list[list[Any]]:
+        with self.lock:
+            try:
+                for variable, value in zip(self.inputs, inputs, strict=True):
+                    self.cells[variable][0] = value
+                self.run()
+                return [list(self.cells[variable]) for variable in self.outputs]
+            finally:
+                for cell in self.cells.values():
+                    cell[0] = None
+
+
+def _thunk_of(node: Any) -> _Thunk:
+    if getattr(node, "thunk", None) is None or node.thunk.inputs != node.inputs:
+        node.thunk = _Thunk(node)
+    return node.thunk
+
+
 def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     """Call the op's `perform`. An exception keeps its class and gains the op, the values and the user's line."""
     storage: list[list[Any]] = [[None] for _ in node.outputs]
+    inputs = list(inputs)
+    for destroyed in getattr(node.op, "destroy_map", {}).values():  # the graph is pure, so such an op gets copies
+        for k in destroyed:
+            inputs[k] = node.inputs[k].type.copy_value(inputs[k])
     try:
-        node.op.perform(node, list(inputs), storage)
+        if _needs_thunk(type(node.op)):
+            storage = _thunk_of(node)(inputs)
+        else:
+            node.op.perform(node, inputs, storage)
     except Exception as error:
         shapes = ", ".join(str(getattr(value, "shape", type(value).__name__)) for value in inputs)
         context = f"In {node.op}, on inputs of shapes {shapes}.{built_at(node)}"
@@ -130,7 +201,7 @@ def get_test_value(variable: Any) -> Any:
     if not isinstance(variable, Variable):
         return variable
     if not hasattr(variable.tag, "test_value"):
-        raise AttributeError(f"{variable} has no test value.{built_at(variable)}")
+        raise TestValueError(f"{variable} has no test value.{built_at(variable)}")
     return variable.type.filter(variable.tag.test_value)
 
 

@@ -193,14 +193,26 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else CASTS[dtype](x)
 
 
-def add(*terms: Any) -> Any:
-    """The elementwise sum of any number of tensors."""
-    return as_tensor_variable(reduce(plus, _widened(terms)))
+class Chained(Elemwise):
+    """An elementwise op on any number of tensors. It builds a chain of `pair`, and is equal to that op."""
+
+    def __init__(self, pair: Elemwise) -> None:
+        super().__init__(pair.scalar_op, name=pair.name)
+        self.pair = pair
+
+    def make_node(self, *values: Any) -> Any:
+        return self.pair.make_node(*values)
+
+    def __call__(self, *values: Any, **options: Any) -> Any:
+        return as_tensor_variable(reduce(self.pair, _widened(values)))
+
+    def __eq__(self, other: Any) -> bool:
+        return self.pair == getattr(other, "pair", other)
+
+    __hash__ = Elemwise.__hash__
 
 
-def mul(*factors: Any) -> Any:
-    """The elementwise product of any number of tensors."""
-    return as_tensor_variable(reduce(times, _widened(factors)))
+add, mul = Chained(plus), Chained(times)
 
 
 def _widened(values: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -59,6 +59,7 @@ class ScalarOp:
     """
 
     registry: dict[str, ScalarOp] = {}  # noqa: RUF012
+    elementwise: Any  # the class Elemwise, attached in user_scalar.py
 
     def __init__(
         self,
@@ -93,6 +94,10 @@ class ScalarOp:
         assert self.emit is not None
         wanted = self._operands([arg.dtype for arg in args], dtype)
         return self.emit(*(arg.cast(d) for arg, d in zip(args, wanted, strict=True))).cast(dtype)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Apply the op to tensors."""
+        return ScalarOp.elementwise(self)(*inputs)
 
     def __repr__(self) -> str:
         return self.name

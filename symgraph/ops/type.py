@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Hashable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgraph.config import config
-from symgraph.graph.basic import Apply, Constant, Type, Variable
+from symgraph.errors import user_line
+from symgraph.graph.basic import Apply, Constant, Type, Variable, building
 from symgraph.graph.shared import SharedVariable, shared_constructor
 
 int_dtypes = ["int8", "int16", "int32", "int64"]
@@ -171,6 +173,14 @@ class TensorOperators:
 
 class TensorVariable(TensorOperators, Variable):
     """A symbolic array."""
+
+    def __init__(self, type: Any, owner: Any = None, index: int | None = None, name: str | None = None) -> None:
+        super().__init__(type, owner, index, name)
+        if config.warn_float64 != "ignore" and type.dtype == "float64" and not building.rewriting:
+            message = f"A float64 variable is being made, and the flag warn_float64 is set.\nAt {user_line()}"
+            if config.warn_float64 == "raise":
+                raise TypeError(message)
+            warnings.warn(message, stacklevel=2)
 
 
 class TensorConstant(TensorOperators, Constant):

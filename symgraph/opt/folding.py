@@ -27,9 +27,7 @@ def constant_folding(fgraph: FunctionGraph, node: Apply) -> Any:
         return None
     try:
         with np.errstate(all="ignore"):
-            values = run_node(
-                node, [x.type.copy_value(x.data) if hasattr(node.op, "destroy_map") else x.data for x in node.inputs]
-            )
+            values = run_node(node, [x.data for x in node.inputs])
         return [out.type.make_constant(value) for out, value in zip(node.outputs, values, strict=True)]
     except Exception:  # raised again by the call, unless the node lies in a branch that is not taken
         return None

@@ -1,0 +1,117 @@
+"""The import hook behind `import theano`, and the modules that it makes from the table in paths.py."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from symgraph.compat import children, flags, pickles
+from symgraph.compat.old_names import restore
+from symgraph.compat.paths import PATHS
+from symgraph.errors import suggestion
+
+ROOTS = ("theano", "pygpu")
+
+
+def _load(reference: str) -> Any:
+    module, _, name = reference.partition(":")
+    found = importlib.import_module(f"symgraph.{module}".rstrip("."))
+    return getattr(found, name) if name else found
+
+
+def _references(path: str) -> dict[str, str]:
+    """Each name of a legacy module, with the `module:name` that it stands for."""
+    found = {}
+    for word in PATHS[path].split():
+        alias, _, source = word.rpartition("=")
+        module, _, names = source.partition(":")
+        for name in names.split(",") if names else _load(module).__all__:
+            found[alias or name] = f"{module}:{name}"
+    return found
+
+
+def _submodules(path: str) -> list[str]:
+    return [other.rpartition(".")[2] for other in PATHS if other.rpartition(".")[0] == path]
+
+
+def _unsupported(path: str, name: str) -> str:
+    """Says that `path.name` is missing, and names the same thing in another module, or else the nearest name."""
+    message = f"symgraph, which stands in for Theano here, does not support {path}.{name}."
+    loaded = (other for other in PATHS if other in sys.modules and other != path)
+    if home := next((other for other in loaded if name in _references(other)), None):
+        return f"{message} Did you mean '{home}.{name}'?"
+    return message + suggestion(name, [*_references(path), *_submodules(path)], cutoff=0)
+
+
+class LegacyModule(ModuleType):
+    """A module of Theano's. Its names are looked up on first use, so that only what a program needs is loaded."""
+
+    def __getattr__(self, name: str) -> Any:
+        path = self.__name__
+        if name == "__all__":
+            return [public for public in dir(self) if not public.startswith("_")]
+        if name == "theano":
+            return sys.modules["theano"]
+        reference = _references(path).get(name)
+        value = None if reference is None else _load(reference)
+        if f"{path}.{name}" in PATHS and (reference is None or isinstance(value, ModuleType)):
+            value = importlib.import_module(f"{path}.{name}")
+        elif reference is None:
+            raise AttributeError(name if name.startswith("__") else _unsupported(path, name))
+        if isinstance(value, property):  # a value that follows the flags
+            return value.__get__(self)
+        vars(self)[name] = value
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module theano.compile.function must not hide the function of that name.
+        if not isinstance(value, LegacyModule) or isinstance(getattr(self, name, value), ModuleType):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*_references(self.__name__), *_submodules(self.__name__)})
+
+
+class Finder:
+    """Finds and loads the legacy modules."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name in PATHS:
+            return ModuleSpec(name, self, origin="symgraph", is_package=True)  # type: ignore[arg-type]
+        parent, _, last = name.rpartition(".")
+        if parent in PATHS:
+            # With no `name`, `from theano import x` passes this on rather than write a message of its own.
+            raise ModuleNotFoundError(_unsupported(parent, last))
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return LegacyModule(spec.name, f"symgraph's stand-in for {spec.name}.")
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__file__"] = __file__
+        if module.__name__ == "theano":  # not sooner: programs set THEANO_FLAGS on the line before this import
+            flags.read()
+
+
+_finder = Finder()
+
+
+def install(old_names: bool = False) -> None:
+    """Make `theano` and `pygpu` resolve to symgraph, here and in the processes that multiprocessing starts.
+
+    With `old_names`, also restore the names that Python and NumPy have since removed, such as `np.float`.
+    """
+    for root in ROOTS:
+        if not isinstance(loaded := sys.modules.get(root), LegacyModule | None):
+            raise RuntimeError(f"{loaded} is already imported. Call symgraph.compat.install() before that import.")
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+        flags.accept_ignored()
+        pickles.accept_theano()
+    if old_names:
+        restore()
+    children.carry(old_names)

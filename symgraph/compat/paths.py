@@ -1,0 +1,101 @@
+"""Theano's module paths, and where in symgraph their names are.
+
+A word is `module` for all its public names, `module:a,b` for some, or `old=module:new` for one that was renamed.
+Modules are relative to symgraph, which is itself `.`. Later words win.
+"""
+
+TENSOR = "tensor"
+NNET = "tensor.nnet"
+GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:is_same_graph,stack_search,walk"""
+SHARED = "graph.shared graph.shared:generic_constructor"
+FUNCTION = "compile errors:UnusedInputError SymbolicInput=compile:In SymbolicOutput=compile:Out"
+MODE = "compile opt.optimizers:optdb compat.graphs:FAST_RUN,FAST_COMPILE"
+COMPILE_OPS = "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compat.graphs:view_op"
+GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputError graph.shared:Generic
+    compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container PureOp=graph.op:Op"""
+ACTIVE = "pygpu_activated=compat.dnn:on_gpu cuda_enabled=compat.dnn:on_gpu cuda_available=compat.dnn:on_gpu"
+
+PATHS = {
+    "theano": f". {GOF} {FUNCTION} printing:pp pprint=printing:pp tensor:get_scalar_constant_value compat.version",
+    "theano.version": "compat.version version=compat.version:__version__ full_version=compat.version:__version__",
+    "theano.configparser": "config _config_var_list=compat.flags:config_var_list",
+    "theano.configdefaults": "config:config",
+    "theano.gradient": "gradient",
+    "theano.printing": "printing pprint=printing:pp",
+    # Graphs
+    "theano.gof": GOF,
+    "theano.gof.graph": GRAPH,
+    "theano.gof.fg": "graph.fgraph errors:MissingInputError",
+    "theano.gof.link": "compat.pickles:Container",
+    "theano.gof.null_type": "gradient:NullType",
+    "theano.gof.op": "graph.op PureOp=graph.op:Op compat.graphs:get_debug_values",
+    "theano.gof.opt": "opt.optimizers",
+    "theano.gof.type": "graph.basic:Type graph.shared:Generic compat.graphs:generic",
+    "theano.gof.utils": "scratchpad=graph.basic:Tag compat.graphs:MethodNotDefined",
+    # The same, as the Theano-PyMC fork spells it
+    "theano.graph": "",
+    "theano.graph.basic": GRAPH,
+    "theano.graph.fg": "graph.fgraph errors:MissingInputError",
+    "theano.graph.op": "graph.op",
+    "theano.graph.utils": "errors:TestValueError compat.graphs:MethodNotDefined",
+    # Compiling
+    "theano.compile": f"{FUNCTION} {MODE} {COMPILE_OPS}",
+    "theano.compile.function": "compile:function",
+    "theano.compile.function_module": FUNCTION,
+    "theano.compile.io": FUNCTION,
+    "theano.compile.mode": MODE,
+    "theano.compile.ops": COMPILE_OPS,
+    "theano.compile.sharedvalue": SHARED,
+    # Scalars
+    "theano.scalar": "scalar",
+    "theano.scalar.basic": "scalar",
+    "theano.scalar.basic_scipy": "scalar",
+    # Tensors
+    "theano.tensor": f"{TENSOR} graph.shared:shared _shared=graph.shared:shared",
+    "theano.tensor.basic": TENSOR,
+    "theano.tensor.blas": "tensor:batched_dot,Gemm,BatchedDot",
+    "theano.tensor.elemwise": "tensor:Elemwise,DimShuffle,CAReduce,Sum,Prod,All,Any,TensorType",
+    "theano.tensor.nlinalg": "tensor.nlinalg",
+    "theano.tensor.opt": "tensor.opt opt.optimizers",
+    "theano.tensor.sharedvar": f"""{SHARED} ops.type:TensorSharedVariable,tensor_constructor
+        ScalarSharedVariable=ops.type:TensorSharedVariable""",
+    "theano.tensor.slinalg": "tensor.slinalg",
+    "theano.tensor.subtensor": TENSOR,
+    "theano.tensor.type": "tensor:TensorType",
+    "theano.tensor.var": "tensor:TensorVariable,TensorConstant _tensor_py_operators=ops.type:TensorOperators",
+    "theano.tensor.nnet": NNET,
+    "theano.tensor.nnet.abstract_conv": "tensor.nnet.abstract_conv",
+    "theano.tensor.nnet.bn": "tensor.nnet.bn",
+    "theano.tensor.nnet.conv": "tensor.nnet.conv",
+    "theano.tensor.nnet.nnet": NNET,
+    "theano.tensor.nnet.sigm": "tensor.nnet:sigmoid,softplus,hard_sigmoid,ultra_fast_sigmoid",
+    "theano.tensor.signal": "",
+    "theano.tensor.signal.conv": "tensor.signal.conv",
+    "theano.tensor.signal.downsample": "tensor.signal.downsample",
+    "theano.tensor.signal.pool": "tensor.signal.pool",
+    "theano.sandbox": "",
+    "theano.sandbox.softsign": "tensor.nnet:softsign",
+    # Tools
+    "theano.misc": "",
+    "theano.misc.pkl_utils": "compat.pickles:dump,load",
+    "theano.tests": "",
+    "theano.tests.unittest_tools": "compat.unittest_tools",
+    "pygpu": "gpu.gpuarray",
+    "pygpu.gpuarray": "gpu.gpuarray",
+}
+
+# Theano had three packages for GPUs, one after another.
+for package in ("theano.gpuarray", "theano.sandbox.gpuarray", "theano.sandbox.cuda"):
+    PATHS |= {
+        package: f"gpu {ACTIVE}",
+        f"{package}.basic_ops": "gpu compat.dnn:gpu_contiguous",
+        f"{package}.blas": "gpu:GpuGemm compat.dnn:GpuCorrMM",
+        f"{package}.dnn": "compat.dnn",
+        f"{package}.elemwise": "gpu:GpuElemwise,GpuDimShuffle,GpuCAReduce",
+        f"{package}.subtensor": "gpu",
+        f"{package}.type": "gpu compat.pickles:GpuArray_unpickler",
+    }
+PATHS["theano.sandbox.cuda.type"] = (
+    "CudaNdarrayType=gpu:GpuArrayType CudaNdarray_unpickler=compat.pickles:GpuArray_unpickler"
+)
+PATHS["theano.sandbox.cuda.var"] = "CudaNdarraySharedVariable=gpu:GpuArraySharedVariable"
