@@ -11,12 +11,10 @@ from symgraph.config import config
 from symgraph.graph.op import get_test_value
 from symgraph.graph.shared import Generic
 from symgraph.graph.walk import clone, equal_computations
-from symgraph.ops.math import identity
 
 FAST_RUN, FAST_COMPILE = MODES["FAST_RUN"](), MODES["FAST_COMPILE"]()
 MethodNotDefined = NotImplementedError
 generic = Generic()
-view_op = identity
 
 
 def walk(nodes: Iterable[Any], expand: Callable[[Any], Any], bfs: bool = True) -> Iterator[Any]:

@@ -10,7 +10,7 @@ GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:i
 SHARED = "graph.shared graph.shared:generic_constructor"
 FUNCTION = "compile errors:UnusedInputError SymbolicInput=compile:In SymbolicOutput=compile:Out"
 MODE = "compile opt.optimizers:optdb compat.graphs:FAST_RUN,FAST_COMPILE"
-COMPILE_OPS = "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compat.graphs:view_op"
+COMPILE_OPS = "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compile:view_op,ViewOp,as_op"
 GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputError graph.shared:Generic
     compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container PureOp=graph.op:Op"""
 ACTIVE = "pygpu_activated=compat.dnn:on_gpu cuda_enabled=compat.dnn:on_gpu cuda_available=compat.dnn:on_gpu"
@@ -40,12 +40,21 @@ PATHS = {
     "theano.graph.utils": "errors:TestValueError compat.graphs:MethodNotDefined",
     # Compiling
     "theano.compile": f"{FUNCTION} {MODE} {COMPILE_OPS}",
+    "theano.compile.builders": "compile:OpFromGraph",
     "theano.compile.function": "compile:function",
     "theano.compile.function_module": FUNCTION,
     "theano.compile.io": FUNCTION,
     "theano.compile.mode": MODE,
     "theano.compile.ops": COMPILE_OPS,
     "theano.compile.sharedvalue": SHARED,
+    # Loops and branches
+    "theano.ifelse": "ifelse",
+    "theano.scan_module": ".:scan,map,reduce,foldl,foldr,scan_checkpoints,until,clone",
+    "theano.scan_module.scan": ".:scan",
+    "theano.scan_module.scan_op": "ops.scan.op:Scan",
+    "theano.scan_module.scan_utils": ".:until,clone graph.walk:equal_computations",
+    "theano.scan_module.scan_views": ".:map,reduce,foldl,foldr",
+    "theano.updates": ".:OrderedUpdates",
     # Scalars
     "theano.scalar": "scalar",
     "theano.scalar.basic": "scalar",
@@ -55,14 +64,20 @@ PATHS = {
     "theano.tensor.basic": TENSOR,
     "theano.tensor.blas": "tensor:batched_dot,Gemm,BatchedDot",
     "theano.tensor.elemwise": "tensor:Elemwise,DimShuffle,CAReduce,Sum,Prod,All,Any,TensorType",
+    "theano.tensor.extra_ops": "tensor.extra_ops",
+    "theano.tensor.fft": "tensor.fft",
     "theano.tensor.nlinalg": "tensor.nlinalg",
     "theano.tensor.opt": "tensor.opt opt.optimizers",
+    "theano.tensor.raw_random": "tensor.raw_random ops.host_random:RandomStateType",
+    "theano.tensor.shared_randomstreams": "tensor.shared_randomstreams ops.host_random:RandomStateSharedVariable",
     "theano.tensor.sharedvar": f"""{SHARED} ops.type:TensorSharedVariable,tensor_constructor
         ScalarSharedVariable=ops.type:TensorSharedVariable""",
     "theano.tensor.slinalg": "tensor.slinalg",
+    "theano.tensor.sort": "tensor:sort,argsort",
     "theano.tensor.subtensor": TENSOR,
     "theano.tensor.type": "tensor:TensorType",
     "theano.tensor.var": "tensor:TensorVariable,TensorConstant _tensor_py_operators=ops.type:TensorOperators",
+    "theano.tensor.xlogx": "tensor.xlogx",
     "theano.tensor.nnet": NNET,
     "theano.tensor.nnet.abstract_conv": "tensor.nnet.abstract_conv",
     "theano.tensor.nnet.bn": "tensor.nnet.bn",
@@ -74,7 +89,13 @@ PATHS = {
     "theano.tensor.signal.downsample": "tensor.signal.downsample",
     "theano.tensor.signal.pool": "tensor.signal.pool",
     "theano.sandbox": "",
+    "theano.sandbox.linalg": "tensor.nlinalg tensor.slinalg",
+    "theano.sandbox.rng_mrg": "tensor.rng_mrg MRG_RandomStream=tensor.rng_mrg:MRG_RandomStreams",
     "theano.sandbox.softsign": "tensor.nnet:softsign",
+    "theano.sparse": "sparse",
+    "theano.sparse.basic": "sparse",
+    "theano.sparse.sharedvar": "sparse",
+    "theano.sparse.type": "sparse:SparseType",
     # Tools
     "theano.misc": "",
     "theano.misc.pkl_utils": "compat.pickles:dump,load",
