@@ -11,6 +11,8 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.shared import shared, shared_constructor
 from symgraph.graph.walk import clone
+from symgraph.ops.builders import OpFromGraph, as_op
+from symgraph.ops.derivatives import Lop, Rop, subgraph_grad
 from symgraph.ops.dot import dot
 from symgraph.ops.grad import grad
 from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
@@ -25,8 +27,8 @@ _TensorOperators.transfer = _transfer  # type: ignore[attr-defined]
 shared_constructor(gpu.gpuarray_shared_constructor)
 
 __all__ = [
-    "Apply", "Constant", "FunctionGraph", "In", "MissingInputError", "Mode", "Op", "OrderedUpdates", "Out", "Type",
-    "UnusedInputError", "Variable", "change_flags", "clone", "compile", "config", "dot", "foldl", "foldr", "function",
-    "gpu", "grad", "gradient", "ifelse", "map", "printing", "reduce", "scan", "scan_checkpoints", "shared",
-    "shared_constructor", "tensor", "until",
+    "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
+    "OrderedUpdates", "Out", "Rop", "Type", "UnusedInputError", "Variable", "as_op", "change_flags", "clone", "compile",
+    "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "map", "printing", "reduce",
+    "scan", "scan_checkpoints", "shared", "shared_constructor", "subgraph_grad", "tensor", "until",
 ]  # fmt: skip

@@ -2,10 +2,28 @@
 
 from symgraph.compile.verify import verify_grad
 from symgraph.errors import DisconnectedInputError, GradientError, NullTypeGradError
+from symgraph.ops.derivatives import Lop, Rop, hessian, jacobian, subgraph_grad
 from symgraph.ops.grad import grad
 from symgraph.ops.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
+from symgraph.ops.views import (
+    DisconnectedGrad,
+    GradClip,
+    GradScale,
+    UndefinedGrad,
+    ZeroGrad,
+    disconnected_grad,
+    grad_clip,
+    grad_scale,
+    undefined_grad,
+    zero_grad,
+)
+
+consider_constant = zero_grad
+disconnected_type = DisconnectedType()
 
 __all__ = [
-    "DisconnectedInputError", "DisconnectedType", "GradientError", "NullType", "NullTypeGradError", "grad",
-    "grad_not_implemented", "grad_undefined", "verify_grad",
+    "DisconnectedGrad", "DisconnectedInputError", "DisconnectedType", "GradClip", "GradScale", "GradientError", "Lop",
+    "NullType", "NullTypeGradError", "Rop", "UndefinedGrad", "ZeroGrad", "consider_constant", "disconnected_grad",
+    "disconnected_type", "grad", "grad_clip", "grad_not_implemented", "grad_scale", "grad_undefined", "hessian",
+    "jacobian", "subgraph_grad", "undefined_grad", "verify_grad", "zero_grad",
 ]  # fmt: skip

@@ -5,8 +5,10 @@ from symgraph.compile.io import In, Out
 from symgraph.compile.maker import FunctionMaker
 from symgraph.compile.mode import Mode, get_default_mode, get_mode
 from symgraph.graph.shared import SharedVariable, shared, shared_constructor
+from symgraph.ops.builders import OpFromGraph, as_op
+from symgraph.ops.views import ViewOp, view_op
 
 __all__ = [
-    "Function", "FunctionMaker", "In", "Mode", "Out", "SharedVariable", "function", "get_default_mode", "get_mode",
-    "shared", "shared_constructor",
+    "Function", "FunctionMaker", "In", "Mode", "OpFromGraph", "Out", "SharedVariable", "ViewOp", "as_op", "function",
+    "get_default_mode", "get_mode", "shared", "shared_constructor", "view_op",
 ]  # fmt: skip

@@ -109,6 +109,11 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return ExtractDiag(offset, axis1, axis2)(a)
 
 
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    """The sum along a diagonal."""
+    return diagonal(a, offset, axis1, axis2).sum(-1)
+
+
 def diag(v: Any, k: int = 0) -> Any:
     """The matrix with the vector `v` on diagonal `k`, or diagonal `k` of the matrix `v`."""
     v = as_tensor_variable(v)

@@ -142,7 +142,7 @@ def _grouped(x: Any, *groups: Sequence[int]) -> Any:
     return reshape(x.dimshuffle([axis for group in groups for axis in group]), sizes)
 
 
-def _contract(a: Any, b: Any, axes: Any, batch: int) -> Any:
+def contract(a: Any, b: Any, axes: Any, batch: int) -> Any:
     """Sum over `axes`, for each position on the first `batch` axes of both."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if isinstance(axes, int | np.integer):
@@ -196,12 +196,12 @@ class SameSize(Op):
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """`numpy.tensordot`: `axes` is how many to sum over, or a list of them for each side."""
-    return _contract(a, b, axes, 0)
+    return contract(a, b, axes, 0)
 
 
 def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Any:
     """`tensordot` for each position on the first axis of both."""
-    return _contract(x, y, axes, 1)
+    return contract(x, y, axes, 1)
 
 
 def batched_dot(a: Any, b: Any) -> Any:
@@ -211,7 +211,7 @@ def batched_dot(a: Any, b: Any) -> Any:
         raise TypeError(f"batched_dot: both inputs need a batch axis; their ranks are {a.ndim} and {b.ndim}.")
     if 1 in (a.ndim, b.ndim):
         return shape_padright(a, b.ndim - 1) * b if a.ndim == 1 else a * shape_padright(b, a.ndim - 1)
-    return BatchedDot()(a, b) if a.ndim == b.ndim == 3 else _contract(a, b, [[-1], [max(b.ndim - 2, 1)]], 1)
+    return BatchedDot()(a, b) if a.ndim == b.ndim == 3 else contract(a, b, [[-1], [max(b.ndim - 2, 1)]], 1)
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -225,7 +225,7 @@ def matmul(a: Any, b: Any) -> Any:
     a, b = pad_left(a, rank), pad_left(b, rank)
     if a.broadcastable[:-2] != b.broadcastable[:-2]:
         a, b = second(b.sum((-2, -1), keepdims=True), a), second(a.sum((-2, -1), keepdims=True), b)
-    return BatchedDot()(a, b) if rank == 3 else _contract(a, b, [[-1], [-2]], rank - 2)
+    return BatchedDot()(a, b) if rank == 3 else contract(a, b, [[-1], [-2]], rank - 2)
 
 
 def outer(x: Any, y: Any) -> Any:

@@ -14,7 +14,7 @@ from symgraph.ops.ifelse import add_gradients, guarded, unguarded
 from symgraph.ops.markers import NullType, disconnected, is_disconnected
 from symgraph.ops.math import cast
 from symgraph.ops.shape import patternbroadcast
-from symgraph.ops.type import TensorType, as_tensor_variable, discrete_dtypes
+from symgraph.ops.type import TensorType, as_tensor_variable, complex_dtypes, discrete_dtypes
 
 # Among gradients, None is a zero that has not been built. A variable with no entry is disconnected.
 Gradients = dict[Variable, Any]
@@ -55,6 +55,8 @@ def _fit(gradient: Any, variable: Variable, node: Apply | None) -> Any:
         raise node_error(
             ValueError, node, f"the gradient of {variable} has rank {gradient.ndim}, not {variable.type.ndim}."
         )
+    if gradient.dtype in complex_dtypes and variable.type.dtype not in complex_dtypes:
+        gradient = gradient.real
     gradient = cast(gradient, config.floatX) if _is_discrete(gradient) else gradient
     return patternbroadcast(gradient, variable.type.broadcastable)
 
@@ -126,9 +128,9 @@ def grad(
     of `cost`, which may then be None. Where the cost does not depend on a variable, `disconnected_inputs` says whether
     to "raise", "warn" or "ignore", and `return_disconnected` whether to give "zero", "None" or "Disconnected".
     """
-    _check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
-    _check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
-    _check_choice("null_gradients", null_gradients, "raise", "return")
+    check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
+    check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
+    check_choice("null_gradients", null_gradients, "raise", "return")
     variables = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
     for variable in [*variables, *(consider_constant or ())]:
         if not isinstance(variable, Variable):
@@ -157,9 +159,9 @@ def grad(
     )
 
 
-def _check_choice(name: str, value: str, *choices: str) -> None:
+def check_choice(name: str, value: str, *choices: str) -> None:
     if str(value).lower() not in choices:
-        raise ValueError(f"grad: {name} must be one of {', '.join(choices)}; not {value!r}.")
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; not {value!r}.")
 
 
 def _seeds(cost: Any, known_grads: Mapping[Variable, Any] | None) -> Gradients:

@@ -7,28 +7,51 @@ from typing import Any
 
 import numpy as np
 
+from symgraph import dim
 from symgraph.graph.basic import Apply, Constant
-from symgraph.graph.op import Op
+from symgraph.kernel.expr import index
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.prefix import prefix
+from symgraph.kernel.view import View
+from symgraph.ops.alloc import arange
 from symgraph.ops.elemwise import DimShuffle, normalize_axis, output
-from symgraph.ops.math import clip, eq
-from symgraph.ops.shape import Assert, Reshape, Shape_i, flatten
+from symgraph.ops.math import clip, eq, neq
+from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, flatten
 from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Reading, reader, writer
 from symgraph.ops.type import as_tensor_variable, constant, integer_dtypes
 
 
-class Nonzero(Op):
-    """The positions of the elements that are not zero: a row for each axis, a column for each element."""
+class Nonzero(SizedOp):
+    """The positions of the elements that are not zero: a row for each axis, a column for each element.
+
+    The node's second input counts them, so that this one number is all that a device sends to the host.
+    """
 
     __props__ = ()
 
-    def make_node(self, a: Any) -> Apply:
+    def make_node(self, a: Any, count: Any = None) -> Apply:
         a = as_tensor_variable(a)
         if not a.ndim:
             raise ValueError(f"{self}: expected at least one dimension.")
-        return Apply(self, [a], [output("int64", [False, False])])
+        a = a if a.dtype == "bool" else neq(a, 0)
+        return Apply(self, [a, a.sum() if count is None else count], [output("int64", [False, False])])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         output_storage[0][0] = np.array(np.nonzero(inputs[0]), "int64")
+
+    def infer_shape(self, node: Apply, shapes: Any) -> Any:
+        return [[node.inputs[0].type.ndim, node.inputs[1]]]
+
+    def lower(self, ctx: Lowering, node: Apply, a: View, _: None) -> View:
+        count = ctx.natural(ctx.size(node.inputs[1]))
+        flags = ctx.reshape(ctx.cast(a, "int64"), [dim.product(a.shape)])
+        ranks = ctx.reshape(prefix(ctx, [flags], 0, lambda p, q: [p[0] + q[0]])[0], a.shape)
+        out = ctx.empty([a.ndim, count], "int64")
+        with ctx.kernel(a.shape) as k:
+            rank = ranks[k.index]
+            for axis, at in enumerate(k.index):
+                k.store(out, (axis, rank - 1), at, a[k.index] & (rank <= index(count)))
+        return out
 
 
 def nonzero(a: Any, return_matrix: bool = False) -> Any:
@@ -37,15 +60,25 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     return matrix if return_matrix else tuple(matrix[k] for k in range(matrix.owner.inputs[0].ndim))
 
 
+def flatnonzero(a: Any) -> Any:
+    """The positions, in the flattened array, of the elements that are not zero."""
+    return nonzero(flatten(a))[0]
+
+
+def nonzero_values(a: Any) -> Any:
+    """The elements that are not zero, as a vector."""
+    return flatten(a)[flatnonzero(a)]
+
+
 def _as_index(item: Any) -> Any:
     """None, Ellipsis, a slice, a Python int, or an integer or bool variable."""
     if item is None or item is ... or isinstance(item, slice) or type(item) is int:
         return item
     empty = isinstance(item, list | tuple) and not item
-    index = constant(item, dtype="int64") if empty else as_tensor_variable(item)
-    if isinstance(item, bool) or not (index.dtype in integer_dtypes or (index.dtype == "bool" and index.ndim)):
-        raise TypeError(f"An index must be of integers, or an array of bools; {item} is {index.type}.")
-    return int(index.data) if isinstance(index, Constant) and not index.ndim else index
+    value = constant(item, dtype="int64") if empty else as_tensor_variable(item)
+    if isinstance(item, bool) or not (value.dtype in integer_dtypes or (value.dtype == "bool" and value.ndim)):
+        raise TypeError(f"An index must be of integers, or an array of bools; {item} is {value.type}.")
+    return int(value.data) if isinstance(value, Constant) and not value.ndim else value
 
 
 def _mask_positions(x: Any, axis: int, mask: Any) -> list[Any]:
@@ -123,3 +156,17 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
     if mode != "raise":
         indices = indices % a.shape[axis] if mode == "wrap" else clip(indices, 0, a.shape[axis] - 1)
     return getitem(a, (*[slice(None)] * axis, indices.astype("int8") if indices.dtype == "bool" else indices))
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    """At each place of `indices`, the element of `arr` at that index along `axis`. The other axes broadcast."""
+    arr, indices = flatten(arr) if axis is None else as_tensor_variable(arr), as_tensor_variable(indices)
+    axis = normalize_axis(0 if axis is None else axis, arr.ndim)
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"take_along_axis: the array has {arr.ndim} dimensions, but the indices {indices.ndim}.")
+
+    def own(k: int) -> Any:
+        positions = constant([0]) if arr.broadcastable[k] else arange(Shape_i(k)(arr))
+        return positions.dimshuffle([0 if other == k else "x" for other in range(arr.ndim)])
+
+    return arr[tuple(indices if k == axis else own(k) for k in range(arr.ndim))]

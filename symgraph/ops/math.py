@@ -73,6 +73,20 @@ def _magnitude(dtype: str) -> Any:
     return [dtype], {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
 
 
+def _abs_gradient(z: Any, g: Any, x: Any) -> Any:
+    return g * conj(x) / switch(eq(z, 0), 1, z) if x.dtype in complex_dtypes else g * sgn(x)
+
+
+def _complex(real: Any, imaginary: Any) -> Any:
+    result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), upcast(real.dtype, "complex64"))
+    result.real, result.imag = real, imaginary  # `real + 1j * imaginary` would turn an infinity into NaN
+    return result
+
+
+def _from_parts(*dtypes: str) -> Any:
+    return real_floating(*dtypes)[0], upcast(real_floating(*dtypes)[1], "complex64")
+
+
 def _sigmoid(x: Any) -> Any:
     e = np.exp(-np.abs(x))
     return np.where(x < 0, e, 1) / (1 + e)
@@ -92,6 +106,8 @@ sgn: Elemwise
 switch: Elemwise
 cos: Elemwise
 cosh: Elemwise
+conj: Elemwise
+complex: Elemwise
 
 # fmt: off
 plus = row("add", 2, promoted, np.add, operator.add, lambda z, g, x, y: [g, g], operator.add)
@@ -106,7 +122,7 @@ neg = row("neg", 1, numeric, np.negative, operator.neg, lambda z, g, x: -g, oper
 inv = row("inv", 1, floating, np.reciprocal, lambda x: 1 / x, lambda z, g, x: -g * sqr(z))
 sqr = row("sqr", 1, promoted, lambda x: x * x, lambda x: x * x, lambda z, g, x: g * x * 2, lambda a: a * a)
 sqrt = row("sqrt", 1, floating, np.sqrt, "sqrt", lambda z, g, x: g / (z * 2))
-abs_ = row("abs", 1, _magnitude, np.abs, abs, lambda z, g, x: g * sgn(x), lambda a: dim.maximum(a, -a))
+abs_ = row("abs", 1, _magnitude, np.abs, abs, _abs_gradient, lambda a: dim.maximum(a, -a))
 sgn = row("sgn", 1, promoted, lambda x: x if x.dtype == bool else np.sign(x), _sign, flat)
 identity = row("identity", 1, promoted, np.copy, lambda x: x, lambda z, g, x: g, lambda a: a)
 
@@ -172,6 +188,12 @@ deg2rad = row("deg2rad", 1, real_floating, np.deg2rad, lambda x: x * (math.pi / 
               lambda z, g, x: g * like(math.pi / 180, z))
 rad2deg = row("rad2deg", 1, real_floating, np.rad2deg, lambda x: x * (180 / math.pi),
               lambda z, g, x: g * like(180 / math.pi, z))
+
+# The gradient of x + iy is d/dx - i d/dy, so that the rules above hold for complex numbers as they stand.
+real = row("real", 1, _magnitude, np.real, lambda x: x, lambda z, g, x: g)
+imag = row("imag", 1, _magnitude, np.imag, lambda x: const(0, x.dtype), lambda z, g, x: complex(0, -g))
+conj = row("conj", 1, promoted, np.conj, lambda x: x, lambda z, g, x: conj(g))
+complex = row("complex", 2, _from_parts, _complex, None, lambda z, g, x, y: [real(g), -imag(g)])
 # fmt: on
 
 
@@ -221,6 +243,31 @@ def _widened(values: tuple[Any, ...]) -> tuple[Any, ...]:
         return values
     dtype = "int64" if all(type(v) is int for v in values) else upcast(*{as_tensor_variable(v).dtype for v in values})
     return cast(values[0], dtype), *values[1:]
+
+
+def angle(z: Any) -> Any:
+    """The angle of each complex number from the positive real axis, in radians."""
+    return arctan2(imag(z), real(z))
+
+
+def complex_from_polar(abs: Any, angle: Any) -> Any:
+    """The complex numbers with these magnitudes and angles."""
+    return complex(abs * cos(angle), abs * sin(angle))
+
+
+def largest(*args: Any) -> Any:
+    """The elementwise maximum of any number of tensors."""
+    return as_tensor_variable(reduce(maximum, args))
+
+
+def smallest(*args: Any) -> Any:
+    """The elementwise minimum of any number of tensors."""
+    return as_tensor_variable(reduce(minimum, args))
+
+
+def ceil_intdiv(a: Any, b: Any) -> Any:
+    """The quotient of integers, rounded up."""
+    return int_div(a, b) + neq(mod(a, b), 0)
 
 
 def round(a: Any, mode: str | None = None) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from symgraph.graph.basic import Variable
-from symgraph.ops import alloc, diagonal, dot, indexing, join, math, reduce, shape
+from symgraph.ops import alloc, arrange, cumulative, diagonal, dot, indexing, join, math, positions, reduce, shape, sort
 from symgraph.ops.elemwise import dimshuffle
-from symgraph.ops.static import get_vector_length
+from symgraph.ops.static import get_scalar_constant_value, get_vector_length
 from symgraph.ops.type import TensorOperators, as_tensor_variable, constant
 
 BINARY: dict[str, Any] = {
@@ -21,7 +21,7 @@ COMPARISONS = {"lt": math.lt, "le": math.le, "gt": math.gt, "ge": math.ge}
 # NumPy's functions call the methods of the same name, so np.exp(x) works too.
 _ELEMENTWISE = """arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh deg2rad exp exp2 expm1 floor log log10
     log1p log2 rad2deg sin sinh sqrt tan tanh trunc"""
-_REDUCTIONS = "sum prod mean var std max min all any argmax argmin ptp"
+_REDUCTIONS = "sum prod mean var std max min all any argmax argmin ptp norm"
 
 
 def _operator(function: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -100,23 +100,36 @@ METHODS: dict[str, Any] = {
     "__floor__": math.floor,
     "__trunc__": math.trunc,
     "__getitem__": indexing.getitem,
+    "argsort": sort.argsort,
     "astype": math.cast,
+    "choose": positions.choose,
     "clip": lambda x, a_min, a_max: math.clip(x, a_min, a_max),
+    "compress": lambda x, a, axis=None: positions.compress(a, x, axis),
+    "conj": math.conj,
+    "conjugate": math.conj,
     "copy": _copy,
+    "cumprod": cumulative.cumprod,
+    "cumsum": cumulative.cumsum,
     "diagonal": diagonal.diagonal,
     "dimshuffle": dimshuffle,
     "dot": dot.dot,
     "fill": math.second,
     "flatten": shape.flatten,
+    "get_scalar_constant_value": get_scalar_constant_value,
     "nonzero": indexing.nonzero,
+    "nonzero_values": indexing.nonzero_values,
     "ones_like": alloc.ones_like,
     "patternbroadcast": shape.patternbroadcast,
     "ravel": shape.flatten,
+    "repeat": arrange.repeat,
     "reshape": _reshape,
     "round": math.round,
+    "searchsorted": sort.searchsorted,
+    "sort": sort.sort,
     "squeeze": shape.squeeze,
     "swapaxes": shape.swapaxes,
     "take": indexing.take,
+    "trace": diagonal.trace,
     "transpose": _transpose,
     "zeros_like": alloc.zeros_like,
     **{name: getattr(math, name) for name in _ELEMENTWISE.split()},
@@ -135,6 +148,7 @@ def attach() -> None:
     members |= {f"__{name}__": _comparison(function) for name, function in COMPARISONS.items()}
     members |= {"__bool__": _truth, "__iter__": _iterate, "__setitem__": _assign, "_stack": staticmethod(join.stack)}
     members |= {"T": property(shape.transpose), "shape": property(shape.shape), "size": property(_size)}
+    members |= {"real": property(math.real), "imag": property(math.imag)}
     for name, member in members.items():
         setattr(TensorOperators, name, member)
 

@@ -17,7 +17,7 @@ from symgraph.kernel.view import View
 from symgraph.ops import math
 from symgraph.ops.elemwise import normalize_axes, output
 from symgraph.ops.markers import grad_not_implemented
-from symgraph.ops.scalar import ScalarOp
+from symgraph.ops.scalar import ScalarOp, floating
 from symgraph.ops.shape import Shape_i
 from symgraph.ops.type import as_tensor_variable, discrete_dtypes, dtype_name, upcast
 
@@ -272,6 +272,18 @@ def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Any
 def ptp(a: Any, axis: Any = None) -> Any:
     """The largest element less the smallest."""
     return max(a, axis) - min(a, axis)
+
+
+def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """The `L`-norm of the elements along `axis`, or of all of them. `L` = 0 counts those that are not zero."""
+    sizes = math.abs_(x)
+    if L in (np.inf, -np.inf):
+        return (max if L > 0 else min)(sizes, axis, keepdims)
+    sizes = math.cast(math.neq(sizes, 0) if L == 0 else sizes, floating(sizes.dtype)[1])
+    if L in (0, 1):
+        return sum(sizes, axis, keepdims=keepdims)
+    total = sum(sizes**L, axis, keepdims=keepdims)
+    return math.sqrt(total) if L == 2 else total ** math.inv(math.cast(L, total.dtype))
 
 
 def _count(x: Any, axis: Any) -> Any:

@@ -309,6 +309,11 @@ def _family(idx_list: Sequence[Any]) -> int:
     return 2 if tuple(idx_list) == (ARRAY,) else int(ARRAY in idx_list)
 
 
+advanced_subtensor1 = AdvancedSubtensor1()
+advanced_inc_subtensor1 = AdvancedIncSubtensor1()
+advanced_set_subtensor1 = AdvancedIncSubtensor1(set_instead_of_inc=True)
+
+
 def reader(idx_list: Sequence[Any]) -> Reading:
     return (Subtensor, AdvancedSubtensor, AdvancedSubtensor1)[_family(idx_list)](idx_list)
 

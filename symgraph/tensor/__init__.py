@@ -20,18 +20,45 @@ from symgraph.ops.alloc import (
     zeros,
     zeros_like,
 )
+from symgraph.ops.arrange import (
+    bartlett,
+    fill_diagonal,
+    fill_diagonal_offset,
+    mgrid,
+    ogrid,
+    pad,
+    repeat,
+    roll,
+    tile,
+    tri,
+    tril,
+    triu,
+)
 from symgraph.ops.constructors import CONSTRUCTORS as _CONSTRUCTORS
+from symgraph.ops.cumulative import cumprod, cumsum
+from symgraph.ops.derivatives import Lop, Rop, hessian, jacobian
 from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, diagonal
 from symgraph.ops.dot import BatchedDot, Dot, Gemm, batched_dot, batched_tensordot, dot, matmul, outer, tensordot
+from symgraph.ops.einsum import einsum
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.grad import grad
-from symgraph.ops.indexing import Nonzero, inc_subtensor, nonzero, set_subtensor, take
+from symgraph.ops.indexing import (
+    Nonzero,
+    flatnonzero,
+    inc_subtensor,
+    nonzero,
+    nonzero_values,
+    set_subtensor,
+    take,
+    take_along_axis,
+)
 from symgraph.ops.join import Join, Split, concatenate, horizontal_stack, join, split, stack, stacklists, vertical_stack
 from symgraph.ops.math import (
     abs_,
     add,
     allclose,
     and_,
+    angle,
     arccos,
     arccosh,
     arcsin,
@@ -41,7 +68,11 @@ from symgraph.ops.math import (
     arctanh,
     cast,
     ceil,
+    ceil_intdiv,
     clip,
+    complex,
+    complex_from_polar,
+    conj,
     cos,
     cosh,
     deg2rad,
@@ -52,6 +83,7 @@ from symgraph.ops.math import (
     floor,
     ge,
     gt,
+    imag,
     int_div,
     inv,
     invert,
@@ -59,6 +91,7 @@ from symgraph.ops.math import (
     isclose,
     isinf,
     isnan,
+    largest,
     le,
     log,
     log1p,
@@ -74,6 +107,7 @@ from symgraph.ops.math import (
     or_,
     pow,
     rad2deg,
+    real,
     round,
     round_half_away_from_zero,
     round_half_to_even,
@@ -81,6 +115,7 @@ from symgraph.ops.math import (
     sgn,
     sin,
     sinh,
+    smallest,
     sqr,
     sqrt,
     sub,
@@ -90,6 +125,15 @@ from symgraph.ops.math import (
     true_div,
     trunc,
     xor,
+)
+from symgraph.ops.math import identity as tensor_copy
+from symgraph.ops.positions import (
+    bincount,
+    choose,
+    inverse_permutation,
+    permute_row_elements,
+    ravel_multi_index,
+    unravel_index,
 )
 from symgraph.ops.reduce import (
     All,
@@ -134,6 +178,30 @@ from symgraph.ops.shape import (
     unbroadcast,
 )
 from symgraph.ops.softmax import logsumexp
+from symgraph.ops.sort import argsort, argtopk, searchsorted, sort, topk, topk_and_argtopk
+from symgraph.ops.special import (
+    chi2sf,
+    erf,
+    erfc,
+    erfcinv,
+    erfcx,
+    erfinv,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammal,
+    gammaln,
+    gammau,
+    i0,
+    i1,
+    iv,
+    j0,
+    j1,
+    jv,
+    polygamma,
+    psi,
+    tri_gamma,
+)
 from symgraph.ops.static import get_scalar_constant_value, get_vector_length
 from symgraph.ops.subtensor import (
     AdvancedIncSubtensor,
@@ -142,6 +210,9 @@ from symgraph.ops.subtensor import (
     AdvancedSubtensor1,
     IncSubtensor,
     Subtensor,
+    advanced_inc_subtensor1,
+    advanced_set_subtensor1,
+    advanced_subtensor1,
 )
 from symgraph.ops.type import (
     TensorConstant,
@@ -160,7 +231,8 @@ from symgraph.ops.type import (
     tensor,
     uint_dtypes,
 )
-from symgraph.tensor import fft, nlinalg, nnet, opt, signal, slinalg
+from symgraph.ops.views import zero_grad as consider_constant
+from symgraph.tensor import extra_ops, fft, nlinalg, nnet, opt, signal, slinalg, xlogx
 
 Tensor, as_tensor = TensorType, as_tensor_variable
 abs, fill, floor_div, power, square, where = abs_, second, int_div, pow, sqr, switch
@@ -169,24 +241,32 @@ bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
 __all__ = [
     "ARange", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", "AdvancedSubtensor", "AdvancedSubtensor1", "All",
     "Alloc", "AllocDiag", "AllocEmpty", "Any", "Apply", "Argmax", "BatchedDot", "CAReduce", "Constant", "DimShuffle",
-    "Dot", "Elemwise", "ExtractDiag", "Gemm", "IncSubtensor", "Join", "Max", "Min", "Nonzero", "NotScalarConstantError",
-    "Op", "Prod", "Rebroadcast", "Reshape", "Shape", "ShapeError", "SpecifyShape", "Split", "Subtensor", "Sum",
-    "Tensor", "TensorConstant", "TensorSharedVariable", "TensorType", "TensorVariable", "Variable", "abs", "abs_",
-    "add", "addbroadcast", "all", "all_dtypes", "allclose", "alloc", "alloc_diag", "and_", "any", "arange", "arccos",
-    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "as_tensor",
-    "as_tensor_variable", "batched_dot", "batched_tensordot", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
-    "cast", "ceil", "clip", "complex_dtypes", "concatenate", "constant", "continuous_dtypes", "cos", "cosh", "deg2rad",
-    "diag", "diagonal", "discrete_dtypes", "dot", "eq", "exp", "exp2", "expm1", "eye", "fft", "fill", "flatten",
-    "float_dtypes", "floor", "floor_div", "ge", "get_scalar_constant_value", "get_vector_length", "grad", "gt",
-    "horizontal_stack", "identity_like", "inc_subtensor", "int_div", "int_dtypes", "integer_dtypes", "inv", "invert",
-    "iround", "isclose", "isinf", "isnan", "join", "le", "log", "log10", "log1p", "log2", "logsumexp", "lt", "matmul",
-    "max", "max_and_argmax", "maximum", "mean", "min", "minimum", "mod", "mul", "neg", "neq", "nlinalg", "nnet",
-    "nonzero", "ones", "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow", "power", "prod", "ptp", "rad2deg",
-    "reshape", "round", "round_half_away_from_zero", "round_half_to_even", "second", "set_subtensor", "sgn", "shape",
-    "shape_padaxis", "shape_padleft", "shape_padright", "signal", "sin", "sinh", "slinalg", "specify_shape", "split",
-    "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take", "tan",
-    "tanh", "tensor", "tensordot", "transpose", "true_div", "trunc", "uint_dtypes", "unbroadcast", "var", "verify_grad",
-    "vertical_stack", "where", "xor", "zeros", "zeros_like",
+    "Dot", "Elemwise", "ExtractDiag", "Gemm", "IncSubtensor", "Join", "Lop", "Max", "Min", "Nonzero",
+    "NotScalarConstantError", "Op", "Prod", "Rebroadcast", "Reshape", "Rop", "Shape", "ShapeError", "SpecifyShape",
+    "Split", "Subtensor", "Sum", "Tensor", "TensorConstant", "TensorSharedVariable", "TensorType", "TensorVariable",
+    "Variable", "abs", "abs_", "add", "addbroadcast", "advanced_inc_subtensor1", "advanced_set_subtensor1",
+    "advanced_subtensor1", "all", "all_dtypes", "allclose", "alloc", "alloc_diag", "and_", "angle", "any", "arange",
+    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argtopk",
+    "as_tensor", "as_tensor_variable", "bartlett", "batched_dot", "batched_tensordot", "bincount", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceil_intdiv", "chi2sf", "choose", "clip", "complex",
+    "complex_dtypes", "complex_from_polar", "concatenate", "conj", "consider_constant", "constant", "continuous_dtypes",
+    "cos", "cosh", "cumprod", "cumsum", "deg2rad", "diag", "diagonal", "discrete_dtypes", "dot", "einsum", "eq", "erf",
+    "erfc", "erfcinv", "erfcx", "erfinv", "exp", "exp2", "expm1", "extra_ops", "eye", "fft", "fill", "fill_diagonal",
+    "fill_diagonal_offset", "flatnonzero", "flatten", "float_dtypes", "floor", "floor_div", "gamma", "gammainc",
+    "gammaincc", "gammal", "gammaln", "gammau", "ge", "get_scalar_constant_value", "get_vector_length", "grad", "gt",
+    "hessian", "horizontal_stack", "i0", "i1", "identity_like", "imag", "inc_subtensor", "int_div", "int_dtypes",
+    "integer_dtypes", "inv", "inverse_permutation", "invert", "iround", "isclose", "isinf", "isnan", "iv", "j0", "j1",
+    "jacobian", "join", "jv", "largest", "le", "log", "log10", "log1p", "log2", "logsumexp", "lt", "matmul", "max",
+    "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum", "mod", "mul", "neg", "neq", "nlinalg", "nnet",
+    "nonzero", "nonzero_values", "ogrid", "ones", "ones_like", "opt", "or_", "outer", "pad", "patternbroadcast",
+    "permute_row_elements", "polygamma", "pow", "power", "prod", "psi", "ptp", "rad2deg", "ravel_multi_index", "real",
+    "repeat", "reshape", "roll", "round", "round_half_away_from_zero", "round_half_to_even", "searchsorted", "second",
+    "set_subtensor", "sgn", "shape", "shape_padaxis", "shape_padleft", "shape_padright", "signal", "sin", "sinh",
+    "slinalg", "smallest", "sort", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists",
+    "std", "sub", "sum", "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy",
+    "tensordot", "tile", "topk", "topk_and_argtopk", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div",
+    "trunc", "uint_dtypes", "unbroadcast", "unravel_index", "var", "verify_grad", "vertical_stack", "where", "xlogx",
+    "xor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 globals().update(_CONSTRUCTORS)

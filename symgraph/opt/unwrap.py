@@ -1,0 +1,21 @@
+"""Remove the ops that matter only while a graph is built, so that other rewrites see through them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgraph.graph.basic import Apply
+from symgraph.graph.fgraph import FunctionGraph
+from symgraph.ops.builders import OpFromGraph
+from symgraph.ops.views import ViewOp
+from symgraph.opt.registry import rewrite
+
+
+@rewrite([OpFromGraph], "unplace", tags=["fast_compile"])
+def inline_ofg_expansion(fgraph: FunctionGraph, node: Apply) -> Any:
+    return node.op.expand(node.inputs)
+
+
+@rewrite([ViewOp], "unplace", "canonicalize", tags=["fast_compile"])
+def local_view_op(fgraph: FunctionGraph, node: Apply) -> Any:
+    return node.inputs
