@@ -4,6 +4,7 @@ Data are small multiples of 1/4, so most arithmetic is exact. Every value carrie
 only exact values reach a comparison or a cast to integers.
 """
 
+import operator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -184,6 +185,13 @@ class Program:
             getattr(T, name), lambda d, a, b: numpy(a.astype(d), b.astype(d)), x, y, error=error, terms=terms
         )
 
+    def step_mirror(self, x):
+        """x plus a view of itself, which must not be computed in place."""
+        axis, square = self.axis(x), x.array.shape == x.array.shape[::-1] and not any(x.variable.broadcastable)
+        key = (slice(None),) * axis + (slice(None, None, -1),)
+        view = (lambda a: a.T) if square and self.rng.random() < 0.5 else lambda a: a[key]
+        return self.apply(lambda a: a + view(a), lambda d, a: a + view(a), x, error=2 * x.error, terms=1)
+
     def step_switch(self, x):
         y = self.partner(x)
         require(not (self.smooth or x.error or y.error))
@@ -252,7 +260,7 @@ class Program:
 
         def held(array):
             sources.append(self.input(array.shape, array.dtype.name, array))
-            return lambda given, k=len(sources) - 1: given[k]
+            return operator.itemgetter(len(sources) - 1)
 
         def number(value):
             return held(np.array(value)) if value is not None and rng.random() < 0.3 else lambda given: value
@@ -330,6 +338,7 @@ class Program:
     def step_diagonal(self, x):
         offset = self.rng.randint(-2, 2)
         if x.array.ndim == 1:
+            require(x.array.size < 400)
             return self.apply(lambda a: T.diag(a, offset), lambda d, a: np.diag(a, offset), x)
         require(x.array.ndim)
         axes = self.rng.sample(range(x.array.ndim), 2)
@@ -337,6 +346,7 @@ class Program:
 
     def step_alloc(self, x):
         count = self.rng.choice(self.sizes)
+        require(count * x.array.size <= 200_000)
         return self.apply(
             lambda a: T.alloc(a, count, *(a.shape[k] for k in range(a.ndim))),
             lambda d, a: np.broadcast_to(a, (count, *a.shape)),
