@@ -36,6 +36,12 @@ class Device:
     def prepare(self, plan: Plan) -> Executable:
         raise NotImplementedError
 
+    def generalise(
+        self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]
+    ) -> Callable[[Sequence[int]], Executable | None] | None:
+        """A quicker way to bind and prepare other sizes that differ only where `varies`, if the device has one."""
+        return None
+
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling | None:
         """How to run a chain of kernels over `rows`; None runs each of them whole."""
         return None

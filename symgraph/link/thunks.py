@@ -17,6 +17,7 @@ from symgraph.link.bind import Binder
 from symgraph.link.code import Code
 
 BINDINGS = 16  # layouts remembered by each thunk
+PATIENCE = 4  # new layouts, before a thunk expects them to keep coming
 
 
 class NativeThunk:
@@ -29,6 +30,8 @@ class NativeThunk:
         # A native callable that checks and runs the latest layout, and returns None for any other.
         self.shortcut: Callable[..., Any] | None = None
         self._bindings: dict[tuple[int, ...], Executable] = {}
+        self._blueprints: list[Any] = []
+        self._misses = 0
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
         self._lock = threading.Lock()
 
@@ -45,7 +48,7 @@ class NativeThunk:
             executable = self._bindings.pop(sizes, None)
             seen = executable is not None
             if executable is None:
-                executable = self.code.device.prepare(self.binder.bind(sizes))
+                executable = self._bind(sizes)
                 self.binds += 1
                 if len(self._bindings) >= BINDINGS:
                     del self._bindings[next(iter(self._bindings))]
@@ -54,6 +57,19 @@ class NativeThunk:
                 self.shortcut = executable.shortcut(arrays)
             self.latest = executable
         return executable(arrays, slots)
+
+    def _bind(self, sizes: tuple[int, ...]) -> Executable:
+        for blueprint in self._blueprints:
+            if (executable := blueprint(sizes)) is not None:
+                return executable
+        self._misses += 1
+        # A blueprint costs several binds, so each has to be earned by twice as many as the last.
+        if self._misses >= PATIENCE << len(self._blueprints):
+            self._misses = 0
+            varies = [len(set(column)) > 1 for column in zip(sizes, *self._bindings, strict=True)]
+            if made := self.code.device.generalise(self.binder.bind, sizes, varies):
+                self._blueprints.append(made)
+        return self.code.device.prepare(self.binder.bind(sizes))
 
 
 class PythonThunk:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import symgraph as sg
 import symgraph.tensor as T
@@ -107,3 +108,20 @@ def test_a_size_computed_from_data_splits_the_program(device):
     value = rand(9)
     same(run(lambda x: T.exp(x)[: x.argmax()] * 2, value), np.exp(value)[: value.argmax()] * 2)
     same(run(lambda x: x[: T.ceil(x.shape[0] / 2).astype("int64")] * 2, value), value[:5] * 2)
+
+
+def test_sizes_that_always_differ_are_bound_from_a_blueprint(monkeypatch):
+    x, w, rows = T.dmatrix(), T.dmatrix(), T.lvector()
+    p = T.nnet.softmax(T.dot(x, w))
+    f = sg.function([x, w, rows], [p[rows], T.dot(x.T, p), p.sum(axis=0)])
+    [thunk] = f.program.thunks
+    full_binds, bind = [], thunk.binder.bind
+    monkeypatch.setattr(thunk.binder, "bind", lambda sizes: full_binds.append(sizes) or bind(sizes))
+    counts = [*range(100, 200), 0, 1, 2, 3000, 3001, 150]
+    for count in counts:
+        value, weights, picks = rand(count, 40), rand(40, 30), np.arange(count // 2)
+        want = scipy.special.softmax(value @ weights, 1) if count else np.zeros((0, 30))
+        same(f(value, weights, picks), [want[picks], value.T @ want, want.sum(0)])
+    assert len(full_binds) < len(counts) / 3
+    with pytest.raises(IndexError, match="index 500"):
+        f(rand(133, 40), weights, np.full(60, 500))

@@ -12,6 +12,7 @@ declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
+declare i32 @yield_core()
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.smin.i64(i64, i64)
 
@@ -73,6 +74,20 @@ done:
   ret void
 }
 
+; One turn of a spin. Now and then it yields, in case the thread that it waits for needs this very core.
+define internal void @wait(i64 %spins) {
+entry:
+  call void @pause()
+  %phase = and i64 %spins, 127
+  %due = icmp eq i64 %phase, 127
+  br i1 %due, label %yield, label %done
+yield:
+  %status = call i32 @yield_core()
+  br label %done
+done:
+  ret void
+}
+
 ; A worker spins for a moment after each job, since another usually follows, and then sleeps on its lock.
 define internal void @worker(ptr %argument) {
 entry:
@@ -94,7 +109,7 @@ spin:
   %news = icmp ne i64 %now, %seen
   br i1 %news, label %work, label %wait
 wait:
-  call void @pause()
+  call void @wait(i64 %spins)
   %next = add i64 %spins, 1
   %patient = icmp ult i64 %next, 12000
   br i1 %patient, label %spin, label %sleep
@@ -172,11 +187,13 @@ work:
   call void @take_chunks(i64 0)
   br label %join
 join:
+  %spins = phi i64 [0, %work], [%spun, %wait]
   %left = load atomic i64, ptr @unfinished acquire, align 8
   %finished = icmp eq i64 %left, 0
   br i1 %finished, label %release, label %wait
 wait:
-  call void @pause()
+  call void @wait(i64 %spins)
+  %spun = add i64 %spins, 1
   br label %join
 release:
   store atomic i64 0, ptr @busy release, align 8

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.cpu import blas, jit, lapack, schedule
+from symgraph.device.cpu.blueprint import blueprint
+from symgraph.device.cpu.entry import Loaded
 from symgraph.device.cpu.table import Table
 from symgraph.kernel import cpu_template
 from symgraph.kernel.body import Body
@@ -29,8 +31,11 @@ class Cpu(Device):
     def __init__(self) -> None:
         self.kernels = KernelStore(_build)
 
-    def prepare(self, plan: Plan) -> Table:
-        return Table(plan, self.kernels, self.library)
+    def prepare(self, plan: Plan) -> Loaded:
+        return Table(plan, self.kernels, self.library).load()
+
+    def generalise(self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]) -> Callable[..., Any]:
+        return blueprint(bind, sizes, varies, self.kernels, self.library)
 
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling | None:
         return schedule.tiling(rows, launches)

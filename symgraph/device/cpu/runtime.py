@@ -6,6 +6,7 @@ import ctypes
 import os
 import platform
 import re
+import sys
 import threading
 from collections.abc import Callable
 from importlib import resources
@@ -61,6 +62,11 @@ def _imports(source: str) -> dict[str, int]:
     table = _python_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     known = {"PyArray_Type": id(np.ndarray), "_Py_NoneStruct": id(None)}
     known["PyArray_NewFromDescr"] = table(capsule, None)[_NEW_FROM_DESCR]
+    if sys.platform == "win32":
+        yield_core = ctypes.WinDLL("kernel32").SwitchToThread
+    else:
+        yield_core = ctypes.CDLL(None).sched_yield
+    known["yield_core"] = ctypes.cast(yield_core, ctypes.c_void_p).value or 0
     names = set(re.findall(r"@(Py\w+)\(", source)) - set(known)
     return known | {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in names}
 

@@ -57,7 +57,7 @@ def variant(launch: Launch, whole: bool) -> Variant:
     kept = [a for a in range(vector) if extents[a] > 2 * SHORT and all(operands[k].strides[a] for k in body.reductions)]
     if kept and (extents[vector] <= SHORT or _strided(launch, kept[-1]) == 0 < _strided(launch, vector)):
         vector = kept[-1]
-    classes = tuple([s if 0 <= (s := operand.strides[vector]) <= 1 else STRIDED for operand in operands])
+    classes = tuple([int(s) if 0 <= (s := operand.strides[vector]) <= 1 else STRIDED for operand in operands])
     depths = []
     for operand in operands:
         depth = len(extents)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symgraph.device.base import KernelStore
 from symgraph.device.cpu import jit, schedule
+from symgraph.device.cpu.entry import Loaded
 from symgraph.device.cpu.runtime import runtime
 from symgraph.kernel import cpu_template
 from symgraph.kernel.expr import ITEMSIZE
@@ -78,37 +79,25 @@ class Table:
             self.words([id(np.dtype(out.dtype)), len(out.shape), -1 if out.reuses is None else out.reuses, *out.shape])
             for out in plan.outputs
         ]
-        self._descriptor = [
+        descriptor = [
             *(top, self._length, self.scratch.end, self.work > QUICK),
             *(len(plan.inputs), plan.given_slots, len(plan.outputs)),
             *(self.words(frame), self._before_slots + 1, self._first_output),
             *(self.words([spec is not None for spec in plan.inputs]), self.words(specs), True),
         ]
-        self._run = self._entry(self._descriptor, self.alive)
+        self.alive.append(plan.constants)
+        self.words(descriptor)
 
-    def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
-        return self._run(*arrays, *slots)
+    def load(self) -> Loaded:
+        return Loaded(self.alive[-1], 0, self.alive, self.fail, self.sources)
 
-    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., Any] | None:
-        if any(type(a) is not np.ndarray for a in arrays):
-            return None
-        layouts = [array.array("q", [id(a.dtype), a.ndim, *a.shape, *a.strides]) for a in arrays]
-        pointers = array.array("q", [layout.buffer_info()[0] for layout in layouts])
-        descriptor = [*self._descriptor[:10], pointers.buffer_info()[0], self._descriptor[11], False]
-        return self._entry(descriptor, (self.alive, layouts, pointers, [a.dtype for a in arrays]))
+    def fail(self, code: int, first: int, second: int) -> None:
+        raise self.plan.error(code, first, second)
 
     def sources(self) -> list[tuple[Sequence[Any], str]]:
         kernels = [e for _, entries in self._tables for e in entries if type(e.function) is tuple]
         bits = jit.host().register_bits
         return [(e.nodes, cpu_template.module([("kernel", e.function[0], e.function[1])], bits)) for e in kernels]
-
-    def _entry(self, descriptor: list[int], alive: Any) -> Callable[..., Any]:
-        plan, words = self.plan, array.array("q", descriptor)
-
-        def fail(code: int, first: int, second: int) -> None:
-            raise plan.error(code, first, second)
-
-        return runtime().entry(words.buffer_info()[0], fail, (words, alive))
 
     # Memory
 
