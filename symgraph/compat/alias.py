@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -80,10 +80,12 @@ class Finder:
     """Finds and loads the legacy modules."""
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name == "pkg_resources" and PathFinder.find_spec(name):  # the real one is better
+            return None
         if name in PATHS:
             return ModuleSpec(name, self, origin="symgraph", is_package=True)  # type: ignore[arg-type]
         parent, _, last = name.rpartition(".")
-        if parent in PATHS:
+        if parent in PATHS and isinstance(sys.modules.get(parent), LegacyModule):
             # With no `name`, `from theano import x` passes this on rather than write a message of its own.
             raise ModuleNotFoundError(_unsupported(parent, last))
         return None

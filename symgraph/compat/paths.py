@@ -101,6 +101,7 @@ PATHS = {
     "theano.misc.pkl_utils": "compat.pickles:dump,load",
     "theano.tests": "",
     "theano.tests.unittest_tools": "compat.unittest_tools",
+    "pkg_resources": "compat.resources",
     "pygpu": "gpu.gpuarray",
     "pygpu.gpuarray": "gpu.gpuarray",
 }
