@@ -1,6 +1,6 @@
 """A symbolic graph compiler with Theano's API, for CPUs and GPUs."""
 
-from symgraph import compile, gpu, gradient, ifelse, printing, tensor
+from symgraph import compile, gpu, gradient, ifelse, printing, scalar, tensor
 from symgraph.compile import In, Mode, Out, function
 from symgraph.compile.function import evaluate as _evaluate
 from symgraph.config import change_flags, config
@@ -18,6 +18,7 @@ from symgraph.ops.grad import grad
 from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
 from symgraph.ops.scan.interface import OrderedUpdates, scan, until
 from symgraph.ops.type import TensorOperators as _TensorOperators
+from symgraph.printing import pp
 
 __version__ = "0.1.0"
 
@@ -29,6 +30,6 @@ shared_constructor(gpu.gpuarray_shared_constructor)
 __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
     "OrderedUpdates", "Out", "Rop", "Type", "UnusedInputError", "Variable", "as_op", "change_flags", "clone", "compile",
-    "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "map", "printing", "reduce",
-    "scan", "scan_checkpoints", "shared", "shared_constructor", "subgraph_grad", "tensor", "until",
+    "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "map", "pp", "printing",
+    "reduce", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "subgraph_grad", "tensor", "until",
 ]  # fmt: skip

@@ -200,10 +200,20 @@ def _cancelled(x: Any, factor: Any, depth: int = 0) -> Any:
     return None
 
 
+def _stable_complement(fgraph: FunctionGraph, x: Any) -> Any:
+    """The graph's sigmoid(-z), if it has one and x is 1 - sigmoid(z)."""
+    found = _argument(_one_minus(x), math.sigmoid)
+    for op in (math.neg, math.sigmoid):
+        readers = fgraph.clients.get(found, ())
+        found = next((node.outputs[0] for node, _ in readers if getattr(node, "op", None) == op), None)
+    return found if found is not None and found.type == x.type else None
+
+
 @rewrite([math.times], "stabilize", tags=["unsafe", "local_logsoftmax_grad", "local_sigm_times_exp"])
 def local_cancel_probability(fgraph: FunctionGraph, node: Apply) -> Any:
     """(g / p) * p, where p is a sigmoid, softmax or exp that may have rounded to 0: the gradient of log(p)."""
     for x, p in (node.inputs, node.inputs[::-1]):
+        p = _stable_complement(fgraph, p) or p
         if p.owner and (p.owner.op in (math.sigmoid, math.exp) or isinstance(p.owner.op, Softmax)):
             if (result := _cancelled(x, p)) is not None:
                 return in_place_of(node, result)
