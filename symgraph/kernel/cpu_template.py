@@ -170,6 +170,13 @@ class Template(Printer):
     def memory(self, instr: Instr, args: list[Any], places: list[Value], tail: Value | None) -> Value | None:
         operand, combine = (instr.attr, None) if instr.op in READS else instr.attr
         offset, mask, stride = args[0], args[1], self.lane_stride(operand)
+        if offset is not None and offset.lanes > 1 and not stride and mask is None and tail is None:
+            # Addresses made lane by lane fold into the memory instructions, and loads can share an offset's lanes.
+            pointers = [self.advance(places[operand], self.lane(offset, k), instr.dtype) for k in range(offset.lanes)]
+            if instr.op in READS:
+                return self.gather(pointers, instr.dtype)
+            self.scatter(pointers, args[2], combine)
+            return None
         pointer = places[operand] if offset is None else self.advance(places[operand], offset, instr.dtype)
         lanes = self.variant.lanes if stride or combine else max(arg.lanes for arg in (pointer, *args) if arg)
         if tail is not None and lanes > 1:

@@ -205,6 +205,17 @@ class Printer:
             pointer = self.op("select", mask, pointer, Value("%spare", "ptr"))
         return [self.lane(pointer, k) for k in range(lanes)]
 
+    def gather(self, pointers: Sequence[Value], dtype: str) -> Value:
+        stored = "uint8" if dtype == "bool" else dtype
+        value = Value("poison", stored, len(pointers))
+        for k, at in enumerate(pointers):
+            value = self.insert(value, self.load(at, 0, stored, 1, None), k)
+        return self.cast(value, dtype)
+
+    def scatter(self, pointers: Sequence[Value], value: Value, combine: str | None) -> None:
+        for k, at in enumerate(pointers):
+            self.store(at, 0, self.lane(value, k), None, combine)
+
     def load(self, pointer: Value, stride: Any, dtype: str, lanes: int, mask: Value | None) -> Value:
         stored, size = "uint8" if dtype == "bool" else dtype, ITEMSIZE[dtype]
         value = Value("poison", stored, lanes)
@@ -215,8 +226,7 @@ class Printer:
             args = pointer, literal(size, "int32"), self.spread(mask, lanes), value._replace(name="zeroinitializer")
             return self.invoke(f"llvm.masked.load.{value.mangled}.p0", value, *args)
         else:
-            for k, at in enumerate(self._pointers(pointer, stride, dtype, lanes, mask)):
-                value = self.insert(value, self.load(at, 0, stored, 1, None), k)
+            value = self.gather(self._pointers(pointer, stride, dtype, lanes, mask), dtype)
         value = self.cast(value, dtype)
         return value if mask is None else self.op("select", mask, value, literal(0, dtype))
 
@@ -224,8 +234,7 @@ class Printer:
         """Write lanes in order; with `combine`, into what is there."""
         dtype, lanes, size = value.dtype, value.lanes, ITEMSIZE[value.dtype]
         if lanes > 1 and not (stride == 1 and pointer.lanes == 1 and (mask is None or size >= 4)):
-            for k, at in enumerate(self._pointers(pointer, stride, dtype, lanes, mask)):
-                self.store(at, 0, self.lane(value, k), None, combine)
+            self.scatter(self._pointers(pointer, stride, dtype, lanes, mask), value, combine)
             return
         if lanes == 1 and mask is not None:
             pointer, mask = self.op("select", mask, pointer, Value("%spare", "ptr")), None
