@@ -16,7 +16,7 @@ from symgraph import dim
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
 from symgraph.kernel.builder import Builder
-from symgraph.kernel.expr import Expr, call, const, fma, index, where
+from symgraph.kernel.expr import Expr, call, const, fma, index, maximum, minimum, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import output
@@ -34,23 +34,22 @@ def _weights(fraction: Any, scale: Any, order: int) -> tuple[Any, Any]:
     return -slope, slope
 
 
-class Corners:
-    """The four pixels around sampling points: lists of their `inside` flags and flat `offsets`, and their `weights`."""
+class ArrayCorners:
+    """The four pixels around each point of a grid. `offsets` are flat positions, with -1 for a pixel outside."""
 
-    def __init__(self, x: Any, y: Any, height: Any, width: Any) -> None:
-        (self.across, columns), (self.down, rows) = self.split(x, width), self.split(y, height)
-        self.inside = [rows[m][0] & columns[n][0] for m, n in CORNERS]
-        self.offsets = [rows[m][1] * width + columns[n][1] for m, n in CORNERS]
+    def __init__(self, grid: Any, height: int, width: int) -> None:
+        (self.across, columns), (self.down, rows) = self._split(grid[:, :1], width), self._split(grid[:, 1:], height)
+        self.offsets = [
+            np.where((rows[m] < 0) | (columns[n] < 0), -1, rows[m] * width + columns[n]) for m, n in CORNERS
+        ]
 
-    def split(self, coordinate: Any, size: Any) -> tuple[Any, Any]:
-        """(fraction, pixels for each unit of the grid), then (inside, position) of the pixels on either side."""
+    @staticmethod
+    def _split(coordinate: Any, size: int) -> tuple[Any, Any]:
         scale = (size - 1) / 2
         with np.errstate(all="ignore"):
             at = np.clip((coordinate + 1) * scale, -2, size)
         before = np.floor(at)
-        sides = [
-            ((pixel >= 0) & (pixel < size), np.nan_to_num(pixel).astype("int64")) for pixel in (before, before + 1)
-        ]
+        sides = [np.where((pixel >= 0) & (pixel < size), pixel, -1).astype("int64") for pixel in (before, before + 1)]
         return (at - before, scale), sides
 
     def weights(self, order: tuple[int, int]) -> list[Any]:
@@ -58,25 +57,52 @@ class Corners:
         return [down[m] * across[n] for m, n in CORNERS]
 
 
-class KernelCorners(Corners):
-    """The same for one point of a kernel."""
+class Span:
+    """Two neighbouring pixels along one axis, from `start`: those around a coordinate, moved into the image.
 
-    def split(self, coordinate: Expr, size: dim.Dim) -> tuple[Any, Any]:
+    A pixel is `used` if it is still one of those around the coordinate.
+    """
+
+    def __init__(self, coordinate: Expr, size: dim.Dim) -> None:
         end = index(size).cast(coordinate.dtype)
-        scale = (end - 1) * 0.5
-        at = (coordinate + 1) * scale
+        self.scale = (end - 1) * 0.5
+        at = (coordinate + 1) * self.scale
         at = where(at < -2, -2, where(at > end, end, at))  # still outside, but finite
-        before = call("floor", at)
-        pixel = where(before.eq(before), before, -2).cast("int32").cast("int64")
-        return (at - before, scale), [((p >= 0) & (p < size), p) for p in (pixel, pixel + 1)]
+        floor = call("floor", at)
+        self.fraction, before = at - floor, where(floor.eq(floor), floor, -2).cast("int32")
+        self.start = maximum(minimum(before, index(size - 2).cast("int32")), 0)
+        self.step = dim.minimum(size - 1, 1)  # from the first pixel to the second
+        moved = self.start - before
+        self.still = moved.eq(0)
+        self.used = [self.still | moved.eq(1), (self.still | moved.eq(-1)) & (index(size) > 1)]
 
-    def pixels(self, k: Builder, x: View) -> Any:
-        """A function from image and channel to the corners' values, for a loop. `x` must be dense."""
-        places = [(k.keep(offset), k.keep(inside)) for offset, inside in zip(self.offsets, self.inside, strict=True)]
-        return lambda n, c: [x.load((n, c, offset), mask=inside) for offset, inside in places]
+    def weights(self, order: int) -> list[Expr]:
+        before, after = _weights(self.fraction, self.scale, order)
+        return [where(self.still, before, after), where(self.still, after, before)]
 
 
-def _blend(weights: Sequence[Expr], values: Sequence[Expr]) -> Expr:
+class Window:
+    """The 2 by 2 pixels for one point of a kernel over (N, Ho, Wo). They are in the image, so loads need no mask."""
+
+    def __init__(self, k: Builder, grid: View, shape: Sequence[dim.Dim]) -> None:
+        (n, i, j), (_, channels, height, self.width) = k.index, shape
+        self.across, self.down = Span(grid[n, 0, i, j], self.width), Span(grid[n, 1, i, j], height)
+        self.offset = k.keep(self.down.start.cast("int64") * self.width + self.across.start.cast("int64"))
+        self.used = [self.down.used[row] & self.across.used[column] for row, column in CORNERS]
+        self.channels = dim.select(height * self.width, channels, 0)  # those that have any pixels
+
+    def corners(self, flat: View) -> list[View]:
+        """Views of an image (N, C, H*W), each of which has one corner at `offset`."""
+        shifts = (row * self.down.step * self.width + column * self.across.step for row, column in CORNERS)
+        return [flat.narrow(2, shift, flat.shape[2]) for shift in shifts]
+
+    def weights(self, order: tuple[int, int]) -> list[Expr]:
+        across, down = self.across.weights(order[0]), self.down.weights(order[1])
+        return [down[row] * across[column] for row, column in CORNERS]
+
+
+def _blend(weights: Sequence[Expr], values: Sequence[Expr], used: Sequence[Expr]) -> Expr:
+    values = [where(counts, value, 0) for counts, value in zip(used, values, strict=True)]
     total = weights[0] * values[0]
     for weight, value in zip(weights[1:], values[1:], strict=True):
         total = fma(weight, value, total)
@@ -85,13 +111,10 @@ def _blend(weights: Sequence[Expr], values: Sequence[Expr]) -> Expr:
 
 def _interpolate(x: Any, grid: Any, order: tuple[int, int]) -> Any:
     batch, channels, height, width = x.shape
-    corners = Corners(grid[:, :1], grid[:, 1:], height, width)
-    pixels = np.pad(x.reshape(batch, channels, height * width), [(0, 0), (0, 0), (0, 1)])  # the last is "outside"
+    corners = ArrayCorners(grid, height, width)
+    pixels = np.pad(x.reshape(batch, channels, height * width), [(0, 0), (0, 0), (0, 1)])  # offset -1 reads a zero
     n, c = np.indices((batch, channels, 1, 1), sparse=True)[:2]
-    values = [
-        pixels[n, c, np.where(inside, at, -1)] for inside, at in zip(corners.inside, corners.offsets, strict=True)
-    ]
-    return sum(weight * value for weight, value in zip(corners.weights(order), values, strict=True))
+    return sum(weight * pixels[n, c, at] for weight, at in zip(corners.weights(order), corners.offsets, strict=True))
 
 
 class Bilinear(Op):
@@ -108,17 +131,13 @@ class Bilinear(Op):
         """Check the shapes of `x` and `grid`, and give that of their samples."""
         for got, wanted in (grid[0], x[0]), (grid[1], 2):
             ctx.same(got, wanted, "x of shape {} needs a grid of shape ({}, 2, Ho, Wo), not {}.", x, x[0], grid)
+        ctx.require(dim.less(dim.maximum(*x[2:]), 2**30), "x of shape {} has a side too long to sample.", x)
         return *x[:2], *grid[2:]
 
 
 def flat_pixels(ctx: Lowering, x: View) -> View:
     """`x` as (N, C, H*W). For a dense `x` this is a view, through which a kernel may write."""
     return ctx.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3]))
-
-
-def _corners(k: Builder, grid: View, shape: Sequence[dim.Dim]) -> KernelCorners:
-    n, i, j = k.index
-    return KernelCorners(grid[n, 0, i, j], grid[n, 1, i, j], *shape[2:])
 
 
 class BilinearSample(Bilinear):
@@ -143,10 +162,13 @@ class BilinearSample(Bilinear):
     def lower(self, ctx: Lowering, node: Apply, x: View, grid: View) -> View:
         out, flat = ctx.empty(self.result_shape(ctx, x.shape, grid.shape), x.dtype), flat_pixels(ctx, x)
         with ctx.kernel((x.shape[0], *grid.shape[2:])) as k:
-            (n, i, j), corners = k.index, _corners(k, grid, x.shape)
-            weights, pixels = [*map(k.keep, corners.weights(self.order))], corners.pixels(k, flat)
-            with k.loop(0, x.shape[1]) as c:
-                k.store(out, (n, c, i, j), _blend(weights, pixels(n, c)))
+            (n, i, j), window = k.index, Window(k, grid, x.shape)
+            weights, used = [*map(k.keep, window.weights(self.order))], [*map(k.keep, window.used)]
+            with k.loop(0, window.channels) as c:
+                values = [corner[n, c, window.offset] for corner in window.corners(flat)]
+                k.store(out, (n, c, i, j), _blend(weights, values, used))
+            with k.loop(window.channels, x.shape[1]) as c:
+                k.store(out, (n, c, i, j), weights[0] * 0)
         return out
 
 
@@ -165,10 +187,10 @@ class BilinearSpread(Bilinear, SizedOp):
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         g, grid, shape = *inputs[:2], tuple(map(int, inputs[2:]))
         require_like(Immediately, g.shape, self.result_shape(Immediately, shape, grid.shape))
-        corners = Corners(grid[:, :1], grid[:, 1:], *shape[2:])
+        corners = ArrayCorners(grid, *shape[2:])
         out, (n, c) = np.zeros((*shape[:2], shape[2] * shape[3] + 1), g.dtype), np.indices(g.shape, sparse=True)[:2]
-        for inside, at, weight in zip(corners.inside, corners.offsets, corners.weights(self.order), strict=True):
-            np.add.at(out, (n, c, np.where(inside, at, -1)), g * weight)
+        for at, weight in zip(corners.offsets, corners.weights(self.order), strict=True):
+            np.add.at(out, (n, c, at), g * weight)
         output_storage[0][0] = out[..., :-1].reshape(shape).copy()
 
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
@@ -184,11 +206,13 @@ class BilinearSpread(Bilinear, SizedOp):
         out = ctx.full(shape, 0, g.dtype)
         flat = flat_pixels(ctx, out)
         with ctx.kernel((shape[0], *grid.shape[2:])) as k:
-            (n, i, j), corners = k.index, _corners(k, grid, shape)
-            parts = [[*map(k.keep, part)] for part in (corners.offsets, corners.weights(self.order), corners.inside)]
-            with k.loop(0, shape[1]) as c:
-                for offset, weight, inside in zip(*parts, strict=True):
-                    k.scatter(flat, (n, c, offset), g[n, c, i, j] * weight, mask=inside)
+            (n, i, j), window = k.index, Window(k, grid, shape)
+            weights, used = [*map(k.keep, window.weights(self.order))], [*map(k.keep, window.used)]
+            with k.loop(0, window.channels) as c:
+                for corner, weight, counts in zip(window.corners(flat), weights, used, strict=True):
+                    # A CPU adds a zero faster than it skips one. On a GPU each add is atomic.
+                    share, mask = where(counts, g[n, c, i, j] * weight, 0), counts if ctx.device.queued else None
+                    k.scatter(corner, (n, c, window.offset), share, mask)
         return out
 
 
@@ -219,14 +243,14 @@ class BilinearSlope(Bilinear):
         require_like(ctx, g.shape, self.result_shape(ctx, x.shape, grid.shape))
         out, flat = ctx.empty(grid.shape, grid.dtype), flat_pixels(ctx, x)
         with ctx.kernel((x.shape[0], *grid.shape[2:])) as k:
-            (n, i, j), corners = k.index, _corners(k, grid, x.shape)
-            pixels, totals = corners.pixels(k, flat), [k.local(const(0, x.dtype)) for _ in CORNERS]
-            with k.loop(0, x.shape[1]) as c:
-                for total, value in zip(totals, pixels(n, c), strict=True):
-                    total.set(fma(g[n, c, i, j], value, total.get()))
+            (n, i, j), window = k.index, Window(k, grid, x.shape)
+            totals = [k.local(const(0, x.dtype)) for _ in CORNERS]
+            with k.loop(0, window.channels) as c:
+                for total, corner in zip(totals, window.corners(flat), strict=True):
+                    total.set(fma(g[n, c, i, j], corner[n, c, window.offset], total.get()))
             sums = [total.get() for total in totals]
             for axis, order in enumerate(self.steeper):
-                k.store(out, (n, axis, i, j), _blend(corners.weights(order), sums))
+                k.store(out, (n, axis, i, j), _blend(window.weights(order), sums, window.used))
         return out
 
 
