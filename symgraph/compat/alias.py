@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -23,6 +24,7 @@ def _load(reference: str) -> Any:
     return getattr(found, name) if name else found
 
 
+@cache
 def _references(path: str) -> dict[str, str]:
     """Each name of a legacy module, with the `module:name` that it stands for."""
     found = {}

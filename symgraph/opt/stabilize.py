@@ -174,6 +174,9 @@ def _cancelled(x: Any, factor: Any, depth: int = 0) -> Any:
     if x.owner is None or depth > REACH or x.dtype[0] != "f":
         return None
     op, inputs = x.owner.op, x.owner.inputs
+    if op == math.second:  # what is left of adding zeros
+        new = _cancelled(inputs[1], factor, depth + 1)
+        return None if new is None else op(inputs[0], new)
     if op in (math.plus, math.sub):
         terms = [_cancelled(term, factor, depth + 1) for term in inputs]
         if terms == [None, None]:
