@@ -5,7 +5,6 @@ A `Dim` is a plain int or a `Sym`. Equal expressions are one object, so `==` mea
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -85,15 +84,13 @@ _SOURCE = {
     "item": "(int({0}.item({1})) if {1} < {0}.size else 0)",
 }
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Sym] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
 
 
 def _make(op: Any, *args: Dim, natural: bool = False) -> Sym:
-    with _interning:
-        found = _interned.get((op, args))
-        if found is None:
-            found = _interned[op, args] = Sym(op, args, natural)
-        return found
+    found = _interned.get((op, args))  # needs no lock, since threads never share symbols
+    if found is None:
+        found = _interned[op, args] = Sym(op, args, natural)
+    return found
 
 
 def symbol(source: str, natural: bool = False, dynamic: bool = False) -> Sym:

@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from symgraph.compile.io import In
 from symgraph.compile.maker import FunctionMaker, gather
 from symgraph.compile.mode import Mode, get_mode
+from symgraph.compile.state import State
 from symgraph.config import config
 from symgraph.errors import built_at, suggestion
 from symgraph.graph.basic import Variable
 from symgraph.graph.shared import Container
-from symgraph.link.thunks import is_exclusive
+from symgraph.ops.type import TensorType
 
 _ABSENT = object()
+_INDEX = TensorType("int64", ())
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Compiling makes many objects that live on, and the cycle collector would spend a third of the time on them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Function:
@@ -30,52 +48,49 @@ class Function:
     def __init__(self, maker: FunctionMaker, returns: Any, name: str | None = None, defaults: Any = None) -> None:
         self.maker, self.name = maker, name
         self._returns = returns  # "one", "list", or the keys of a dict
-        self._defaults: list[Container | None] = defaults or [
+        self._defaults: list[Any] = defaults or [
             None if entry.value is None else Container(self._filter(k, entry.value, copy=True))
             for k, entry in enumerate(maker.inputs)
         ]
-        self.program = maker.compile()
-        self._shared = [variable.container for variable in maker.shared]
+        with _without_collection():
+            self.program = maker.compile()
+        read = [variable.container for variable in maker.shared]
         sources = [*(entry.variable for entry in maker.inputs), *maker.shared]
-        containers = dict(zip(sources, [*self._defaults, *self._shared], strict=True))
-        self._targets: list[Any] = [containers[variable] for variable in maker.updates]
-        if None in self._targets:
+        containers: dict[Any, Any] = dict(zip(sources, [*self._defaults, *read], strict=True))
+        updated = [containers[variable] for variable in maker.updates]
+        if None in updated:
             raise ValueError("An input with an update needs a value to start from.")
-        self._locks = [container.lock for container in sorted(set(self._targets), key=id)]
-        self._overwritten = [containers[sources[k]] for k in self.program.overwritten]
-        self._thunk = None if self._shared or self._targets else self.program.only
+        overwritten = [containers[sources[k]] for k in self.program.overwritten]
+        self._state = State(read, updated, overwritten) if read or updated else None
+        # The native checks take arguments as they are, which an input that is overwritten must not be.
+        self._thunk = None if any(entry.update is not None for entry in maker.inputs) else self.program.only
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        thunk = self._thunk
-        if thunk is None or named or (run := thunk.shortcut) is None or (results := run(*args)) is None:
-            results = self._run(args, named)
+        if named:
+            args = self._arrange(args, named)
+        if self._state is not None:
+            results = self._state.call(self._run, args)
+        elif (thunk := self._thunk) is None or (run := thunk.shortcut) is None or (results := run(*args)) is None:
+            results = self.program(self._check(args))
         if self._returns == "one":
             return results[0]
         return results if self._returns == "list" else dict(zip(self._returns, results, strict=True))
 
-    def _run(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        if named or len(args) != len(self._defaults):
-            args = self._arrange(args, named)
-        values = [value if value is _ABSENT else self._filter(k, value) for k, value in enumerate(args)]
-        held = []
-        try:
-            for lock in self._locks:
-                lock.acquire()
-                held.append(lock)
-            for container in self._overwritten:
-                if not is_exclusive(container):
-                    container.value = container.value.copy()
-            values = [cell.value if v is _ABSENT else v for v, cell in zip(values, self._defaults, strict=True)]  # type: ignore[union-attr]
-            results = self.program([*values, *[container.value for container in self._shared]])
-            count = len(results) - len(self._targets)
-            for container, value in zip(self._targets, results[count:], strict=True):
-                container.value = value
-            return results[:count]
-        finally:
-            for lock in held:
-                lock.release()
+    def _run(self, args: Sequence[Any], shared: list[Any]) -> list[Any]:
+        if (
+            (thunk := self._thunk) is None
+            or (run := thunk.shortcut) is None
+            or (results := run(*args, *shared)) is None
+        ):
+            return self.program(self._check(args) + shared)
+        return results
 
-    def _arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    def _check(self, args: Sequence[Any]) -> list[Any]:
+        if len(args) != len(self._defaults):
+            args = self._arrange(args, {})
+        return [self._defaults[k].value if value is _ABSENT else self._filter(k, value) for k, value in enumerate(args)]
+
+    def _arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         inputs = self.maker.inputs
         if len(args) > len(inputs):
             raise TypeError(f"{self} takes {len(inputs)} arguments, but was given {len(args)}.")
@@ -87,7 +102,7 @@ class Function:
         for position, value in enumerate(values):
             if value is _ABSENT and self._defaults[position] is None:
                 raise TypeError(f"{self} is missing argument {position}, {inputs[position].variable}.")
-        return values
+        return tuple(values)
 
     def _position(self, key: Any) -> int:
         found = [k for k, entry in enumerate(self.maker.inputs) if key in (k, entry.name, entry.variable)]
@@ -98,6 +113,8 @@ class Function:
 
     def _filter(self, position: int, value: Any, copy: bool = False) -> Any:
         entry = self.maker.inputs[position]
+        if type(value) is int and entry.variable.type == _INDEX and abs(value) < 2**63 and not entry.strict:
+            return np.array(value, "int64")  # a minibatch's number, on every step of training
         try:
             value = entry.variable.type.filter(value, entry.strict, entry.allow_downcast)
         except TypeError as error:

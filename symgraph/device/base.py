@@ -42,6 +42,9 @@ class Device:
         """A quicker way to bind and prepare other sizes that differ only where `varies`, if the device has one."""
         return None
 
+    def release_scratch(self) -> None:
+        """Give back working memory that is kept between calls, because a function has gone."""
+
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling | None:
         """How to run a chain of kernels over `rows`; None runs each of them whole."""
         return None
@@ -62,12 +65,12 @@ class KernelStore:
 
     KEEP = 512
 
-    def __init__(self, build: Callable[[list[tuple[str, Body, Any]]], list[Compiled]]) -> None:
+    def __init__(self, build: Callable[[list[tuple[str, Body, Any]]], list[Compiled]], lock: Any = None) -> None:
         self.build = build
         self.compiled = 0  # how many kernels have been built
         self._loaded: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
         self._recent: dict[Any, Compiled] = {}
-        self.lock = threading.RLock()
+        self.lock = lock or threading.RLock()
 
     def get(self, keys: Sequence[tuple[Body, Any]]) -> dict[tuple[Body, Any], Compiled]:
         """The kernels for `keys`. Those that are new are built together, as one module."""

@@ -101,6 +101,7 @@ class Plan(NamedTuple):
     slots: int
     given_slots: int  # slots 1 to this one are passed to each call; the others start at 0
     failures: list[Failure]  # a failed check reports its position here, plus 1
+    first_commit: int | None = None  # the commands from this one on may overwrite inputs
 
     def error(self, code: int, first: int, second: int) -> Exception:
         failure = self.failures[code - 1]

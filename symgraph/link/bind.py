@@ -183,9 +183,11 @@ class Binding:
             self.bytes(buffer, self.shape(buffer))
             reuses = binder.bases[code.overwrites[buffer]] - 1 if buffer in code.overwrites else None
             outputs.append(Array(self.shape(buffer), buffer.dtype, variable.type.device is None, reuses))
-        commands, constants = self.commands(code.steps), [buffer.data for buffer in binder.constants]
+        commands = self.commands([step for step in code.steps if not step.commits])
+        first_commit, constants = len(commands) if code.overwrites else None, [b.data for b in binder.constants]
+        commands += self.commands([step for step in code.steps if step.commits])
         slots = len(binder.slots), binder.given_slots
-        return Plan(commands, self.arena.size, inputs, constants, outputs, *slots, binder.failures)
+        return Plan(commands, self.arena.size, inputs, constants, outputs, *slots, binder.failures, first_commit)
 
     def shape(self, buffer: Buffer) -> tuple[int, ...]:
         return tuple([self.sizes[k] for k in self.binder.shapes[buffer]])

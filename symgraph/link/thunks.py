@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +32,7 @@ class NativeThunk:
         self._blueprints: list[Any] = []
         self._misses = 0
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
-        self._lock = threading.Lock()
+        weakref.finalize(self, code.device.release_scratch).atexit = False
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         shortcut = self.shortcut
@@ -44,18 +43,17 @@ class NativeThunk:
             if not arrays[k].flags.c_contiguous:
                 arrays[k] = arrays[k].copy()
         sizes, slots = self.binder.evaluate(arrays)
-        with self._lock:
-            executable = self._bindings.pop(sizes, None)
-            seen = executable is not None
-            if executable is None:
-                executable = self._bind(sizes)
-                self.binds += 1
-                if len(self._bindings) >= BINDINGS:
-                    del self._bindings[next(iter(self._bindings))]
-            self._bindings[sizes] = executable
-            if not self.binder.dynamic and (self.latest is None or (seen and self.latest is executable)):
-                self.shortcut = executable.shortcut(arrays)
-            self.latest = executable
+        # There is no lock: threads that race here at worst bind the same sizes twice.
+        executable = self._bindings.pop(sizes, None)
+        if executable is None:
+            executable = self._bind(sizes)
+            self.binds += 1
+            if len(self._bindings) >= BINDINGS:
+                self._bindings.pop(list(self._bindings)[0], None)  # noqa: RUF015
+        self._bindings[sizes] = executable
+        if not self.binder.dynamic and (self.latest is None or self.latest is executable):
+            self.shortcut = executable.shortcut(arrays)
+        self.latest = executable
         return executable(arrays, slots)
 
     def _bind(self, sizes: tuple[int, ...]) -> Executable:
@@ -96,25 +94,3 @@ def checked_run(node: Apply, inputs: Sequence[Any]) -> list[Any]:
         except TypeError as error:
             raise node_error(TypeError, node, f"perform gave a bad value for output {k}: {error}") from None
     return values
-
-
-def _references(holder: Any, name: str) -> int:
-    return sys.getrefcount(getattr(holder, name))
-
-
-class _Probe:
-    def __init__(self) -> None:
-        self.value = object()
-
-
-_ALONE = _references(_Probe(), "value")
-
-
-def is_exclusive(container: Any) -> bool:
-    """Whether nothing but `container` can see its array, so that overwriting it surprises nobody."""
-    if _references(container, "value") > _ALONE:
-        return False
-    value = container.value
-    if isinstance(value, np.ndarray):
-        return value.base is None and value.flags.writeable
-    return value.memory.pool is not None and _references(value, "memory") <= _ALONE

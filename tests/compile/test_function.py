@@ -149,7 +149,7 @@ def test_placement(gpu):
 def test_bad_flags_and_absent_devices():
     with pytest.raises(ConfigError, match="Did you mean 'floatX'"):
         sg.config.floatx = "float32"
-    with pytest.raises(ConfigError, match=r"gpu7.*cpu, cudaN"), sg.change_flags(floatX="float32", device="gpu7"):
+    with pytest.raises(ConfigError, match=r"tpu7.*cpu, cudaN"), sg.change_flags(floatX="float32", device="tpu7"):
         pass
     with pytest.raises(DeviceError):
         sg.gpu.use("opencl9:9")

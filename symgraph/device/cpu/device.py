@@ -10,6 +10,7 @@ from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.cpu import blas, jit, lapack, schedule
 from symgraph.device.cpu.blueprint import blueprint
 from symgraph.device.cpu.entry import Loaded
+from symgraph.device.cpu.runtime import release_arena
 from symgraph.device.cpu.table import Table
 from symgraph.kernel import cpu_template
 from symgraph.kernel.body import Body
@@ -29,13 +30,16 @@ class Cpu(Device):
     memory = 4 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**46
 
     def __init__(self) -> None:
-        self.kernels = KernelStore(_build)
+        self.kernels = KernelStore(_build, jit.lock)
 
     def prepare(self, plan: Plan) -> Loaded:
         return Table(plan, self.kernels, self.library).load()
 
     def generalise(self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]) -> Callable[..., Any]:
         return blueprint(bind, sizes, varies, self.kernels, self.library)
+
+    def release_scratch(self) -> None:
+        release_arena()
 
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling | None:
         return schedule.tiling(rows, launches)

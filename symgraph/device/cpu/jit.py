@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from symgraph.device.cache import cached
 
-_lock = threading.RLock()
+lock = threading.RLock()  # held across a fork, so that a child never inherits half a compilation
 _numbers = itertools.count()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 class Host(NamedTuple):
@@ -41,7 +41,7 @@ def host() -> Host:
 
 def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Any:
     """Compile and link `source`. The result maps each export to its address, and unloads the code when it dies."""
-    with _lock:
+    with lock:
         llvm, machine, engine, identity, _ = host()
 
         def build() -> bytes:

@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import sys
-import threading
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -103,12 +102,16 @@ class Runtime:
 
 
 _runtime: Runtime | None = None
-_loading = threading.Lock()
 
 
 def runtime() -> Runtime:
     global _runtime
     if _runtime is None:
-        with _loading:
+        with jit.lock:
             _runtime = _runtime or Runtime()
     return _runtime
+
+
+def release_arena() -> None:
+    if _runtime is not None:
+        _runtime.release_arena()

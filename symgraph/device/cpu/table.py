@@ -63,7 +63,12 @@ class Table:
         self._first_output = FIRST_BASE + 1 + len(plan.inputs) + len(plan.constants)
         self._before_slots = self._first_output + len(plan.outputs) - 1
         self._length = self._before_slots + 1 + plan.slots
-        top = self.table(self.encode(plan.commands))
+        entries = self.encode(plan.commands[: plan.first_commit])
+        if plan.first_commit is not None:
+            if self.work > QUICK:  # the last moment at which Ctrl-C can leave every shared variable as it was
+                entries.append(Entry(runtime().addresses["poll_signals"], 0, 1, 1))
+            entries += self.encode(plan.commands[plan.first_commit :])
+        top = self.table(entries)
         compiled = kernels.get(
             [e.function for _, entries in self._tables for e in entries if type(e.function) is tuple]
         )
