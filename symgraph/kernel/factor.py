@@ -77,14 +77,15 @@ def _lu_by_cholesky(ctx: Lowering, a: View, n: Dim) -> Factors:
     return factors
 
 
-def _require_regular(ctx: Lowering, info: View) -> None:
-    with ctx.kernel(info.shape) as k:
-        k.check(info[k.index].eq(0), LinAlgError, SINGULAR)
+def _require_regular(ctx: Lowering, factors: Factors) -> None:
+    # OpenBLAS also reports a pivot that is NaN, which should spread as it does through any other op.
+    with ctx.kernel(factors.pivots.shape) as k:
+        k.check(factors.info[0].eq(0) | factors.lu[k.index * 2].ne(0), LinAlgError, SINGULAR)
 
 
 def solve(ctx: Lowering, factors: Factors, b: View, transposed: bool = False) -> View:
     """The x of a x = b, or of a.T x = b, for matrices whose sizes have been checked."""
-    ctx.once(("regular", factors.info.buffer), partial(_require_regular, ctx, factors.info))
+    ctx.once(("regular", factors.info.buffer), partial(_require_regular, ctx, factors))
     rows = ctx.copy(b.T)
     ctx.call("getrs", factors[:2], [rows], transposed=transposed != factors.transposed)
     return rows.T
@@ -95,7 +96,7 @@ def determinant_terms(ctx: Lowering, a: View) -> View:
     factors = lu(ctx, a)
 
     def term(i: Expr) -> Expr:
-        pivot = where(factors.info[0].eq(0), factors.lu[i, i], 0)  # what follows a zero pivot is undefined
+        pivot = factors.lu[i, i]
         return where(factors.pivots[i].cast("int64").eq(i + 1), pivot, -pivot)
 
     return ctx.map(factors.pivots.shape, term)

@@ -36,6 +36,7 @@ def test_bad_systems_raise_and_the_function_survives(op, mode, device):
         f(np.eye(2), np.ones(3))
     with pytest.raises(LinAlgError, match=r"(?s)ingular.*test_linalg.py"):
         f(np.diag([1.0, 0.0]), np.ones(2))
+    assert np.isnan(f([[np.nan, 0.0], [0.0, 1.0]], np.ones(2))[0])
     same(f(2 * np.eye(2), np.ones(2)), [0.5, 0.5])
 
 
