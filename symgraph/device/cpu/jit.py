@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from symgraph.device.cache import cached
 
 lock = threading.RLock()  # held across a fork, so that a child never inherits half a compilation
-_numbers = itertools.count()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
@@ -20,7 +19,6 @@ if hasattr(os, "register_at_fork"):
 class Host(NamedTuple):
     llvm: Any
     machine: Any
-    engine: Any
     identity: str  # everything that the machine code depends on, besides its source
     register_bits: int
 
@@ -36,13 +34,24 @@ def host() -> Host:
     machine = target.create_target_machine(name, features.flatten(), opt=1, reloc="pic", codemodel="small")
     bits = 512 if features.get("avx512bw") else 256 if features.get("avx2") else 128
     identity = f"{llvm.llvm_version_info} {target.triple} {name} {features.flatten()}"
-    return Host(llvm, machine, llvm.create_lljit_compiler(machine), identity, bits)
+    return Host(llvm, machine, identity, bits)
 
 
-def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Any:
-    """Compile and link `source`. The result maps each export to its address, and unloads the code when it dies."""
+class Library:
+    """Loaded code, which maps each export to its address and is unloaded when this object dies."""
+
+    def __init__(self, tracker: Any, engine: Any) -> None:
+        self._tracker = tracker
+        weakref.finalize(self, lambda: (tracker.close(), engine.close())).atexit = False
+
+    def __getitem__(self, name: str) -> int:
+        return self._tracker[name]
+
+
+def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Library:
+    """Compile and link `source`."""
     with lock:
-        llvm, machine, engine, identity, _ = host()
+        llvm, machine, identity, _ = host()
 
         def build() -> bytes:
             with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -55,4 +64,6 @@ def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None 
             library.import_symbol(name, address)
         for name in exports:
             library.export_symbol(name)
-        return library.link(engine, f"module{next(_numbers)}")
+        # An engine never gives back all that a library took, so each library has its own.
+        engine = llvm.create_lljit_compiler(machine)
+        return Library(library.link(engine, "module"), engine)

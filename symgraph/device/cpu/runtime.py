@@ -77,8 +77,7 @@ class Runtime:
         self.addresses = {name: library[name] for name in _EXPORTS}
         self._method = _MethodDef(b"run_plan", library["enter"], _METH_FASTCALL, None)
         # Workers may be running this code when the interpreter exits, so it is never unloaded.
-        library.detach()
-        _python_function("Py_IncRef", None, ctypes.py_object)((self, jit.host()))
+        _python_function("Py_IncRef", None, ctypes.py_object)((self, library))
         self._new_function = _python_function(
             "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
