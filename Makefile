@@ -2,14 +2,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
+SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 
-.PHONY: demo test lint
+.PHONY: demo test test-host test-cudasim test-oclgrind lint
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
 
-test: $(VENV)/has-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal
+test: test-host test-cudasim test-oclgrind
+
+test-host: $(VENV)/has-dev
+	$(PYTEST)
+
+# The simulator's own tests, the device suite on it, then that suite's kernels through NVRTC. Needs Linux and g++.
+test-cudasim: $(VENV)/has-dev
+	$(SIMULATED) $(BIN)/python -m pytest tests/cudasim
+	mkdir -p build && rm -f build/cuda-modules
+	CUDASIM_RECORD=$(CURDIR)/build/cuda-modules $(SIMULATED) $(PYTEST) --device cuda0
+	$(BIN)/python -m tests.cudasim.spills build/cuda-modules
+
+test-oclgrind: $(VENV)/has-dev
+	oclgrind --data-races --uniform-writes --num-threads 1 $(PYTEST) -p tests.oclgrind --device opencl0:0
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -46,7 +46,8 @@ int guarded(const std::function<void()>& body, const char* name) {
     body();
     return 0;
   } catch (const Fault& fault) {
-    if (fault.status == CUDA_ERROR_ILLEGAL_ADDRESS || fault.status == CUDA_ERROR_MISALIGNED_ADDRESS) crash = fault.status;
+    if (fault.status == CUDA_ERROR_ILLEGAL_ADDRESS || fault.status == CUDA_ERROR_MISALIGNED_ADDRESS)
+      crash = fault.status;
     if (!fault.why.empty()) {
       last_fault = std::string(name) + ": " + fault.why;
       fprintf(stderr, "cudasim: %s\n", last_fault.c_str());
@@ -93,7 +94,8 @@ EXPORT void cudasimForgetFault() {
 
 // Entry points
 
-CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t, CUdriverProcAddressQueryResult* found) {
+CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t,
+                          CUdriverProcAddressQueryResult* found) {
   *function = nullptr;
   for (const auto& entry : ENTRY_POINTS) {  // in order of version
     if (entry.version <= version && !strcmp(entry.name, name)) *function = dlsym(RTLD_DEFAULT, entry.symbol);

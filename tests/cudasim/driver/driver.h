@@ -78,7 +78,9 @@ struct Allocation {
   u64 device_writes = 0;
   std::vector<History> words = {}, bytes = {};
 
-  bool holds(u64 at, size_t length) const { return at >= address && at - address <= size && length <= size - (at - address); }
+  bool holds(u64 at, size_t length) const {
+    return at >= address && at - address <= size && length <= size - (at - address);
+  }
 };
 
 Allocation& allocate(CUcontext context, size_t size);

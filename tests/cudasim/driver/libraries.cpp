@@ -28,10 +28,14 @@ auto& library_handles = *new std::set<Handle*>;
 // Like `api`, with the library's own statuses.
 int library(Statuses statuses, const std::function<void()>& body, const char* name = __builtin_FUNCTION()) {
   switch (api(body, name)) {
-    case CUDA_SUCCESS: return 0;
-    case CUDA_ERROR_INVALID_VALUE: return statuses.invalid_value;
-    case CUDA_ERROR_NOT_INITIALIZED: return statuses.not_initialized;
-    default: return statuses.execution_failed;
+    case CUDA_SUCCESS:
+      return 0;
+    case CUDA_ERROR_INVALID_VALUE:
+      return statuses.invalid_value;
+    case CUDA_ERROR_NOT_INITIALIZED:
+      return statuses.not_initialized;
+    default:
+      return statuses.execution_failed;
   }
 }
 
@@ -129,34 +133,37 @@ void gemm(Handle* h, int op_a, int op_b, int m, int n, int k, const T* alpha, co
   queue_blas(h, [=, alpha = scalar(h, alpha), beta = scalar(h, beta)] {
     for (i64 i = 0; m && n && i < batches; i++) {
       openblas<T>("gemm", trans_a, trans_b, m, n, k, alpha(), matrix(h, A + i * stride_a, rows_a, columns_a, lda), lda,
-                  matrix(h, B + i * stride_b, rows_b, columns_b, ldb), ldb, beta(), matrix(h, C + i * stride_c, m, n, ldc), ldc);
+                  matrix(h, B + i * stride_b, rows_b, columns_b, ldb), ldb, beta(),
+                  matrix(h, C + i * stride_c, m, n, ldc), ldc);
     }
   });
 }
 
 // With an empty matrix this returns at once, and leaves y unscaled.
 template <class T>
-void gemv(Handle* h, int op, int m, int n, const T* alpha, const T* A, int lda, const T* x, int incx, const T* beta, T* y,
-          int incy) {
+void gemv(Handle* h, int op, int m, int n, const T* alpha, const T* A, int lda, const T* x, int incx, const T* beta,
+          T* y, int incy) {
   char trans = letter("NTC", op);
   ARGUMENT(m >= 0 && n >= 0 && incx != 0 && incy != 0);
   ARGUMENT(lda >= std::max(1, m));
   queue_blas(h, [=, alpha = scalar(h, alpha), beta = scalar(h, beta)] {
     if (m == 0 || n == 0) return;
-    openblas<T>("gemv", trans, m, n, alpha(), matrix(h, A, m, n, lda), lda, vector(h, x, op ? m : n, incx), incx, beta(),
-                vector(h, y, op ? n : m, incy), incy);
+    openblas<T>("gemv", trans, m, n, alpha(), matrix(h, A, m, n, lda), lda, vector(h, x, op ? m : n, incx), incx,
+                beta(), vector(h, y, op ? n : m, incy), incy);
   });
 }
 
 template <class T>
-void trsm(Handle* h, int right, int upper, int op, int unit, int m, int n, const T* alpha, const T* A, int lda, T* B, int ldb) {
+void trsm(Handle* h, int right, int upper, int op, int unit, int m, int n, const T* alpha, const T* A, int lda, T* B,
+          int ldb) {
   char side = letter("LR", right), uplo = letter("LU", upper), trans = letter("NTC", op), diag = letter("NU", unit);
   int order = right ? n : m;
   ARGUMENT(m >= 0 && n >= 0);
   ARGUMENT(lda >= std::max(1, order));
   ARGUMENT(ldb >= std::max(1, m));
   queue_blas(h, [=, alpha = scalar(h, alpha)] {
-    openblas<T>("trsm", side, uplo, trans, diag, m, n, alpha(), matrix(h, A, order, order, lda), lda, matrix(h, B, m, n, ldb), ldb);
+    openblas<T>("trsm", side, uplo, trans, diag, m, n, alpha(), matrix(h, A, order, order, lda), lda,
+                matrix(h, B, m, n, ldb), ldb);
   });
 }
 
@@ -196,7 +203,8 @@ void getrs(Handle* h, int op, int n, int nrhs, const T* A, int lda, const int* p
     int* rows = matrix(h, pivots, n);
     bool valid = std::all_of(rows, rows + n, [&](int row) { return row >= 1 && row <= n; });
     REQUIRE(valid, CUDA_ERROR_ILLEGAL_ADDRESS, "getrs was given pivots that getrf did not make");
-    openblas<T>("getrs", trans, n, nrhs, matrix(h, A, n, n, lda), lda, rows, matrix(h, B, n, nrhs, ldb), ldb, matrix(h, info, 1));
+    openblas<T>("getrs", trans, n, nrhs, matrix(h, A, n, n, lda), lda, rows, matrix(h, B, n, nrhs, ldb), ldb,
+                matrix(h, info, 1));
   });
 }
 
@@ -228,7 +236,8 @@ EXPORT int cublasSetStream_v2(Handle* handle, CUstream stream) {
 
 EXPORT int cublasSetWorkspace_v2(Handle* handle, const char* workspace, size_t size) {
   return library(CUBLAS, [&] {
-    ARGUMENT(u64(workspace) % 256 == 0 && find_allocation(u64(workspace)) && find_allocation(u64(workspace))->holds(u64(workspace), size));
+    ARGUMENT(u64(workspace) % 256 == 0 && find_allocation(u64(workspace)) &&
+             find_allocation(u64(workspace))->holds(u64(workspace), size));
     checked(handle).has_workspace = true;
   });
 }
@@ -241,9 +250,12 @@ EXPORT int cublasSetMathMode(Handle* handle, int) {
   return library(CUBLAS, [&] { checked(handle); });
 }
 
-EXPORT const char* cublasGetStatusName(int) { return "see the simulator's message on stderr"; }
+EXPORT const char* cublasGetStatusName(int status) {
+  if (status == CUBLAS.invalid_value) return "CUBLAS_STATUS_INVALID_VALUE";
+  return status == CUBLAS.not_initialized ? "CUBLAS_STATUS_NOT_INITIALIZED" : "CUBLAS_STATUS_EXECUTION_FAILED";
+}
 
-EXPORT const char* cublasGetStatusString(int status) { return cublasGetStatusName(status); }
+EXPORT const char* cublasGetStatusString(int) { return "the simulator explains on stderr"; }
 
 EXPORT int cusolverDnCreate(Handle** handle) {
   return library(CUSOLVER, [&] { create(handle); });
@@ -257,38 +269,40 @@ EXPORT int cusolverDnSetStream(Handle* handle, CUstream stream) {
   return library(CUSOLVER, [&] { set_stream(handle, stream); });
 }
 
-#define ROUTINES(X, T)                                                                                                    \
-  EXPORT int cublas##X##gemm_v2(Handle* h, int op_a, int op_b, int m, int n, int k, T* alpha, T* A, int lda, T* B,        \
-                                int ldb, T* beta, T* C, int ldc) {                                                        \
-    return library(CUBLAS, [&] { gemm(h, op_a, op_b, m, n, k, alpha, A, lda, 0, B, ldb, 0, beta, C, ldc, 0, 1); });       \
-  }                                                                                                                       \
-  EXPORT int cublas##X##gemmStridedBatched(Handle* h, int op_a, int op_b, int m, int n, int k, T* alpha, T* A, int lda,   \
-                                           i64 sa, T* B, int ldb, i64 sb, T* beta, T* C, int ldc, i64 sc, int many) {     \
-    return library(CUBLAS, [&] { gemm(h, op_a, op_b, m, n, k, alpha, A, lda, sa, B, ldb, sb, beta, C, ldc, sc, many); }); \
-  }                                                                                                                       \
-  EXPORT int cublas##X##gemv_v2(Handle* h, int op, int m, int n, T* alpha, T* A, int lda, T* x, int incx, T* beta, T* y,  \
-                                int incy) {                                                                               \
-    return library(CUBLAS, [&] { gemv(h, op, m, n, alpha, A, lda, x, incx, beta, y, incy); });                            \
-  }                                                                                                                       \
-  EXPORT int cublas##X##trsm_v2(Handle* h, int side, int uplo, int op, int diag, int m, int n, T* alpha, T* A, int lda,   \
-                                T* B, int ldb) {                                                                          \
-    return library(CUBLAS, [&] { trsm(h, side, uplo, op, diag, m, n, alpha, A, lda, B, ldb); });                          \
-  }                                                                                                                       \
-  EXPORT int cusolverDn##X##getrf_bufferSize(Handle* h, int m, int n, T*, int lda, int* size) {                           \
-    return library(CUSOLVER, [&] { buffer_size(h, m, n, lda, size); });                                                   \
-  }                                                                                                                       \
-  EXPORT int cusolverDn##X##getrf(Handle* h, int m, int n, T* A, int lda, T* work, int* pivots, int* info) {              \
-    return library(CUSOLVER, [&] { getrf(h, m, n, A, lda, work, pivots, info); });                                        \
-  }                                                                                                                       \
-  EXPORT int cusolverDn##X##getrs(Handle* h, int op, int n, int nrhs, T* A, int lda, int* pivots, T* B, int ldb,          \
-                                  int* info) {                                                                            \
-    return library(CUSOLVER, [&] { getrs(h, op, n, nrhs, A, lda, pivots, B, ldb, info); });                               \
-  }                                                                                                                       \
-  EXPORT int cusolverDn##X##potrf_bufferSize(Handle* h, int, int n, T*, int lda, int* size) {                             \
-    return library(CUSOLVER, [&] { buffer_size(h, n, n, lda, size); });                                                   \
-  }                                                                                                                       \
-  EXPORT int cusolverDn##X##potrf(Handle* h, int uplo, int n, T* A, int lda, T* work, int lwork, int* info) {             \
-    return library(CUSOLVER, [&] { potrf(h, uplo, n, A, lda, work, lwork, info); });                                      \
+#define ROUTINES(X, T)                                                                                              \
+  EXPORT int cublas##X##gemm_v2(Handle* h, int op_a, int op_b, int m, int n, int k, T* alpha, T* A, int lda, T* B,  \
+                                int ldb, T* beta, T* C, int ldc) {                                                  \
+    return library(CUBLAS, [&] { gemm(h, op_a, op_b, m, n, k, alpha, A, lda, 0, B, ldb, 0, beta, C, ldc, 0, 1); }); \
+  }                                                                                                                 \
+  EXPORT int cublas##X##gemmStridedBatched(Handle* h, int op_a, int op_b, int m, int n, int k, T* alpha, T* A,      \
+                                           int lda, i64 sa, T* B, int ldb, i64 sb, T* beta, T* C, int ldc, i64 sc,  \
+                                           int many) {                                                              \
+    return library(CUBLAS,                                                                                          \
+                   [&] { gemm(h, op_a, op_b, m, n, k, alpha, A, lda, sa, B, ldb, sb, beta, C, ldc, sc, many); });   \
+  }                                                                                                                 \
+  EXPORT int cublas##X##gemv_v2(Handle* h, int op, int m, int n, T* alpha, T* A, int lda, T* x, int incx, T* beta,  \
+                                T* y, int incy) {                                                                   \
+    return library(CUBLAS, [&] { gemv(h, op, m, n, alpha, A, lda, x, incx, beta, y, incy); });                      \
+  }                                                                                                                 \
+  EXPORT int cublas##X##trsm_v2(Handle* h, int side, int uplo, int op, int diag, int m, int n, T* alpha, T* A,      \
+                                int lda, T* B, int ldb) {                                                           \
+    return library(CUBLAS, [&] { trsm(h, side, uplo, op, diag, m, n, alpha, A, lda, B, ldb); });                    \
+  }                                                                                                                 \
+  EXPORT int cusolverDn##X##getrf_bufferSize(Handle* h, int m, int n, T*, int lda, int* size) {                     \
+    return library(CUSOLVER, [&] { buffer_size(h, m, n, lda, size); });                                             \
+  }                                                                                                                 \
+  EXPORT int cusolverDn##X##getrf(Handle* h, int m, int n, T* A, int lda, T* work, int* pivots, int* info) {        \
+    return library(CUSOLVER, [&] { getrf(h, m, n, A, lda, work, pivots, info); });                                  \
+  }                                                                                                                 \
+  EXPORT int cusolverDn##X##getrs(Handle* h, int op, int n, int nrhs, T* A, int lda, int* pivots, T* B, int ldb,    \
+                                  int* info) {                                                                      \
+    return library(CUSOLVER, [&] { getrs(h, op, n, nrhs, A, lda, pivots, B, ldb, info); });                         \
+  }                                                                                                                 \
+  EXPORT int cusolverDn##X##potrf_bufferSize(Handle* h, int, int n, T*, int lda, int* size) {                       \
+    return library(CUSOLVER, [&] { buffer_size(h, n, n, lda, size); });                                             \
+  }                                                                                                                 \
+  EXPORT int cusolverDn##X##potrf(Handle* h, int uplo, int n, T* A, int lda, T* work, int lwork, int* info) {       \
+    return library(CUSOLVER, [&] { potrf(h, uplo, n, A, lda, work, lwork, info); });                                \
   }
 
 ROUTINES(S, float)

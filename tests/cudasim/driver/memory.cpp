@@ -25,7 +25,8 @@ Allocation& whole_allocation(u64 address, bool pinned) {
 // One end of a copy. It is looked up again when the copy runs, since it may have been freed by then.
 Allocation& copied(u64 address, size_t size, int status) {
   Allocation* found = find_allocation(address);
-  REQUIRE(found && found->holds(address, size), status, "%zu bytes at %#lx are outside every allocation", size, address);
+  REQUIRE(found && found->holds(address, size), status, "%zu bytes at %#lx are outside every allocation", size,
+          address);
   return *found;
 }
 
@@ -108,7 +109,8 @@ void wait_if_pinned(const void* host) {
 }  // namespace
 
 Allocation& allocate(CUcontext context, size_t size) {
-  REQUIRE(size <= device_memory() - std::min(context->used, device_memory()), CUDA_ERROR_OUT_OF_MEMORY, "the device is full");
+  REQUIRE(size <= device_memory() - std::min(context->used, device_memory()), CUDA_ERROR_OUT_OF_MEMORY,
+          "the device is full");
   u64 address = next_address;
   Allocation& made = allocations[address] = {address, size, context, false, poisoned(size)};
   next_address += (size / GAP + 2) * GAP;
@@ -201,12 +203,18 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
     Allocation& allocation = copied(address, 1, CUDA_ERROR_INVALID_VALUE);
     auto give = [&](auto result) { memcpy(value, &result, sizeof result); };
     switch (attribute) {
-      case CU_POINTER_ATTRIBUTE_CONTEXT: return give(allocation.context);
-      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return give(allocation.context->device);
-      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return give(allocation.pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
-      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return give(allocation.address);
-      case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return give(allocation.size);
-      default: fail(CUDA_ERROR_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
+      case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return give(allocation.context);
+      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return give(allocation.context->device);
+      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return give(allocation.pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return give(allocation.address);
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return give(allocation.size);
+      default:
+        fail(CUDA_ERROR_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
     }
   });
 }
@@ -246,7 +254,9 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
   });
 }
 
-CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) { return cuMemcpyDtoDAsync(to, from, size, nullptr); }
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return cuMemcpyDtoDAsync(to, from, size, nullptr);
+}
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t items, CUstream stream) {
   return api([&] { fill(to, value, items, stream); });
@@ -256,4 +266,6 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t items, CUstream
   return api([&] { fill(to, value, items, stream); });
 }
 
-CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t items) { return cuMemsetD8Async(to, value, items, nullptr); }
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t items) {
+  return cuMemsetD8Async(to, value, items, nullptr);
+}

@@ -29,7 +29,8 @@ namespace {
 
 std::string read_file(const std::string& path) {
   std::ifstream file(path);
-  REQUIRE(file, CUDA_ERROR_INVALID_IMAGE, "this cubin was not compiled under the simulator; empty the cache that holds it");
+  REQUIRE(file, CUDA_ERROR_INVALID_IMAGE,
+          "this cubin was not compiled under the simulator; empty the cache that holds it");
   return (std::stringstream() << file.rdbuf()).str();
 }
 
@@ -137,7 +138,8 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, s
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared, CUstream handle, void** pointers, void** extra) {
+                        unsigned block_y, unsigned block_z, unsigned shared, CUstream handle, void** pointers,
+                        void** extra) {
   return api([&] {
     CUstream stream = find_stream(handle);
     check_loaded(function ? function->module : nullptr);
@@ -147,10 +149,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     check_shape(function, launch);
     launch.parameters = parameter_bytes(function->kernel, pointers, extra);
     submit(stream, {[=] {
-      check_loaded(function->module);
-      count("kernels_run");
-      ptx::execute(function->kernel, launch);
-    }});
+             check_loaded(function->module);
+             count("kernels_run");
+             ptx::execute(function->kernel, launch);
+           }});
     if (!stream->capture) count("launches");
   });
 }

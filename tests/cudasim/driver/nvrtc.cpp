@@ -48,7 +48,8 @@ std::string filed_as(const void* cubin) {
   return std::string(PROGRAMS_PATH) + "/" + std::to_string(hash);
 }
 
-EXPORT int nvrtcCreateProgram(Program* program, const char* source, const char* name, int headers, void* texts, void* names) {
+EXPORT int nvrtcCreateProgram(Program* program, const char* source, const char* name, int headers, void* texts,
+                              void* names) {
   int status = real(__func__, program, source, name, headers, texts, names);
   if (!status) guarded([&] { sources[*program] = source; });
   return status;
@@ -63,7 +64,7 @@ EXPORT int nvrtcCompileProgram(Program program, int number, const char** given) 
   std::vector<const char*> options(given, given + number);
   std::string listed;
   for (const char* option : options) listed += std::string(option) + "\n";
-  options.push_back("--ptxas-options=-v");                                         // report registers and spills
+  options.push_back("--ptxas-options=-v");                                       // report registers and spills
   if (listed.find("-no-cache") == listed.npos) options.push_back("--no-cache");  // its cache lives in the real driver
   if (int status = real(__func__, program, int(options.size()), options.data())) return status;
   std::string cubin = product(program, "CUBIN");

@@ -8,8 +8,8 @@ struct CUgraph_st {
   CUstream origin;
   CUstreamCaptureMode mode;
   std::thread::id thread;
-  std::vector<Work> nodes = {};  // in the order of capture, which respects every dependency
-  bool spoiled = false;
+  std::vector<Work> nodes = {};   // in the order of capture, which respects every dependency
+  const char* spoiled = nullptr;  // why
 };
 
 struct CUgraphExec_st {
@@ -80,7 +80,7 @@ void make_wait(CUstream waiter, CUstream stream, u64 position) {
 }
 
 [[noreturn]] void spoil(CUgraph capture, int status, const char* why) {
-  capture->spoiled = true;
+  capture->spoiled = why;
   fail(status, "%s", why);
 }
 
@@ -117,7 +117,8 @@ void submit(CUstream stream, Work work) {
   for (CUstream other : streams) {  // the legacy stream takes turns with the blocking streams of its context
     bool both_block = other->context == stream->context && other->blocking && stream->blocking;
     if (!both_block || is_legacy(other) == is_legacy(stream)) continue;
-    if (other->capture) spoil(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would join a capture");
+    if (other->capture)
+      spoil(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would join a capture");
     make_wait(stream, other, other->submitted);
   }
   if (work.on_submit) work.on_submit();
@@ -173,7 +174,8 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
     if (captures.count(alive(event)->capture)) {
       stream->capture = event->capture;
     } else if (event->stream) {
-      if (stream->capture) spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "the event is outside the capture");
+      if (stream->capture)
+        spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "the event is outside the capture");
       make_wait(stream, event->stream, event->position);
     }
   });
@@ -250,7 +252,8 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return api([&] {
     CUgraph capture = find_stream(handle)->capture;
-    REQUIRE(capture && capture->origin == find_stream(handle), CUDA_ERROR_ILLEGAL_STATE, "no capture began on the stream");
+    REQUIRE(capture && capture->origin == find_stream(handle), CUDA_ERROR_ILLEGAL_STATE,
+            "no capture began on the stream");
     bool may_end = capture->thread == std::this_thread::get_id() || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED;
     REQUIRE(may_end, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture");
     for (CUstream stream : streams) {
@@ -258,7 +261,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     }
     captures.erase(capture);
     *graph = nullptr;
-    REQUIRE(!capture->spoiled, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a call during the capture was refused");
+    REQUIRE(!capture->spoiled, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a call was refused: %s", capture->spoiled);
     *graph = born(capture);
   });
 }

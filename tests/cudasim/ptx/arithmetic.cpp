@@ -35,25 +35,27 @@ Arithmetic each(Function) {
 }
 
 // An expression of the raw operands a, b, c and d, or of a and b extended to 64 bits as x and y.
-#define INTEGER(expression)                                     \
-  each([](I i, u64 a, u64 b, u64 c, u64 d) -> u64 {             \
+#define INTEGER(expression)                                                \
+  each([](I i, u64 a, u64 b, u64 c, u64 d) -> u64 {                        \
     u64 x = i.source.extend(a), y = i.source.extend(b), n = i.source.bits; \
-    bool is_signed = i.source.kind == 's';                      \
-    return expression;                                          \
+    bool is_signed = i.source.kind == 's';                                 \
+    return expression;                                                     \
   })
 
 // An expression of x, y and z, for float and for double.
-#define REAL_AS(F, expression)                                  \
-  each([](I i, u64 a, u64 b, u64 c, u64) -> u64 {               \
-    F x = real<F>(a), y = real<F>(b), z = real<F>(c);           \
-    return expression;                                          \
+#define REAL_AS(F, expression)                        \
+  each([](I i, u64 a, u64 b, u64 c, u64) -> u64 {     \
+    F x = real<F>(a), y = real<F>(b), z = real<F>(c); \
+    return expression;                                \
   })
 #define BOTH_REALS(expression) {REAL_AS(float, expression), REAL_AS(double, expression)}
 #define REAL(expression) BOTH_REALS(bits(expression))
 
 bool less(u64 x, u64 y, bool is_signed) { return is_signed ? i64(x) < i64(y) : x < y; }
 
-u64 high_half(u64 x, u64 y, int n, bool is_signed) { return (is_signed ? u128(__int128(i64(x)) * i64(y)) : u128(x) * y) >> n; }
+u64 high_half(u64 x, u64 y, int n, bool is_signed) {
+  return (is_signed ? u128(__int128(i64(x)) * i64(y)) : u128(x) * y) >> n;
+}
 
 // A GPU does not trap on these: its result is merely unspecified.
 u64 quotient(u64 x, u64 y, bool is_signed) {
@@ -63,7 +65,9 @@ u64 quotient(u64 x, u64 y, bool is_signed) {
 
 u64 low_bits(u32 number) { return number >= 64 ? ~u64(0) : (u64(1) << number) - 1; }
 
-u64 shift_right(u64 x, u32 by, bool is_signed) { return is_signed ? i64(x) >> std::min(by, 63u) : by >= 64 ? 0 : x >> by; }
+u64 shift_right(u64 x, u32 by, bool is_signed) {
+  return is_signed ? i64(x) >> std::min(by, 63u) : by >= 64 ? 0 : x >> by;
+}
 
 u64 extract_field(u64 x, u8 start, u8 length, bool is_signed) {
   u64 field = shift_right(x, start, is_signed) & low_bits(length);
@@ -134,7 +138,8 @@ u64 to_real(I i, T x) {
 
 // add.cc, addc, sub.cc, subc, mad.cc and madc.
 void with_carry(I i, Row* registers, u32 lanes) {
-  bool takes_carry = i.name.back() == 'c', multiplies = i.name.starts_with("mad"), subtracts = i.name.starts_with("sub");
+  bool takes_carry = i.name.back() == 'c', multiplies = i.name.starts_with("mad"),
+       subtracts = i.name.starts_with("sub");
   bool high = i.has("hi"), gives_carry = i.has("cc");
   int n = i.type.bits;
   FOR_LANES(lane, lanes) {
@@ -208,7 +213,9 @@ const std::map<std::string, Arithmetic> INTEGERS = {
     {"bfind", INTEGER(find_top_bit(i, x))},
     {"brev", INTEGER(reversed(x, n))},
     {"setp", INTEGER(is_signed ? compare<i64>(i, x, y) : compare(i, x, y))},
-    {"cvt", INTEGER(i.type.kind != 'f' ? i.type.extend(x) : is_signed ? to_real(i, i64(x)) : to_real(i, x))},
+    {"cvt", INTEGER(i.type.kind != 'f' ? i.type.extend(x)
+                    : is_signed        ? to_real(i, i64(x))
+                                       : to_real(i, x))},
 };
 
 const std::map<std::string, std::array<Arithmetic, 2>> REALS = {
@@ -241,17 +248,19 @@ const std::map<std::string, std::array<Arithmetic, 2>> REALS = {
     {"testp", BOTH_REALS(classify(i, x))},
 };
 
-const std::map<std::string, int> ROUNDINGS = {{"rn", FE_TONEAREST}, {"rz", FE_TOWARDZERO}, {"rm", FE_DOWNWARD}, {"rp", FE_UPWARD}};
+const std::map<std::string, int> ROUNDINGS = {
+    {"rn", FE_TONEAREST}, {"rz", FE_TOWARDZERO}, {"rm", FE_DOWNWARD}, {"rp", FE_UPWARD}};
 
 // With a trailing "u", each also holds when an operand is NaN.
 const std::map<std::string, int> COMPARISONS = {
-    {"eq", EQUAL},        {"ne", LESS | GREATER}, {"lt", LESS},    {"le", LESS | EQUAL},    {"gt", GREATER},
-    {"ge", GREATER | EQUAL}, {"lo", LESS},        {"ls", LESS | EQUAL}, {"hi", GREATER}, {"hs", GREATER | EQUAL},
-    {"nan", UNORDERED},   {"num", LESS | EQUAL | GREATER},
+    {"eq", EQUAL},   {"ne", LESS | GREATER},  {"lt", LESS},       {"le", LESS | EQUAL},
+    {"gt", GREATER}, {"ge", GREATER | EQUAL}, {"lo", LESS},       {"ls", LESS | EQUAL},
+    {"hi", GREATER}, {"hs", GREATER | EQUAL}, {"nan", UNORDERED}, {"num", LESS | EQUAL | GREATER},
 };
 
 // Tags that change what an instruction means, so are part of its key in the tables. An unknown mix is refused.
-const char* const MEANINGFUL[] = {"lo", "hi", "wide", "to", "pack", "unpack", "NaN", "sat", "whole", "and", "or", "xor", "two results"};
+const char* const MEANINGFUL[] = {"lo",  "hi",    "wide", "to", "pack", "unpack",     "NaN",
+                                  "sat", "whole", "and",  "or", "xor",  "two results"};
 
 }  // namespace
 
@@ -260,7 +269,8 @@ void choose_arithmetic(Instruction& i) {
     if (ROUNDINGS.count(tag.substr(0, 2)) && (tag.size() == 2 || tag.substr(2) == "i")) {
       i.rounding = ROUNDINGS.at(tag.substr(0, 2));
       if (tag.size() == 3) i.tags.insert("whole");
-    } else if (bool or_nan = tag.back() == 'u'; i.name == "setp" && COMPARISONS.count(tag.substr(0, tag.size() - or_nan))) {
+    } else if (bool or_nan = tag.back() == 'u';
+               i.name == "setp" && COMPARISONS.count(tag.substr(0, tag.size() - or_nan))) {
       i.relations = COMPARISONS.at(tag.substr(0, tag.size() - or_nan)) | (or_nan ? UNORDERED : 0);
       i.tags.erase(tag);
     }
@@ -282,7 +292,8 @@ u64 atomic_result(I i, u64 old, u64 operand, u64 replacement) {
   u64 x = i.type.extend(old), y = i.type.extend(operand);
   if (i.has("cas")) return x == y ? replacement : x;
   if (i.has("exch")) return y;
-  if (i.type.kind == 'f') return i.type.bits == 32 ? bits(real<float>(x) + real<float>(y)) : bits(real<double>(x) + real<double>(y));
+  if (i.type.kind == 'f')
+    return i.type.bits == 32 ? bits(real<float>(x) + real<float>(y)) : bits(real<double>(x) + real<double>(y));
   if (i.has("add")) return x + y;
   if (i.has("min") || i.has("max")) return less(x, y, i.type.kind == 's') == i.has("min") ? x : y;
   if (i.has("inc")) return x >= y ? 0 : x + 1;

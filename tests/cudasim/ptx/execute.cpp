@@ -11,8 +11,8 @@ Races races;
 
 struct Warp {
   int index;
-  u32 lanes;                  // that exist
-  u32 running = 0;            // that have not exited
+  u32 lanes;        // that exist
+  u32 running = 0;  // that have not exited
   u32 at_barrier = 0;
   u32 at_warp_instruction = 0;  // waiting at a shuffle or vote for the other lanes that it names
   std::array<int, LANES> next = {};
@@ -79,7 +79,8 @@ class Execution {
     int resume = -1;
     for (Warp& warp : warps) {
       FOR_LANES(lane, warp.at_barrier) {
-        REQUIRE(resume < 0 || resume == warp.next[lane], CUDA_ERROR_LAUNCH_FAILED, "threads wait at different barriers");
+        REQUIRE(resume < 0 || resume == warp.next[lane], CUDA_ERROR_LAUNCH_FAILED,
+                "threads wait at different barriers");
         resume = warp.next[lane];
       }
       warp.at_barrier = 0;
@@ -215,7 +216,8 @@ class Execution {
       u64 address = registers[i.base][lane] + i.offset;
       if (i.window) address = i.window + u32(address);
       int thread = warp.index * LANES + lane;
-      REQUIRE((address & (size - 1)) == 0, CUDA_ERROR_MISALIGNED_ADDRESS, "%zu bytes at %#lx are misaligned", size, address);
+      REQUIRE((address & (size - 1)) == 0, CUDA_ERROR_MISALIGNED_ADDRESS, "%zu bytes at %#lx are misaligned", size,
+              address);
       u8* data;
       if (address >> 32 == LOCAL_WINDOW >> 32) {
         REQUIRE(u32(address) + size <= local_size, CUDA_ERROR_ILLEGAL_ADDRESS, "an access is outside local memory");
@@ -260,7 +262,8 @@ class Execution {
     if (histories.empty()) histories.resize(allocation.size >> shift);
     for (size_t k = offset >> shift; k < (offset + size) >> shift; k++) {
       if (const char* other = races.touch(histories[k], thread, writes, i.unordered)) {
-        fail(CUDA_ERROR_LAUNCH_FAILED, "data race in %s memory: a %s by thread %d at byte %zu, and %s by another thread",
+        fail(CUDA_ERROR_LAUNCH_FAILED,
+             "data race in %s memory: a %s by thread %d at byte %zu, and %s by another thread",
              is_shared ? "shared" : "global", writes ? "write" : "read", thread, offset, other);
       }
     }

@@ -10,9 +10,12 @@ namespace ptx {
 namespace {
 
 const std::map<std::string, Kind> KINDS = {
-    {"ld", Kind::Load},      {"ldu", Kind::Load},        {"st", Kind::Store},     {"atom", Kind::Atomic},
-    {"red", Kind::Atomic},   {"bra", Kind::Branch},      {"ret", Kind::Return},   {"exit", Kind::Exit},
-    {"bar", Kind::Barrier},  {"barrier", Kind::Barrier}, {"shfl", Kind::Shuffle}, {"vote", Kind::Vote},
+    {"ld", Kind::Load},      {"ldu", Kind::Load},
+    {"st", Kind::Store},     {"atom", Kind::Atomic},
+    {"red", Kind::Atomic},   {"bra", Kind::Branch},
+    {"ret", Kind::Return},   {"exit", Kind::Exit},
+    {"bar", Kind::Barrier},  {"barrier", Kind::Barrier},
+    {"shfl", Kind::Shuffle}, {"vote", Kind::Vote},
     {"trap", Kind::Trap},    {"activemask", Kind::ActiveMask},
 };
 
@@ -29,7 +32,8 @@ class Linker {
     Scope& outermost = scopes.emplace_back();
     outermost.rows = {{"%laneid", LANEID}, {"_", SINK}, {"WARP_SZ", constant(LANES)}};
     for (int axis = 0; axis < 3; axis++) {
-      for (auto [prefix, first] : {std::pair{"%tid.", TID}, {"%ntid.", NTID}, {"%ctaid.", CTAID}, {"%nctaid.", NCTAID}}) {
+      for (auto [prefix, first] :
+           {std::pair{"%tid.", TID}, {"%ntid.", NTID}, {"%ctaid.", CTAID}, {"%nctaid.", NCTAID}}) {
         outermost.rows[prefix + std::string(1, "xyz"[axis])] = first + axis;
       }
     }
@@ -84,7 +88,8 @@ class Linker {
     if (callees.count(name)) return callees[name];
     REQUIRE(module.functions.count(name), CUDA_ERROR_NOT_SUPPORTED, "the function %s is not simulated", name.c_str());
     Callee& made = callees[name];
-    for (auto& parameter : module.functions.at(name).parameters) made.parameters.push_back(declare(made.scope, parameter));
+    for (auto& parameter : module.functions.at(name).parameters)
+      made.parameters.push_back(declare(made.scope, parameter));
     for (auto& result : module.functions.at(name).results) made.results.push_back(declare(made.scope, result));
     made.return_address = new_row();
     order.push_back(name);
@@ -163,9 +168,11 @@ class Linker {
     if (instruction.has("warp")) instruction.kind = Kind::WarpSync;
     if (instruction.has("shared")) instruction.window = SHARED_WINDOW;
     if (instruction.has("local") || instruction.has("param")) instruction.window = LOCAL_WINDOW;
-    instruction.unordered = instruction.kind == Kind::Atomic || instruction.has("volatile") || instruction.has("relaxed");
+    instruction.unordered =
+        instruction.kind == Kind::Atomic || instruction.has("volatile") || instruction.has("relaxed");
     bool odd_barrier = instruction.kind == Kind::Barrier && !instruction.has("sync");
-    REQUIRE(!odd_barrier && instruction.type.bits <= 64, CUDA_ERROR_NOT_SUPPORTED, "%s is not simulated", opcode.c_str());
+    REQUIRE(!odd_barrier && instruction.type.bits <= 64, CUDA_ERROR_NOT_SUPPORTED, "%s is not simulated",
+            opcode.c_str());
   }
 
   void decode_operands(Instruction& instruction, const Tokens& tokens) {

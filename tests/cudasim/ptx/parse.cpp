@@ -95,7 +95,8 @@ bool parse_type(const std::string& word, Type& type) {
 
 u64 literal(const std::string& token) {
   bool is_float = token.size() > 2 && token[0] == '0' && strchr("fFdD", token[1]);
-  REQUIRE(isdigit(token[0]) || token[0] == '-', CUDA_ERROR_NOT_SUPPORTED, "the PTX operand %s is not simulated", token.c_str());
+  REQUIRE(isdigit(token[0]) || token[0] == '-', CUDA_ERROR_NOT_SUPPORTED, "the PTX operand %s is not simulated",
+          token.c_str());
   return is_float ? strtoull(token.c_str() + 2, nullptr, 16) : strtoull(token.c_str(), nullptr, 0);
 }
 

@@ -12,7 +12,17 @@ using Row = std::array<u64, LANES>;  // one register of a warp. Bits above its t
 using Tokens = std::vector<std::string>;
 
 // The first rows of the register file. Literals get rows too, so every operand is a row.
-enum Special { TID, NTID = TID + 3, CTAID = NTID + 3, NCTAID = CTAID + 3, LANEID = NCTAID + 3, CARRY, TRUE, SINK, SPECIALS };
+enum Special {
+  TID,
+  NTID = TID + 3,
+  CTAID = NTID + 3,
+  NCTAID = CTAID + 3,
+  LANEID = NCTAID + 3,
+  CARRY,
+  TRUE,
+  SINK,
+  SPECIALS
+};
 
 // Generic addresses of shared and local memory. Parameters are kept in local memory.
 constexpr u64 SHARED_WINDOW = u64(1) << 60, LOCAL_WINDOW = u64(1) << 61;
@@ -21,13 +31,30 @@ struct Type {
   char kind = 'b';  // b, u, s, f or p
   int bits = 64;
 
-  u64 extend(u64 x) const { return kind == 's' ? u64(i64(x << (64 - bits)) >> (64 - bits)) : x << (64 - bits) >> (64 - bits); }
+  u64 extend(u64 x) const {
+    return kind == 's' ? u64(i64(x << (64 - bits)) >> (64 - bits)) : x << (64 - bits) >> (64 - bits);
+  }
 };
 
 struct Instruction;
 using Arithmetic = void (*)(const Instruction&, Row* registers, u32 lanes);
 
-enum class Kind { Compute, Load, Store, Atomic, Branch, Call, Return, Exit, Barrier, Shuffle, Vote, WarpSync, ActiveMask, Trap };
+enum class Kind {
+  Compute,
+  Load,
+  Store,
+  Atomic,
+  Branch,
+  Call,
+  Return,
+  Exit,
+  Barrier,
+  Shuffle,
+  Vote,
+  WarpSync,
+  ActiveMask,
+  Trap
+};
 
 struct Instruction {
   Kind kind = Kind::Compute;
@@ -39,12 +66,12 @@ struct Instruction {
   bool negated = false;
 
   Arithmetic compute = nullptr;
-  int rounding = 0;  // an FE_ mode
+  int rounding = 0;   // an FE_ mode
   int relations = 0;  // for a comparison, the Relations under which it holds
-  int target = 0;    // of a branch or call
-  int base = 0;      // the row that holds an address
+  int target = 0;     // of a branch or call
+  int base = 0;       // the row that holds an address
   i64 offset = 0;
-  u64 window = 0;  // of the address space
+  u64 window = 0;          // of the address space
   bool unordered = false;  // an access that may race, such as a volatile one
 
   bool has(const char* tag) const { return tags.count(tag); }
@@ -110,6 +137,7 @@ u64 atomic_result(const Instruction& instruction, u64 old, u64 operand, u64 repl
 // execute.cpp
 void execute(const Kernel& kernel, const Launch& launch);
 
-#define FOR_LANES(lane, mask) for (u32 left = (mask), lane; left && (lane = __builtin_ctz(left), true); left &= left - 1)
+#define FOR_LANES(lane, mask) \
+  for (u32 left = (mask), lane; left && (lane = __builtin_ctz(left), true); left &= left - 1)
 
 }  // namespace ptx

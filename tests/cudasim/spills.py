@@ -1,0 +1,91 @@
+"""Check that every kernel of a run compiles for each architecture without spilling registers.
+
+    CUDASIM_RECORD=LIST tests/cudasim/run COMMAND...
+    python -m tests.cudasim.spills LIST
+
+The run has already compiled each module for its own device, and kept the log. The rest are compiled here: each
+distinct kernel once, many to a program.
+"""
+
+import re
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from cuda.bindings import nvrtc
+
+from symgraph.kernel.dialects import CUDA
+
+ARCHITECTURES = ("sm_80", "sm_90")
+BATCH = 40
+
+
+def compile_with_nvrtc(source, options):
+    """The cubin and the compiler's log."""
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+    log, cubin = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1]), bytearray()
+    nvrtc.nvrtcGetProgramLog(program, log)
+    if not failed:
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+    nvrtc.nvrtcDestroyProgram(program)
+    if failed:
+        raise RuntimeError(f"NVRTC failed with the options {options}:\n{log.decode()}")
+    return bytes(cubin), log.decode()
+
+
+def spills_in(log):
+    """The bytes that each function spills, for those that do."""
+    found = re.findall(r"Function properties for (\S+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads", log)
+    if not found:
+        raise RuntimeError(f"This log does not report spills:\n{log}")
+    return {name: int(stores) + int(loads) for name, stores, loads in found if int(stores) + int(loads)}
+
+
+def units(source):
+    """(preamble, kernel) for each generated kernel, without its name. Other source stays whole, with no kernel."""
+    preamble, *kernels = re.split(r"(?m)^KERNEL void kernel\d+(?=\()", source)
+    if not source.startswith(CUDA.header) or not kernels:
+        return [(source, "")]
+    return [(preamble, kernel.strip()) for kernel in kernels]
+
+
+def check_batch(preamble, kernels, options):
+    named = [f"KERNEL void kernel{k}{kernel}" for k, kernel in enumerate(kernels) if kernel]
+    _, log = compile_with_nvrtc("\n".join([preamble, *named]), [*options, "--ptxas-options=-v", "--no-cache"])
+    sources = {f"kernel{k}": text for k, text in enumerate(named)}
+    return [
+        f"{name} spills {n} bytes with {options}:\n{sources.get(name, preamble)}" for name, n in spills_in(log).items()
+    ]
+
+
+def check(stems):
+    """How many distinct kernels the modules hold, and a complaint about each that spills."""
+    complaints, checked = [], defaultdict(set)
+    for stem in stems:
+        source, options, log = (Path(f"{stem}.{suffix}").read_text() for suffix in ("cu", "options", "log"))
+        complaints += [f"{name} of {stem}.cu spills {n} bytes" for name, n in spills_in(log).items()]
+        others = tuple(option for option in options.split() if "sm_" not in option)
+        for preamble, kernel in units(source):
+            checked[preamble, others, kernel].add(re.search(r"sm_\d+", options)[0])
+
+    groups = defaultdict(list)
+    for (preamble, others, kernel), done in checked.items():
+        for architecture in set(ARCHITECTURES) - done:
+            groups[preamble, (f"--gpu-architecture={architecture}", *others)].append(kernel)
+    with ProcessPoolExecutor() as pool:
+        jobs = [
+            pool.submit(check_batch, preamble, kernels[start : start + BATCH], options)
+            for (preamble, options), kernels in groups.items()
+            for start in range(0, len(kernels), BATCH)
+        ]
+        complaints += [complaint for job in jobs for complaint in job.result()]
+    return len(checked), complaints
+
+
+if __name__ == "__main__":
+    kernels, complaints = check(sorted(set(Path(sys.argv[1]).read_text().splitlines())))
+    print(*complaints, f"{kernels} kernels for {' and '.join(ARCHITECTURES)}: {len(complaints)} spill.", sep="\n")
+    sys.exit(bool(complaints) or not kernels)
