@@ -1,6 +1,6 @@
 """A symbolic graph compiler with Theano's API, for CPUs and GPUs."""
 
-from symgraph import compile, gpu, gradient, ifelse, printing, scalar, tensor
+from symgraph import compile, gpu, gradient, ifelse, printing, scalar, sparse, tensor
 from symgraph.compile import In, Mode, Out, function
 from symgraph.compile.function import evaluate as _evaluate
 from symgraph.config import change_flags, config
@@ -31,5 +31,6 @@ __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
     "OrderedUpdates", "Out", "Rop", "Type", "UnusedInputError", "Variable", "as_op", "change_flags", "clone", "compile",
     "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "map", "pp", "printing",
-    "reduce", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "subgraph_grad", "tensor", "until",
+    "reduce", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "sparse", "subgraph_grad", "tensor",
+    "until",
 ]  # fmt: skip

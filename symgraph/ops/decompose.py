@@ -6,17 +6,16 @@ vectors need the values to be distinct.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.diagonal import diag
 from symgraph.ops.dot import dot
 from symgraph.ops.elemwise import output
+from symgraph.ops.host import HostOp
 from symgraph.ops.join import concatenate
 from symgraph.ops.markers import disconnected, grad_not_implemented, is_disconnected
 from symgraph.ops.math import abs_, cast, eq, minimum, switch
@@ -57,19 +56,6 @@ def _leading_columns(q: Any, gradient: Any, count: Any) -> tuple[Any, Any]:
     if is_disconnected(gradient):
         return first, gradient
     return first, gradient[:, :count] - dot(others, dot(gradient[:, count:].T, first))
-
-
-class HostOp(Op):
-    """An op whose outputs `compute` returns, as an array or a sequence of them."""
-
-    __props__: tuple[str, ...] = ()
-    compute: Any
-
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        results = self.compute(*inputs)
-        results = [results] if len(node.outputs) == 1 else results
-        for cell, variable, value in zip(output_storage, node.outputs, results, strict=True):
-            cell[0] = np.asarray(value, variable.type.dtype)
 
 
 class Eig(HostOp):

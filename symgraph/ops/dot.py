@@ -16,7 +16,7 @@ from symgraph.ops.elemwise import normalize_axis, output, pad_left
 from symgraph.ops.math import cast, mul, second
 from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape, shape_padleft, shape_padright, swapaxes
 from symgraph.ops.static import uniform_value
-from symgraph.ops.type import as_tensor_variable, upcast
+from symgraph.ops.type import TensorOperators, as_tensor_variable, upcast
 
 MISALIGNED = "shapes {} and {} are not aligned."
 
@@ -128,6 +128,9 @@ class BatchedDot(Op):
 
 def dot(a: Any, b: Any) -> Any:
     """`numpy.dot`: a sum over the last axis of `a` and the second to last of `b`."""
+    for x, method, other in ((a, "__dot__", b), (b, "__rdot__", a)):
+        if hasattr(x, method) and not isinstance(x, TensorOperators):  # a sparse matrix, say
+            return getattr(x, method)(other)
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if not a.ndim or not b.ndim:
         return a * b
