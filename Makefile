@@ -39,5 +39,5 @@ $(VENV)/has-demo: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/has-dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[demo,opencl,dev]"
+	$(BIN)/python -m pip install -q -e ".[demo,mpi,opencl,dev]"
 	touch $@
