@@ -219,9 +219,11 @@ class GpuArray:
 
 def may_share_memory(a: Any, b: Any) -> bool:
     """Whether two arrays might overlap."""
-    if not (isinstance(a, GpuArray) and isinstance(b, GpuArray) and a.size and b.size) or a.memory is not b.memory:
+    if not (isinstance(a, GpuArray) and isinstance(b, GpuArray) and a.size and b.size) or a.context is not b.context:
         return False
-    return a.span()[0] < b.span()[1] and b.span()[0] < a.span()[1]
+    addressed = isinstance(a.memory.handle, int)  # then two imports of one array are seen to overlap
+    gap = b.memory.handle - a.memory.handle if addressed else 0
+    return (addressed or a.memory is b.memory) and a.span()[0] < b.span()[1] + gap and b.span()[0] + gap < a.span()[1]
 
 
 def same_context(*arrays: GpuArray) -> GpuContext:

@@ -53,6 +53,7 @@ class OpenClContext(GpuContext):
         self.handle = self.cl.Context([self.device])
         self.queue = self.cl.CommandQueue(self.handle)
         self.devname, self.groups = self.device.name, 16 * self.device.max_compute_units
+        self.ptr, self.unique_id = self.handle.int_ptr, name
         self.lmemsize = self.device.local_mem_size
         extensions = self.device.extensions.split()
         self.dtypes = frozenset(ITEMSIZE) - (set() if "cl_khr_fp64" in extensions else {"float64"})
@@ -95,7 +96,10 @@ class OpenClContext(GpuContext):
             program = built[0] if built else self._program([self.device], [binary])
         except DeviceError:  # a driver may refuse its own binary after an update
             program = self._program(source)
-        return [Compiled(self.cl.Kernel(program, name), program) for name in names]
+        try:
+            return [Compiled(self.cl.Kernel(program, name), program) for name in names]
+        except self.cl.Error as error:
+            raise DeviceError(f"{self.name} finds no such kernel in the source: {error}") from None
 
     def _program(self, *contents: Any) -> Any:
         try:

@@ -2,8 +2,10 @@
 
 from symgraph.device.registry import get_context, list_contexts, reg_context
 from symgraph.errors import ContextNotDefined, DeviceError
-from symgraph.gpu import gpuarray
+from symgraph.gpu import blas, gpuarray
 from symgraph.gpu.devices import init_dev, use
+from symgraph.gpu.gpuarray import GpuKernel
+from symgraph.gpu.kernels import GpuContiguous, GpuKernelOp, gpu_contiguous
 from symgraph.gpu.linalg import (
     GpuCholesky,
     GpuCublasTriangularSolve,
@@ -61,10 +63,11 @@ __all__ = [
     "ContextNotDefined", "DeviceError", "GpuARange", "GpuAdvancedIncSubtensor", "GpuAdvancedIncSubtensor1",
     "GpuAdvancedSubtensor", "GpuAdvancedSubtensor1", "GpuAlloc", "GpuAllocDiag", "GpuAllocEmpty", "GpuArgmax",
     "GpuArrayConstant", "GpuArraySharedVariable", "GpuArrayType", "GpuArrayVariable", "GpuBatchedDot", "GpuCAReduce",
-    "GpuCholesky", "GpuCublasTriangularSolve", "GpuCusolverSolve", "GpuDimShuffle", "GpuDot", "GpuElemwise",
-    "GpuExtractDiag", "GpuFromHost", "GpuGemm", "GpuIncSubtensor", "GpuJoin", "GpuLogSoftmax", "GpuMagmaEigh",
-    "GpuReshape", "GpuSoftmax", "GpuSplit", "GpuSubtensor", "GpuSum", "GpuToGpu", "HostFromGpu", "as_gpuarray_variable",
-    "get_context", "gpu_cholesky", "gpu_matrix_inverse", "gpu_qr", "gpu_solve", "gpu_solve_lower_triangular",
-    "gpu_solve_upper_triangular", "gpu_svd", "gpuarray", "gpuarray_shared_constructor", "host_from_gpu",
-    "infer_context_name", "init_dev", "list_contexts", "reg_context", "use",
+    "GpuCholesky", "GpuContiguous", "GpuCublasTriangularSolve", "GpuCusolverSolve", "GpuDimShuffle", "GpuDot",
+    "GpuElemwise", "GpuExtractDiag", "GpuFromHost", "GpuGemm", "GpuIncSubtensor", "GpuJoin", "GpuKernel", "GpuKernelOp",
+    "GpuLogSoftmax", "GpuMagmaEigh", "GpuReshape", "GpuSoftmax", "GpuSplit", "GpuSubtensor", "GpuSum", "GpuToGpu",
+    "HostFromGpu", "as_gpuarray_variable", "blas", "get_context", "gpu_cholesky", "gpu_contiguous",
+    "gpu_matrix_inverse", "gpu_qr", "gpu_solve", "gpu_solve_lower_triangular", "gpu_solve_upper_triangular", "gpu_svd",
+    "gpuarray", "gpuarray_shared_constructor", "host_from_gpu", "infer_context_name", "init_dev", "list_contexts",
+    "reg_context", "use",
 ]  # fmt: skip

@@ -7,10 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from symgraph.device import opencl
+from symgraph.device import exchange, opencl, user_kernel
 from symgraph.device.array import GpuArray, may_share_memory, same_context
 from symgraph.device.context import GpuContext, entered
+from symgraph.device.cuda import api
+from symgraph.device.exchange import from_dlpack
 from symgraph.device.registry import get_context, open_device
 from symgraph.errors import ContextNotDefined, DeviceError
 from symgraph.gpu.place import place
@@ -18,15 +21,18 @@ from symgraph.gpu.type import GpuArrayType, as_gpuarray_variable
 from symgraph.graph.basic import on_behalf_of
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.link.program import Program
-from symgraph.ops import join, math, methods, reduce
+from symgraph.ops import dot, join, math, methods, reduce
 
 __all__ = [
-    "GpuArray", "GpuArrayException", "GpuContext", "array", "asarray", "ascontiguousarray", "asfortranarray",
-    "concatenate", "count_devices", "count_platforms", "empty", "get_default_context", "init", "may_share_memory",
-    "set_default_context", "zeros",
+    "GpuArray", "GpuArrayException", "GpuContext", "GpuKernel", "SIZE", "SSIZE", "UnsupportedException", "array",
+    "array_split", "asarray", "ascontiguousarray", "asfortranarray", "concatenate", "count_devices", "count_platforms",
+    "dsplit", "dstack", "dtype_to_ctype", "empty", "from_dlpack", "from_gpudata", "get_default_context", "hsplit",
+    "hstack", "init", "may_share_memory", "ndgpuarray", "set_default_context", "split", "vsplit", "vstack", "zeros",
 ]  # fmt: skip
 
-GpuArrayException = DeviceError
+GpuArrayException = UnsupportedException = DeviceError
+ndgpuarray = GpuArray
+SIZE, SSIZE = "uint64", "int64"  # the types of ga_size and ga_ssize
 _default: list[GpuContext | None] = [None]
 
 
@@ -46,9 +52,9 @@ def count_devices(kind: str, platform: int) -> int:
 
 
 def _devices(kind: str) -> list[list[Any]]:
-    if kind != "opencl":
+    if kind not in ("cuda", "opencl"):
         raise ValueError(f"There is no driver of kind {kind!r}.")
-    return opencl.devices()
+    return opencl.devices() if kind == "opencl" else [list(range(api.device_count()))]
 
 
 def set_default_context(ctx: GpuContext | None) -> None:
@@ -91,8 +97,8 @@ def array(
     context: Any = None,
     cls: Any = None,
 ) -> GpuArray:
-    """A device array with the contents of `proto`."""
-    if not isinstance(proto, GpuArray):
+    """A device array with the contents of `proto`, which may be another library's CUDA array."""
+    if not isinstance(proto := exchange.adopted(proto), GpuArray):
         host = np.array(proto, dtype, copy=None, ndmin=ndmin)
         fortran = order == "F" or (order != "C" and host.flags.f_contiguous and not host.flags.c_contiguous)
         return (cls or GpuArray).from_host(_context(context), host, "F" if fortran else "C")
@@ -122,6 +128,91 @@ def asfortranarray(a: Any, dtype: Any = None, context: Any = None) -> GpuArray:
 def concatenate(arys: Sequence[Any], axis: int = 0, context: Any = None) -> GpuArray:
     """Join arrays along an axis."""
     return _compute(_join, [asarray(a, context=context) for a in arys], (axis,))
+
+
+def vstack(tup: Sequence[Any], context: Any = None) -> GpuArray:
+    """Join arrays along axis 0, taking vectors as rows."""
+    return concatenate([array(a, copy=False, ndmin=2, context=context) for a in tup], 0)
+
+
+def hstack(tup: Sequence[Any], context: Any = None) -> GpuArray:
+    """Join arrays along axis 1, or vectors end to end."""
+    arrays = [array(a, copy=False, ndmin=1, context=context) for a in tup]
+    return concatenate(arrays, min(arrays[0].ndim - 1, 1))
+
+
+def dstack(tup: Sequence[Any], context: Any = None) -> GpuArray:
+    """Join arrays along axis 2."""
+    arrays = [array(a, copy=False, ndmin=2, context=context) for a in tup]
+    return concatenate([a[..., None] if a.ndim == 2 else a for a in arrays], 2)
+
+
+def array_split(ary: GpuArray, indices_or_sections: Any, axis: int = 0) -> list[GpuArray]:
+    """Views of `ary`, cut at the given indices or into so many nearly equal sections."""
+    return _cut(np.array_split, ary, indices_or_sections, axis)
+
+
+def split(ary: GpuArray, indices_or_sections: Any, axis: int = 0) -> list[GpuArray]:
+    """Like `array_split`, but sections must be equal."""
+    return _cut(np.split, ary, indices_or_sections, axis)
+
+
+def _cut(cutter: Callable[..., Any], ary: GpuArray, cuts: Any, axis: int) -> list[GpuArray]:
+    before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
+    pieces = cutter(np.arange(ary.shape[axis]), cuts)
+    return [ary[(*before, slice(piece[0], piece[-1] + 1) if piece.size else slice(0))] for piece in pieces]
+
+
+def vsplit(ary: GpuArray, indices_or_sections: Any) -> list[GpuArray]:
+    """`split` along axis 0."""
+    return split(ary, indices_or_sections, 0)
+
+
+def hsplit(ary: GpuArray, indices_or_sections: Any) -> list[GpuArray]:
+    """`split` along axis 1, or along a vector."""
+    return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+
+
+def dsplit(ary: GpuArray, indices_or_sections: Any) -> list[GpuArray]:
+    """`split` along axis 2."""
+    return split(ary, indices_or_sections, 2)
+
+
+def from_gpudata(
+    data: int,
+    offset: int,
+    dtype: Any,
+    shape: Sequence[int],
+    context: Any = None,
+    strides: Sequence[int] | None = None,
+    writable: bool = True,
+    base: Any = None,
+    cls: Any = None,
+) -> GpuArray:
+    """An array at the CUDA address `data + offset`, which `base` keeps valid. `writable` is ignored."""
+    if (context := _context(context)).kind != "cuda":
+        raise DeviceError(f"{context} has no addresses: from_gpudata is for CUDA.")
+    return exchange.borrow(context, int(data) + offset, tuple(shape), strides, dtype, base).view(cls)
+
+
+def dtype_to_ctype(dtype: Any) -> str:
+    """The name of a dtype in the source of a GpuKernel."""
+    if np.dtype(dtype).name not in user_kernel.CTYPES:
+        raise ValueError(f"Kernels have no type for {np.dtype(dtype)}.")
+    return user_kernel.CTYPES[np.dtype(dtype).name]
+
+
+class GpuKernel(user_kernel.Kernel):
+    """The kernel `name` of `source`: CUDA C, OpenCL C, or either through pygpu's macros.
+
+    `types` has GpuArray for each pointer and a dtype for each scalar. pygpu's `have_double` and the like are ignored.
+    """
+
+    def __init__(self, source: str, name: str, types: Sequence[Any], context: Any = None, **features: Any) -> None:
+        super().__init__(source, name, types, _context(context))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, self.name, self.types, self.context)
 
 
 def _join(*arguments: Any) -> Any:
@@ -178,6 +269,13 @@ def _attach() -> None:
     for name, function in {"neg": math.neg, "abs": math.abs_, "invert": math.invert}.items():
         members[f"__{name}__"] = lambda self, function=function: _compute(function, [self])
     members |= {name: _reduction(getattr(reduce, name)) for name in ("sum", "prod", "max", "min", "all", "any")}
+    members |= {
+        "dot": lambda self, other: _compute(dot.dot, [self, asarray(other, context=self.context)]),
+        "gpudata": property(exchange.gpudata),
+        "__cuda_array_interface__": property(exchange.cuda_array_interface),
+        "__dlpack__": exchange.to_dlpack,
+        "__dlpack_device__": exchange.dlpack_device,
+    }
     for name, member in members.items():
         setattr(GpuArray, name, member)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from symgraph.config import config
 from symgraph.device.array import GpuArray
+from symgraph.device.exchange import adopted
 from symgraph.device.registry import get_context, list_contexts
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Op
@@ -53,7 +54,7 @@ class GpuArrayType(TensorType):
         return self.name or repr(self.on_host()).replace("TensorType", f"GpuArrayType<{self.context_name}>")
 
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
-        if not isinstance(value, GpuArray):
+        if not isinstance(value := adopted(value), GpuArray):
             return GpuArray.from_host(self.device, self.on_host().filter(value, strict, allow_downcast))
         if value.context is not self.device:
             advice = "Copy it with `array.to(context)`."
@@ -101,6 +102,7 @@ class GpuArraySharedVariable(TensorSharedVariable):
             return super().get_value(borrow) if return_internal_type else np.asarray(self.container.value)
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        new_value = adopted(new_value)
         super().set_value(new_value, borrow or not isinstance(new_value, GpuArray))  # an upload is already a copy
 
 
@@ -113,7 +115,7 @@ def gpuarray_shared_constructor(
     broadcastable: Iterable[Any] | None = None,
     target: str | None = UNSET,
 ) -> GpuArraySharedVariable:
-    """A shared variable in the context named `target`. By default integer scalars, mostly counters, stay on the host."""
+    """A shared variable in the context named `target`. By default integer scalars (counters) stay on the host."""
     if target == "cpu" or not isinstance(value, GpuArray | np.ndarray | np.generic | float | int):
         raise TypeError("a device variable needs an array or a number")
     value = (value if borrow else value.copy()) if isinstance(value, GpuArray) else np.asarray(value)

@@ -9,10 +9,15 @@ from symgraph.kernel.expr import ITEMSIZE
 
 class Dialect(NamedTuple):
     name: str
-    header: str  # defines the type names int8 ... float64, and the macros that the templates use
+    types: str  # defines sg_int8 ... sg_float64
+    macros: str  # those that the templates use
     float_suffix: str  # of the float32 maths functions
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
+
+    @property
+    def header(self) -> str:
+        return self.types + self.macros
 
 
 def _typedefs(long: str) -> str:
@@ -36,6 +41,8 @@ typedef double sg_float64;
 #ifdef cl_khr_int64_base_atomics
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #endif
+""",
+    """\
 #define KERNEL __kernel
 #define GLOBAL __global
 #define LOCAL __local
@@ -64,9 +71,8 @@ typedef double sg_float64;
 
 CUDA = Dialect(
     "cuda",
-    _typedefs("long long")
-    + """\
-typedef double sg_float64;
+    _typedefs("long long") + "typedef double sg_float64;\n",
+    """\
 template <int N> struct sg_words { sg_int64 at[N]; };
 #define KERNEL extern "C" __global__ __launch_bounds__(256, 1)
 #define GLOBAL

@@ -1,0 +1,113 @@
+"""Sharing memory with other libraries. Stand-ins offer one protocol each, and DLPack's struct is read by hand."""
+
+import ctypes
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import symgraph as sg
+from symgraph.device.cuda.api import cu
+from symgraph.gpu import GpuArrayType, gpuarray
+from tests.helpers import rand, same
+
+
+class Interface:
+    def __init__(self, array, **changes):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__ | changes
+
+
+class Pack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class OldPack(Pack):
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = (
+            lambda stream: array.__dlpack__(stream=stream),
+            array.__dlpack_device__,
+        )
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+@pytest.mark.parametrize("foreign", [Interface, Pack, OldPack])
+def test_a_view_crosses_with_no_copy(cuda, foreign):
+    value = rand(4, 6)
+    ours = gpuarray.array(value)
+    theirs = gpuarray.asarray(foreign(ours[::-1, 1::2]))
+    assert theirs.gpudata == ours.gpudata + (3 * 6 + 1) * 8 and gpuarray.may_share_memory(ours, theirs)
+    same(theirs, value[::-1, 1::2])
+    theirs[0] = 7
+    value[3, 1::2] = 7
+    same(ours, value)
+    x = GpuArrayType("float64", [False, False])()
+    same(sg.function([x], x + 1)(foreign(ours)), value + 1)
+    assert gpuarray.asarray(foreign(ours[:0])).shape == (0, 6)
+
+
+def test_the_capsule_describes_the_array_and_holds_its_memory(cuda):
+    array = gpuarray.zeros((4, 6), "float32")[1:, ::2]
+    address, memory, capsule = array.gpudata, weakref.ref(array.memory), array.__dlpack__()
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = DLTensor.from_address(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+    assert (tensor.data + tensor.byte_offset, tensor.device[:], tensor.dtype[:2]) == (
+        address,
+        [2, cuda.ordinal],
+        [2, 32],
+    )
+    assert (tensor.shape[:2], tensor.strides[:2]) == ([3, 3], [6, 2])
+    del array
+    assert memory()
+    del capsule
+    assert not memory()
+
+
+def test_streams_are_ordered_both_ways(cuda):
+    value, seen = rand(5), np.zeros(5)
+    ours, target = gpuarray.array(value) * 2, gpuarray.zeros(5)
+    with cuda.current:
+        stream = int(cu.StreamCreate(1))
+        target.__dlpack__(stream=stream)
+        cu.MemcpyDtoDAsync(target.gpudata, ours.gpudata, 40, stream)
+    gpuarray.asarray(Interface(target, stream=stream)).read(seen)
+    same(seen, 2 * value)
+
+
+def test_a_foreign_owner_outlives_the_work_queued_on_it(cuda):
+    foreign = Interface(gpuarray.array(rand(5)))
+    owner, result = weakref.ref(foreign), gpuarray.asarray(foreign) + 1
+    del foreign
+    gc.collect()
+    assert owner()
+    same(result, rand(5) + 1)
+    assert not owner()
+
+
+def test_bad_descriptions_are_refused(cuda):
+    array = gpuarray.zeros(4)
+    for change in [{"stream": 0}, {"strides": (3,)}, {"data": (8, False)}, {"mask": array}]:
+        with pytest.raises(ValueError):
+            gpuarray.asarray(Interface(array, **change))
+    with pytest.raises(TypeError, match="complex"):
+        gpuarray.asarray(Interface(array, typestr="<c8"))
+
+
+def test_only_cuda_arrays_are_shared_but_any_is_copied_to_the_host(gpu):
+    array = gpuarray.array(rand(3))
+    assert hasattr(array, "__cuda_array_interface__") == gpu.startswith("cuda")
+    same(np.from_dlpack(array, device="cpu"), rand(3))
+    with pytest.raises(BufferError):
+        gpuarray.from_dlpack(rand(3))
