@@ -74,7 +74,7 @@ def is_wide(launch: Launch, most_groups: int, gaps: Collection[int] = ()) -> boo
     """Whether a position might pass 2**31, counting the last step of a grid-stride loop."""
     memory = [operand.strides for operand in launch.operands if operand.base != NO_MEMORY]
     reaches = [sum(abs(s) * n for s, n in zip(strides, launch.extents, strict=True)) for strides in memory]
-    return max(math.prod(launch.extents), *reaches, *gaps) + 32 * BLOCK * most_groups >= 2**31
+    return max([math.prod(launch.extents), *reaches, *gaps]) + 32 * BLOCK * most_groups >= 2**31
 
 
 def words_of(launch: Launch, parts: int = 1, gaps: dict[int, int] | None = None) -> tuple[list[int], list[int]]:

@@ -12,7 +12,7 @@ from symgraph.kernel.view import Buffer
 
 STATEMENTS = frozenset((*WRITES, "check", "read", "local", "get", "set", "for", "if", "break", "end"))
 _COSTS = {"div": 4, "sqrt": 4, "floordiv": 20, "mod": 20, "const": 0, "arg": 0, "exp": 14, "log": 22, "tanh": 22}
-_COSTS["decay"] = 12
+_COSTS |= {"decay": 12, "erfinv": 200, "erfcinv": 200, "gammaln": 140, "psi": 120, "tri_gamma": 100, "i0": 90, "i1": 90}
 _PRIMITIVES = frozenset(
     "add sub mul neg and or xor shl shr lt le eq ne select cast bitcast fma fabs floor ceil trunc rint copysign "
     "index load".split()

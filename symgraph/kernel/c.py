@@ -10,7 +10,9 @@ from symgraph.kernel import maths
 from symgraph.kernel.body import Instr, expansion
 from symgraph.kernel.dialects import Dialect
 from symgraph.kernel.expr import COMBINE, ITEMSIZE, Expr, from_bits
+from symgraph.kernel.special import SPECIAL
 
+_EXPANDED = maths.PORTABLE | SPECIAL
 _INFIX = {"div": "/", "quot": "/", "rem": "%", "and": "&", "or": "|", "xor": "^", "shr": ">>"}
 _INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # signed overflow is undefined in C
@@ -73,8 +75,8 @@ class Printer:
         op, dtype = instr.op, instr.dtype
         if op == "const":
             return literal(instr.attr, dtype)
-        if op in maths.PORTABLE:
-            return self.inline(maths.PORTABLE[op], args, dtypes)
+        if op in _EXPANDED:
+            return self.inline(_EXPANDED[op], args, dtypes)
         if op == "cast":
             through = "(sg_int64)" if dtypes[0][0] == "f" and "int" in dtype and dtype != "uint64" else ""
             text = f"{args[0]} != 0" if dtype == "bool" else f"({ctype(dtype)}){through}{args[0]}"

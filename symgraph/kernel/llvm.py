@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from symgraph.kernel import maths
 from symgraph.kernel.body import Instr, expansion
-from symgraph.kernel.expr import COMBINE, ITEMSIZE, Expr
+from symgraph.kernel.expr import COMBINE, ITEMSIZE, Expr, bits
+from symgraph.kernel.special import SPECIAL
+from symgraph.kernel.trigonometry import BOUNDED, LIMIT
 
 TYPES = {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
 TYPES |= {dtype: f"i{8 * size}" for dtype, size in ITEMSIZE.items() if "int" in dtype}
@@ -33,7 +35,7 @@ _BINARY = {
 }
 _INTRINSICS = {name: name for name in ("fabs", "floor", "ceil", "trunc", "rint", "sqrt", "copysign")}
 _INTRINSICS["fma"] = "fmuladd"
-_EXPANDED = maths.PORTABLE | maths.VECTORISED
+_EXPANDED = maths.PORTABLE | maths.VECTORISED | SPECIAL
 
 
 class Value(NamedTuple):
@@ -144,7 +146,16 @@ class Printer:
             return self.let(text, a.dtype, lanes)
         if op in _INTRINSICS:
             return self.invoke(f"llvm.{_INTRINSICS[op]}.{a.mangled}", a, a, *rest)
-        return self._library(op + "f" * (a.dtype == "float32"), [a, *rest])
+        function = op + "f" * (a.dtype == "float32")
+        return self._bounded(op, function, a) if op in BOUNDED else self._library(function, [a, *rest])
+
+    def _bounded(self, op: str, function: str, x: Value) -> Value:
+        """Our own expression, and the library's `function` for the rare lanes that are too large for it."""
+        self.state[op] = own = self.inline(BOUNDED[op], x)
+        large = self.op("lt", literal(bits(LIMIT, x.dtype), x.dtype), self.op("fabs", x))
+        with self.when(self.across_lanes("or", large)):
+            self.state[op] = self.op("select", large, self._library(function, [x]), own)
+        return self.state.pop(op)
 
     def _library(self, function: str, args: list[Value]) -> Value:
         """Call the C library for each lane, through a helper that keeps the kernel short."""

@@ -42,7 +42,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 @cache
-def _economised(series: tuple[float, ...], low: float, high: float, terms: int) -> tuple[float, ...]:
+def economised(series: tuple[float, ...], low: float, high: float, terms: int) -> tuple[float, ...]:
     """Shorten a power series on [low, high] by subtracting Chebyshev polynomials, which spreads the error evenly."""
     line = np.array([-(high + low), 2.0]) / (high - low)
     chebyshev = [np.ones(1), line]
@@ -75,7 +75,7 @@ def _split_exp(x: Expr, extra: Any = 0) -> tuple[Expr, Expr]:
     n = shifted - shift
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
     series = tuple(1 / math.factorial(k + 2) for k in range(16))
-    m = fma(r * r, polynomial(r, _economised(series, -0.347, 0.347, form.exp_terms)), r)
+    m = fma(r * r, polynomial(r, economised(series, -0.347, 0.347, form.exp_terms)), r)
     return (shifted.bitcast(form.integer) << form.mantissa).bitcast(x.dtype), m
 
 
@@ -123,7 +123,7 @@ def log(x: Expr) -> Expr:
     s = f / (f + 2)
     z, half_square = s * s, f * f * 0.5
     series = tuple(2 / (2 * k + 3) for k in range(14))
-    rest = z * polynomial(z, _economised(series, 0.0, 0.0295, form.log_terms))
+    rest = z * polynomial(z, economised(series, 0.0, 0.0295, form.log_terms))
     result = fma(e, form.ln2_high, f - (half_square - fma(s, half_square + rest, e * form.ln2_low)))
     special = where(x.eq(0), const(-math.inf, x.dtype), where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)

@@ -64,21 +64,21 @@ xlogx = row("xlogx", 1, real_floating, lambda x: _xlogy(x, x), lambda x: where(x
 
 erf = special("erf", "erf", lambda z, g, x: g * like(_ERF_SLOPE, z) * exp(-sqr(x)))
 erfc = special("erfc", "erfc", lambda z, g, x: g * like(-_ERF_SLOPE, z) * exp(-sqr(x)))
-erfcx = special("erfcx", None, lambda z, g, x: g * (2 * x * z - like(_ERF_SLOPE, z)))
-erfinv = special("erfinv", None, lambda z, g, x: g * like(1 / _ERF_SLOPE, z) * exp(sqr(z)))
-erfcinv = special("erfcinv", None, lambda z, g, x: g * like(-1 / _ERF_SLOPE, z) * exp(sqr(z)))
+erfcx = special("erfcx", "erfcx", lambda z, g, x: g * (2 * x * z - like(_ERF_SLOPE, z)))
+erfinv = special("erfinv", "erfinv", lambda z, g, x: g * like(1 / _ERF_SLOPE, z) * exp(sqr(z)))
+erfcinv = special("erfcinv", "erfcinv", lambda z, g, x: g * like(-1 / _ERF_SLOPE, z) * exp(sqr(z)))
 
 gamma = special("gamma", "tgamma", lambda z, g, x: g * z * psi(x))
-gammaln = special("gammaln", lambda x: where(x.eq(-math.inf), x, call("lgamma", x)), lambda z, g, x: g * psi(x))
-psi = special("psi", None, lambda z, g, x: g * tri_gamma(x))
+gammaln = special("gammaln", "gammaln", lambda z, g, x: g * psi(x))
+psi = special("psi", "psi", lambda z, g, x: g * tri_gamma(x))
 polygamma = special("polygamma", None, lambda z, g, n, x: [None, g * polygamma(n + 1, x)], 2)
-tri_gamma = row("tri_gamma", 1, real_floating, lambda x: polygamma.scalar_op.numpy(np.ones(()), x), None,
+tri_gamma = row("tri_gamma", 1, real_floating, lambda x: polygamma.scalar_op.numpy(np.ones(()), x), "tri_gamma",
                 lambda z, g, x: g * polygamma(2, x))
 gammainc = special("gammainc", None, _second_only("gammainc", _gamma_density), 2)
 gammaincc = special("gammaincc", None, _second_only("gammaincc", lambda k, x: -_gamma_density(k, x)), 2)
 
-i0 = special("i0", None, lambda z, g, x: g * i1(x))
-i1 = special("i1", None, lambda z, g, x: g * (i0(x) - _over(z, x)))
+i0 = special("i0", "i0", lambda z, g, x: g * i1(x))
+i1 = special("i1", "i1", lambda z, g, x: g * (i0(x) - _over(z, x)))
 iv = special("iv", None, _second_only("iv", lambda v, x: (iv(v - 1, x) + iv(v + 1, x)) / 2), 2)
 j0 = special("j0", None, lambda z, g, x: -g * j1(x))
 j1 = special("j1", None, lambda z, g, x: g * (j0(x) - _over(z, x)))
