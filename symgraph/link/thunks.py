@@ -71,7 +71,7 @@ class NativeThunk:
 
 
 class PythonThunk:
-    """A node's `perform`. The op is not trusted: its outputs are checked, and it gets copies of what it destroys."""
+    """A node's `perform`. The op is not trusted: its outputs are checked."""
 
     def __init__(self, node: Apply, inputs: Sequence[Any]) -> None:
         self.node = node
@@ -82,10 +82,6 @@ class PythonThunk:
 
 
 def checked_run(node: Apply, inputs: Sequence[Any]) -> list[Any]:
-    inputs = list(inputs)
-    for destroyed in getattr(node.op, "destroy_map", {}).values():
-        for k in destroyed:
-            inputs[k] = node.inputs[k].type.copy_value(inputs[k])
     with np.errstate(all="ignore"):
         values = run_node(node, inputs)
     for k, (variable, value) in enumerate(zip(node.outputs, values, strict=True)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from symgraph.config import config
 from symgraph.errors import DisconnectedInputError
+from symgraph.graph.basic import toposort
 from symgraph.graph.walk import substitute
 from symgraph.ops.alloc import arange, zeros_like
 from symgraph.ops.grad import check_choice, grad
@@ -15,7 +16,7 @@ from symgraph.ops.markers import disconnected
 from symgraph.ops.math import add, eq
 from symgraph.ops.scan.interface import scan
 from symgraph.ops.shape import flatten, reshape
-from symgraph.ops.type import as_tensor_variable, discrete_dtypes
+from symgraph.ops.type import TensorType, as_tensor_variable, discrete_dtypes
 
 
 def _listed(value: Any) -> list[Any]:
@@ -50,27 +51,50 @@ def Rop(
 ) -> Any:
     """The Jacobian of `f` with respect to `wrt`, times the vector `eval_points`, which is shaped like `wrt`.
 
-    `Lop` is linear in its vector, so its own gradient with respect to that vector gives this product.
+    `Lop` is linear in its vector, so its own gradient with respect to that vector gives this product. An op
+    with an `R_op(inputs, eval_points)` method is asked instead.
     """
     check_choice("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
     outputs, points = [as_tensor_variable(x) for x in _listed(f)], _seeds("Rop", _listed(wrt), _listed(eval_points))
-    zeros = [zeros_like(x, config.floatX if x.dtype in discrete_dtypes else None) for x in outputs]
+    settled: list[Any] = []
+    for node in toposort(outputs, set(points)):
+        if hasattr(node.op, "R_op"):  # from here on its outputs count as variables with points of their own
+            given = _forward(node.inputs, points, settled)
+            if any(point is not None for point in given):
+                pairs = zip(node.outputs, node.op.R_op(list(node.inputs), given), strict=True)
+                points |= {x: as_tensor_variable(point) for x, point in pairs if point is not None}
+                settled += node.outputs
+    products = _forward(outputs, points, settled)
+    for k, x in enumerate(outputs):
+        if products[k] is None:
+            products[k] = _disconnected(x, _zeros(x), disconnected_outputs, return_disconnected)
+    return _shaped_like(f, products)
+
+
+def _zeros(x: Any) -> Any:
+    return zeros_like(x, config.floatX if x.dtype in discrete_dtypes else None)
+
+
+def _forward(outputs: Sequence[Any], points: Mapping[Any, Any], settled: Sequence[Any]) -> list[Any]:
+    """Each output's change along `points`, or None if it is disconnected. Nothing passes back through `settled`."""
+    tensors = [x for x in dict.fromkeys(outputs) if isinstance(x.type, TensorType)]
+    zeros = [_zeros(x) for x in tensors]
     vectors = [zero.type() for zero in zeros]
-    reached = grad(None, list(points), None, "ignore", False, _seeds("Rop", outputs, vectors), "None")
+    reached = grad(None, list(points), settled, "ignore", False, _seeds("Rop", tensors, vectors), "None")
     pairs = [(g, point) for g, point in zip(reached, points.values(), strict=True) if g is not None]
     known = _seeds("Rop", [g for g, _ in pairs], [point for _, point in pairs])
-    products = grad(None, vectors, None, "ignore", False, known, "None")
-    for k, x in enumerate(outputs):
-        if products[k] is None:  # either a step function, whose slope is zero, or disconnected
-            slopes = grad(None, list(points), None, "ignore", False, {x: zeros[k]}, "None")
-            connected = any(slope is not None for slope in slopes)
-            products[k] = (
-                zeros[k] if connected else _disconnected(x, zeros[k], disconnected_outputs, return_disconnected)
-            )
+    products = {}
+    for x, zero, product in zip(tensors, zeros, grad(None, vectors, None, "ignore", False, known, "None"), strict=True):
+        if product is not None:
+            products[x] = product
+        elif any(g is not None for g in grad(None, list(points), settled, "ignore", False, {x: zero}, "None")):
+            products[x] = zero  # a step function
     # The vectors' values no longer matter, but the graph may still read their shapes.
-    found = iter(substitute([x for x in products if x is not None], dict(zip(vectors, zeros, strict=True))))
-    return _shaped_like(f, [None if x is None else next(found) for x in products])
+    found = dict(
+        zip(products, substitute(list(products.values()), dict(zip(vectors, zeros, strict=True))), strict=True)
+    )
+    return [found.get(x) for x in outputs]
 
 
 def _disconnected(output: Any, zero: Any, action: str, result: str) -> Any:

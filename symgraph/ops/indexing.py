@@ -89,7 +89,9 @@ def _mask_positions(x: Any, axis: int, mask: Any) -> list[Any]:
 
 
 def getitem(x: Any, key: Any) -> Any:
-    """`x[key]`, by NumPy's rules."""
+    """`x[key]`, by NumPy's rules. As in the NumPy of Theano's time, a list that holds a slice counts as a tuple."""
+    if isinstance(key, list) and any(item is None or item is ... or isinstance(item, slice) for item in key):
+        key = tuple(key)
     x, items = as_tensor_variable(x), [_as_index(item) for item in (key if isinstance(key, tuple) else [key])]
 
     def width(item: Any) -> int:
