@@ -1,80 +1,43 @@
-"""Random numbers that are computed inside kernels, from a counter."""
+"""Random variables for every device: distributions built on the counter-based uniform op."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import pi
+from math import erf, exp, pi, sqrt
 from typing import Any
 
 import numpy as np
 
 from symgraph.config import config
-from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.basic import Variable
 from symgraph.graph.shared import shared
-from symgraph.kernel.expr import Expr, bits, call, index
-from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.philox import philox
-from symgraph.kernel.view import View, dense_strides
 from symgraph.ops import math
-from symgraph.ops.elemwise import output
-from symgraph.ops.shape import SizedOp, as_size, as_sizes, is_one
-from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name, float_dtypes, upcast
+from symgraph.ops.alloc import zeros_like
+from symgraph.ops.cumulative import cumsum
+from symgraph.ops.join import concatenate
+from symgraph.ops.philox import PhiloxUniform
+from symgraph.ops.shape import (
+    Assert,
+    Shape_i,
+    as_sizes,
+    patternbroadcast,
+    shape_padright,
+    specify_shape,
+)
+from symgraph.ops.sort import argsort
+from symgraph.ops.special import erfinv
+from symgraph.ops.static import static_elements
+from symgraph.ops.type import as_tensor_variable, dtype_name, float_dtypes, upcast
 
-STATE = TensorType("uint64", [False])  # the key, then the number of the next draw
-BAD_STATE = "a state has 2 elements, not {}."
-
-
-class PhiloxUniform(SizedOp):
-    """`op(state, *shape)`: numbers in (0, 1). Each depends only on the state and on its own position in C order."""
-
-    __props__ = ("dtype",)
-
-    def __init__(self, dtype: Any = None) -> None:
-        self.dtype = dtype_name(dtype)
-        if self.dtype not in ("float32", "float64"):
-            raise TypeError(f"{self}: the dtype must be float32 or float64.")
-
-    def make_node(self, state: Any, *shape: Any) -> Apply:
-        state, sizes = STATE.filter_variable(as_tensor_variable(state)), [as_size(size, self) for size in shape]
-        return Apply(self, [state, *sizes], [output(self.dtype, list(map(is_one, sizes)))])
-
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        state, result = inputs[0], np.empty(tuple(map(int, inputs[1:])), self.dtype)
-        if len(state) != 2:
-            raise ValueError(BAD_STATE.format(len(state)))
-        precision = np.finfo(self.dtype).nmant
-        cells = philox(np.arange(result.size, dtype="uint64"), state[1:], state[:1]) >> (64 - precision)
-        result[...] = ((cells + 0.5) / 2**precision).reshape(result.shape)
-        output_storage[0][0] = result
-
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [node.inputs[1:]]
-
-    def do_constant_folding(self, node: Apply) -> bool:
-        return False
-
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        return self.with_sizes([None], inputs)
-
-    def lower(self, ctx: Lowering, node: Apply, state: View, *_: None) -> View:
-        ctx.same(state.shape[0], 2, BAD_STATE, state.shape[0])
-        shape = [ctx.natural(ctx.size(size)) for size in node.inputs[1:]]
-        kind = np.finfo(self.dtype)
-
-        def element(*position: Expr) -> Expr:
-            flat = sum((at * stride for at, stride in zip(position, dense_strides(shape), strict=True)), index(0))
-            cell = call("philox", flat.cast("uint64"), state[1], state[0]) >> (64 - kind.nmant)
-            # As the mantissa of a number in [1, 2) it needs no conversion, and the subtraction is exact.
-            number = (cell.cast(f"uint{kind.bits}") | bits(1, self.dtype)).bitcast(self.dtype)
-            return number - (1 - float(kind.eps) / 2)
-
-        return ctx.map(shape, element)
+WITHIN_TWO = erf(sqrt(2))  # the share of a Gaussian within two standard deviations
+TRUNCATED_STD = sqrt(1 - 4 * exp(-2) / sqrt(2 * pi) / WITHIN_TWO)  # and the standard deviation of that share
 
 
 def sample_shape(size: Any, ndim: int | None) -> list[Any]:
     """A sample's shape as scalars. `ndim` is needed only when `size` is a vector of unknown length."""
-    if ndim is not None and isinstance(size, Variable) and size.type.ndim == 1:
-        size = [size[k] for k in range(ndim)]  # type: ignore[index]
+    if ndim is not None and isinstance(size, Variable) and size.type.ndim == 1 and static_elements(size) is None:
+        vector = specify_shape(size, [ndim])
+        size = [vector[k] for k in range(ndim)]
     try:
         sizes = as_sizes(size, "random")
     except ValueError:
@@ -165,12 +128,22 @@ class MRG_RandomStreams:
     ) -> Any:
         """Gaussian numbers; with `truncate`, only those within 2 * `std` of `avg`."""
         shape, dtype = sample_shape(size, ndim), _real(float_dtype(dtype, avg, std))
-        if truncate:
-            raise NotImplementedError("normal: truncate needs erfinv.")
-        unit = self._unit([2, *shape], dtype)
-        standard = math.sqrt(-2 * math.log(unit[0])) * math.cos(unit[1] * math.like(pi, unit))
-        avg, std = _parameters(unit.dtype, avg, std)
+        unit = self._unit(shape, dtype)
+        avg, std, reach = _parameters(unit.dtype, avg, std, WITHIN_TWO if truncate else 1)
+        standard = erfinv((2 * unit - 1) * reach) * math.like(sqrt(2), unit)
         return self._result(avg + std * standard, dtype, len(shape))
+
+    def truncated_normal(
+        self,
+        size: Any,
+        avg: Any = 0.0,
+        std: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
+        nstreams: Any = None,
+    ) -> Any:
+        """A truncated `normal`, widened so that its own standard deviation is `std`."""
+        return self.normal(size, avg, std / TRUNCATED_STD, ndim, float_dtype(dtype, avg, std), truncate=True)
 
     def binomial(
         self,
@@ -183,12 +156,71 @@ class MRG_RandomStreams:
     ) -> Any:
         """The successes in `n` trials of probability `p`, whose shape is the default `size`. Time grows with `n`."""
         shape = sample_shape(as_tensor_variable(p).shape if size is None else size, ndim)
-        precision = float_dtype(None, p) if dtype_name(dtype) != "float32" or isinstance(p, Variable) else "float32"
-        if isinstance(n, int) and n == 1:
-            unit = self._unit(shape, precision)
-            return self._result(unit < _parameters(unit.dtype, p)[0], dtype, len(shape))
-        unit = self._unit([n, *shape], precision)
-        return self._result((unit < _parameters(unit.dtype, p)[0]).sum(0), dtype, len(shape))
+        single = isinstance(n, int) and n == 1
+        unit = self._unit(shape if single else [n, *shape], "float32" if dtype == "float32" else float_dtype(None, p))
+        successes = unit < _parameters(unit.dtype, p)[0]
+        return self._result(successes if single else successes.sum(0), dtype, len(shape))
+
+    def multinomial(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """How often each class comes up in `n` trials, for each row of the weights `pvals`."""
+        if size is not None or ndim is not None:
+            raise ValueError("multinomial: the shape is that of pvals, so size and ndim must be None.")
+        weights = _weights(pvals, "multinomial", "pvals")
+        upper = cumsum(weights, -1)
+        lower = concatenate([zeros_like(upper[..., :1]), upper[..., :-1]], -1)
+        rows = [Shape_i(k)(weights) for k in range(weights.ndim - 1)]
+        points = shape_padright(self._unit([n, *rows], weights.dtype) * upper[..., -1])
+        counts = ((lower <= points) & (points < upper)).sum(0)
+        return self._result(patternbroadcast(counts, weights.broadcastable), dtype, weights.ndim)
+
+    def choice(
+        self,
+        size: Any = 1,
+        a: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """For each row of the weights `p`, `size` classes; or, given the vector `a`, its elements at those."""
+        weights = _weights(p, "choice", "p")
+        *rows, classes = (Shape_i(k)(weights) for k in range(weights.ndim))
+        if replace:
+            upper = cumsum(weights, -1)[..., None, :]
+            points = shape_padright(self._unit([*rows, size], weights.dtype) * upper[..., -1])
+            chosen = (upper[..., :-1] <= points).sum(-1)
+        else:  # each class waits an exponential time whose rate is its weight, and the first to arrive are taken
+            times = -math.log(self._unit([*rows, classes], weights.dtype)) / weights
+            enough = Assert("choice: cannot take more classes than there are, without replacement.", ValueError)
+            chosen = enough(argsort(times)[..., :size], classes >= size)
+        return self._result(chosen if a is None else as_tensor_variable(a)[chosen], dtype, weights.ndim)
+
+    def multinomial_wo_replacement(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """`choice` of `n` classes, without replacement."""
+        return self.choice(n, None, False, pvals, ndim, dtype)
+
+
+def _weights(values: Any, method: str, name: str) -> Any:
+    if values is None or as_tensor_variable(values).ndim == 0:
+        raise TypeError(f"{method}: {name} must hold the probability of each class along its last axis.")
+    return math.cast(values, upcast("float32", as_tensor_variable(values).dtype))
 
 
 def _real(dtype: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import gcd
 from typing import Any
 
 from symgraph.ops import math
@@ -36,7 +37,8 @@ def bilinear_upsampling(
         raise ValueError(f"bilinear_upsampling: a ratio must be positive, not {frac_ratio or ratio}.")
     x = math.cast(x, floating(x.dtype)[1])
     for axis, (up, down) in enumerate(fractions, 2):
-        x = _interpolate(x, axis, up, down)
+        common = gcd(up, down) if isinstance(up, int) else 1
+        x = _interpolate(x, axis, up // common, down // common)
     return x
 
 

@@ -232,7 +232,19 @@ from symgraph.ops.type import (
     uint_dtypes,
 )
 from symgraph.ops.views import zero_grad as consider_constant
-from symgraph.tensor import extra_ops, fft, nlinalg, nnet, opt, signal, slinalg, xlogx
+from symgraph.tensor import (
+    extra_ops,
+    fft,
+    nlinalg,
+    nnet,
+    opt,
+    raw_random,
+    rng_mrg,
+    shared_randomstreams,
+    signal,
+    slinalg,
+    xlogx,
+)
 
 Tensor, as_tensor = TensorType, as_tensor_variable
 abs, fill, floor_div, power, square, where = abs_, second, int_div, pow, sqr, switch
@@ -259,14 +271,14 @@ __all__ = [
     "jacobian", "join", "jv", "largest", "le", "log", "log10", "log1p", "log2", "logsumexp", "lt", "matmul", "max",
     "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum", "mod", "mul", "neg", "neq", "nlinalg", "nnet",
     "nonzero", "nonzero_values", "ogrid", "ones", "ones_like", "opt", "or_", "outer", "pad", "patternbroadcast",
-    "permute_row_elements", "polygamma", "pow", "power", "prod", "psi", "ptp", "rad2deg", "ravel_multi_index", "real",
-    "repeat", "reshape", "roll", "round", "round_half_away_from_zero", "round_half_to_even", "searchsorted", "second",
-    "set_subtensor", "sgn", "shape", "shape_padaxis", "shape_padleft", "shape_padright", "signal", "sin", "sinh",
-    "slinalg", "smallest", "sort", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists",
-    "std", "sub", "sum", "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy",
-    "tensordot", "tile", "topk", "topk_and_argtopk", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div",
-    "trunc", "uint_dtypes", "unbroadcast", "unravel_index", "var", "verify_grad", "vertical_stack", "where", "xlogx",
-    "xor", "zeros", "zeros_like",
+    "permute_row_elements", "polygamma", "pow", "power", "prod", "psi", "ptp", "rad2deg", "ravel_multi_index",
+    "raw_random", "real", "repeat", "reshape", "rng_mrg", "roll", "round", "round_half_away_from_zero",
+    "round_half_to_even", "searchsorted", "second", "set_subtensor", "sgn", "shape", "shape_padaxis", "shape_padleft",
+    "shape_padright", "shared_randomstreams", "signal", "sin", "sinh", "slinalg", "smallest", "sort", "specify_shape",
+    "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch",
+    "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy", "tensordot", "tile", "topk", "topk_and_argtopk",
+    "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc", "uint_dtypes", "unbroadcast", "unravel_index",
+    "var", "verify_grad", "vertical_stack", "where", "xlogx", "xor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 globals().update(_CONSTRUCTORS)

@@ -1,0 +1,5 @@
+"""Connectionist temporal classification."""
+
+from symgraph.ops.ctc import ctc
+
+__all__ = ["ctc"]
