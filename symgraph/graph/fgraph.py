@@ -30,6 +30,7 @@ class FunctionGraph:
         self.on_change: Callable[[Apply], None] | None = None  # hears of each node that is new or has new inputs
         self.on_replace: Callable[[Variable, Variable, str | None], None] | None = None
         self.rewrite_steps = 0
+        self.query: Any = None  # what chose the running rewrites, so that inner graphs can be given the same
         self._constants: dict[Hashable, Constant] = {}
         self.outputs: list[Any] = [self._adopt(output) for output in outputs]
         for position, output in enumerate(self.outputs):

@@ -37,6 +37,7 @@ class Launch(NamedTuple):
     nodes: Sequence[Any] = ()
     guarded: bool = False  # it may overwrite a shared variable, so must do nothing once a check has failed
     apart: int = 0  # how many leading axes keep the points of its scatters apart, so that threads may share them
+    trips: int = 64  # how often a loop in the body runs, or a guess
 
 
 class Tensor(NamedTuple):
@@ -159,7 +160,7 @@ def simplify(launch: Launch, keep_first: bool = False) -> Launch:
         apart = len(sizes) if axis < launch.apart else min(apart, len(sizes) - 1)
     strides = zip(*(steps or [(0,) * len(operands)]), strict=True)
     operands = [Operand(*operand[:3], new) for operand, new in zip(operands, strides, strict=True)]
-    return Launch(launch.body, tuple(sizes or [1]), operands, launch.words, launch.nodes, launch.guarded, apart)
+    return launch._replace(extents=tuple(sizes or [1]), operands=operands, apart=apart)
 
 
 def fill(tensor: Tensor, pattern: int, nodes: Sequence[Any] = ()) -> Launch:

@@ -30,6 +30,7 @@ from symgraph.kernel.steps import Call, Chain, Failure, Kernel, Loop, Step, leav
 from symgraph.kernel.view import Buffer
 from symgraph.link.arena import Arena
 from symgraph.link.code import Code
+from symgraph.link.unroll import Placed, unroll
 
 
 class Place(NamedTuple):
@@ -254,7 +255,23 @@ class Binding:
         advances = [(slot, sizes[k]) for slot, k in binder.advances[step].items()]
         if sizes[count] <= 0:
             return []
-        return [Repeat(sizes[count], self.commands(step.body), advances, stop and self.operand(stop), step.nodes)]
+        loop = Repeat(sizes[count], self.commands(step.body), advances, stop and self.operand(stop), step.nodes)
+        placed = self.placed(step.body)
+        return (placed and unroll(loop, placed, stop and stop.root, step.depth, self.code.device.queued)) or [loop]
+
+    def placed(self, steps: Sequence[Step]) -> list[Placed] | None:
+        """The steps as one launch for each kernel, with no library calls; None if they cannot be."""
+        found: list[Placed] = []
+        for step in steps:
+            if isinstance(step, Kernel):
+                form, launches = self.binder.forms[step], self.launches(step)
+                inner = [(x, [place.root for place in form.places]) for x in launches if x.body is form.body] or None
+            else:
+                inner = self.placed(step.kernels if isinstance(step, Chain) else getattr(step, "fallback", []))
+            if not inner:
+                return None
+            found += inner
+        return found
 
     def launches(self, kernel: Kernel) -> list[Launch]:
         form: Form = self.binder.forms[kernel]

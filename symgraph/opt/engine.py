@@ -16,7 +16,7 @@ BUDGET = 40  # replacements for each node, beyond which rewrites must be undoing
 
 def optimize(fgraph: FunctionGraph, query: Query, phases: Sequence[str] = PHASES) -> None:
     chosen = [entry for entry in list(REWRITES.values()) if query.selects(entry.name)]
-    merge = query.selects("merge")
+    merge, fgraph.query = query.selects("merge"), query
     with on_behalf_of(None, rewriting=True):
         for phase in phases:
             due = [entry for entry in chosen if phase in entry.phases]

@@ -72,7 +72,7 @@ def test_in_a_loop(device):
 
 
 def test_bad_arguments():
-    with pytest.raises(TypeError, match="float32.*float64"):
+    with pytest.raises(TypeError, match=r"float32.*float64"):
         ifelse(T.iscalar(), T.fvector(), T.dvector())
     with pytest.raises(TypeError, match="use switch"):
         ifelse(T.ivector(), 1, 2)

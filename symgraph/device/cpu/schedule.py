@@ -18,8 +18,8 @@ TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
 
 
 def work(launch: Launch) -> int:
-    """A guess at the additions in a launch. Loops inside the body are of unknown length."""
-    return math.prod(launch.extents) * launch.body.cost * (64 if launch.body.has_loops else 1)
+    """A guess at the additions in a launch."""
+    return math.prod(launch.extents) * launch.body.cost * (launch.trips if launch.body.has_loops else 1)
 
 
 def chunk_rows(rows: int, total_work: int, multiple: int = 1, per_thread: int = 4) -> int:

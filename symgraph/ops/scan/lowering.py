@@ -86,12 +86,17 @@ def _same_shapes(node: Apply) -> bool:
     return node.op.live is not None or all(all(a.broadcastable) or alike(a) & alike(b) for a, b in pairs)
 
 
-def lower_loop(ctx: Lowering, node: Apply, views: Sequence[Any]) -> list[View]:
-    op, body = node.op, node.op.steady.body
-    count = ctx.natural(ctx.size(node.inputs[0]))
-    starts, sequences, constants = body.split_inputs(views)
+def count_steps(ctx: Lowering, steps: Variable, sequences: Sequence[View]) -> Any:
+    count = ctx.natural(ctx.size(steps))
     for sequence in sequences:
         count = ctx.same(sequence.shape[0], count, SHORT, sequence.shape[0], count)
+    return count
+
+
+def lower_loop(ctx: Lowering, node: Apply, views: Sequence[Any]) -> list[View]:
+    op, body = node.op, node.op.steady.body
+    starts, sequences, constants = body.split_inputs(views)
+    count = count_steps(ctx, node.inputs[0], sequences)
     outer = body.split_inputs(node.inputs[1:])[2]
     constants = [x if view is None else view for x, view in zip(outer, constants, strict=True)]
     states = [ctx.copy(start) for start in starts]

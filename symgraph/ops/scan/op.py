@@ -19,8 +19,8 @@ from symgraph.ops.markers import disconnected
 from symgraph.ops.math import minimum
 from symgraph.ops.scan.body import Body
 from symgraph.ops.scan.gradient import influences, loop_gradient
-from symgraph.ops.scan.lowering import SHORT, Steady, lower_loop, reshaped, steady_form
-from symgraph.ops.shape import Shape_i, as_size
+from symgraph.ops.scan.lowering import SHORT, Steady, count_steps, lower_loop, reshaped, steady_form
+from symgraph.ops.shape import Shape_i, SizedOp, as_size
 from symgraph.ops.type import TensorType
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
@@ -96,11 +96,7 @@ class Scan(Op):
     def run(self, step: Step, inputs: Sequence[Any], output_storage: Any) -> None:
         body, count = self.body, int(inputs[0])
         states, sequences, constants = body.split_inputs(inputs[1:])
-        if count < 0:
-            raise ValueError(f"a size cannot be negative, but is {count}.")
-        for sequence in sequences:
-            if len(sequence) != count:
-                raise ValueError(SHORT.format(len(sequence), count))
+        _check_steps(count, sequences)
         stacks: list[Any] = [] if count else self._empty_stacks(step, inputs)
         for row in range(count)[:: -1 if self.reverse else 1]:
             elements = [x[row] if isinstance(x, list) else x[row, ...] for x in sequences]
@@ -166,6 +162,34 @@ class Scan(Op):
 
     def lower(self, ctx: Lowering, node: Apply, _: None, *views: Any) -> list[View]:
         return lower_loop(ctx, node, views)
+
+
+class StepRows(SizedOp):
+    """`(sequence, steps)` passes the sequence on, with the check on its length that a loop would have made."""
+
+    __props__ = ()
+
+    def make_node(self, sequence: Any, steps: Any) -> Apply:
+        return Apply(self, [sequence, as_size(steps, self)], [sequence.type.make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+        _check_steps(int(inputs[1]), inputs[:1])
+        output_storage[0][0] = inputs[0]
+
+    def infer_shape(self, node: Apply, shapes: Any) -> Any:
+        return shapes[:1]
+
+    def lower(self, ctx: Lowering, node: Apply, sequence: View, _: None) -> View:
+        count_steps(ctx, node.inputs[1], [sequence])
+        return sequence
+
+
+def _check_steps(count: int, sequences: Sequence[Any]) -> None:
+    if count < 0:
+        raise ValueError(f"a size cannot be negative, but is {count}.")
+    for sequence in sequences:
+        if len(sequence) != count:
+            raise ValueError(SHORT.format(len(sequence), count))
 
 
 def _as_sequence(element: Any, value: Any) -> Any:
