@@ -19,6 +19,7 @@ from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
 from symgraph.ops.scan.interface import OrderedUpdates, scan, until
 from symgraph.ops.type import TensorOperators as _TensorOperators
 from symgraph.printing import pp
+from symgraph.storage import load, save
 
 __version__ = "0.1.0"
 
@@ -30,7 +31,7 @@ shared_constructor(gpu.gpuarray_shared_constructor)
 __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
     "OrderedUpdates", "Out", "Rop", "Type", "UnusedInputError", "Variable", "as_op", "change_flags", "clone", "compile",
-    "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "map", "pp", "printing",
-    "reduce", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "sparse", "subgraph_grad", "tensor",
-    "until",
+    "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "load", "map", "pp", "printing",
+    "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "sparse", "subgraph_grad",
+    "tensor", "until",
 ]  # fmt: skip

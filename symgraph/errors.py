@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 __all__ = [
-    "ConfigError", "ContextNotDefined", "DeviceError", "DisconnectedInputError", "GradientError", "MissingInputError",
-    "NotScalarConstantError", "NullTypeGradError", "RewriteError", "ShapeError", "TestValueError", "UnusedInputError",
+    "ConfigError", "ContextNotDefined", "DeviceError", "DisconnectedInputError", "FormatError", "GradientError",
+    "MissingInputError", "NotScalarConstantError", "NullTypeGradError", "RewriteError", "ShapeError", "TestValueError", "UnusedInputError",
 ]  # fmt: skip
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -27,6 +27,10 @@ class DeviceError(RuntimeError):
 
 class ContextNotDefined(ValueError):
     """No device context has the given name."""
+
+
+class FormatError(ValueError):
+    """A saved file is damaged, oversized, or of a newer format."""
 
 
 class MissingInputError(Exception):

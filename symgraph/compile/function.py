@@ -47,7 +47,7 @@ class Function:
 
     def __init__(self, maker: FunctionMaker, returns: Any, name: str | None = None, defaults: Any = None) -> None:
         self.maker, self.name = maker, name
-        self._returns = returns  # "one", "list", or the keys of a dict
+        self.returns = returns  # "one", "list", or the keys of a dict
         self._defaults: list[Any] = defaults or [
             None if entry.value is None else Container(self._filter(k, entry.value, copy=True))
             for k, entry in enumerate(maker.inputs)
@@ -72,9 +72,9 @@ class Function:
             results = self._state.call(self._run, args)
         elif (thunk := self._thunk) is None or (run := thunk.shortcut) is None or (results := run(*args)) is None:
             results = self.program(self._check(args))
-        if self._returns == "one":
+        if self.returns == "one":
             return results[0]
-        return results if self._returns == "list" else dict(zip(self._returns, results, strict=True))
+        return results if self.returns == "list" else dict(zip(self.returns, results, strict=True))
 
     def _run(self, args: Sequence[Any], shared: list[Any]) -> list[Any]:
         if (
@@ -142,7 +142,7 @@ class Function:
         return f"function {self.name!r}" if self.name else "function"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.maker, self._returns, self.name, self._defaults)
+        return type(self), (self.maker, self.returns, self.name, self._defaults)
 
 
 def function(
