@@ -1,0 +1,46 @@
+"""What the machine can do at best: its copy bandwidth and its GEMM rate."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.timing import seconds_per_call
+
+
+def measure(device):
+    """Bytes read and written per second by a large copy, and float32 operations per second of a large product."""
+    size, n = 2**26, 2048
+    if device == "cpu":  # NumPy's own, on every core
+        source, target, a = np.ones(size, "float32"), np.ones(size, "float32"), np.ones((n, n), "float32")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        parts = np.array_split(target, cores), np.array_split(source, cores)
+        with ThreadPoolExecutor(cores) as pool:
+            copy = seconds_per_call(lambda: list(pool.map(np.copyto, *parts)))
+        product = seconds_per_call(lambda: a @ a)
+    else:
+        copy, product = _on_gpu(device, size, n)
+    return {"bytes": 8 * size / copy, "flops": 2 * n**3 / product}
+
+
+def _on_gpu(device, size, n):
+    """With PyTorch, whose copy is the driver's own, if it can use the device; else with symgraph."""
+    try:
+        import torch
+
+        source, a = (torch.ones(shape, device=device.replace("cuda", "cuda:")) for shape in ((size,), (n, n)))
+        copy, wait = source.clone, lambda result: torch.cuda.synchronize(result.device)
+    except (ImportError, AssertionError, RuntimeError):
+        from symgraph.gpu import gpuarray
+
+        with gpuarray.init(device):
+            source, a = gpuarray.zeros(size, "float32"), gpuarray.zeros((n, n), "float32")
+        copy, wait = source.copy, lambda result: result.sync()
+    return seconds_per_call(lambda: wait(copy())), seconds_per_call(lambda: wait(a @ a))
+
+
+def describe(result, machine):
+    """The share of its nearer limit that a result reaches. Arrays that fit in cache can pass 100% of a copy."""
+    shares = {kind: result[kind] / result["run"] / machine[kind] for kind in ("bytes", "flops")}
+    kind = max(shares, key=shares.get)
+    return f"{shares[kind]:.0%} of {'copy' if kind == 'bytes' else 'GEMM'}"

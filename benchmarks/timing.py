@@ -1,0 +1,21 @@
+"""How every benchmark here times a call."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def seconds_per_call(call: Callable[[], object], budget: float = 1.0) -> float:
+    """The median over batches of about 20 ms, for `budget` seconds."""
+
+    def batch(repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        return (time.perf_counter() - start) / repeats
+
+    repeats = max(1, int(0.02 / batch(3)))
+    deadline, samples = time.perf_counter() + budget, []
+    while len(samples) < 5 or time.perf_counter() < deadline:
+        samples.append(batch(repeats))
+    return statistics.median(samples)
