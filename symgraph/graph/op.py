@@ -98,7 +98,7 @@ class Op:
         return_list, name = options.pop("return_list", False), options.pop("name", None)
         node = self.make_node(*inputs, **options)
         if config.compute_test_value != "off" and not building.rewriting:
-            _compute_test_values(node)
+            compute_test_values(node)
         if self.default_output is None and len(node.outputs) != 1:
             return list(node.outputs)
         result = node.outputs[self.default_output or 0]
@@ -205,7 +205,7 @@ def get_test_value(variable: Any) -> Any:
     return variable.type.filter(variable.tag.test_value)
 
 
-def _compute_test_values(node: Apply) -> None:
+def compute_test_values(node: Apply) -> None:
     try:
         values = [get_test_value(variable) for variable in node.inputs]
     except AttributeError as error:

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from symgraph.config import change_flags, config
 from symgraph.errors import MissingInputError, ShapeError
 from symgraph.graph.basic import Apply, Constant, Type, Variable, toposort
 from symgraph.graph.interpret import Interpreter
-from symgraph.graph.op import Op
+from symgraph.graph.op import Op, compute_test_values
 from symgraph.graph.shared import SharedVariable
 from symgraph.graph.walk import graph_inputs, substitute
 from symgraph.ops.alloc import zeros_like
@@ -123,9 +124,17 @@ class OpFromGraph(Op):
             if not is_disconnected(g):
                 outer[seed := g.type()] = g
                 known[out] = known[out] + seed if out in known else seed
-        options = {"disconnected_inputs": "ignore", "return_disconnected": "disconnected", "null_gradients": "return"}
-        grads = grad(None, [self.local_inputs[k] for k in positions], known_grads=known, **options)  # type: ignore[arg-type]
-        return dict(zip(positions, substitute(grads, outer), strict=True))
+        options: Any = {
+            "disconnected_inputs": "ignore",
+            "return_disconnected": "Disconnected",
+            "null_gradients": "return",
+        }
+        with change_flags(compute_test_value="off"):  # the op's own variables have none
+            grads = grad(None, [self.local_inputs[k] for k in positions], known_grads=known, **options)
+        grads = substitute(grads, outer, copy_all=True)
+        for node in toposort(grads, set(outer.values())) if config.compute_test_value != "off" else ():
+            compute_test_values(node)
+        return dict(zip(positions, grads, strict=True))
 
 
 class FromFunctionOp(Op):

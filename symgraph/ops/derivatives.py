@@ -80,7 +80,7 @@ def _forward(outputs: Sequence[Any], points: Mapping[Any, Any], settled: Sequenc
     """Each output's change along `points`, or None if it is disconnected. Nothing passes back through `settled`."""
     tensors = [x for x in dict.fromkeys(outputs) if isinstance(x.type, TensorType)]
     zeros = [_zeros(x) for x in tensors]
-    vectors = [zero.type() for zero in zeros]
+    vectors = [zero.clone() for zero in zeros]  # a clone keeps the test value
     reached = grad(None, list(points), settled, "ignore", False, _seeds("Rop", tensors, vectors), "None")
     pairs = [(g, point) for g, point in zip(reached, points.values(), strict=True) if g is not None]
     known = _seeds("Rop", [g for g, _ in pairs], [point for _, point in pairs])

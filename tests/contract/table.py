@@ -2,8 +2,11 @@
 
 import dataclasses
 import importlib
+from functools import cache
 from pathlib import Path
 
+import symgraph as sg
+from symgraph.graph.basic import toposort
 from symgraph.testing import Case
 
 FAMILIES = {
@@ -18,3 +21,13 @@ def case(row, highest_order=None):
     if highest_order is not None:
         fields["gradients"] = min(row.gradients, highest_order)
     return Case(**fields)
+
+
+@cache
+def all_nodes():
+    """The nodes of every row and of its gradients, as built and as rewritten."""
+    nodes = []
+    for row in ROWS.values():
+        built = case(row)
+        nodes += toposort([*built.results, *built.compile(sg.Mode("py", "fast_run")).maker.fgraph.outputs])
+    return nodes

@@ -2,14 +2,15 @@
 
 import importlib
 import pkgutil
+import sys
 
 import pytest
 
 import symgraph as sg
-from symgraph.graph.basic import toposort
-from symgraph.ops.scalar import ScalarOp
+from symgraph.ops.math import CASTS, Chained
 from symgraph.testing import check_compiled, check_reference
-from tests.contract.table import FAMILIES, ROWS, case
+from tests.contract import support
+from tests.contract.table import FAMILIES, ROWS, all_nodes, case
 
 TOGETHER = 8  # rows in one function
 BATCHES = {
@@ -43,18 +44,25 @@ def library_ops():
             and not k.__module__.startswith("symgraph.gpu.")}  # fmt: skip
 
 
+def library_scalars():
+    """Those that the package's modules define. The registry also holds the ones that other tests make."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("symgraph.ops.")]
+    ops = [*(value for module in modules for value in vars(module).values()), *CASTS.values()]
+    return {op.scalar_op for op in ops if isinstance(op, sg.tensor.Elemwise)}
+
+
 def test_every_op_has_a_row():
-    ops = []
-    for row in ROWS.values():
-        built = case(row)
-        rewritten = built.compile(sg.Mode("py", "fast_run")).maker.fgraph.outputs
-        ops += [node.op for node in toposort([*built.results, *rewritten])]
+    ops = [node.op for node in all_nodes()]
     classes = {kind for op in ops for kind in type(op).__mro__}
-    assert sorted(kind.__name__ for kind in library_ops() - classes) == []
+    missing = [kind.__name__ for kind in library_ops() - classes - {Chained}]  # it builds nodes of other ops
     scalars = {op.scalar_op for op in ops if hasattr(op, "scalar_op")}
-    own = {op for op in ScalarOp.registry.values() if type(op) is ScalarOp}
-    assert sorted(op.name for op in own - scalars) == []
+    missing += [op.name for op in library_scalars() - scalars]
+    assert not missing, f"No row uses {', '.join(sorted(missing))}."
 
 
 def test_row_names_are_unique():
     assert len(ROWS) == sum(map(len, FAMILIES.values()))
+
+
+def test_the_table_in_the_docs_is_current():
+    assert support.PAGE.read_text() == support.updated_page(), "Run `python -m tests.contract.support`."
