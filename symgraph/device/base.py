@@ -33,6 +33,10 @@ class Device:
     mixes_reductions = True  # one kernel can reduce along different axes
     memory: int  # bytes; a request for more is refused at once
 
+    def threads(self) -> int:
+        """How many runs of a parallel loop can take place at once."""
+        return 1
+
     def prepare(self, plan: Plan) -> Executable:
         raise NotImplementedError
 

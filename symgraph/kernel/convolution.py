@@ -2,12 +2,13 @@
 
 A few images at a time are unfolded into a matrix with a row for each filter tap and a column for each output pixel.
 An image too large for that goes a few rows at a time, so scratch memory is bounded.
+On a CPU each thread takes its own part of the batch through all these steps, so that the matrix stays in its cache.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,8 +20,8 @@ from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.matmul import matmul
 from symgraph.kernel.view import View
 
-CACHED_ELEMENTS = 2**17  # a CPU wants the unfolded matrix to stay in its cache,
-FEWEST_COLUMNS = 512  # unless that leaves too few columns to repay packing the filters
+CACHED_ELEMENTS = 2**16  # a CPU wants the unfolded matrix to stay in its cache,
+FEWEST_COLUMNS = 256  # unless that leaves too few columns to repay packing the filters
 MOST_ELEMENTS = 2**24  # the bound on scratch memory, which a GPU uses in full
 
 
@@ -51,27 +52,34 @@ class Geometry(NamedTuple):
 def forward(ctx: Lowering, sizes: Geometry, images: View, filters: View) -> View:
     images, weights = _padded(ctx, sizes, images), _filter_matrix(ctx, sizes, filters)
     out = ctx.empty((sizes.batch, sizes.groups * sizes.filters, *sizes.out), images.dtype)
-    with _chunks(ctx, sizes) as chunk:
-        product = matmul(ctx, weights, chunk.unfold(ctx, _by_group(sizes, images)))
-        target = chunk.pixels(out)
-        ctx.assign(target, ctx.reshape(product, target.shape))
+    with _chunks(ctx, sizes, _cut(ctx, sizes), images.dtype) as chunk:
+        ctx.assign(chunk.unfolded, chunk.patches(images))
+        matmul(ctx, weights, chunk.columns, into=chunk.product, add=False)
+        ctx.assign(chunk.pixels(out), chunk.result)
     return out
 
 
 def filter_gradient(ctx: Lowering, sizes: Geometry, images: View, gradient: View) -> View:
-    images = _padded(ctx, sizes, images)
-    total = ctx.full((sizes.groups, sizes.filters, sizes.taps), 0, images.dtype)
-    with _chunks(ctx, sizes) as chunk:
-        columns = chunk.unfold(ctx, _by_group(sizes, images))
-        matmul(ctx, chunk.matrix(ctx, gradient), columns.shuffle((0, 2, 1)), into=total)
-    return ctx.reshape(total, (sizes.groups * sizes.filters, sizes.channels, *sizes.window))
+    images, cut = _padded(ctx, sizes, images), _cut(ctx, sizes)
+    totals = ctx.full((cut.parts, sizes.groups, sizes.filters, sizes.taps), 0, images.dtype)
+    with _chunks(ctx, sizes, cut, images.dtype) as chunk:
+        ctx.assign(chunk.unfolded, chunk.patches(images))
+        ctx.assign(chunk.result, chunk.pixels(gradient))
+        matmul(ctx, chunk.product, chunk.columns.shuffle((0, 2, 1)), into=totals.pick(0, chunk.part))
+    shape = sizes.groups * sizes.filters, sizes.channels, *sizes.window
+    if cut.parts == 1:
+        return ctx.reshape(totals, shape)
+    totals = ctx.reshape(totals, (cut.parts, *shape))
+    return ctx.reduce(totals.shape, [0], "add", lambda *i: totals[i])
 
 
 def image_gradient(ctx: Lowering, sizes: Geometry, filters: View, gradient: View) -> View:
     weights = _filter_matrix(ctx, sizes, filters).shuffle((0, 2, 1))
     total = ctx.full((sizes.batch, sizes.groups, sizes.channels, *sizes.padded), 0, filters.dtype)
-    with _chunks(ctx, sizes) as chunk:
-        chunk.fold(ctx, matmul(ctx, weights, chunk.matrix(ctx, gradient)), total)
+    with _chunks(ctx, sizes, _cut(ctx, sizes), filters.dtype) as chunk:
+        ctx.assign(chunk.result, chunk.pixels(gradient))
+        matmul(ctx, weights, chunk.product, into=chunk.columns, add=False)
+        chunk.fold(ctx, total)
     return _interior(sizes, ctx.reshape(total, (sizes.batch, sizes.groups * sizes.channels, *sizes.padded)))
 
 
@@ -86,92 +94,108 @@ def _interior(sizes: Geometry, padded: View) -> View:
 
 
 def _padded(ctx: Lowering, sizes: Geometry, images: View) -> View:
-    if sizes.padded == sizes.image:
-        return images
-    padded = ctx.full((*images.shape[:2], *sizes.padded), 0, images.dtype)
-    ctx.assign(_interior(sizes, padded), images)
-    return padded
-
-
-def _by_group(sizes: Geometry, images: View) -> View:
-    """Images as (batch, groups, channels, *image)."""
-    shape = (sizes.batch, sizes.groups, sizes.channels, *images.shape[2:])
+    """The images among their zeros, as (batch, groups, channels, *padded)."""
+    padded = images
+    if sizes.padded != sizes.image:
+        padded = ctx.full((*images.shape[:2], *sizes.padded), 0, images.dtype)
+        ctx.assign(_interior(sizes, padded), images)
+    shape = (sizes.batch, sizes.groups, sizes.channels, *sizes.padded)
     channel = along(1).times(sizes.channels).plus(along(2))
-    return images.reindex(shape, [along(0), channel, *map(along, range(3, len(shape)))])
+    return padded.reindex(shape, [along(0), channel, *map(along, range(3, len(shape)))])
 
 
 class Chunk(NamedTuple):
-    """The output pixels of shape `extents`, (images, *out), that start at the image and row `origin`."""
+    """The output pixels, (images, *out), that start at the image and row `origin`; and scratch arrays for them."""
 
     sizes: Geometry
-    extents: tuple[Dim, ...]
+    part: Affine
     origin: tuple[Affine, Affine]
+    unfolded: View  # (groups, channels, *window, images, *out)
+    columns: View  # the same, as a matrix for each group
+    result: View  # (groups, filters, images, *out)
+    product: View  # likewise
 
     def _walk(self, first_axis: int) -> list[Affine]:
-        axes = [along(first_axis + k) for k in range(len(self.extents))]
-        return [axes[0].plus(self.origin[0]), axes[1].plus(self.origin[1]), *axes[2:]]
+        images, rows, *rest = (along(first_axis + k) for k in range(1 + len(self.sizes.out)))
+        return [images.plus(self.origin[0]), rows.plus(self.origin[1]), *rest]
 
     def pixels(self, out: View) -> View:
-        """This chunk of an array shaped like the output, as (groups, filters, *extents)."""
-        sizes, (image, *pixel) = self.sizes, self._walk(2)
-        channel = along(0).times(sizes.filters).plus(along(1))
-        return out.reindex((sizes.groups, sizes.filters, *self.extents), [image, channel, *pixel])
+        """This chunk of an array like the output, in the shape of `result`."""
+        image, *pixel = self._walk(2)
+        return out.reindex(self.result.shape, [image, along(0).times(self.sizes.filters).plus(along(1)), *pixel])
 
     def patches(self, padded: View) -> View:
-        """What each tap sees at each pixel, as (groups, channels, *window, *extents)."""
+        """What each tap sees at each pixel, in the shape of `unfolded`."""
         sizes = self.sizes
         image, *pixel = self._walk(2 + len(sizes.window))
         position = [image, along(0), along(1)]
         for k, (size, stride, dilation) in enumerate(zip(sizes.window, sizes.stride, sizes.dilation, strict=True)):
             tap = Affine(size - 1).plus(along(2 + k).times(-1)) if sizes.flip else along(2 + k)
             position.append(pixel[k].times(stride).plus(tap.times(dilation)))
-        return padded.reindex((sizes.groups, sizes.channels, *sizes.window, *self.extents), position)
+        return padded.reindex(self.unfolded.shape, position)
 
-    def matrix(self, ctx: Lowering, out: View) -> View:
-        shape = self.sizes.groups, self.sizes.filters, dim.product(self.extents)
-        return ctx.reshape(ctx.copy(self.pixels(out)), shape)
-
-    def unfold(self, ctx: Lowering, padded: View) -> View:
-        shape = self.sizes.groups, self.sizes.taps, dim.product(self.extents)
-        return ctx.reshape(ctx.copy(self.patches(padded)), shape)
-
-    def fold(self, ctx: Lowering, columns: View, padded: View) -> None:
-        """The transpose of `unfold`: add each element of `columns` to the pixel that it stands for."""
-        target = self.patches(padded)
-        images = target.ndim - len(self.extents)
-        order = [0, 1, images, *range(2, images), *range(images + 1, target.ndim)]  # no two images or channels collide
-        source, target = ctx.reshape(columns, target.shape).shuffle(order), target.shuffle(order)
+    def fold(self, ctx: Lowering, padded: View) -> None:
+        """Add each element of `unfolded` to the pixel that it stands for."""
+        images, rank = 2 + len(self.sizes.window), self.unfolded.ndim
+        order = [0, 1, images, *range(2, images), *range(images + 1, rank)]  # no two images or channels collide
+        source, target = self.unfolded.shuffle(order), self.patches(padded).shuffle(order)
         with ctx.kernel(target.shape) as k:
             k.scatter(target, k.index, source[k.index])
 
 
+class Cut(NamedTuple):
+    """The parts of the batch, and the images and rows in a chunk. Each divides its whole, so all chunks are alike."""
+
+    parts: Dim
+    images: Dim
+    rows: Dim
+
+
+def _cut(ctx: Lowering, sizes: Geometry) -> Cut:
+    (height, *rest), pixels = sizes.out, dim.product(sizes.out)
+    depth, threads = sizes.groups * dim.maximum(sizes.taps, sizes.filters), ctx.device.threads()
+    wanted = MOST_ELEMENTS if ctx.device.queued else dim.maximum(CACHED_ELEMENTS, depth * FEWEST_COLUMNS)
+    parts = 1 if threads == 1 else dim.apply(part_count, sizes.batch, pixels, depth, sizes.filters, threads)
+    rows = dim.apply(chunk_size, height, dim.product(rest) * depth, wanted, parts)
+    images = dim.apply(chunk_size, sizes.batch // parts, pixels * depth, wanted, parts)
+    return Cut(parts, dim.select(dim.equal(rows, height), images, 1), rows)
+
+
 @contextmanager
-def _chunks(ctx: Lowering, sizes: Geometry) -> Iterator[Chunk]:
-    """Repeat the block for each chunk. Their sizes divide the whole, so that every step has the same shape."""
-    height, *rest = sizes.out
-    choose = _gpu_count if ctx.device.queued else _cpu_count
-    depth = sizes.groups * dim.maximum(sizes.taps, sizes.filters)
-    rows = dim.apply(choose, height, dim.product(rest), depth)
-    images = dim.select(dim.equal(rows, height), dim.apply(choose, sizes.batch, dim.product(sizes.out), depth), 1)
-    with ctx.loop(sizes.batch // images) as image, ctx.loop(height // rows) as row:
-        yield Chunk(sizes, (images, rows, *rest), (image.times(images), row.times(rows)))
+def _chunks(ctx: Lowering, sizes: Geometry, cut: Cut, dtype: str) -> Iterator[Chunk]:
+    """Repeat the block for each chunk."""
+    extents, share, scratch = (cut.images, cut.rows, *sizes.out[1:]), sizes.batch // cut.parts, []
+    for lines in ((sizes.channels, *sizes.window), (sizes.filters,)):
+        array = ctx.empty((cut.parts, sizes.groups, *lines, *extents), dtype)
+        scratch += [array, ctx.reshape(array, (cut.parts, sizes.groups, dim.product(lines), dim.product(extents)))]
+    with ctx.parallel(cut.parts) as part, ctx.loop(share // cut.images) as image:
+        with ctx.loop(sizes.out[0] // cut.rows) as row:
+            origin = part.times(share).plus(image.times(cut.images)), row.times(cut.rows)
+            yield Chunk(sizes, part, origin, *(view.pick(0, part) for view in scratch))
+
+
+def _divisors(total: int) -> list[int]:
+    small = [count for count in range(1, math.isqrt(total) + 1) if total % count == 0]
+    return sorted({*small, *(total // count for count in small)})
 
 
 @lru_cache(1024)
-def _cpu_count(total: int, columns: int, depth: int) -> int:
-    return _divisor(total, columns * depth, max(CACHED_ELEMENTS, FEWEST_COLUMNS * depth))
+def part_count(batch: int, pixels: int, depth: int, filters: int, threads: int) -> int:
+    """The fewest equal parts that keep the threads busy. If there are none it is 1, and threads share each step."""
+    for parts in _divisors(batch):
+        columns, turns = batch // parts * pixels, -(-parts // threads)
+        worthwhile = columns >= FEWEST_COLUMNS and columns * depth >= CACHED_ELEMENTS // 4
+        if not worthwhile or turns > 4 or parts * depth * filters > MOST_ELEMENTS:
+            break
+        if parts >= 0.8 * turns * threads:
+            return parts
+    return 1
 
 
 @lru_cache(1024)
-def _gpu_count(total: int, columns: int, depth: int) -> int:
-    return _divisor(total, columns * depth, MOST_ELEMENTS)
-
-
-def _divisor(total: int, each: int, wanted: int) -> int:
+def chunk_size(total: int, each: int, wanted: int, parts: int) -> int:
     """How many of `total` items to take at a time, so that at `each` elements apiece they come nearest `wanted`."""
     if total <= 0 or each <= 0:
         return max(total, 1)
-    small = [count for count in range(1, math.isqrt(total) + 1) if total % count == 0]
-    counts: Sequence[int] = [*small, *(total // count for count in small)]
-    counts = [count for count in counts if count == 1 or count * each <= MOST_ELEMENTS]
+    counts = [count for count in _divisors(total) if count == 1 or parts * count * each <= MOST_ELEMENTS]
     return min(counts, key=lambda count: abs(math.log(count * each / wanted)))

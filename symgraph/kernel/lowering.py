@@ -12,7 +12,7 @@ from symgraph import dim
 from symgraph.dim import Check, Dim, Facts
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Affine, Expr, along, argument, index, lift, where
-from symgraph.kernel.steps import Call, Kernel, Loop, Step, Write
+from symgraph.kernel.steps import Call, Kernel, Loop, Step, Write, leaves
 from symgraph.kernel.view import Buffer, View, dense_strides, domain, own_axes
 
 __all__ = ["Lowering"]
@@ -213,3 +213,20 @@ class Lowering:
                 self.assign(state, value)
         self.steps.append(Loop(count, body, self.depth, stop, node, len(carried)))
         self.depth -= 1
+
+    @contextmanager
+    def parallel(self, count: Dim) -> Iterator[Affine]:
+        """A `loop` whose runs write different elements, so that a CPU may give each to a thread.
+
+        It does so only if the block makes no arrays of its own, and has no reductions or checks.
+        """
+        with self.loop(count) as counter:
+            yield counter
+        loop: Any = self.steps[-1]
+        inner = leaves(loop.body)
+        loop.apart = not any(
+            step.can_fail
+            or any(buffer.root.depth > self.depth for buffer in step.writes)
+            or (isinstance(step, Kernel) and any(store.op == "reduce" for store in step.stores))
+            for step in inner
+        )

@@ -12,8 +12,14 @@ from symgraph.kernel.view import View
 TILE = 4
 
 
-def matmul(ctx: Lowering, x: View, y: View, alpha: View | None = None, into: View | None = None) -> View:
-    """alpha * x @ y for arrays of (batch, rows, columns), whose sizes have been checked; added to `into` if given."""
+def matmul(
+    ctx: Lowering, x: View, y: View, alpha: View | None = None, into: View | None = None, add: bool = True
+) -> View:
+    """alpha * x @ y for arrays of (batch, rows, columns), whose sizes have been checked.
+
+    If `into` is given the product is added to it, or without `add` stored in it.
+    """
+    add = add and into is not None
     batch, m, n, k = map(ctx.facts.find, (*x.shape[:2], y.shape[2], x.shape[2]))
     library = "gemm" in ctx.device.library and x.dtype[0] == "f"
     if into is None and alpha is None and (m == n == 1 or k == 1 or (1 in (m, n) and not library)):
@@ -23,9 +29,9 @@ def matmul(ctx: Lowering, x: View, y: View, alpha: View | None = None, into: Vie
         [kept.index(axis) if axis in kept else "x" for axis in range(3)]
     )
     with ctx.aside() as tiled:
-        _tiled(ctx, x, y, alpha, out, into is not None)
+        _tiled(ctx, x, y, alpha, out, add)
     if library:
-        ctx.call("gemm", [x, y, alpha], [out], tiled, add=into is not None)
+        ctx.call("gemm", [x, y, alpha], [out], tiled, add=add)
     else:
         ctx.steps += tiled
     return out

@@ -64,6 +64,7 @@ class Repeat(NamedTuple):
     advances: list[tuple[int, int]]
     stop: Operand | None
     nodes: Sequence[Any]
+    apart: bool = False  # the runs may take place at once
 
 
 class Tiling(NamedTuple):

@@ -98,12 +98,20 @@ class Loop(Step):
     """`body`, `count` times, or until it leaves the bool `stop` true. Its counter is the axis `-depth`.
 
     The last `carries` steps of the body only copy new values over the loop's state.
+    Runs that are `apart` may take place at once, on different threads.
     """
 
     def __init__(
-        self, count: Dim, body: list[Step], depth: int, stop: View | None, node: Any, carries: int = 0
+        self,
+        count: Dim,
+        body: list[Step],
+        depth: int,
+        stop: View | None,
+        node: Any,
+        carries: int = 0,
+        apart: bool = False,
     ) -> None:
-        self.carries = carries
+        self.carries, self.apart = carries, apart
         self.count, self.body, self.depth, self.stop, self.nodes = count, body, depth, stop, [node]
         self.reads = list(dict.fromkeys(b for step in body for b in step.reads if b.root.depth < depth))
         self.writes = list(dict.fromkeys(b for step in body for b in step.writes if b.root.depth < depth))

@@ -256,6 +256,10 @@ class Binding:
         if sizes[count] <= 0:
             return []
         loop = Repeat(sizes[count], self.commands(step.body), advances, stop and self.operand(stop), step.nodes)
+        if loop.times == 1 and stop is None:
+            return loop.body
+        if step.apart:
+            return [loop._replace(apart=True)]
         placed = self.placed(step.body)
         return (placed and unroll(loop, placed, stop and stop.root, step.depth, self.code.device.queued)) or [loop]
 

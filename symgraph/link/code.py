@@ -83,7 +83,7 @@ def _simplify_loop(loop: Loop, ctx: GraphLowering, options: Options) -> Loop:
         body, copies = carry_in_place(body, copies, ctx.facts)
         buffers.donate(body, wanted, loop.depth, ctx.facts)
     copies = _order(copies, loop.writes, loop.depth, ctx, options._replace(inplace=False))
-    return Loop(loop.count, [*body, *copies], loop.depth, loop.stop, loop.nodes[0])
+    return Loop(loop.count, [*body, *copies], loop.depth, loop.stop, loop.nodes[0], apart=loop.apart)
 
 
 def _order(steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options) -> list[Step]:

@@ -71,15 +71,21 @@ def test_conv3d():
 
 
 @pytest.mark.parametrize("shape", [(12, 8, 20, 18), (2, 8, 76, 70)], ids=["images", "rows"])
-def test_large_inputs_go_in_chunks(shape):
-    check(rand(*shape), rand(3, 8, 5, 3, seed=1), border_mode="half")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_large_inputs_go_in_chunks(shape, threads):
+    with sg.config.change_flags(threads=threads):
+        check(rand(*shape), rand(4, 4, 5, 3, seed=1), border_mode="half", num_groups=2)
 
 
-@pytest.mark.parametrize("choose", [convolution._cpu_count, convolution._gpu_count])
+@pytest.mark.parametrize(("batch", "threads", "parts"), [(64, 2, 2), (25, 2, 5), (97, 2, 1), (1, 8, 1), (64, 3, 8)])
+def test_threads_take_equal_parts_of_the_batch(batch, threads, parts):
+    assert convolution.part_count(batch, 1024, 576, 64, threads) == parts
+
+
 @pytest.mark.parametrize("total", [1, 64, 997, 10_000])
-def test_chunks_divide_the_whole_and_are_bounded(choose, total):
-    count = choose(total, 1024, 576)
-    assert total % count == 0 and count * 1024 * 576 <= convolution.MOST_ELEMENTS
+def test_chunks_divide_the_whole_and_are_bounded(total):
+    count = convolution.chunk_size(total, 1024 * 576, 2**30, 2)
+    assert total % count == 0 and 2 * count * 1024 * 576 <= convolution.MOST_ELEMENTS
 
 
 @pytest.mark.parametrize("mode", [None, sg.Mode("py")], ids=["kernels", "numpy"])

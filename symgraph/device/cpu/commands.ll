@@ -332,6 +332,19 @@ done:
   ret void
 }
 
+; One run of a loop whose runs are apart, on a frame of its own. Its words: body table, the frame's length, the advances.
+define void @share(ptr %words, ptr %shared, i64 %begin, i64 %end, i64 %chunk) {
+  %body = pointer %words, 0
+  %length = word %words, 1
+  %pairs = getelementptr i64, ptr %words, i64 2
+  %frame = alloca i64, i64 %length
+  %bytes = mul i64 %length, 8
+  call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %shared, i64 %bytes, i1 false)
+  call void @advance(ptr %pairs, ptr %frame, i64 %begin)
+  call void @run_table(ptr %body, ptr %frame)
+  ret void
+}
+
 ; A chain: a tile of rows goes through every kernel before the next tile starts. Its words: a table whose extents
 ; are rows of loop 0 for each row of the chain; the rows in a tile; the frame's length; (slot, row size) pairs.
 ; The slots are set so that each tile of a private buffer lands in this chunk's own space.

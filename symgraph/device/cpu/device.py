@@ -10,7 +10,7 @@ from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.cpu import blas, jit, lapack, schedule
 from symgraph.device.cpu.blueprint import blueprint
 from symgraph.device.cpu.entry import Loaded
-from symgraph.device.cpu.runtime import release_arena
+from symgraph.device.cpu.runtime import release_arena, runtime
 from symgraph.device.cpu.table import Table
 from symgraph.kernel import cpu_template
 from symgraph.kernel.body import Body
@@ -31,6 +31,9 @@ class Cpu(Device):
 
     def __init__(self) -> None:
         self.kernels = KernelStore(_build, jit.lock)
+
+    def threads(self) -> int:
+        return runtime().threads()
 
     def prepare(self, plan: Plan) -> Loaded:
         return Table(plan, self.kernels, self.library).load()

@@ -18,7 +18,17 @@ from symgraph.device.cpu import jit
 from symgraph.errors import DeviceError
 
 MAX_THREADS, MAX_CHUNKS = 256, 1024  # the lengths of the pool's arrays
-_EXPORTS = ("enter", "repeat", "chain", "foreign", "poll_signals", "set_threads", "forget_workers", "release_arena")
+_EXPORTS = (
+    "enter",
+    "repeat",
+    "share",
+    "chain",
+    "foreign",
+    "poll_signals",
+    "set_threads",
+    "forget_workers",
+    "release_arena",
+)
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API, which is stable
 

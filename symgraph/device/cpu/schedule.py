@@ -14,6 +14,8 @@ from symgraph.kernel.plan import NO_MEMORY, Launch, Tiling
 
 GRAIN = 200_000  # the least work, in additions, that is worth a chunk of its own
 SHORT = 5  # an inner loop this short would leave most lanes idle
+ROW = 64  # in a row shorter than this, the last, masked step matters
+MASKED_STORE = 20  # what one costs before AVX-512, in additions
 TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
 
 
@@ -50,6 +52,18 @@ def _strided(launch: Launch, axis: int) -> int:
     return sum(operand.base != NO_MEMORY and not 0 <= operand.strides[axis] <= 1 for operand in launch.operands)
 
 
+def _even_lanes(launch: Launch, vector: int, register: int) -> int | None:
+    """For a light kernel on many short rows, lanes that divide a row, if those are quicker than masking its end."""
+    body, length = launch.body, launch.extents[vector]
+    if body.reductions or body.explicit or jit.host().register_bits > 256:
+        return None
+    if not (math.prod(launch.extents) > TILE_ELEMENTS and length < ROW and length % (2 * register)):
+        return None
+    lanes = next(n for n in (8, 4, 2, 1) if n <= register and not length % n)
+    extra_steps = length // lanes + -length // register
+    return lanes if extra_steps * body.cost <= MASKED_STORE * len(body.writes) else register
+
+
 def variant(launch: Launch, whole: bool) -> Variant:
     """`whole` says that one call will cover all of loop 0."""
     body, extents, operands = launch.body, launch.extents, launch.operands
@@ -68,6 +82,8 @@ def variant(launch: Launch, whole: bool) -> Variant:
     register, lanes = (1, 1) if extents[vector] == 1 else _lanes(body, classes)
     short = extents[vector] < lanes
     lanes = register if short and not (body.has_loops and extents[vector] > register) else lanes
+    if even := _even_lanes(launch, vector, register):
+        lanes, short = even, False
     return Variant(len(extents), vector, lanes, short, classes, tuple(depths), tuple(partial))
 
 

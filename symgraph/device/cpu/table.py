@@ -11,7 +11,7 @@ import numpy as np
 from symgraph.device.base import KernelStore
 from symgraph.device.cpu import jit, schedule
 from symgraph.device.cpu.entry import Loaded
-from symgraph.device.cpu.runtime import runtime
+from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
 from symgraph.kernel import cpu_template
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import (
@@ -58,6 +58,7 @@ class Table:
         self.plan, self.library = plan, library
         self.scratch = Scratch(plan.arena)
         self.work = 0
+        self._on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
         self.alive: list[Any] = []  # everything that the words point to
         self._tables: list[tuple[array.array[int], list[Entry]]] = []
         self._first_output = FIRST_BASE + 1 + len(plan.inputs) + len(plan.constants)
@@ -112,6 +113,8 @@ class Table:
         return self.alive[-1].buffer_info()[0]
 
     def table(self, entries: list[Entry]) -> int:
+        if self._on_worker:
+            entries = [entry._replace(step=entry.extent) for entry in entries]
         address = self.words([len(entries), *(word for entry in entries for word in (0, *entry[1:4]))])
         self._tables.append((self.alive[-1], entries))
         return address
@@ -192,13 +195,22 @@ class Table:
         ]
 
     def _repeat(self, loop: Repeat) -> list[Entry]:
+        if loop.apart and loop.times <= MAX_CHUNKS and not self._on_worker:
+            return self._share(loop)
         outside = self.work
         body = self.encode(loop.body)
         each = self.work - outside + 200 * (len(body) + 1)
         self.work = outside + each * loop.times + QUICK  # polling needs the GIL to have been released
         stop = (0, self.words([0])) if loop.stop is None else (FIRST_BASE + loop.stop.base, loop.stop.offset)
-        words = self.words([self.table(body), 1 + POLL_WORK // each, *stop, *self._pairs(loop.advances)])
+        patience = loop.times + 1 if self._on_worker else 1 + POLL_WORK // each
+        words = self.words([self.table(body), patience, *stop, *self._pairs(loop.advances)])
         return [Entry(runtime().addresses["repeat"], words, loop.times, loop.times, loop.nodes)]
+
+    def _share(self, loop: Repeat) -> list[Entry]:
+        outside, self._on_worker = self.work, True
+        words = self.words([self.table(self.encode(loop.body)), self._length, *self._pairs(loop.advances)])
+        self.work, self._on_worker = outside + (self.work - outside) * loop.times, False
+        return [Entry(runtime().addresses["share"], words, loop.times, 1, loop.nodes)]
 
     def foreign(
         self, function: int, arguments: Sequence[Any], work: int, nodes: Sequence[Any], rows: int = 1, step: int = 1
