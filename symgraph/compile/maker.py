@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from symgraph.compile.effects import chain_effects, has_effect
 from symgraph.compile.io import In, Out
 from symgraph.compile.mode import Mode
 from symgraph.errors import UnusedInputError, built_at
@@ -123,6 +124,11 @@ def gather(
             found = [variable for variable in ancestors(new, given) if variable not in used]
             used.update(dict.fromkeys(found))
             roots, pending = [], _default_updates(found, no_default_updates)
+        if any(has_effect(variable.owner) for variable in used):
+            new, token, last = chain_effects([*(out.variable for out in outs), *settled.values()], given)
+            for out, variable in zip(outs, new, strict=False):
+                out.variable = variable
+            settled, used[token] = {**dict(zip(settled, new[len(outs) :], strict=True)), token: last}, None
     for position, entry in enumerate(inputs):
         if entry.variable not in used and on_unused_input != "ignore":
             message = f"Input {position}, {entry.variable}, is not used. To allow that, pass on_unused_input='ignore'."
