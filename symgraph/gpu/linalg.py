@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from symgraph.gpu.place import REPLACEMENTS
-from symgraph.gpu.twins import Twin, twin_node
+from symgraph.gpu.twins import GpuDot, GpuElemwise, GpuGemm, Twin, twin_node
 from symgraph.gpu.type import as_gpuarray_variable, infer_context_name
 from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
@@ -14,9 +15,7 @@ from symgraph.graph.op import Op
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.decompose import eigh, qr, svd
-from symgraph.ops.elemwise import DimShuffle
 from symgraph.ops.solve import TRIANGULAR, Cholesky, Solve, matrix_inverse, one_of
-from symgraph.ops.subtensor import Subtensor
 from symgraph.opt.match import made_by
 from symgraph.opt.registry import rewrite
 
@@ -32,7 +31,7 @@ class LibraryOp(Op):
     """Means what the op `host` means. On a device that lacks the library, its values visit the host."""
 
     host: Any
-    perform, L_op, do_constant_folding = Twin.perform, Twin.L_op, Twin.do_constant_folding  # type: ignore[assignment]
+    perform, L_op, do_constant_folding = Twin.perform, Twin.L_op, Twin.do_constant_folding
 
     def make_node(self, *inputs: Any) -> Apply:
         name, node = infer_context_name(*inputs), self.host.make_node(*inputs)
@@ -106,16 +105,19 @@ REPLACEMENTS.update({Solve: _place_solve, Cholesky: _place_cholesky})
 def local_inplace_gpu_factorisation(fgraph: FunctionGraph, node: Apply) -> Any:
     """Show where the linker factors a matrix in its own memory: it is a temporary, and only its factors are needed."""
     op, a = node.op, node.inputs[0]
-    if op.inplace or not made_by(a, Twin) or made_by(a, DimShuffle) or made_by(a, Subtensor):
+    if op.inplace or not (made_by(a, GpuElemwise) or made_by(a, GpuDot) or made_by(a, GpuGemm)):
         return None
     readers = fgraph.clients[a]
     if isinstance(op, GpuCholesky):
-        dies, new = len(readers) == 1 and op.is_lower, GpuCholesky(op.is_lower, True, op.on_error)
-    else:  # the Cholesky attempt keeps the matrix, in case it fails
-        dies = all(n is not OUTPUT and k == 0 and isinstance(n.op, GpuCusolverSolve) for n, k in readers)
-        dies = dies and all(n.op.A_structure != "symmetric" for n, _ in readers)
-        new = GpuCusolverSolve(op.A_structure, op.trans, True)
-    return Apply(new, node.inputs, [node.outputs[0].clone()]).outputs if dies else None
+        dies = len(readers) == 1 and op.is_lower
+    else:  # a symmetric solve keeps the matrix, in case Cholesky fails
+        solves = [reader.op for reader, k in readers if reader is not OUTPUT and k == 0]
+        dies = sum(isinstance(s, GpuCusolverSolve) and s.A_structure != "symmetric" for s in solves) == len(readers)
+    if not dies:
+        return None
+    stamped = copy.copy(op)
+    stamped.inplace = True
+    return Apply(stamped, node.inputs, [node.outputs[0].clone()]).outputs
 
 
 def gpu_solve(A: Any, b: Any, A_structure: str = "general", trans: str = "N") -> Any:

@@ -43,7 +43,7 @@ def available(device: Any) -> bool:
 
 def side(ctx: Lowering, a: View) -> Dim:
     """The number of rows of `a`, which must be square."""
-    return ctx.same(*a.shape, NOT_SQUARE, a.shape, kind=LinAlgError)
+    return ctx.same(a.shape[0], a.shape[1], NOT_SQUARE, a.shape, kind=LinAlgError)
 
 
 def _new_info(ctx: Lowering, n: Dim) -> View:

@@ -26,6 +26,7 @@ from symgraph.ops.solve import (
     cholesky,
     depth,
     folded,
+    for_real_matrices,
     mirrored,
     one_of,
     operands,
@@ -74,6 +75,7 @@ class Eig(HostOp):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [shapes[0][:1], shapes[0]]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         (w, v), (w_grad, v_grad) = outputs, output_grads
         inner = diag(_or_zeros(w_grad, w))
@@ -97,6 +99,7 @@ class Eigh(Eig):
     def compute(self, x: Any) -> Any:
         return np.linalg.eigh(check_square(x), self.UPLO)
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         (w, v), (w_grad, v_grad) = outputs, output_grads
         left = v * _or_zeros(w_grad, w)
@@ -126,6 +129,7 @@ class Eigvalsh(HostOp):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [shapes[0][:1]]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         (a, *b), [g] = (mirrored(x, self.is_lower) for x in inputs), output_grads
         if not b:
@@ -150,7 +154,7 @@ class SVD(HostOp):
         return Apply(self, [x], [_array(x.dtype, 2), s, _array(x.dtype, 2)] if self.compute_uv else [s])
 
     def compute(self, x: Any) -> Any:
-        return np.linalg.svd(x, self.full_matrices, self.compute_uv)
+        return np.linalg.svd(x, self.full_matrices, self.compute_uv)  # type: ignore[call-overload]
 
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         [(m, n)] = shapes
@@ -159,6 +163,7 @@ class SVD(HostOp):
             return [(k,)]
         return [(m, m), (k,), (n, n)] if self.full_matrices else [(m, k), (k,), (k, n)]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         if not self.compute_uv:
             u, _, vt = SVD(full_matrices=False)(*inputs)
@@ -201,6 +206,7 @@ class QRFull(HostOp):
         k = m if self.mode == "complete" else minimum(m, n)
         return [(n, m), (k,)] if self.mode == "raw" else [(m, k), (k, n)]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         [x], (q, r) = inputs, outputs
         if self.mode == "raw":
@@ -228,6 +234,7 @@ class QRIncomplete(QRFull):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return super().infer_shape(node, shapes)[1:]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return QRFull().L_op(inputs, QRFull()(*inputs), [disconnected(), *output_grads])
 
@@ -240,11 +247,12 @@ class MatrixPinv(HostOp):
         return Apply(self, [x], [output(x.dtype, x.broadcastable[::-1])])
 
     def compute(self, x: Any) -> Any:
-        return np.linalg.pinv(x, rtol=None)  # None scales the cut-off to the dtype
+        return np.linalg.pinv(x, max(x.shape) * np.finfo(x.dtype).eps)  # the default cut-off suits only float64
 
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [shapes[0][::-1]]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         [x], [z], g = inputs, outputs, output_grads[0].T
         right, left = dot(dot(g, z), z.T), dot(z.T, dot(z, g))
@@ -268,6 +276,7 @@ class lstsq(HostOp):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True] * 4, [True, True, False, False], [False] * 4]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         x, y, rcond = inputs
         if not all(is_disconnected(output_grads[k]) for k in (1, 3)):

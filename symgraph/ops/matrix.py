@@ -10,10 +10,10 @@ from typing import Any
 
 from symgraph.ops.alloc import identity_like
 from symgraph.ops.decompose import svd
-from symgraph.ops.diagonal import ExtractDiag, diagonal
+from symgraph.ops.diagonal import ExtractDiag
 from symgraph.ops.dot import SameSize, dot
 from symgraph.ops.elemwise import as_int, normalize_axis, pad_left
-from symgraph.ops.math import abs_, cast, mul, neq, sqrt
+from symgraph.ops.math import abs_, cast, mul
 from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape
 from symgraph.ops.solve import matrix_inverse, solve
 from symgraph.ops.type import as_tensor_variable, discrete_dtypes
@@ -23,11 +23,6 @@ extract_diag = ExtractDiag()
 
 def _sizes(x: Any) -> list[Any]:
     return [Shape_i(axis)(x) for axis in range(x.ndim)]
-
-
-def trace(X: Any) -> Any:
-    """The sum of the diagonal that the first two axes make."""
-    return diagonal(X).sum(-1)
 
 
 def matrix_dot(*args: Any) -> Any:
@@ -68,20 +63,15 @@ def norm(x: Any, ord: Any = None) -> Any:
     x = cast(x, "float64") if x.dtype in discrete_dtypes else x
     if x.ndim not in (1, 2):
         raise ValueError(f"norm: expected a vector or a matrix, got rank {x.ndim}.")
-    order, size = float(ord) if ord in ("inf", "-inf") else ord, abs_(x)
-    if order is None or order == (2 if x.ndim == 1 else "fro"):
-        return sqrt((size * size).sum())
+    order = float(ord) if ord in ("inf", "-inf") else ord
+    if order is None or (x.ndim == 2 and order == "fro"):
+        return x.norm(2)
     if x.ndim == 1 and not isinstance(order, str):
-        if abs(order) == math.inf:
-            return size.max() if order > 0 else size.min()
-        if order == 0:
-            return cast(neq(x, 0).sum(), size.dtype)
-        power = cast(order, size.dtype)
-        return size.sum() if order == 1 else (size**power).sum() ** (1 / power)
+        return x.norm(order)
     if x.ndim == 2 and order == "nuc":
         return svd(x, compute_uv=False).sum()
     if x.ndim == 2 and order in (1, -1, 2, -2, math.inf, -math.inf):
-        values = svd(x, compute_uv=False) if abs(order) == 2 else size.sum(0 if abs(order) == 1 else 1)
+        values = svd(x, compute_uv=False) if abs(order) == 2 else abs_(x).sum(0 if abs(order) == 1 else 1)
         return values.max() if order > 0 else values.min()
     raise ValueError(f"norm: there is no norm of order {ord!r} for rank {x.ndim}.")
 

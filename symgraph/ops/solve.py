@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from symgraph.kernel.expr import Expr, call, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import arange, zeros_like
+from symgraph.ops.arrange import tril, triu
 from symgraph.ops.dot import dot, outer
 from symgraph.ops.elemwise import output
-from symgraph.ops.markers import is_disconnected
+from symgraph.ops.markers import grad_not_implemented, is_disconnected
 from symgraph.ops.math import cast, eq, isnan, switch
 from symgraph.ops.shape import Shape_i, shape_padright
-from symgraph.ops.type import as_tensor_variable, discrete_dtypes, upcast
+from symgraph.ops.type import as_tensor_variable, complex_dtypes, discrete_dtypes, upcast
 
 TRIANGULAR = ("lower_triangular", "upper_triangular")
 MATRIX_STRUCTURES = ("general", "symmetric", *TRIANGULAR, "hermitian", "banded", "diagonal", "toeplitz")
@@ -53,7 +55,7 @@ def depth(x: Any) -> Any:
 
 
 def triangle(x: Any, lower: bool) -> Any:
-    return switch(depth(x) >= 0 if lower else depth(x) <= 0, x, 0)
+    return tril(x) if lower else triu(x)
 
 
 def half_triangle(x: Any, lower: bool) -> Any:
@@ -69,6 +71,18 @@ def mirrored(x: Any, lower: bool) -> Any:
 def folded(gradient: Any, lower: bool) -> Any:
     """The gradient of a symmetric matrix, as that of the one triangle that was read."""
     return half_triangle(gradient + gradient.T, lower)
+
+
+def for_real_matrices(method: Any) -> Any:
+    """Marks an `L_op` whose formula would be wrong for a complex matrix."""
+
+    @wraps(method)
+    def L_op(op: Op, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+        if inputs[0].dtype in complex_dtypes:
+            return [grad_not_implemented(op, k, x, "The matrix is complex.") for k, x in enumerate(inputs)]
+        return method(op, inputs, outputs, output_grads)
+
+    return L_op
 
 
 class Factoring(Op):
@@ -164,6 +178,7 @@ class Cholesky(Factoring):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return shapes
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         """Murray, "Differentiation of the Cholesky decomposition" (2016), equation 9."""
         root, g = (x if self.is_lower else x.T for x in (outputs[0], output_grads[0]))
@@ -239,6 +254,7 @@ class SLogDet(Factoring):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [(), ()]
 
+    @for_real_matrices
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         [x], g = inputs, output_grads[1]
         return [zeros_like(x) if is_disconnected(g) else g * matrix_inverse(x).T]

@@ -1,7 +1,7 @@
 """Inverses, determinants, decompositions and norms, as in NumPy's `linalg`."""
 
 from symgraph.ops.decompose import SVD, Eig, Eigh, MatrixPinv, QRFull, QRIncomplete, eig, eigh, lstsq, pinv, qr, svd
-from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag
+from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, trace
 from symgraph.ops.matrix import (
     TensorInv,
     TensorSolve,
@@ -11,7 +11,6 @@ from symgraph.ops.matrix import (
     norm,
     tensorinv,
     tensorsolve,
-    trace,
 )
 from symgraph.ops.solve import Det, MatrixInverse, SLogDet, det, matrix_inverse, slogdet
 

@@ -10,6 +10,7 @@ import symgraph as sg
 import symgraph.tensor as T
 from symgraph import gpu as G
 from symgraph.tensor import nlinalg, slinalg
+from tests import cudasim
 from tests.helpers import op_names, rand, run, same
 
 A = rand(4, 4) + 3 * np.eye(4)[::-1]
@@ -121,3 +122,14 @@ def test_bad_options():
             build(trans="X")
     with pytest.raises(ValueError, match="A_structure"):
         G.GpuCusolverSolve("sparse")
+
+
+def test_a_warm_solve_and_gradient_factor_once_wait_once_and_allocate_nothing(cuda):
+    a, b = T.dmatrix(), T.dvector()
+    cost = slinalg.solve(a, b).sum()
+    f = sg.function([a, b], [cost, sg.grad(cost, a)])
+    for _ in range(3):
+        f(A, A[0])
+    with cudasim.counting() as seen:
+        f(A, A[0])
+    assert (seen.factorizations, seen.syncs, seen.allocations, seen.launches) == (1, 1, 0, 0)

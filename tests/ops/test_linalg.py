@@ -154,6 +154,9 @@ def test_complex_matrices():
     z = np.array([[2, 1j], [-1j, 3]])
     got = run(lambda z: [slinalg.solve(z, z[0]), slinalg.cholesky(z), nlinalg.eigh(z)[0], nlinalg.det(z)], z)
     same(got, [np.linalg.solve(z, z[0]), np.linalg.cholesky(z), scipy.linalg.eigvalsh(z), 5])
+    x = T.zmatrix()
+    with pytest.raises(sg.gradient.NullTypeGradError, match="complex"):
+        sg.grad(nlinalg.eigh(x)[0].sum(), x)
 
 
 @pytest.mark.parametrize(
@@ -182,3 +185,19 @@ def test_a_users_op_may_have_a_flag_named_lower():
             output_storage[0][0] = np.tril(inputs[0])
 
     same(run(Triangle(), rand(3, 3)), np.tril(rand(3, 3)))
+
+
+def test_solves_inside_a_scan(device):
+    def step(a, x):
+        return slinalg.solve(a, slinalg.solve_lower_triangular(a, x) + slinalg.cholesky(a)[-1]) + nlinalg.det(a)
+
+    def build(stack, start):
+        states = sg.scan(step, stack, [start])[0]
+        return [states, sg.grad(states[-1].sum(), start)]
+
+    stack, states, slope = np.array([definite(3) + k * np.eye(3) for k in range(4)]), [rand(3)], np.eye(3)
+    for a in stack:
+        linear = np.linalg.inv(np.tril(a) @ a)
+        states.append(linear @ states[-1] + np.linalg.solve(a, np.linalg.cholesky(a)[-1]) + np.linalg.det(a))
+        slope = linear @ slope
+    same(run(build, stack, states[0]), [states[1:], slope.sum(0)])
