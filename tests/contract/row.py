@@ -14,3 +14,4 @@ class Row:
     empty: Sequence | None = None  # inputs with an empty axis, if the op takes any
     special_values: bool = True  # NaN and infinity give what the reference gives
     rtol: float | None = None
+    gpu_gradients: int = 1  # the order checked on GPUs; 0 suits an op that runs on the host whatever the device

@@ -1,5 +1,6 @@
 """Solves, decompositions and functions of matrices."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,7 @@ def like_numpy(name, inputs, function=None, **keywords):
 
 def norms(x, orders):
     return row(
-        f"norm-{x.ndim}",
+        f"norm-{x.ndim}-{orders[0]}",
         lambda x: [nlinalg.norm(x, order) for order in orders],
         lambda x: [np.linalg.norm(x, order) for order in orders],
         [x],
@@ -59,8 +60,7 @@ def least_squares(x, y):
     return [solution, residuals, np.int64(rank), values]
 
 
-# The rows that run natively come first, so that they share functions.
-ROWS = [
+NATIVE = [
     row("solve", slinalg.solve, np.linalg.solve, [A, B], empty=[A, NO_COLUMNS]),
     row("solve-vector", slinalg.solve, np.linalg.solve, [A, V], empty=[NO_MATRIX, V[:0]]),
     row("solve-trans", slinalg.Solve(trans=True), lambda a, b: np.linalg.solve(a.T, b), [A, B[:, :1]]),
@@ -91,7 +91,10 @@ ROWS = [
     Row("kron", slinalg.kron, np.kron, [B, rand(2, 1, 2)], empty=[NO_ROWS, rand(2, 1, 2)]),
     row("matrix_dot", nlinalg.matrix_dot, lambda *xs: np.linalg.multi_dot(xs), [A, B, WIDE]),
     norms(V, [None, 0, 1, 3, -0.7, np.inf, -np.inf]),
-    norms(B, [None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf]),
+    norms(B, [None, "fro", 1, -1, np.inf, -np.inf]),
+]
+ON_HOST = [
+    norms(B, ["nuc", 2, -2]),
     row("eig", nlinalg.eig, np.linalg.eig, [SPREAD]),
     like_numpy("eigh", [SPREAD], UPLO="L"),
     like_numpy("eigh", [SPREAD], UPLO="U"),
@@ -118,3 +121,4 @@ ROWS = [
     ),
     row("expm", slinalg.expm, scipy.linalg.expm, [A / 2], empty=[NO_MATRIX]),
 ]
+ROWS = NATIVE + [replace(entry, gpu_gradients=0) for entry in ON_HOST]

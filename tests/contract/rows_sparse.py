@@ -14,7 +14,7 @@ X, Y, W, V = rand(3, 4), rand(3, 4, seed=1), rand(4, 2, seed=2), rand(4, seed=3)
 dense = sparse.DenseFromSparse(structured=False)
 
 
-def row(name, build, reference, *others, **options):
+def row(name, build, reference, *others):
     """`build` gets a "csr" matrix, a "csc" one of another structure, and the dense `others`."""
 
     def on_variables(x, y, *others):
@@ -25,7 +25,7 @@ def row(name, build, reference, *others, **options):
         return reference(x * MASK, y * MASK[::-1, ::-1], *others)
 
     # NaN does not spread through the zeros that are not stored.
-    return Row(name, on_variables, on_arrays, [X, Y, *others], special_values=False, **options)
+    return Row(name, on_variables, on_arrays, [X, Y, *others], special_values=False, gpu_gradients=0)
 
 
 def alike(name, function, *others):

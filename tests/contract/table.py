@@ -17,7 +17,9 @@ ROWS = {f"{family}-{row.name}": row for family, rows in FAMILIES.items() for row
 
 
 def case(row, highest_order=None):
-    fields = {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    fields = {
+        field.name: getattr(row, field.name) for field in dataclasses.fields(row) if field.name != "gpu_gradients"
+    }
     if highest_order is not None:
         fields["gradients"] = min(row.gradients, highest_order)
     return Case(**fields)

@@ -28,7 +28,7 @@ def test_reference_linker(name):
 @pytest.mark.parametrize("batch", BATCHES)
 def test_kernels(batch, device):
     # A second gradient is made of ops that have rows of their own, and would double the GPU compilers' work.
-    check_compiled([case(row, None if device == "cpu" else 1) for row in BATCHES[batch]])
+    check_compiled([case(row, None if device == "cpu" else row.gpu_gradients) for row in BATCHES[batch]])
 
 
 def library_ops():
