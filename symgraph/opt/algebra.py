@@ -37,6 +37,17 @@ def local_mul_specialize(fgraph: FunctionGraph, node: Apply) -> Any:
     return None
 
 
+@rewrite([math.true_div], "specialize")
+def local_div_to_mul(fgraph: FunctionGraph, node: Apply) -> Any:
+    """Dividing by a power of two is exactly multiplying by its inverse, which is quicker."""
+    (x, divisor), dtype = node.inputs, node.outputs[0].dtype
+    value = uniform_value(divisor)
+    if value is None or dtype not in ("float32", "float64") or not 2.0**-64 < abs(float(value)) < 2.0**64:
+        return None
+    exact = abs(np.frexp(float(value))[0]) == 0.5
+    return in_place_of(node, math.cast(x, dtype) * np.asarray(1 / float(value), dtype), divisor) if exact else None
+
+
 @rewrite([math.times], *SIMPLIFY, tags=["unsafe"])
 def local_mul_zero(fgraph: FunctionGraph, node: Apply) -> Any:
     return in_place_of(node, 0, *node.inputs) if any(equals(x, 0) for x in node.inputs) else None

@@ -7,7 +7,8 @@ from typing import Any
 from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops import math
-from symgraph.ops.dot import Dot, Gemm
+from symgraph.ops.dot import BatchedDot, Dot, Gemm
+from symgraph.ops.elemwise import DimShuffle
 from symgraph.ops.type import constant
 from symgraph.opt.match import made_by, used_once
 from symgraph.opt.registry import rewrite
@@ -35,4 +36,14 @@ def gemm_optimizer(fgraph: FunctionGraph, node: Apply) -> Any:
         (alpha, product), (beta, z) = terms[position], terms[1 - position]
         if made_by(product, Dot) and used_once(fgraph, product) and used_once(fgraph, node.inputs[position]):
             return Gemm()(z, alpha, *product.owner.inputs, beta)
+    return None
+
+
+@rewrite([DimShuffle], "specialize", tags=["BlasOpt"])
+def local_lift_transpose_through_dot(fgraph: FunctionGraph, node: Apply) -> Any:
+    """(x y)' is y' x', which is written in the order that its reader wants."""
+    [product], order = node.inputs, node.op.new_order
+    factors = made_by(product, Dot if order == (1, 0) else BatchedDot)
+    if factors and order in ((1, 0), (0, 2, 1)) and product.ndim == len(order) and used_once(fgraph, product):
+        return product.owner.op(*(factor.dimshuffle(order) for factor in reversed(factors)))
     return None

@@ -344,6 +344,42 @@ class Program:
         axes = self.rng.sample(range(x.array.ndim), 2)
         return self.apply(lambda a: a.diagonal(offset, *axes), lambda d, a: a.diagonal(offset, *axes), x)
 
+    def step_scan(self, x):
+        """A recurrence down the first axis, whose step reads a value from outside the loop."""
+        require(x.array.ndim and 0 < len(x.array) < 80 and x.array.dtype in FLOATS and not self.special)
+        other, rng = self.value_for(x.array.shape[1:], x.array.dtype.name), self.rng
+        backwards, only_last, count = rng.random() < 0.3, rng.random() < 0.4, len(x.array)
+        step = rng.choice(
+            [
+                lambda xp, item, state, w: state * 0.5 + item * w,
+                lambda xp, item, state, w: xp.tanh(state * 0.5 + item) * 0.5 + w,
+                lambda xp, item, state, w: (state[::-1] if state.ndim else state) * 0.5 - item,
+                lambda xp, item, state, w: item + w + xp.sum(state) * 2.0**-20,
+            ]
+        )
+
+        def symbolic(a, w):
+            states, _ = sg.scan(lambda *given: step(T, *given), a, a[0], w, go_backwards=backwards)
+            return states[-1] if only_last else states
+
+        def numpy(dtype, a, w):
+            states = [a[0].astype("d")]
+            for item in a[:: -1 if backwards else 1]:
+                states.append(np.asarray(step(np, item, states[-1], w)))
+            return states[-1] if only_last else np.stack(states[1:])
+
+        return self.apply(symbolic, numpy, x, other, error=8 * x.error + 1e-30, terms=8 + count)
+
+    def step_cumsum(self, x):
+        axis = self.axis(x)
+        require(x.array.dtype != bool)
+        count = x.array.shape[axis]
+
+        def numpy(dtype, a):
+            return np.cumsum(a, axis, "d" if dtype in FLOATS else dtype)
+
+        return self.apply(lambda a: T.cumsum(a, axis), numpy, x, error=count * x.error, terms=count)
+
     def step_alloc(self, x):
         count = self.rng.choice(self.sizes)
         require(count * x.array.size <= 200_000)

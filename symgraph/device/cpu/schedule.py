@@ -10,12 +10,14 @@ from symgraph.device.cpu import jit
 from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
 from symgraph.kernel.body import Body
 from symgraph.kernel.cpu_template import STRIDED, Variant, can_vectorise, widest
-from symgraph.kernel.plan import NO_MEMORY, Launch, Tiling
+from symgraph.kernel.plan import ARENA, NO_MEMORY, Launch, Operand, Scratch, Tensor, Tiling, copy
+from symgraph.kernel.view import dense_strides
 
 GRAIN = 200_000  # the least work, in additions, that is worth a chunk of its own
 SHORT = 5  # an inner loop this short would leave most lanes idle
 ROW = 64  # in a row shorter than this, the last, masked step matters
 MASKED_STORE = 20  # what one costs before AVX-512, in additions
+REREAD = 8  # an operand that is read this many times repays being copied into a better order
 TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
 
 
@@ -38,7 +40,7 @@ def reduces_rows(launch: Launch) -> bool:
     return any(not launch.operands[k].strides[0] for k in launch.body.reductions)
 
 
-@lru_cache(4096)
+@lru_cache(512)
 def _lanes(body: Body, classes: tuple[int, ...]) -> tuple[int, int]:
     """The lanes in one register, and in one step of a long loop. Two registers at a time hide latency."""
     if body.explicit and not can_vectorise(body, classes):
@@ -64,13 +66,54 @@ def _even_lanes(launch: Launch, vector: int, register: int) -> int | None:
     return lanes if extra_steps * body.cost <= MASKED_STORE * len(body.writes) else register
 
 
-def variant(launch: Launch, whole: bool) -> Variant:
+def long_loop_last(launch: Launch, keep_first: bool = False) -> Launch:
+    """Where a sum runs down a long loop and keeps a short inner one, swap the two, so that the long one vectorises."""
+    body, extents = launch.body, launch.extents
+    if len(extents) < 2 + keep_first or body.scatters or body.explicit or not extents[-1] <= SHORT < extents[-2]:
+        return launch
+    kept = [(bool(launch.operands[k].strides[-2]), bool(launch.operands[k].strides[-1])) for k in body.reductions]
+    if (False, True) not in kept or (True, False) in kept:
+        return launch
+
+    def swapped(items: tuple[int, ...]) -> tuple[int, ...]:
+        return *items[:-2], items[-1], items[-2]
+
+    operands = [operand._replace(strides=swapped(operand.strides)) for operand in launch.operands]
+    return launch._replace(extents=swapped(extents), operands=operands)
+
+
+def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[Launch]]:
+    """Copy each strided operand that is read again for every row, so that the vector loop finds it contiguous."""
+    body, operands, copies = launch.body, list(launch.operands), []
+    if body.explicit or launch.extents[0] < REREAD or math.prod(launch.extents) < TILE_ELEMENTS:
+        return launch, copies
+    loads = [instr for instr in body.instrs if instr.op == "load"]
+    for k in sorted({load.attr for load in loads} - {load.attr for load in loads if load.args != (None, None)}):
+        strides, dtype = operands[k].strides, body.dtypes[k]
+        if dtype and not strides[0] and not 0 <= strides[vector] <= 1 and k not in body.writes:
+            order = [axis for axis, stride in enumerate(strides) if stride and axis != vector] + [vector]
+            shape = tuple([launch.extents[axis] for axis in order])
+            target = Operand(ARENA, 0, scratch.take(math.prod(shape), dtype), dense_strides(shape))
+            source = operands[k]._replace(strides=tuple([strides[axis] for axis in order]))
+            copies.append(copy(Tensor(source, shape, dtype), Tensor(target, shape, dtype), launch.nodes))
+            steps = dict(zip(order, target.strides, strict=True))
+            operands[k] = target._replace(strides=tuple([steps.get(axis, 0) for axis in range(len(strides))]))
+    return launch._replace(operands=operands), copies
+
+
+def vector_loop(launch: Launch) -> int:
+    """The innermost loop, unless it is short or strided and a loop outside it, which no sum runs down, is not."""
+    extents, last = launch.extents, len(launch.extents) - 1
+    sums = [launch.operands[k].strides for k in launch.body.reductions]
+    kept = [axis for axis in range(last) if extents[axis] > SHORT and all(strides[axis] for strides in sums)]
+    if kept and (extents[last] <= SHORT or _strided(launch, kept[-1]) == 0 < _strided(launch, last)):
+        return kept[-1]
+    return last
+
+
+def variant(launch: Launch, vector: int, whole: bool) -> Variant:
     """`whole` says that one call will cover all of loop 0."""
     body, extents, operands = launch.body, launch.extents, launch.operands
-    vector = len(extents) - 1
-    kept = [a for a in range(vector) if extents[a] > 2 * SHORT and all(operands[k].strides[a] for k in body.reductions)]
-    if kept and (extents[vector] <= SHORT or _strided(launch, kept[-1]) == 0 < _strided(launch, vector)):
-        vector = kept[-1]
     classes = tuple([int(s) if 0 <= (s := operand.strides[vector]) <= 1 else STRIDED for operand in operands])
     depths = []
     for operand in operands:

@@ -141,7 +141,7 @@ class Table:
         return entries
 
     def launch(self, launch: Launch) -> list[Entry]:
-        launch = simplify(launch)
+        launch = schedule.long_loop_last(simplify(launch))
         rows = step = launch.extents[0]
         if launch.apart or not launch.body.scatters:
             multiple = 64 if len(launch.extents) == 1 else 8 if schedule.reduces_rows(launch) else 1
@@ -152,8 +152,10 @@ class Table:
     def _kernel(self, launch: Launch, chunks: int, whole: bool) -> tuple[list[Entry], Entry, list[Entry]]:
         """The entries that prepare for a kernel, its own, and those that finish its reductions."""
         self.work += schedule.work(launch)
-        variant = schedule.variant(launch, whole)
-        before, after, words = [], [], list(launch.extents)
+        vector = schedule.vector_loop(launch)
+        launch, copies = schedule.packed(launch, vector, self.scratch)
+        variant = schedule.variant(launch, vector, whole)
+        before, after, words = [entry for copy in copies for entry in self.launch(copy)], [], list(launch.extents)
         for k, operand in enumerate(launch.operands):
             gap = 0
             if k in variant.partial:
@@ -176,13 +178,13 @@ class Table:
             for new, old in zip(outer.operands, launch.operands, strict=True)
         ]
         launch = outer._replace(extents=(*outer.extents, launch.extents[-1]), operands=operands)
-        _, entry, _ = self._kernel(launch, 1, True)
+        _, entry, _ = self._kernel(launch, 1, True)  # it reads each element once, so has nothing to pack
         return [entry._replace(extent=launch.extents[0], step=launch.extents[0])]
 
     def _rows(self, chain: Rows) -> list[Entry]:
         before, inside, after = [], [], []
         for launch in chain.launches:
-            launch = simplify(launch, keep_first=True)
+            launch = schedule.long_loop_last(simplify(launch, keep_first=True), keep_first=True)
             first, entry, last = self._kernel(launch, -(-chain.rows // chain.tiling.step), whole=False)
             inside.append(entry._replace(extent=launch.extents[0] // chain.rows))
             before += first
