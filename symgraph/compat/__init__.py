@@ -5,11 +5,18 @@ Importing this package changes nothing. It is also a pytest plugin: `pytest -p s
 
 from __future__ import annotations
 
-from typing import Any
+from typing import IO, Any
 
 from symgraph.compat.alias import install
+from symgraph.compat.pickles import Unpickler
 
-__all__ = ["install"]
+__all__ = ["install", "load"]
+
+
+def load(file: IO[bytes]) -> Any:
+    """`pickle.load` for what a Theano program saved, under Python 2 or 3, whichever ops it holds. Installs the alias."""
+    install()
+    return Unpickler(file).load()
 
 
 def pytest_addoption(parser: Any) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 
 from symgraph.compat import children, flags, pickles
 from symgraph.compat.old_names import restore
-from symgraph.compat.paths import PATHS
+from symgraph.compat.paths import ONLY_IN_PICKLES, PATHS
+from symgraph.compat.saved_graphs import record_class
 from symgraph.errors import suggestion
 
 ROOTS = ("theano", "pygpu")
@@ -62,6 +63,8 @@ class LegacyModule(ModuleType):
         value = None if reference is None else _load(reference)
         if f"{path}.{name}" in PATHS and (reference is None or isinstance(value, ModuleType)):
             value = importlib.import_module(f"{path}.{name}")
+        elif reference is None and name in ONLY_IN_PICKLES.get(path, "").split():
+            value = record_class(name)
         elif reference is None:
             raise AttributeError(name if name.startswith("__") else _unsupported(path, name))
         if isinstance(value, property):  # a value that follows the flags

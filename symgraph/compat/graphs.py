@@ -11,6 +11,7 @@ from symgraph.config import config
 from symgraph.graph.op import get_test_value
 from symgraph.graph.shared import Generic
 from symgraph.graph.walk import clone, equal_computations
+from symgraph.ops.sparse.type import SparseType
 
 FAST_RUN, FAST_COMPILE = MODES["FAST_RUN"](), MODES["FAST_COMPILE"]()
 MethodNotDefined = NotImplementedError
@@ -48,6 +49,10 @@ def is_same_graph(var1: Any, var2: Any, givens: Any = None, debug: bool = False)
     """Whether two variables are computed in the same way, once `givens` are applied."""
     first, second = clone([var1, var2], givens) if givens else (var1, var2)
     return equal_computations([first], [second])
+
+
+def is_sparse_variable(x: Any) -> bool:
+    return isinstance(x.type, SparseType)
 
 
 def get_debug_values(*variables: Any) -> list[Any]:

@@ -5,6 +5,7 @@ Modules are relative to symgraph, which is itself `.`. Later words win.
 """
 
 TENSOR = "tensor"
+SCALAR = "scalar ScalarVariable=tensor:TensorVariable ScalarConstant=tensor:TensorConstant"
 NNET = "tensor.nnet"
 GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:is_same_graph,stack_search,walk"""
 SHARED = "graph.shared graph.shared:generic_constructor"
@@ -56,8 +57,8 @@ PATHS = {
     "theano.scan_module.scan_views": ".:map,reduce,foldl,foldr",
     "theano.updates": ".:OrderedUpdates",
     # Scalars
-    "theano.scalar": "scalar",
-    "theano.scalar.basic": "scalar",
+    "theano.scalar": SCALAR,
+    "theano.scalar.basic": SCALAR,
     "theano.scalar.basic_scipy": "scalar",
     # Tensors
     "theano.tensor": f"{TENSOR} graph.shared:shared _shared=graph.shared:shared",
@@ -93,12 +94,13 @@ PATHS = {
     "theano.sandbox.rng_mrg": "tensor.rng_mrg MRG_RandomStream=tensor.rng_mrg:MRG_RandomStreams",
     "theano.sandbox.softsign": "tensor.nnet:softsign",
     "theano.sparse": "sparse",
-    "theano.sparse.basic": "sparse",
+    "theano.sparse.basic": "sparse _is_sparse_variable=compat.graphs:is_sparse_variable",
     "theano.sparse.sharedvar": "sparse",
     "theano.sparse.type": "sparse:SparseType",
     # Tools
     "theano.misc": "",
-    "theano.misc.pkl_utils": "compat.pickles:dump,load",
+    "theano.misc.frozendict": "",
+    "theano.misc.pkl_utils": "compat.pickles:dump,load CompatUnpickler=compat.pickles:Unpickler",
     "theano.tests": "",
     "theano.tests.unittest_tools": "compat.unittest_tools",
     "pkg_resources": "compat.resources",
@@ -121,3 +123,12 @@ PATHS["theano.sandbox.cuda.type"] = (
     "CudaNdarrayType=gpu:GpuArrayType CudaNdarray_unpickler=compat.pickles:GpuArray_unpickler"
 )
 PATHS["theano.sandbox.cuda.var"] = "CudaNdarraySharedVariable=gpu:GpuArraySharedVariable"
+
+# Internal classes that saved models refer to. They are there for `pickle.load` alone: see saved_graphs.py.
+ONLY_IN_PICKLES = {
+    "theano.misc.frozendict": "frozendict",
+    "theano.sandbox.rng_mrg": "mrg_uniform",
+    "theano.scalar.basic": "Cast",
+    "theano.tensor.basic": "Flatten MaxAndArgmax ScalarFromTensor",
+    "theano.tensor.nnet.sigm": "ScalarSigmoid ScalarSoftplus",
+}

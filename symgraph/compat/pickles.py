@@ -12,11 +12,15 @@ from typing import IO, Any
 
 import numpy as np
 
+from symgraph.compat.saved_graphs import record_class, restore_node
+from symgraph.graph.basic import Apply, Constant
+from symgraph.ops.random import MRG_RandomStreams
+from symgraph.ops.scalar import ScalarOp
 from symgraph.config import config
 from symgraph.gpu import gpuarray
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph import shared
-from symgraph.ops.type import TensorSharedVariable, TensorType
+from symgraph.ops.type import TensorConstant, TensorSharedVariable, TensorType
 
 
 class Container(shared.Container):
@@ -37,7 +41,7 @@ def _restore_type(kind: TensorType, state: dict[str, Any]) -> None:
         vars(kind).update(state)
         return
     kind.__class__ = TensorType
-    TensorType.__init__(kind, state.get("dtype", "float32"), state["broadcastable"], state.get("name"))
+    TensorType.__init__(kind, state.get("dtype", "float32"), state.get("broadcastable", ()), state.get("name"))
 
 
 def _restore_shared(variable: Any, state: dict[str, Any]) -> None:
@@ -53,9 +57,51 @@ def _restore_shared(variable: Any, state: dict[str, Any]) -> None:
             variable.__class__ = type(fresh)
 
 
+def _restore_constant(constant: Constant, state: dict[str, Any]) -> None:
+    vars(constant).update({"owner": None} | state)
+    if "auto_name" in state and isinstance(constant, TensorConstant):
+        constant.data = np.asarray(constant.data)
+
+
+def _restore_scalar_op(op: ScalarOp, state: dict[str, Any]) -> None:
+    if not any(op is builtin for builtin in ScalarOp.registry.values()):  # those are shared, and complete already
+        vars(op).update(state, name=state.get("name") or type(op).__name__)
+
+
+def _restore_streams(streams: Any, state: dict[str, Any]) -> None:
+    """Theano's streams start again from their seed."""
+    if "rstate" in state:
+        streams.__init__(state["default_instance_seed"])
+    else:
+        vars(streams).update(state)
+
+
 def accept_theano() -> None:
-    TensorType.__setstate__ = _restore_type  # type: ignore[attr-defined]
-    shared.SharedVariable.__setstate__ = _restore_shared  # type: ignore[attr-defined]
+    restorers = {
+        Apply: restore_node,
+        Constant: _restore_constant,
+        MRG_RandomStreams: _restore_streams,
+        ScalarOp: _restore_scalar_op,
+        TensorType: _restore_type,
+        shared.SharedVariable: _restore_shared,
+    }
+    for kind, restorer in restorers.items():
+        kind.__setstate__ = restorer  # type: ignore[attr-defined]
+
+
+class Unpickler(pickle.Unpickler):
+    """Also takes Python 2's pickles, and gives a mere record for any class of Theano's that the alias lacks."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin1")
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            if module.startswith("theano."):
+                return record_class(name)
+            raise
 
 
 def dump(obj: Any, file_handler: IO[bytes], protocol: int = pickle.DEFAULT_PROTOCOL) -> None:
@@ -87,7 +133,7 @@ def load(f: IO[bytes]) -> Any:
     """Read a zip file that `dump` wrote, here or in Theano."""
     arrays: dict[str, Any] = {}
 
-    class Unpickler(pickle.Unpickler):
+    class ZipUnpickler(Unpickler):
         def persistent_load(self, key: str) -> Any:
             kind, _, name = key.partition(".")
             if name not in arrays:
@@ -98,4 +144,4 @@ def load(f: IO[bytes]) -> Any:
             return arrays[name]
 
     with zipfile.ZipFile(f) as archive:
-        return Unpickler(io.BytesIO(archive.read("pkl")), encoding="latin1").load()
+        return ZipUnpickler(io.BytesIO(archive.read("pkl"))).load()

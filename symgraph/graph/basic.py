@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from symgraph.errors import Line, user_line
@@ -34,8 +33,16 @@ def on_behalf_of(line: Line | None, rewriting: bool = False) -> Iterator[None]:
         building.line, building.rewriting = before
 
 
-class Tag(SimpleNamespace):
+class Tag:
     """A place for notes on a variable or node, such as `test_value`."""
+
+    def __repr__(self) -> str:
+        return f"Tag({vars(self)})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
 
 class Type:

@@ -12,13 +12,15 @@ from symgraph.graph.basic import Variable
 from symgraph.ops import type as types
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.markers import grad_not_implemented
-from symgraph.ops.scalar import ScalarOp, floating, real_floating
+from symgraph.ops.scalar import ScalarOp, floating, numeric, real_floating
 from symgraph.ops.type import TensorType, as_tensor_variable, upcast
 
 
-def Scalar(dtype: Any) -> TensorType:
-    """The type of one number. A scalar is a tensor of rank 0."""
-    return TensorType(dtype, ())
+class Scalar(TensorType):
+    """Makes the type of one number. A scalar is a tensor of rank 0."""
+
+    def __new__(cls, dtype: Any = None) -> Any:
+        return TensorType(dtype, ())
 
 
 class Kinds(tuple[TensorType, ...]):
@@ -57,14 +59,37 @@ def same_out(kind: Any) -> list[TensorType]:
     return [kind]
 
 
-def specific_out(*kinds: Any) -> Preference:
+class specific_out:
     """A preference for these types, whatever the inputs."""
-    return lambda *inputs: kinds
+
+    def __init__(self, *spec: Any) -> None:
+        self.spec = spec
+
+    def __call__(self, *kinds: Any) -> Sequence[Any]:
+        return self.spec
 
 
-def transfer_type(*positions: int) -> Preference:
+class transfer_type:
     """A preference for the types of the inputs at these positions."""
-    return lambda *kinds: [kinds[k] for k in positions]
+
+    def __init__(self, *transfer: int) -> None:
+        self.transfer = transfer
+
+    def __call__(self, *kinds: Any) -> Sequence[Any]:
+        return [kinds[k] for k in self.transfer]
+
+
+def upcast_out_nobool(*kinds: Any) -> list[TensorType]:
+    """Like `upcast_out`, and a bool result is refused."""
+    return [Scalar(numeric(*(kind.dtype for kind in kinds))[1])]
+
+
+def upcast_out_min8(*kinds: Any) -> list[TensorType]:
+    """Like `upcast_out`, and at least int8."""
+    return upcast_out(*kinds, Scalar("int8"))
+
+
+same_out_nobool, same_out_min8 = upcast_out_nobool, upcast_out_min8
 
 
 def upgrade_to_float64(*kinds: Any) -> list[TensorType]:
