@@ -5,12 +5,12 @@ BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 
-.PHONY: demo test test-host test-cudasim test-oclgrind lint
+.PHONY: demo test test-host test-cudasim test-oclgrind test-lasagne lint
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
 
-test: test-host test-cudasim test-oclgrind
+test: test-host test-cudasim test-oclgrind test-lasagne
 
 test-host: $(VENV)/has-dev
 	$(PYTEST)
@@ -24,6 +24,10 @@ test-cudasim: $(VENV)/has-dev
 
 test-oclgrind: $(VENV)/has-dev
 	oclgrind --data-races --uniform-writes --num-threads 1 $(PYTEST) -p tests.oclgrind --device opencl0:0
+
+# Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
+test-lasagne: $(VENV)/has-dev
+	$(BIN)/python -m tests.clients.lasagne_suite
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -11,7 +11,9 @@ GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:i
 SHARED = "graph.shared graph.shared:generic_constructor"
 FUNCTION = "compile errors:UnusedInputError SymbolicInput=compile:In SymbolicOutput=compile:Out"
 MODE = "compile opt.optimizers:optdb compat.graphs:FAST_RUN,FAST_COMPILE"
-COMPILE_OPS = "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compile:view_op,ViewOp,as_op"
+COMPILE_OPS = (
+    "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compile:view_op,ViewOp,as_op"
+)
 GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputError graph.shared:Generic
     compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container PureOp=graph.op:Op"""
 ACTIVE = "pygpu_activated=compat.dnn:on_gpu cuda_enabled=compat.dnn:on_gpu cuda_available=compat.dnn:on_gpu"

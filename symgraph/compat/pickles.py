@@ -13,13 +13,13 @@ from typing import IO, Any
 import numpy as np
 
 from symgraph.compat.saved_graphs import record_class, restore_node
-from symgraph.graph.basic import Apply, Constant
-from symgraph.ops.random import MRG_RandomStreams
-from symgraph.ops.scalar import ScalarOp
 from symgraph.config import config
 from symgraph.gpu import gpuarray
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph import shared
+from symgraph.graph.basic import Apply, Constant
+from symgraph.ops.random import MRG_RandomStreams
+from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.type import TensorConstant, TensorSharedVariable, TensorType
 
 
@@ -96,6 +96,8 @@ class Unpickler(pickle.Unpickler):
         super().__init__(file, encoding="latin1")
 
     def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(("theano.compile.mode", "theano.scan_module")):  # ours share nothing but their names
+            return record_class(name)
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):

@@ -69,7 +69,9 @@ def _subtensor(op: Any, x: Any, *positions: Any) -> Any:
 
 def _conv2d(op: Any, images: Any, filters: Any) -> Any:
     names = "border_mode", "subsample", "filter_flip", "filter_dilation", "num_groups", "unshared"
-    return T.nnet.conv2d(images, filters, **{name: getattr(op, name) for name in names if getattr(op, name, None) is not None})
+    return T.nnet.conv2d(
+        images, filters, **{name: getattr(op, name) for name in names if getattr(op, name, None) is not None}
+    )
 
 
 def _pool(op: Any, x: Any, *geometry: Any) -> Any:

@@ -131,13 +131,16 @@ class Elemwise(Op):
 
     def __init__(self, scalar_op: ScalarOp, inplace_pattern: Any = None, name: str | None = None) -> None:
         self.scalar_op, self.name = scalar_op, name
-        self.repeats_input = 1 if scalar_op in map(ScalarOp.registry.get, ("second", "spread")) else None
+        self.repeats_input = 1 if type(scalar_op) is ScalarOp and scalar_op.name in ("second", "spread") else None
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{{{self.scalar_op}{'' if hasattr(self.scalar_op, 'steps') else ',no_inplace'}}}"
 
     def __eq__(self, other: Any) -> bool:
-        return self is other or (type(other) is type(self) and self._props() == other._props())
+        if self is other or type(other) is not type(self):
+            return self is other
+        # A user's scalar op may have a loose `__eq__` that counts on each built-in one having a class of its own.
+        return type(self.scalar_op) is type(other.scalar_op) and self._props() == other._props()
 
     def __hash__(self) -> int:
         return hash(self.scalar_op)

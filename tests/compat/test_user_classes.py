@@ -159,6 +159,24 @@ def test_scalar_ops_with_different_settings_are_not_merged():
     same(run(lambda x: [Scale(2)(x), Scale(3)(x)], np.ones(1)), [[2], [3]])
 
 
+def test_a_scalar_op_with_a_loose_eq_is_not_taken_for_a_built_in_one():
+    class Same(scalar.UnaryScalarOp):
+        def impl(self, x):
+            return x
+
+        def grad(self, inputs, output_grads):
+            return output_grads
+
+        def __eq__(self, other):
+            return isinstance(self, type(other))
+
+        def __hash__(self):
+            return 0
+
+    op = Same(scalar.same_out)
+    same(run(lambda x: [y := T.log(op(x)), T.grad(y, x)], np.array(2.0)), [np.log(2), 0.5])
+
+
 def test_built_in_scalar_ops_have_classes():
     class Shifted(scalar.Exp):
         def impl(self, x):

@@ -13,7 +13,6 @@ from theano.misc import pkl_utils
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.tensor.signal.pool import pool_2d
 
-
 theano.config.traceback.limit = 0  # or each variable would carry the path of this file
 
 
