@@ -107,6 +107,7 @@ PATHS = {
     "theano.tests.unittest_tools": "compat.unittest_tools",
     "pkg_resources": "compat.resources",
     "pygpu": "gpu.gpuarray",
+    "pygpu.blas": "gpu.blas",
     "pygpu.gpuarray": "gpu.gpuarray",
 }
 

@@ -52,7 +52,7 @@ def _separates(run: Sequence[Launch], axis: int, private: Collection[int]) -> bo
         if w not in writer.body.writes:
             continue
         low, high = _span(writer, w, 0)
-        spans = []
+        spans: list[int] = []
         for launch, k, operand in touches:
             start, end = _span(launch, k, 0)
             comparable = operand.slot == written.slot or all(o.slot in (0, *private) for o in (operand, written))
@@ -146,7 +146,8 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
     room = next(room for room in rooms if room // teams >= used)
 
     wide = any(is_wide(stage, most_groups) for stage in stages)
-    variants, housed, bases, words, slots = [], [], [], [], []
+    words: list[int] = []
+    variants, housed, bases, slots = [], [], [], []
     for stage in stages:
         housed.append(tuple([k for k, operand in enumerate(stage.operands) if operand.slot in moves]))
         operands = list(stage.operands)

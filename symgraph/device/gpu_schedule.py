@@ -88,6 +88,9 @@ def words_of(launch: Launch, parts: int = 1, gaps: dict[int, int] | None = None)
 
 def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
     """The launch, then whatever finishes its reductions."""
+    if launch.body.scatters and config.deterministic == "more":
+        others = [axis for axis in range(len(launch.extents)) if axis not in launch.own]
+        launch = permuted(launch, [*launch.own, *others])._replace(apart=len(launch.own))
     launch = simplify(launch)
     body, last, points = launch.body, len(launch.extents) - 1, math.prod(launch.extents)
     kept = kept_axes(launch)

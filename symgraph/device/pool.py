@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import heapq
 import itertools
 import threading
@@ -54,6 +55,7 @@ class Pool:
             try:
                 handle = self._allocate(bucket)
             except MemoryError:
+                gc.collect()  # dead functions hold their arrays in cycles
                 self.trim()
                 handle = self._allocate(bucket)
             self.held += bucket

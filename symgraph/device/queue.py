@@ -12,6 +12,7 @@ from symgraph.device import gpu_rows
 from symgraph.device.array import GpuArray
 from symgraph.device.context import GpuContext
 from symgraph.device.gpu_schedule import Grid, grids
+from symgraph.device.pool import Memory
 from symgraph.kernel import gpu_template
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.expr import ITEMSIZE
@@ -186,10 +187,10 @@ class Queue:
         with context.current:
             arena = context.take(self._arena_size)
             bases: list[Any] = [(arena, 0)]
-            for spec, array, inbox in zip(plan.inputs, arrays, self._inboxes, strict=True):
+            for k, (spec, array, inbox) in enumerate(zip(plan.inputs, arrays, self._inboxes, strict=True)):
                 if spec and spec.on_host and 0 not in spec.shape:
                     context.upload(arena, inbox, np.require(array, spec.dtype, ["C", "A"]))
-                bases.append(spec and ((arena, inbox) if spec.on_host else (array.memory, array.offset)))
+                bases.append(spec and ((arena, inbox) if spec.on_host else self.base(k, array)))
             bases += self._constants
             outputs, copies = self._outputs(arrays, bases)
             if (plan.slots or plan.failures) and self._frame_holds != tuple(slots):
@@ -209,6 +210,10 @@ class Queue:
                 raise plan.error(*error.tolist())
             self._frame_holds = tuple(slots)
             return outputs
+
+    def base(self, position: int, array: GpuArray) -> tuple[Memory, int]:
+        """Where commands find a device input."""
+        return array.memory, array.offset
 
     def _outputs(self, arrays: Sequence[Any], bases: list[Any]) -> tuple[list[Any], list[Any]]:
         """Add the outputs' bases. Returns the arrays, and the downloads that will fill those on the host."""

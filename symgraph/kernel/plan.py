@@ -38,6 +38,7 @@ class Launch(NamedTuple):
     guarded: bool = False  # it may overwrite a shared variable, so must do nothing once a check has failed
     apart: int = 0  # how many leading axes keep the points of its scatters apart, so that threads may share them
     trips: int = 64  # how often a loop in the body runs, or a guess
+    own: Sequence[int] = ()  # all the axes that keep scatters apart, leading or not, as numbered before `simplify`
 
 
 class Tensor(NamedTuple):

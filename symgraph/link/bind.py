@@ -50,6 +50,7 @@ class Form(NamedTuple):
     places: list[Place]
     words: list[int]
     apart: int
+    own: list[int]
 
 
 class Binder:
@@ -142,8 +143,9 @@ class Binder:
         rank = len(kernel.extents)
         places = [self._place(buffer, flat, rank, loops) for buffer, flat in operands]
         own = [store.attr.access.own_axes() for store in kernel.stores if store.op == "scatter"]
-        apart = next((axis for axis in range(rank) if any(axis not in axes for axes in own)), rank)
-        return Form(body, tuple(map(self._size, kernel.extents)), places, words, apart)
+        free = [axis for axis in range(rank) if all(axis in axes for axes in own)]
+        apart = next((axis for axis in range(rank) if axis not in free), rank)
+        return Form(body, tuple(map(self._size, kernel.extents)), places, words, apart, free)
 
     def _lifetimes(self, steps: Sequence[Step], depth: int) -> dict[Step, tuple[list[Buffer], list[Buffer]]]:
         """The temporaries that each step is the first, and the last, to touch."""
@@ -284,7 +286,7 @@ class Binding:
             raise node_error(MemoryError, kernel.nodes[-1], f"an array of shape {extents} is too large.")
         if 0 not in extents:
             guarded = kernel.commits and bool(self.binder.failures)
-            return [Launch(form.body, extents, operands, form.words, kernel.nodes, guarded, form.apart)]
+            return [Launch(form.body, extents, operands, form.words, kernel.nodes, guarded, form.apart, own=form.own)]
         fills = []  # a reduction over nothing still has a result
         for k, instr in form.body.reductions.items():
             root = form.places[k].root

@@ -70,6 +70,17 @@ def test_results_that_are_kept_are_not_overwritten_by_a_replay(cuda):
     same(kept, [[2 * k, 2] for k in range(len(kept))])
 
 
+def test_views_of_successive_minibatches_share_one_graph(cuda):
+    x, value = GpuArrayType("float64", [False, False])(), rand(60, 3)
+    f, data = sg.function([x], T.dot(x.T, x).sum(0)), gpuarray.array(value)[:, ::-1]
+    for k in range(20):
+        with cudasim.counting() as seen:
+            got = f(data[3 * k : 3 * k + 3])
+        batch = value[3 * k : 3 * k + 3, ::-1]
+        same(got, (batch.T @ batch).sum(0))
+        assert k < 10 or (seen.graph_launches, seen.launches, seen.captures) == (1, 0, 0)
+
+
 def test_a_failed_check_in_a_replay_raises_and_the_next_call_is_sound(cuda):
     table, rows = sg.shared(np.zeros(4)), T.lvector()
     f = sg.function([rows], [], updates=[(table, T.inc_subtensor(table[rows], 1.0))])

@@ -6,6 +6,7 @@ import scipy.special
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.device.cuda.api import bindings
 from symgraph.gpu import GpuArrayType, gpuarray
 from tests.helpers import rand, same, variables
 
@@ -41,6 +42,20 @@ def test_packs_mix_with_broadcast_strided_and_narrower_operands(gpu):
     f = sg.function(inputs, build(*inputs))
     same(f(x, row, column), build(x, row, column))
     assert all(variant.pack == 4 for variant in launched(f))
+
+
+def test_nvrtc_makes_one_instruction_of_a_pack(cuda):
+    """It ignores some ways of writing an alignment, and then moves the elements one by one."""
+    nvrtc, array = bindings("cuda.bindings.nvrtc"), gpuarray.zeros(40_000, "float32")
+    f = on_device(lambda x: x + 1, array)
+    f(array)
+    [(_, source)] = f.program.thunks[0].latest.sources()
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"pack.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_80"])
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert b"ld.global.v4" in ptx and b"st.global.v4" in ptx
 
 
 def test_an_update_in_place_takes_each_pack_once(gpu):
@@ -120,7 +135,9 @@ def test_scatters_collide_safely_at_every_width(gpu, deterministic):
     index, *inputs = variables(rows, *values)
     added = [T.inc_subtensor(T.zeros((5, 7), v.dtype)[index], v) for v in inputs]
     with sg.change_flags(deterministic=deterministic):
-        results = sg.function([index, *inputs], added)(rows, *values)
+        f = sg.function([index, *inputs], added)
+        results = f(rows, *values)
+    assert deterministic == "default" or launched(f)[-1][:2] == (1, 1)  # a thread for each column
     for got, value in zip(results, values, strict=True):
         want = np.zeros((5, 7), value.dtype)
         np.add.at(want, rows, value)

@@ -23,7 +23,7 @@ class Pinned:
     def __init__(self, stream: int) -> None:
         self.stream = stream
         self.address = int(cu.MemHostAlloc(3 * HALF, 0))
-        self.memory = np.frombuffer((ctypes.c_char * (3 * HALF)).from_address(self.address), "uint8")
+        self.memory = np.ctypeslib.as_array((ctypes.c_uint8 * (3 * HALF)).from_address(self.address))
         self.drained = [cu.EventCreate(driver().CUevent_flags.CU_EVENT_DISABLE_TIMING) for _ in range(2)]
         self.reset()
 

@@ -7,15 +7,18 @@ Offsets that change between calls are read from the frame. Loops are unrolled, a
 from __future__ import annotations
 
 import math
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
 
 from symgraph.config import config
+from symgraph.device.array import GpuArray
 from symgraph.device.cuda.api import cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu_schedule import Grid
+from symgraph.device.pool import Memory
 from symgraph.device.queue import Action, Bound, Queue
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.gpu_template import BLOCK
@@ -23,6 +26,7 @@ from symgraph.kernel.plan import Command, Plan, Repeat, Rows, Tensor
 
 GRAPHS = 8  # kept for each run of launches
 UNROLLED = 1024  # launches in the graph of a loop
+MOST_COPIED = 16 << 20  # bytes of an input; work on more than this hides the cost of launching it
 
 
 class Uncaptured:
@@ -87,6 +91,9 @@ class Replay(Queue):
 
     def __init__(self, plan: Plan, context: CudaContext) -> None:
         self.moving = set(range(1, plan.given_slots + 1))  # slots whose value a capture cannot know
+        self._overwritten = {out.reuses for out in plan.outputs}
+        self._addresses: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=GRAPHS // 2))  # each input's latest
+        self._homes: dict[int, Memory] = {}
         super().__init__(plan, context)
         self.actions = self._runs(self.actions)
 
@@ -96,6 +103,22 @@ class Replay(Queue):
             members = list(group)
             runs += members if apart else [Run(self.context, members)]
         return runs
+
+    def base(self, position: int, array: GpuArray) -> tuple[Memory, int]:
+        """An input that keeps moving, such as a view of the next minibatch, is copied to one fixed place."""
+        recent, address = self._addresses[position], array.memory.handle + array.offset
+        settled = address in recent or len(recent) < GRAPHS // 2
+        recent.append(address)
+        if settled:
+            return array.memory, array.offset
+        low, high = array.span()
+        if position in self._overwritten or not array.size or high - low > MOST_COPIED:
+            return array.memory, array.offset
+        if position not in self._homes or self._homes[position].size < high - low:
+            self._homes[position] = self.context.take(high - low)
+        home = self._homes[position]
+        cu.MemcpyDtoDAsync(home.handle, array.memory.handle + low, high - low, self.context.stream)
+        return home, array.offset - low
 
     def address(self, bound: Bound, tensor: Tensor) -> int:
         """Where a tensor starts. Its slot must not be `moving`."""
