@@ -18,11 +18,12 @@ from symgraph.dim import Dim
 from symgraph.kernel.expr import Affine, along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.matmul import matmul
-from symgraph.kernel.view import View
+from symgraph.kernel.view import View, dense_strides
 
 CACHED_ELEMENTS = 2**16  # a CPU wants the unfolded matrix to stay in its cache,
 FEWEST_COLUMNS = 256  # unless that leaves too few columns to repay packing the filters
 MOST_ELEMENTS = 2**24  # the bound on scratch memory, which a GPU uses in full
+ROW_GAP = 16  # rows that lay a power of two apart would compete for the same few cache lines
 
 
 class Geometry(NamedTuple):
@@ -166,12 +167,19 @@ def _chunks(ctx: Lowering, sizes: Geometry, cut: Cut, dtype: str) -> Iterator[Ch
     """Repeat the block for each chunk."""
     extents, share, scratch = (cut.images, cut.rows, *sizes.out[1:]), sizes.batch // cut.parts, []
     for lines in ((sizes.channels, *sizes.window), (sizes.filters,)):
-        array = ctx.empty((cut.parts, sizes.groups, *lines, *extents), dtype)
-        scratch += [array, ctx.reshape(array, (cut.parts, sizes.groups, dim.product(lines), dim.product(extents)))]
+        matrix = ctx.empty((cut.parts, sizes.groups, dim.product(lines), dim.product(extents) + ROW_GAP), dtype)
+        position = along(0), along(1), _flat(lines, 2), _flat(extents, 2 + len(lines))
+        scratch.append(matrix.reindex((cut.parts, sizes.groups, *lines, *extents), position))
+        scratch.append(matrix.narrow(3, 0, dim.product(extents)))
     with ctx.parallel(cut.parts) as part, ctx.loop(share // cut.images) as image:
         with ctx.loop(sizes.out[0] // cut.rows) as row:
             origin = part.times(share).plus(image.times(cut.images)), row.times(cut.rows)
             yield Chunk(sizes, part, origin, *(view.pick(0, part) for view in scratch))
+
+
+def _flat(shape: tuple[Dim, ...], first_axis: int) -> Affine:
+    """The position in C order of the point that the axes from `first_axis` on walk."""
+    return Affine(0, tuple((axis, step) for axis, step in enumerate(dense_strides(shape), first_axis) if step != 0))
 
 
 def _divisors(total: int) -> list[int]:
