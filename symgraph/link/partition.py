@@ -85,6 +85,14 @@ def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[S
     return segments
 
 
+def _shallowest_first(results: Sequence[Variable], nodes: Sequence[Apply]) -> list[Variable]:
+    """In this order a layer's weight gradient follows its output gradient at once, so that the latter can be freed."""
+    depths: dict[Apply | None, int] = {}
+    for node in nodes:
+        depths[node] = 1 + max((depths.get(variable.owner, 0) for variable in node.inputs), default=0)
+    return sorted(results, key=lambda variable: depths[variable.owner])
+
+
 def _connect(
     places: list[tuple[Any, list[Apply]]], floating: dict[Apply, int], given: set[Variable], outputs: Sequence[Variable]
 ) -> list[Segment]:
@@ -95,7 +103,8 @@ def _connect(
         members = set(own)
         nodes = own
         if device is not None:
-            nodes = toposort(results, given, lambda node: node not in members and node not in floating)  # noqa: B023
+            order = _shallowest_first(results, own)
+            nodes = toposort(order, given, lambda node: node not in members and node not in floating)  # noqa: B023
         made = {variable for node in nodes for variable in node.outputs}
         reads = dict.fromkeys(v for node in nodes for v in node.inputs if v not in made)
         sources = [v for v in reads if device is None or not isinstance(v, Constant)]

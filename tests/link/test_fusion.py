@@ -6,6 +6,7 @@ import scipy.special
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.device.cpu.device import CPU
 from symgraph.kernel.steps import Chain, Kernel, leaves
 from tests.helpers import rand, run, same
 
@@ -113,3 +114,14 @@ def test_a_chain_sees_every_row_of_an_array_that_an_earlier_step_began(device):
     want = np.exp(x)
     want[:, :2] = (x * x) @ w
     same(run(lambda x, w: T.tanh(T.set_subtensor(T.exp(x)[:, :2], T.dot(x * x, w))), x, w), np.tanh(want))
+
+
+def test_a_backward_pass_frees_each_gradient_as_it_goes(monkeypatch):
+    plans, prepare = [], CPU.prepare
+    monkeypatch.setattr(CPU, "prepare", lambda plan: plans.append(plan) or prepare(plan))
+    layers, x, value = 20, T.dmatrix(), rand(500, 8)
+    weights, hidden = [sg.shared(rand(8, 8, seed=k)) for k in range(layers)], x
+    for w in weights:
+        hidden = T.tanh(hidden @ w)
+    sg.function([x], sg.grad(hidden.sum(), weights))(value)
+    assert plans[-1].arena <= (layers + 3) * value.nbytes
