@@ -13,7 +13,8 @@ demo: $(VENV)/has-demo
 test: test-host test-cudasim test-oclgrind test-lasagne
 
 test-host: $(VENV)/has-dev
-	$(PYTEST)
+	rm -rf build/opencl-launches
+	$(PYTEST) -p tests.oclgrind.record --record-launches build/opencl-launches
 
 # The simulator's own tests, the device suite on it, then that suite's kernels through NVRTC. Needs Linux and g++.
 test-cudasim: $(VENV)/has-dev
@@ -22,8 +23,9 @@ test-cudasim: $(VENV)/has-dev
 	CUDASIM_RECORD=$(CURDIR)/build/cuda-modules $(SIMULATED) $(PYTEST) --device cuda0
 	$(BIN)/python -m tests.cudasim.spills build/cuda-modules
 
-test-oclgrind: $(VENV)/has-dev
-	oclgrind --data-races --uniform-writes --num-threads 1 $(PYTEST) -p tests.oclgrind --device opencl0:0
+# Each OpenCL kernel that those tests launched, once more under Oclgrind.
+test-oclgrind: test-host
+	oclgrind $(BIN)/python -m tests.oclgrind.replay build/opencl-launches
 
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev

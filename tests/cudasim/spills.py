@@ -16,6 +16,7 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 from symgraph.kernel.dialects import CUDA
+from tests.generated import join_module, split_module
 
 ARCHITECTURES = ("sm_80", "sm_90")
 BATCH = 40
@@ -44,21 +45,11 @@ def spills_in(log):
     return {name: int(stores) + int(loads) for name, stores, loads in found if int(stores) + int(loads)}
 
 
-def units(source):
-    """(preamble, kernel) for each generated kernel, without its name. Other source stays whole, with no kernel."""
-    preamble, *kernels = re.split(r"(?m)^KERNEL void kernel\d+(?=\()", source)
-    if not source.startswith(CUDA.header) or not kernels:
-        return [(source, "")]
-    return [(preamble, kernel.strip()) for kernel in kernels]
-
-
 def check_batch(preamble, kernels, options):
-    named = [f"KERNEL void kernel{k}{kernel}" for k, kernel in enumerate(kernels) if kernel]
-    _, log = compile_with_nvrtc("\n".join([preamble, *named]), [*options, "--ptxas-options=-v", "--no-cache"])
-    sources = {f"kernel{k}": text for k, text in enumerate(named)}
-    return [
-        f"{name} spills {n} bytes with {options}:\n{sources.get(name, preamble)}" for name, n in spills_in(log).items()
-    ]
+    source = join_module(preamble, filter(None, kernels))
+    _, log = compile_with_nvrtc(source, [*options, "--ptxas-options=-v", "--no-cache"])
+    texts, spills = split_module(source, CUDA)[1], spills_in(log)
+    return [f"With {options}, {n} bytes spill from {name}{texts.get(name, '')}" for name, n in spills.items()]
 
 
 def check(stems):
@@ -68,7 +59,8 @@ def check(stems):
         source, options, log = (Path(f"{stem}.{suffix}").read_text() for suffix in ("cu", "options", "log"))
         complaints += [f"{name} of {stem}.cu spills {n} bytes" for name, n in spills_in(log).items()]
         others = tuple(option for option in options.split() if "sm_" not in option)
-        for preamble, kernel in units(source):
+        preamble, kernels = split_module(source, CUDA)
+        for kernel in kernels.values() or [None]:  # a user's source is all preamble
             checked[preamble, others, kernel].add(re.search(r"sm_\d+", options)[0])
 
     groups = defaultdict(list)

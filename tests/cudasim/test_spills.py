@@ -29,7 +29,7 @@ def check(tmp_path, monkeypatch):
 def test_a_spill_on_either_architecture_is_found(check, architecture):
     load(GREEDY % architecture)
     _, (complaint,) = check()
-    assert "spills" in complaint
+    assert "spill" in complaint
 
 
 def test_source_that_only_one_architecture_accepts_is_found(check):
