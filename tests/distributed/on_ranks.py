@@ -1,0 +1,89 @@
+"""Checks that every rank of a job runs together. test_mpi.py starts it."""
+
+import numpy as np
+
+import symgraph as sg
+import symgraph.tensor as T
+from symgraph.distributed import (
+    RankError,
+    all_gather,
+    all_reduce,
+    broadcast,
+    data_parallel,
+    local_rank,
+    local_rows,
+    rank,
+    size,
+)
+from tests.helpers import op_names, rand, same
+
+EVERY = np.stack([rand(2, 3, seed=k) for k in range(size())])
+MINE, x = EVERY[rank()], T.dmatrix("x")
+
+
+def values():
+    outputs = [all_reduce(x, op) for op in ("sum", "mean", "max", "min")] + [broadcast(x.T, 1), all_gather(x > 0)]
+    outputs += [all_reduce(T.constant(rank())), all_gather(x[:0])]
+    wanted = [EVERY.sum(0), EVERY.mean(0), EVERY.max(0), EVERY.min(0), EVERY[1].T, EVERY > 0]
+    same(sg.function([x], outputs)(MINE), [*wanted, sum(range(size())), EVERY[:, :0]])
+    assert local_rank() == rank()
+
+
+def gradients():
+    """Rank k's cost is (k + 1) times the sum of squares of the result."""
+    results = [all_reduce(x), broadcast(x, 1), all_gather(x), all_reduce(x, "max")]
+    f = sg.function([x], [T.grad((rank() + 1) * T.sqr(result).sum(), x) for result in results])
+    shares = [EVERY.sum(0), MINE * (rank() == 1), MINE, MINE * (MINE == EVERY.max(0))]
+    same(f(MINE), [size() * (size() + 1) * share for share in shares])
+
+
+def order_is_that_of_building():
+    outputs = [all_reduce(x), all_reduce(10 * x), all_reduce(100 * x)]
+    step = -1 if rank() else 1
+    same(sg.function([x], outputs[::step])(MINE)[::step], [scale * EVERY.sum(0) for scale in (1, 10, 100)])
+
+
+def nothing_is_merged_or_dropped():
+    twice = all_reduce(x) + all_reduce(x)
+    only_shape = all_reduce(x).zeros_like() if rank() else all_reduce(x)
+    branch = sg.ifelse.ifelse(T.constant(rank() == 0), all_reduce(x), x)
+    f = sg.function([x], [twice, only_shape, branch])
+    assert op_names(f).count("AllReduce") == 4
+    total = EVERY.sum(0)
+    same(f(MINE), [2 * total, 0 * total, MINE] if rank() else [2 * total, total, total])
+
+
+def disagreement_is_an_error_on_every_rank():
+    with np.testing.assert_raises_regex(RankError, r"(?s)rank 0: AllReduce.*\(1, 3\).*rank 1: AllReduce.*\(2, 3\)"):
+        all_reduce(x).eval({x: MINE if rank() else MINE[:1]})
+
+
+def training():
+    """Parameters of two dtypes, on batches that are uneven or leave a rank empty."""
+    starts = [MINE[0], MINE[1], np.float32(rank() + 2), MINE[:1]]
+    a, b, c, d = parameters = [sg.shared(start) for start in starts]
+    cost = (x * a + x * x * b).sum(1).mean() * c.astype("float64") + x.mean() * d.sum()
+    for options, buffers in [({}, 2), ({"buffer_bytes": 48}, 3)]:
+        f = sg.function([x], data_parallel(cost, parameters, weight=x.shape[0], **options))
+        assert op_names(f).count("AllReduce") == buffers
+        for batch in (rand(7, 3), rand(1, 3)):
+            means, squares = batch.mean(0), (batch**2).mean(0)
+            wanted = [
+                2 * means,
+                2 * squares,
+                means @ EVERY[0, 0] + squares @ EVERY[0, 1],
+                np.full((1, 3), means.mean()),
+            ]
+            same(f(local_rows(batch)), wanted)
+    same([p.get_value() for p in parameters], [EVERY[0, 0], EVERY[0, 1], 2, EVERY[0, :1]])
+    same(data_parallel((x * a).sum(), [a])[0].eval({x: MINE}), EVERY.sum(1).mean(0))
+
+
+if __name__ == "__main__":
+    values()
+    gradients()
+    order_is_that_of_building()
+    nothing_is_merged_or_dropped()
+    disagreement_is_an_error_on_every_rank()
+    training()
+    print(f"passed on {size()} ranks\n", end="")
