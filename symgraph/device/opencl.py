@@ -13,6 +13,7 @@ from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cache import cached
 from symgraph.device.context import GpuContext, three
+from symgraph.device.opencl_loops import OpenClQueue
 from symgraph.device.pool import Memory
 from symgraph.device.queue import Queue
 from symgraph.errors import DeviceError
@@ -62,7 +63,7 @@ class OpenClContext(GpuContext):
         self._uploads: deque[Any] = deque(maxlen=64)  # an event keeps its source alive, and waits when it is dropped
 
     def prepare(self, plan: Plan) -> Queue:
-        return Queue(plan, self)
+        return OpenClQueue(plan, self)
 
     def allocate(self, size: int) -> Any:
         try:
