@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 __all__ = [
     "ConfigError", "ContextNotDefined", "DeviceError", "DisconnectedInputError", "FormatError", "GradientError",
-    "MissingInputError", "NotScalarConstantError", "NullTypeGradError", "RewriteError", "ShapeError", "TestValueError", "UnusedInputError",
+    "MissingInputError", "NotScalarConstantError", "NullTypeGradError", "RewriteError", "ShapeError", "TestValueError",
+    "UnusedInputError",
 ]  # fmt: skip
 
 _PACKAGE = os.path.dirname(__file__) + os.sep

@@ -45,8 +45,8 @@ __all__ = [
     "BinaryScalarOp", "Composite", "Scalar", "ScalarOp", "UnaryScalarOp", "all_types", "as_scalar", "cast",
     "complex_types", "constant", "continuous_types", "discrete_types", "float_types", "get_scalar_type", "int_out",
     "int_types", "integer_types", "same_out", "same_out_min8", "same_out_nobool", "specific_out", "transfer_type",
-    "uint_types", "upcast", "upcast_out", "upcast_out_min8", "upcast_out_nobool", "upgrade_to_float", "upgrade_to_float64",
-    "upgrade_to_float_no_complex",
+    "uint_types", "upcast", "upcast_out", "upcast_out_min8", "upcast_out_nobool", "upgrade_to_float",
+    "upgrade_to_float64", "upgrade_to_float_no_complex",
 ]  # fmt: skip
 
 # The class names that are not simply the op's name in CamelCase.

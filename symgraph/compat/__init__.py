@@ -14,7 +14,7 @@ __all__ = ["install", "load"]
 
 
 def load(file: IO[bytes]) -> Any:
-    """`pickle.load` for what a Theano program saved, under Python 2 or 3, whichever ops it holds. Installs the alias."""
+    """`pickle.load` for what a Theano program saved, under Python 2 or 3, whichever ops it holds."""
     install()
     return Unpickler(file).load()
 

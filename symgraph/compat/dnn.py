@@ -67,6 +67,14 @@ def dnn_conv3d(
     return nnet.conv3d(img, kerns, border_mode=border_mode, subsample=subsample, **options)
 
 
+def conv3d_time_first(
+    signals: Any, filters: Any, signals_shape: Any = None, filters_shape: Any = None, border_mode: str = "valid"
+) -> Any:
+    """`conv3d` with time before channels, as the module conv3d2d had it."""
+    swap = (0, 2, 1, 3, 4)
+    return nnet.conv3d(signals.dimshuffle(swap), filters.dimshuffle(swap), border_mode=border_mode).dimshuffle(swap)
+
+
 def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any = None) -> Any:
     """`pool_2d` or `pool_3d` without partial windows. As in cuDNN, the stride is 1 unless given."""
     rank = len(ws) if isinstance(ws, list | tuple) else img.ndim - 2

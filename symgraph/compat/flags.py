@@ -28,7 +28,8 @@ IGNORED: dict[Any, str] = {
         cmodule.debug cmodule.mac_framework_link DebugMode.check_c profiling.min_peak_memory profiling.debugprint
         profiling.ignore_first_call warn.argmax_pushdown_bug warn.gpusum_01_011_0111_bug warn.sum_sum_bug
         warn.sum_div_dimshuffle_bug warn.subtensor_merge_bug warn.gpu_set_subtensor1 warn.vm_gc_bug warn.reduce_join
-        warn.signal_conv2d_interface warn.inc_set_subtensor1 warn.round warn.inc_subtensor1_opt warn.identify_1pexp_bug""",
+        warn.signal_conv2d_interface warn.inc_set_subtensor1 warn.round warn.inc_subtensor1_opt
+        warn.identify_1pexp_bug""",
     "": """cxx gcc.cxxflags blas.ldflags nvcc.flags nvcc.compiler_bindir cuda.root cuda.include_path ctc.root
         dnn.base_path dnn.include_path dnn.library_path dnn.bin_path magma.include_path magma.library_path
         init_gpu_device compiledir_format gpuarray.cache_path dnn.conv.workmem dnn.conv.workmem_bwd dnn.conv.algo_bwd

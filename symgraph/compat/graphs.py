@@ -8,6 +8,7 @@ from typing import Any
 
 from symgraph.compile.mode import MODES
 from symgraph.config import config
+from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import get_test_value
 from symgraph.graph.shared import Generic
 from symgraph.graph.walk import clone, equal_computations
@@ -15,6 +16,7 @@ from symgraph.ops.sparse.type import SparseType
 
 FAST_RUN, FAST_COMPILE = MODES["FAST_RUN"](), MODES["FAST_COMPILE"]()
 MethodNotDefined = NotImplementedError
+Node = Apply | Variable
 generic = Generic()
 
 
@@ -30,7 +32,7 @@ def walk(nodes: Iterable[Any], expand: Callable[[Any], Any], bfs: bool = True) -
 
 
 def stack_search(start: Iterable[Any], expand: Callable[[Any], Any], mode: str = "bfs", build_inv: bool = False) -> Any:
-    """`walk` as a list, breadth first ("bfs") or depth first ("dfs"). `build_inv` adds a map from each to its finders."""
+    """`walk` as a list, breadth first ("bfs") or depth first ("dfs"). `build_inv` adds who found each."""
     if mode not in ("bfs", "dfs"):
         raise ValueError(f"stack_search: mode must be bfs or dfs, not {mode!r}.")
     finders: dict[Any, list[Any]] = {}

@@ -4,10 +4,8 @@ A word is `module` for all its public names, `module:a,b` for some, or `old=modu
 Modules are relative to symgraph, which is itself `.`. Later words win.
 """
 
-TENSOR = "tensor"
 SCALAR = "scalar ScalarVariable=tensor:TensorVariable ScalarConstant=tensor:TensorConstant"
-NNET = "tensor.nnet"
-GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:is_same_graph,stack_search,walk"""
+GRAPH = "graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:Node,is_same_graph,stack_search,walk"
 SHARED = "graph.shared graph.shared:generic_constructor"
 FUNCTION = "compile errors:UnusedInputError SymbolicInput=compile:In SymbolicOutput=compile:Out"
 MODE = "compile opt.optimizers:optdb compat.graphs:FAST_RUN,FAST_COMPILE"
@@ -15,7 +13,7 @@ COMPILE_OPS = (
     "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compile:view_op,ViewOp,as_op"
 )
 GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputError graph.shared:Generic
-    compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container PureOp=graph.op:Op"""
+    compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container graph.op:PureOp"""
 ACTIVE = "pygpu_activated=compat.dnn:on_gpu cuda_enabled=compat.dnn:on_gpu cuda_available=compat.dnn:on_gpu"
 
 PATHS = {
@@ -24,14 +22,14 @@ PATHS = {
     "theano.configparser": "config _config_var_list=compat.flags:config_var_list",
     "theano.configdefaults": "config:config",
     "theano.gradient": "gradient",
-    "theano.printing": "printing pprint=printing:pp",
+    "theano.printing": "printing pprint=printing:pp compat.graphs:Node",
     # Graphs
     "theano.gof": GOF,
     "theano.gof.graph": GRAPH,
     "theano.gof.fg": "graph.fgraph errors:MissingInputError",
     "theano.gof.link": "compat.pickles:Container",
     "theano.gof.null_type": "gradient:NullType",
-    "theano.gof.op": "graph.op PureOp=graph.op:Op compat.graphs:get_debug_values",
+    "theano.gof.op": "graph.op graph.op:PureOp compat.graphs:get_debug_values",
     "theano.gof.opt": "opt.optimizers",
     "theano.gof.type": "graph.basic:Type graph.shared:Generic compat.graphs:generic",
     "theano.gof.utils": "scratchpad=graph.basic:Tag compat.graphs:MethodNotDefined",
@@ -40,6 +38,7 @@ PATHS = {
     "theano.graph.basic": GRAPH,
     "theano.graph.fg": "graph.fgraph errors:MissingInputError",
     "theano.graph.op": "graph.op",
+    "theano.scan": ".:scan,map,reduce,foldl,foldr,until",
     "theano.graph.utils": "errors:TestValueError compat.graphs:MethodNotDefined",
     # Compiling
     "theano.compile": f"{FUNCTION} {MODE} {COMPILE_OPS}",
@@ -63,8 +62,8 @@ PATHS = {
     "theano.scalar.basic": SCALAR,
     "theano.scalar.basic_scipy": "scalar",
     # Tensors
-    "theano.tensor": f"{TENSOR} graph.shared:shared _shared=graph.shared:shared",
-    "theano.tensor.basic": TENSOR,
+    "theano.tensor": "tensor config:config printing:pp pprint=printing:pp graph.shared:shared _shared=graph.shared:shared",
+    "theano.tensor.basic": "tensor",
     "theano.tensor.blas": "tensor:batched_dot,Gemm,BatchedDot",
     "theano.tensor.elemwise": "tensor:Elemwise,DimShuffle,CAReduce,Sum,Prod,All,Any,TensorType",
     "theano.tensor.extra_ops": "tensor.extra_ops",
@@ -77,18 +76,22 @@ PATHS = {
         ScalarSharedVariable=ops.type:TensorSharedVariable""",
     "theano.tensor.slinalg": "tensor.slinalg",
     "theano.tensor.sort": "tensor:sort,argsort",
-    "theano.tensor.subtensor": TENSOR,
+    "theano.tensor.subtensor": "tensor",
     "theano.tensor.type": "tensor:TensorType",
     "theano.tensor.var": "tensor:TensorVariable,TensorConstant _tensor_py_operators=ops.type:TensorOperators",
     "theano.tensor.xlogx": "tensor.xlogx",
-    "theano.tensor.nnet": NNET,
+    "theano.tensor.nnet": "tensor.nnet",
     "theano.tensor.nnet.abstract_conv": "tensor.nnet.abstract_conv",
+    "theano.tensor.nnet.blocksparse": "tensor.nnet.blocksparse",
     "theano.tensor.nnet.blocksparse": "tensor.nnet.blocksparse",
     "theano.tensor.nnet.bn": "tensor.nnet.bn",
     "theano.tensor.nnet.conv": "tensor.nnet.conv",
     "theano.tensor.nnet.ctc": "tensor.nnet.ctc",
     "theano.tensor.nnet.neighbours": "tensor.nnet.neighbours",
-    "theano.tensor.nnet.nnet": NNET,
+    "theano.tensor.nnet.conv3d2d": "conv3d=compat.dnn:conv3d_time_first",
+    "theano.tensor.nnet.ctc": "tensor.nnet.ctc",
+    "theano.tensor.nnet.neighbours": "tensor.nnet.neighbours",
+    "theano.tensor.nnet.nnet": "tensor.nnet",
     "theano.tensor.nnet.sigm": "tensor.nnet:sigmoid,softplus,hard_sigmoid,ultra_fast_sigmoid",
     "theano.tensor.signal": "",
     "theano.tensor.signal.conv": "tensor.signal.conv",
@@ -96,6 +99,7 @@ PATHS = {
     "theano.tensor.signal.pool": "tensor.signal.pool",
     "theano.sandbox": "",
     "theano.sandbox.linalg": "tensor.nlinalg tensor.slinalg",
+    "theano.sandbox.neighbours": "tensor.nnet.neighbours",
     "theano.sandbox.neighbours": "tensor.nnet.neighbours",
     "theano.sandbox.rng_mrg": "tensor.rng_mrg MRG_RandomStream=tensor.rng_mrg:MRG_RandomStreams",
     "theano.sandbox.softsign": "tensor.nnet:softsign",

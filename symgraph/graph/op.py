@@ -16,7 +16,26 @@ from symgraph.graph.shared import SharedVariable
 __all__ = ["Op", "get_test_value"]
 
 
-class Op:
+class PureOp:
+    """What calling an op does. It is a class of its own because Theano programs call `super(Op, self).__call__`."""
+
+    default_output: int | None = None
+    make_node: Any
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return_list, name = options.pop("return_list", False), options.pop("name", None)
+        node = self.make_node(*inputs, **options)
+        if config.compute_test_value != "off" and not building.rewriting:
+            compute_test_values(node)
+        if self.default_output is None and len(node.outputs) != 1:
+            return list(node.outputs)
+        result = node.outputs[self.default_output or 0]
+        if name is not None:
+            result.name = name
+        return [result] if return_list else result
+
+
+class Op(PureOp):
     """An operation. `make_node` and `perform` are enough to run in every mode; the rest is optional.
 
     - `__props__` names the attributes that make two instances the same op.
@@ -25,13 +44,11 @@ class Op:
     - `lower(ctx, node, *inputs)` describes the op as kernels, for every device (see `kernel.lowering`).
     """
 
-    default_output: int | None = None
     itypes: Sequence[Any] | None = None
     otypes: Sequence[Any] | None = None
 
     if TYPE_CHECKING:  # subclasses narrow these signatures to their own inputs
         __props__: tuple[str, ...]
-        make_node: Any
         lower: Any
     else:
 
@@ -52,7 +69,7 @@ class Op:
         """Called once for each node, before it is first run."""
 
     def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None) -> Any:
-        """A callable that runs the node: an alternative to `perform`. `storage_map[variable]` is a list of one value."""
+        """A callable that runs the node, in place of `perform`. `storage_map[variable]` is a list of one value."""
         self.prepare_node(node, storage_map, compute_map, "py")
         params = [self.get_params(node)] if hasattr(self, "get_params") else []
 
@@ -93,18 +110,6 @@ class Op:
     def as_sizes(self, node: Apply, inputs: Sequence[Sequence[Any]]) -> Sequence[Any] | None:
         """The output's elements as Dims, given those of each input; None leaves it to `perform`."""
         return None
-
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
-        return_list, name = options.pop("return_list", False), options.pop("name", None)
-        node = self.make_node(*inputs, **options)
-        if config.compute_test_value != "off" and not building.rewriting:
-            compute_test_values(node)
-        if self.default_output is None and len(node.outputs) != 1:
-            return list(node.outputs)
-        result = node.outputs[self.default_output or 0]
-        if name is not None:
-            result.name = name
-        return [result] if return_list else result
 
     def _props(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.__props__])

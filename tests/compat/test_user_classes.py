@@ -21,6 +21,9 @@ class Double(sg.Op):
     def perform(self, node, inputs, output_storage):
         output_storage[0][0] = inputs[0] * 2
 
+    def __call__(self, x):
+        return super(sg.Op, self).__call__(x)
+
     def infer_shape(self, node, shapes):
         return shapes
 
@@ -219,7 +222,8 @@ def test_local_optimizers_by_name(theano, registry):
 
     x = T.dvector()
     y = T.add(*[T.sin(x)] * 2)
-    assert "Double" in op_names(f := sg.function([x], y))
+    f = sg.function([x], y)
+    assert "Double" in op_names(f)
     same(f([1.0]), [2 * np.sin(1)])
     for tag in ("twice", "mine"):
         assert "Double" not in op_names(sg.function([x], y, mode=sg.Mode().excluding(tag)))
@@ -232,7 +236,8 @@ def test_the_database_runs_a_rewrite_only_in_modes_that_name_it(theano, registry
     x = T.dvector()
     y = Double()(Double()(x))
     assert op_names(sg.function([x], y)) == ["Double", "Double"]
-    assert op_names(f := sg.function([x], y, mode=sg.Mode().including("rare"))) == ["Elemwise"]
+    f = sg.function([x], y, mode=sg.Mode().including("rare"))
+    assert op_names(f) == ["Elemwise"]
     same(f([1.0]), [4])
 
 
