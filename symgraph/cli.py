@@ -6,12 +6,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from symgraph import demo
+from symgraph.commands import cache, demo, doctor
 from symgraph.compat import run
 from symgraph.errors import ConfigError, DeviceError
 
 # Each module has `add_arguments(parser)` and `main(options)`; its docstring is the help.
-COMMANDS = {"demo": demo, "run": run}
+COMMANDS = {"demo": demo, "run": run, "doctor": doctor, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

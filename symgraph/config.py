@@ -73,6 +73,7 @@ FLAGS: dict[str, Flag] = {
     "cast_policy": Flag("custom", one_of("custom"), "Python scalars take the smallest dtype that holds them."),
     "int_division": Flag("int", one_of("int"), "`//` on integers gives an integer."),
     "cache_size": Flag(1024, count, "The most that the disk cache of compiled code may hold, in MiB."),
+    "profile": Flag(False, boolean, "Profile every function, and print the tables when the program ends."),
     "threads": Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core."),
     "deterministic": Flag("default", one_of("default", "more"), "`more` makes GPU scatter sums repeatable."),
     "gpuarray.move_computation": Flag(True, boolean, "Run nodes on `device` even if their inputs are on the host."),

@@ -22,7 +22,7 @@ IGNORED: dict[Any, str] = {
         scan.allow_output_prealloc experimental.local_alloc_elemwise experimental.local_alloc_elemwise_assert
         DebugMode.check_py DebugMode.check_finite DebugMode.warn_input_not_reused profiling.time_thunks""",
     False: """force_device nocleanup openmp cache_optimizations reoptimize_unpickled_function print_global_stats
-        print_test_value optimizer_verbose profile profile_memory profile_optimizer conv.assert_shape lib.amdlibm
+        print_test_value optimizer_verbose profile_memory profile_optimizer conv.assert_shape lib.amdlibm
         magma.enabled nvcc.fastmath scan.allow_gc scan.debug experimental.unpickle_gpu_on_cpu enable_initial_driver_test
         pycuda.init cmodule.warn_no_version cmodule.remove_gxx_opt cmodule.compilation_warning cmodule.preload_cache
         cmodule.debug cmodule.mac_framework_link DebugMode.check_c profiling.min_peak_memory profiling.debugprint

@@ -43,6 +43,9 @@ PATHS = {
     # Compiling
     "theano.compile": f"{FUNCTION} {MODE} {COMPILE_OPS}",
     "theano.compile.builders": "compile:OpFromGraph",
+    "theano.compile.debugmode": "compile.debugmode",
+    "theano.compile.nanguardmode": "compile.nanguardmode",
+    "theano.compile.profiling": "ProfileStats=compile:Profile",
     "theano.compile.function": "compile:function",
     "theano.compile.function_module": FUNCTION,
     "theano.compile.io": FUNCTION,

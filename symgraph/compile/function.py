@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import copy
 import gc
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +17,7 @@ import numpy as np
 from symgraph.compile.io import In
 from symgraph.compile.maker import FunctionMaker, gather
 from symgraph.compile.mode import Mode, get_mode
+from symgraph.compile.profiling import Profile
 from symgraph.compile.state import State
 from symgraph.config import config
 from symgraph.errors import built_at, suggestion
@@ -43,6 +48,7 @@ class Function:
     changes no shared variable. Pickling keeps the graph and a copy of the shared values, and compiles again on loading.
     """
 
+    profile: Profile | None = None
     trust_input = False  # accepted and ignored: the checks are native, and cost next to nothing
 
     def __init__(self, maker: FunctionMaker, returns: Any, name: str | None = None, defaults: Any = None) -> None:
@@ -53,7 +59,7 @@ class Function:
             for k, entry in enumerate(maker.inputs)
         ]
         with _without_collection():
-            self.program = maker.compile()
+            self.program = self._execute = maker.compile()
         read = [variable.container for variable in maker.shared]
         sources = [*(entry.variable for entry in maker.inputs), *maker.shared]
         containers: dict[Any, Any] = dict(zip(sources, [*self._defaults, *read], strict=True))
@@ -65,13 +71,21 @@ class Function:
         # The native checks take arguments as they are, which an input that is overwritten must not be.
         self._thunk = None if any(entry.update is not None for entry in maker.inputs) else self.program.only
 
+    def _start_profile(self) -> None:
+        """Calls go through the profile, and never take the native shortcut past it."""
+        profile = self.profile = Profile(self.name)
+        for (phase, began), (_, ended) in pairwise(self.maker.fgraph.phases):
+            profile.compile_seconds[phase] += ended - began
+        self.program.record_into(profile)
+        self._execute, self._thunk = partial(profile.timed_call, self.program), None
+
     def __call__(self, *args: Any, **named: Any) -> Any:
         if named:
             args = self._arrange(args, named)
         if self._state is not None:
             results = self._state.call(self._run, args)
         elif (thunk := self._thunk) is None or (run := thunk.shortcut) is None or (results := run(*args)) is None:
-            results = self.program(self._check(args))
+            results = self._execute(self._check(args))
         if self.returns == "one":
             return results[0]
         return results if self.returns == "list" else dict(zip(self.returns, results, strict=True))
@@ -82,7 +96,7 @@ class Function:
             or (run := thunk.shortcut) is None
             or (results := run(*args, *shared)) is None
         ):
-            return self.program(self._check(args) + shared)
+            return self._execute(self._check(args) + shared)
         return results
 
     def _check(self, args: Sequence[Any]) -> list[Any]:
@@ -164,6 +178,7 @@ def function(
     `updates` pairs shared variables with their values after each call; all see the old values. `givens` pairs
     variables with stand-ins. `no_default_updates` is True, or lists the shared variables whose `default_update` to
     skip. `allow_input_downcast` lets arguments lose precision. `on_unused_input` is "raise", "warn" or "ignore".
+    With `profile=True`, `f.profile` records where the time goes.
     """
     if not isinstance(inputs, list | tuple):
         raise TypeError(f"A function's inputs must be in a list, even if there is only one; got {inputs!r}.")
@@ -179,7 +194,12 @@ def function(
     maker = gather(
         entries, outputs, updates, givens, no_default_updates, on_unused_input, rebuild_strict, get_mode(mode)
     )
-    return Function(maker, returns, name)
+    compiled = Function(maker, returns, name)
+    if profile or (profile is None and config.profile):
+        compiled._start_profile()
+        if not profile:  # the flag asked, so the program itself will not look
+            atexit.register(print, compiled.profile, end="\n\n", file=sys.stderr)
+    return compiled
 
 
 def evaluate(variable: Variable, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:

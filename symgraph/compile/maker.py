@@ -15,6 +15,7 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.shared import SharedVariable
 from symgraph.graph.walk import ancestors, as_pairs, substitute
 from symgraph.ops.type import as_tensor_variable
+from symgraph.progress import progress
 
 
 class FunctionMaker:
@@ -38,9 +39,12 @@ class FunctionMaker:
     def compile(self) -> Any:
         sources = [*(entry.variable for entry in self.inputs), *self.shared]
         self.fgraph = FunctionGraph(sources, [*(out.variable for out in self.outputs), *self.updates.values()])
-        self.mode.optimize(self.fgraph)
-        position = {variable: k for k, variable in enumerate(sources)}
-        return self.mode.link(self.fgraph, {k: position[v] for k, v in enumerate(self.updates, len(self.outputs))})
+        fgraph, position = self.fgraph, {variable: k for k, variable in enumerate(sources)}
+        with progress(lambda: f"compiling {len(fgraph.apply_nodes)} nodes ({fgraph.phases[-1][0]})"):
+            self.mode.optimize(fgraph)
+            program = self.mode.link(fgraph, {k: position[v] for k, v in enumerate(self.updates, len(self.outputs))})
+        fgraph.begin("done")
+        return program
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "fgraph"}

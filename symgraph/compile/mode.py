@@ -66,8 +66,11 @@ class Mode:
         """A callable for the optimised `fgraph`. `updates` maps output positions to the inputs that they replace."""
         if not LINKERS[self.linker]:
             return Reference(fgraph.inputs, fgraph.outputs)
-        options = Options(self.query.selects("kernel_fusion"), self.query.selects("buffer_donation"))
-        return Program(fgraph.inputs, fgraph.outputs, updates, options)
+        return Program(fgraph.inputs, fgraph.outputs, updates, self.options)
+
+    @property
+    def options(self) -> Options:
+        return Options(self.query.selects("kernel_fusion"), self.query.selects("buffer_donation"))
 
     def __repr__(self) -> str:
         parts = [f"{field}={sorted(tags)}" for field, tags in self.query._asdict().items() if tags]

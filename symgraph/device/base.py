@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from symgraph.kernel.body import Body
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import Launch, Plan, Tiling
+from symgraph.progress import progress
 
 
 class Executable(Protocol):
@@ -81,7 +82,8 @@ class KernelStore:
         with self.lock:
             found: dict[Any, Any] = {key: self._recent.get(key) or self._loaded.get(key) for key in keys}
             if missing := [key for key, kernel in found.items() if kernel is None]:
-                built = self.build([(f"kernel{k}", body, variant) for k, (body, variant) in enumerate(missing)])
+                with progress(lambda: f"compiling {len(missing)} kernels"):
+                    built = self.build([(f"kernel{k}", body, variant) for k, (body, variant) in enumerate(missing)])
                 self.compiled += len(missing)
                 for key, kernel in zip(missing, built, strict=True):
                     found[key] = self._loaded[key] = self._recent[key] = kernel

@@ -52,7 +52,7 @@ class OpenClContext(GpuContext):
         self.cl, self.device = _pyopencl(), found[name]
         super().__init__(name, self.device.global_mem_size)
         self.handle = self.cl.Context([self.device])
-        self.queue = self.cl.CommandQueue(self.handle)
+        self.queue = self.cl.CommandQueue(self.handle, properties=self.cl.command_queue_properties.PROFILING_ENABLE)
         self.devname, self.groups = self.device.name, 16 * self.device.max_compute_units
         self.ptr, self.unique_id = self.handle.int_ptr, name
         self.lmemsize = self.device.local_mem_size

@@ -105,7 +105,7 @@ class Queue:
             if isinstance(command, Launch):
                 actions += self.launch(command)
             elif isinstance(command, Routine):
-                called = self.context.library[command.name](self, command)
+                called = (command.options.get("binder") or self.context.library[command.name])(self, command)
                 actions += self.encode(command.fallback()) if called is None else called
             else:
                 actions += self.repeat(command) if isinstance(command, Repeat) else self.rows(command)

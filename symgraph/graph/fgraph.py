@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ class FunctionGraph:
     """
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], clone: bool = True) -> None:
+        began = time.perf_counter()
         if clone:
             copies = {variable: variable.clone() for variable in inputs}
             inputs, outputs = list(copies.values()), substitute(outputs, copies, copy_all=True)
@@ -30,6 +32,7 @@ class FunctionGraph:
         self.on_change: Callable[[Apply], None] | None = None  # hears of each node that is new or has new inputs
         self.on_replace: Callable[[Variable, Variable, str | None], None] | None = None
         self.rewrite_steps = 0
+        self.phases = [("copy", began)]  # of compiling, each with the time that it began
         self.query: Any = None  # what chose the running rewrites, so that inner graphs can be given the same
         self._constants: dict[Hashable, Constant] = {}
         self.outputs: list[Any] = [self._adopt(output) for output in outputs]
@@ -39,6 +42,9 @@ class FunctionGraph:
     @property
     def variables(self) -> list[Variable]:
         return list(self.clients)
+
+    def begin(self, phase: str) -> None:
+        self.phases.append((phase, time.perf_counter()))
 
     def toposort(self) -> list[Apply]:
         """The nodes, each after those that it reads."""

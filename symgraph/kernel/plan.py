@@ -50,6 +50,8 @@ class Tensor(NamedTuple):
 
 
 class Routine(NamedTuple):
+    """The device's library has a binder for each name, unless `options` brings its own "binder"."""
+
     name: str
     tensors: list[Any]  # a Tensor, or None for an absent input
     options: dict[str, Any]

@@ -24,6 +24,10 @@ class Reference:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], run: Any = checked_run) -> None:
         self.outputs, self.interpreter = list(outputs), Interpreter(inputs, outputs, run)
 
+    def record_into(self, profile: Any) -> None:
+        run = self.interpreter.run
+        self.interpreter.run = lambda node, inputs: profile.timed_node(node, run, node, inputs)
+
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         return [v.type.copy_value(value) for v, value in zip(self.outputs, self.interpreter(arrays), strict=True)]
 
@@ -102,6 +106,9 @@ class Program:
             for k in dead:
                 cells[k] = None
         return [cells[k] if duplicate is None else duplicate(cells[k]) for k, duplicate in self._results]
+
+    def record_into(self, profile: Any) -> None:
+        self._steps = [(profile.watch(thunk), *cells) for thunk, *cells in self._steps]  # type: ignore[misc]
 
     def _on_demand(self, cells: Sequence[Any]) -> Iterator[Any]:
         """The steps to run, chosen as `cells` fill up: each lazy one just before the first that needs it."""

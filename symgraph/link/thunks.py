@@ -31,6 +31,7 @@ class NativeThunk:
         self._bindings: dict[tuple[int, ...], Executable] = {}
         self._blueprints: list[Any] = []
         self._misses = 0
+        self.prepare: Callable[[Any], Executable] | None = None  # a profile's, in place of the device's
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
         weakref.finalize(self, code.device.release_scratch).atexit = False
 
@@ -57,6 +58,8 @@ class NativeThunk:
         return executable(arrays, slots)
 
     def _bind(self, sizes: tuple[int, ...]) -> Executable:
+        if self.prepare is not None:
+            return self.prepare(self.binder.bind(sizes))
         for blueprint in self._blueprints:
             if (executable := blueprint(sizes)) is not None:
                 return executable

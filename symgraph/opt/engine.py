@@ -19,6 +19,7 @@ def optimize(fgraph: FunctionGraph, query: Query, phases: Sequence[str] = PHASES
     merge, fgraph.query = query.selects("merge"), query
     with on_behalf_of(None, rewriting=True):
         for phase in phases:
+            fgraph.begin(phase)
             due = [entry for entry in chosen if phase in entry.phases]
             for entry in due:
                 if entry.tracks is None:

@@ -41,6 +41,12 @@ def _library() -> ctypes.CDLL:
         os.environ.update({} if before is None else {"OPENBLAS_NUM_THREADS": before})
 
 
+def describe() -> str:
+    function = _library().scipy_openblas_get_config
+    function.restype = ctypes.c_char_p
+    return function().decode()
+
+
 @cache
 def address(name: str, dtype: str) -> int:
     """Where the Fortran routine for `dtype` is, such as sgemm for ("gemm", "float32")."""

@@ -134,7 +134,7 @@ class Table:
             if isinstance(command, Launch):
                 entries += self.launch(command)
             elif isinstance(command, Routine):
-                called = self.library[command.name](self, command)
+                called = (command.options.get("binder") or self.library[command.name])(self, command)
                 entries += self.encode(command.fallback()) if called is None else called
             else:
                 entries += self._repeat(command) if isinstance(command, Repeat) else self._rows(command)
