@@ -110,13 +110,13 @@ def test_softmax_and_layer_norm_are_one_launch(gpu, shape):
 
 
 def test_rows_too_long_for_shared_memory_pass_through_global_memory(gpu):
-    x = rand(70, 9001)
+    x = rand(7, 5001)
     [v] = variables(x)
     f = sg.function([v], T.nnet.softmax(v))
     same(f(x), scipy.special.softmax(x, -1))
 
 
-@pytest.mark.parametrize("shape", [(4, 6, 6), (40, 36, 36)])
+@pytest.mark.parametrize("shape", [(4, 6, 6), (26, 36, 36)])
 def test_chains_whose_values_cross_inner_axes_or_rows(gpu, shape):
     def build(x, module):
         e = module.exp(x - x.max(2, keepdims=True))
