@@ -246,7 +246,7 @@ class AbstractConv_gradInputs(BaseAbstractConv):
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         filters, gradient, image = inputs
         sizes = self._sizes(_refuse, filters, gradient, self._given_sizes(image))
-        padded = np.zeros((sizes.batch, sizes.groups, sizes.channels, *sizes.padded), filters.dtype)
+        padded: Any = np.zeros((sizes.batch, sizes.groups, sizes.channels, *sizes.padded), filters.dtype)
         weights, rows = _filter_groups(sizes, filters), gradient.reshape(*padded.shape[:2], sizes.filters, *sizes.out)
         for tap, pixels in _taps(sizes):
             padded[pixels] += np.einsum("gfc,bgf...->bgc...", weights[tap], rows)

@@ -196,7 +196,7 @@ def signal_conv2d(
     if not {images.ndim, filters.ndim} <= {2, 3}:
         raise TypeError(f"signal.conv.conv2d: expected ranks 2 or 3, got {images.ndim} and {filters.ndim}.")
     operands = [x.dimshuffle(("x", "x", 0, 1) if x.ndim == 2 else (0, "x", 1, 2)) for x in (images, filters)]
-    result = conv2d(*operands, border_mode=border_mode, subsample=subsample)
+    result = AbstractConv2d(border_mode=border_mode, subsample=subsample)(*operands)
     return result.dimshuffle([k for k, x in enumerate((images, filters)) if x.ndim == 3] + [2, 3])
 
 

@@ -195,7 +195,7 @@ def multinomial(
     return _draw("multinomial", random_state, shape, dtype, n, pvals)
 
 
-def _method(function: Callable[..., Any]) -> Any:
+def _method(function: Any) -> Any:
     def method(self: RandomStreams, *args: Any, **options: Any) -> Any:
         return self.gen(function, *args, **options)
 

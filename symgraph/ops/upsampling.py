@@ -31,7 +31,7 @@ def bilinear_upsampling(
         raise TypeError(f"bilinear_upsampling: expected a tensor of rank 4, got {x.ndim}.")
     if (ratio is None) == (frac_ratio is None):
         raise ValueError("bilinear_upsampling: give either ratio or frac_ratio.")
-    fractions = (ratio, 1) if frac_ratio is None else frac_ratio
+    fractions: Any = (ratio, 1) if frac_ratio is None else frac_ratio
     fractions = fractions if isinstance(fractions[0], tuple | list) else (fractions, fractions)
     if any(isinstance(part, int) and part < 1 for fraction in fractions for part in fraction):
         raise ValueError(f"bilinear_upsampling: a ratio must be positive, not {frac_ratio or ratio}.")
