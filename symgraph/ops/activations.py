@@ -9,10 +9,12 @@ import numpy as np
 from symgraph.kernel import expr
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
+from symgraph.ops.join import concatenate
 from symgraph.ops.math import like, row
 from symgraph.ops.scalar import real_floating
 from symgraph.ops.shape import Shape_i, shape_padright
 from symgraph.ops.softmax import softmax
+from symgraph.ops.sort import sort
 from symgraph.ops.type import as_tensor_variable, integer_dtypes
 
 # fmt: off
@@ -81,3 +83,19 @@ def crossentropy_softmax_1hot(x: Any, y_idx: Any) -> list[Any]:
     """The cross-entropy of softmax(x) for the classes `y_idx`, and that softmax."""
     probabilities = softmax(x)
     return [categorical_crossentropy(probabilities, y_idx), probabilities]
+
+
+def crossentropy_softmax_1hot_with_bias(x: Any, b: Any, y_idx: Any) -> list[Any]:
+    """`crossentropy_softmax_1hot` of x + b."""
+    return crossentropy_softmax_1hot(as_tensor_variable(x) + b, y_idx)
+
+
+def confusion_matrix(actual: Any, pred: Any) -> list[Any]:
+    """The count of each actual class (row) by predicted class (column), and the sorted classes that occur."""
+    actual, pred = as_tensor_variable(actual), as_tensor_variable(pred)
+    if (actual.ndim, pred.ndim) != (1, 1):
+        raise ValueError(f"confusion_matrix: expected two vectors, got ranks {actual.ndim} and {pred.ndim}.")
+    labels = sort(concatenate([actual, pred]))
+    classes = concatenate([labels[:1], labels[1:][math.neq(labels[1:], labels[:-1])]])
+    rows, columns = (math.cast(math.eq(shape_padright(x), classes), "int64") for x in (actual, pred))
+    return [rows.T @ columns, classes]

@@ -49,3 +49,15 @@ def _interpolate(x: Any, axis: int, up: Any, down: Any) -> Any:
     low, high = (take(x, math.clip(fine // up + k, 0, length - 1), axis) for k in (0, 1))
     weight = shape_padright(math.cast(fine % up, x.dtype) / math.cast(up, x.dtype), x.ndim - 1 - axis)
     return low * (1 - weight) + high * weight
+
+
+def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Any:
+    """The filter 1, 2 ... `ratio` ... 2, 1 that interpolates linearly; with `normalize`, divided by `ratio`."""
+    kernel = math.cast(ratio - abs(arange(1 - ratio, ratio)), "floatX")
+    return kernel / math.cast(ratio, "floatX") if normalize else kernel
+
+
+def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Any:
+    """The outer product of two `bilinear_kernel_1D`. `ratio` may be a pair, for rows and columns."""
+    down, across = ratio if isinstance(ratio, tuple | list) else (ratio, ratio)
+    return shape_padright(bilinear_kernel_1D(down, normalize)) * bilinear_kernel_1D(across, normalize)

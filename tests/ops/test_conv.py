@@ -142,3 +142,8 @@ def test_bilinear_upsampling():
     twice, thrice = sg.function([v], [abstract_conv.bilinear_upsampling(v, ratio) for ratio in (2, 3)])(x)
     same(twice[0, 0], np.add.outer([0, 6, 12, 12], [0, 3, 6, 6]))
     same(thrice[0, 0], np.add.outer([0, 0, 4, 8, 12, 12], [0, 0, 2, 4, 6, 6]))
+    same(
+        run(lambda x: abstract_conv.bilinear_upsampling(x, frac_ratio=(3, 2)), x)[0, 0],
+        np.add.outer([0, 4, 12], [0, 2, 6]),
+    )
+    same(abstract_conv.bilinear_kernel_2D((2, 3)).eval(), np.outer([1, 2, 1], [1, 2, 3, 2, 1]) / 6)

@@ -44,6 +44,17 @@ def test_class_labels_are_checked():
         run(nnet.categorical_crossentropy, np.full((2, 2), 0.5), np.array([0, 2]))
 
 
+def test_softmax_loss_with_bias():
+    x, b, labels = rand(2, 3), rand(3, seed=1), np.array([2, 0])
+    p = softmax(x + b, 1)
+    same(run(nnet.crossentropy_softmax_1hot_with_bias, x, b, labels), [-np.log(p[[0, 1], labels]), p])
+
+
+def test_confusion_matrix():
+    got = run(nnet.confusion_matrix, np.array([2, 0, 2, 5]), np.array([0, 0, 2, 2]))
+    same(got, [[[1, 0, 0], [1, 1, 0], [0, 1, 0]], [0, 2, 5]])
+
+
 def test_running_averages_keep_their_types_and_use_the_unbiased_variance():
     x, ones = rand(4, 3, 5), np.ones(3)
     mean, variance = sg.shared(ones), sg.shared(ones.reshape(1, 3, 1))

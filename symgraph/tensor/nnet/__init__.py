@@ -3,7 +3,9 @@
 from symgraph.ops.activations import (
     binary_crossentropy,
     categorical_crossentropy,
+    confusion_matrix,
     crossentropy_softmax_1hot,
+    crossentropy_softmax_1hot_with_bias,
     elu,
     hard_sigmoid,
     relu,
@@ -14,18 +16,27 @@ from symgraph.ops.activations import (
 )
 from symgraph.ops.batch_norm import batch_normalization
 from symgraph.ops.blocksparse import h_softmax, sparse_block_dot
-from symgraph.ops.conv_functions import conv2d, conv2d_transpose, conv3d, separable_conv2d, separable_conv3d
+from symgraph.ops.conv_functions import (
+    conv2d,
+    conv2d_grad_wrt_inputs,
+    conv2d_transpose,
+    conv3d,
+    separable_conv2d,
+    separable_conv3d,
+)
 from symgraph.ops.math import sigmoid, softplus
 from symgraph.ops.softmax import LogSoftmax, Softmax, logsoftmax, softmax
 from symgraph.tensor.nnet import abstract_conv, blocksparse, bn, conv, ctc, neighbours
 
 crossentropy_categorical_1hot = categorical_crossentropy
+softmax_graph, softmax_op, logsoftmax_op = softmax, Softmax(), LogSoftmax()
 ultra_fast_sigmoid = sigmoid  # the exact one is vectorised, so an approximation would gain little
 
 __all__ = [
     "LogSoftmax", "Softmax", "abstract_conv", "batch_normalization", "binary_crossentropy", "blocksparse", "bn",
-    "categorical_crossentropy", "conv", "conv2d", "conv2d_transpose", "conv3d", "crossentropy_categorical_1hot",
-    "crossentropy_softmax_1hot", "ctc", "elu", "h_softmax", "hard_sigmoid", "logsoftmax", "neighbours", "relu", "selu",
-    "separable_conv2d", "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_with_bias",
-    "softplus", "softsign", "sparse_block_dot", "ultra_fast_sigmoid",
+    "categorical_crossentropy", "confusion_matrix", "conv", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_transpose",
+    "conv3d", "crossentropy_categorical_1hot", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
+    "ctc", "elu", "h_softmax", "hard_sigmoid", "logsoftmax", "logsoftmax_op", "neighbours", "relu", "selu",
+    "separable_conv2d", "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_graph",
+    "softmax_op", "softmax_with_bias", "softplus", "softsign", "sparse_block_dot", "ultra_fast_sigmoid",
 ]  # fmt: skip

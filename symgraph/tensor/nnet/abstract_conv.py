@@ -24,12 +24,12 @@ from symgraph.ops.conv_functions import (
     separable_conv2d,
     separable_conv3d,
 )
-from symgraph.ops.upsampling import bilinear_upsampling
+from symgraph.ops.upsampling import bilinear_kernel_1D, bilinear_kernel_2D, bilinear_upsampling
 
 __all__ = [
     "AbstractConv", "AbstractConv2d", "AbstractConv2d_gradInputs", "AbstractConv2d_gradWeights", "AbstractConv3d",
     "AbstractConv3d_gradInputs", "AbstractConv3d_gradWeights", "AbstractConv_gradInputs", "AbstractConv_gradWeights",
-    "BaseAbstractConv", "bilinear_upsampling", "causal_conv1d", "conv2d", "conv2d_grad_wrt_inputs",
-    "conv2d_grad_wrt_weights", "conv3d", "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "get_conv_output_shape",
-    "separable_conv2d", "separable_conv3d",
+    "BaseAbstractConv", "bilinear_kernel_1D", "bilinear_kernel_2D", "bilinear_upsampling", "causal_conv1d", "conv2d",
+    "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights", "conv3d", "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights",
+    "get_conv_output_shape", "separable_conv2d", "separable_conv3d",
 ]  # fmt: skip
