@@ -121,6 +121,7 @@ class Looping:
     def __init__(self, context: Any, natives: Natives, body: Sequence[Any], times: int, stop: Operand | None) -> None:
         self.context, self.natives, self.body, self.times, self.stop = context, natives, body, times, stop
         self.fuel = 8  # the rows in a burst, which grows to fit
+        self.tried = False
 
     def write(self, rows: list[list[int]], bound: Bound, natives: Natives) -> None:
         first = len(rows)
@@ -136,6 +137,10 @@ class Looping:
         rows: list[list[int]] = []
         self.write(rows, bound, self.natives)
         script, at = np.array(rows, "int64"), np.zeros(1, "int64")
+        if not self.tried and self.stop is None and self.times > 1:
+            for action in self.body:  # Python takes the first step ever, so that a refused launch names its node
+                action(bound)
+            self.tried, script[-1, 2] = True, 1
         for k in np.flatnonzero(script[:, 0] == self.natives.read):
             script[k, 6] = script[k + 1, 4:].ctypes.data
         while True:

@@ -12,7 +12,7 @@ from symgraph.kernel.view import Buffer
 
 MOST_POINTS = 400  # over all of a step's kernels
 MOST_COST = 3000  # additions in a step; more would be slow to compile
-LAUNCH_COST = {False: 120, True: 1000}  # what a launch is worth, on a CPU and on a queued device
+LAUNCH_COST = {False: 180, True: 1000}  # what a launch is worth, on a CPU and on a queued device
 MOST_OPERANDS = 56  # OpenCL promises a kernel only 1024 bytes of parameters
 WORK = 2_000_000  # additions in one launch; between launches, Ctrl-C is noticed
 

@@ -8,6 +8,8 @@ import pytest
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.gradient import verify_grad
+from symgraph.tensor.rng_mrg import MRG_RandomStreams
+from symgraph.tensor.shared_randomstreams import RandomStreams
 from tests.helpers import rand, run, same
 
 MODES = pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE"])
@@ -218,3 +220,22 @@ def test_bad_arguments():
     with pytest.raises(sg.MissingInputError, match="non_sequences"):
         sg.scan(lambda s: s * w, x, strict=True)
     same(sg.scan(lambda s, w: s * w, x, non_sequences=w, strict=True)[0].eval({x: [1]}), [2])
+
+
+def test_rop():
+    x, v = T.dvectors(2)
+    products, _ = sg.scan(lambda s, p: p * s, x, S(1))
+    same(sg.gradient.Rop(products, x, v).eval({x: [2, 3, 4], v: [1, 0, 1]}), [1, 3, 12 + 6])
+
+
+@pytest.mark.parametrize("streams", [RandomStreams, MRG_RandomStreams])
+def test_random_draws(streams, device):
+    stream, w = streams(1), S(1)
+    once = stream.uniform((3,))
+    (fresh, fixed), updates = sg.scan(lambda once: (w * stream.uniform((3,)), once), non_sequences=once, n_steps=4)
+    f = sg.function([], [fresh, fixed, sg.grad(fresh.sum(), w)], updates=updates)
+    assert streams is RandomStreams or all(segment.device for segment in f.program.segments)
+    (first, repeated, gradient), (second, _, _) = f(), f()
+    assert len(np.unique([first, second])) == 24
+    assert len(np.unique(repeated)) == 3
+    same(gradient, first.sum())  # the gradient sees the same draws
