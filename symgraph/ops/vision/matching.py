@@ -114,9 +114,10 @@ class Search:
     def best_of_lines(self) -> Choice:
         lines = self._choices(*self.truth.shape[:2], self.n_anchors, self.height)
         with self.ctx.kernel(lines.slot.shape) as k:
-            best, (left, top, w, h) = Best(k, self.op.min_iou), self._box(*k.index[:2])
+            n, t, a, i = k.index
+            best, (left, top, w, h) = Best(k, self.op.min_iou), self._box(n, t)
             with k.when((abs(left) < np.inf) & (abs(top) < np.inf) & (w > 0) & (w < np.inf) & (h > 0) & (h < np.inf)):
-                self._scan_line(best, *k.index)
+                self._scan_line(best, n, t, a, i)
             best.store(lines)
         return lines
 

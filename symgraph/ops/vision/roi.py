@@ -70,7 +70,8 @@ class RoiPool(SizedOp):
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         x, boxes, bins = inputs[0], inputs[1], (int(inputs[2]), int(inputs[3]))
         self._check(Immediately, x.shape, boxes.shape, bins)
-        shape, (channels, height, width) = self.infer_shape(node, [x.shape, boxes.shape], bins)[0], x.shape[1:]
+        batch, channels, height, width = x.shape
+        shape = batch * boxes.shape[1], channels, *bins
         out, winners = np.empty(shape, x.dtype), np.empty(shape, "int64")
         positions = np.arange(height * width).reshape(height, width)
         for number, (n, r) in enumerate(np.ndindex(boxes.shape[:2])):
@@ -82,9 +83,9 @@ class RoiPool(SizedOp):
                     out[number, :, i, j], winners[number, :, i, j] = values.max(1), inside[values.argmax(1)]
         output_storage[0][0], output_storage[1][0] = out, winners
 
-    def infer_shape(self, node: Apply, shapes: Any, bins: Any = None) -> Any:
+    def infer_shape(self, node: Apply, shapes: Any) -> Any:
         x, boxes = shapes[:2]
-        return [(x[0] * boxes[1], x[1], *(bins or node.inputs[2:]))] * 2
+        return [(x[0] * boxes[1], x[1], *node.inputs[2:])] * 2
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True, False]] + [[False, False]] * 3
@@ -99,7 +100,7 @@ class RoiPool(SizedOp):
         self._check(ctx, x.shape, boxes.shape, bins)
         tops, bottoms = _kernel_bins(ctx, boxes.pick(2, 1), boxes.pick(2, 3), height, bins[0])
         lefts, rights = _kernel_bins(ctx, boxes.pick(2, 0), boxes.pick(2, 2), width, bins[1])
-        shape = self.infer_shape(node, [x.shape, boxes.shape], bins)[0]
+        shape = batch * boxes.shape[1], channels, *bins
         out, winners = ctx.empty(shape, x.dtype), ctx.empty(shape, "int64")
         with ctx.kernel((batch, boxes.shape[1], channels, *bins)) as k:
             n, r, c, i, j = k.index

@@ -44,7 +44,7 @@ class ArrayCorners:
         ]
 
     @staticmethod
-    def _split(coordinate: Any, size: int) -> tuple[Any, Any]:
+    def _split(coordinate: Any, size: int) -> tuple[tuple[Any, float], list[Any]]:
         scale = (size - 1) / 2
         with np.errstate(all="ignore"):
             at = np.clip((coordinate + 1) * scale, -2, size)

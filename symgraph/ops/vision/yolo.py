@@ -84,10 +84,13 @@ class KernelTerms:
         self.anchors = ctx.constant(np.array(op.anchors, pred.dtype))
         self.rows, self.classes = truth.shape[:2], truth.shape[2] - 4
         self.grid = (pred.shape[0], len(op.anchors), *pred.shape[2:])
-        hits = ctx.reduce(self.rows, [0, 1], "add", lambda n, t: self.matched(n, t).cast("int64"))[()]
+        hits = ctx.once(("matches", slots.access, slots.shape), lambda: self._count(ctx))
         self.alpha = argument(op.l_obj, pred.dtype) / maximum(hits, 1).cast(pred.dtype)
         misses = index(dim.product(self.grid)) - hits
         self.beta = argument(op.l_noobj, pred.dtype) / maximum(misses, 1).cast(pred.dtype)
+
+    def _count(self, ctx: Lowering) -> Expr:
+        return ctx.reduce(self.rows, [0, 1], "add", lambda n, t: self.matched(n, t).cast("int64"))[()]
 
     def matched(self, n: Expr, t: Expr) -> Expr:
         return self.slots[n, t, 0] >= 0
@@ -140,8 +143,9 @@ class YoloCost(Yolo):
         wide = "float64" if "float64" in ctx.device.dtypes else pred.dtype
         free = ctx.full(terms.grid, 1, "int32")
         with ctx.kernel(terms.rows) as k:
-            n, a, _, i, j = terms.place(*k.index, 0)
-            k.store(free, (n, a, i, j), 0, mask=terms.matched(*k.index))
+            n, t = k.index
+            _, a, _, i, j = terms.place(n, t, 0)
+            k.store(free, (n, a, i, j), 0, mask=terms.matched(n, t))
 
         def total(shape: Sequence[dim.Dim], element: Any) -> Expr:
             return ctx.reduce(shape, range(len(shape)), "add", lambda *i: element(*i).cast(wide), pred.dtype)[()]
