@@ -168,7 +168,7 @@ class change_flags(ContextDecorator):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for name, value in self.saved.pop().items():
+        for name, value in (self.saved.pop() if self.saved else {}).items():  # leaving twice is harmless
             set_flag(name, value)
 
 

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict as OrderedDict
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from symgraph.compile.io import In
 from symgraph.compile.mode import MODES
 from symgraph.config import config
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import get_test_value
 from symgraph.graph.shared import Generic
-from symgraph.graph.walk import clone, equal_computations
+from symgraph.graph.walk import ancestors, clone, equal_computations, io_toposort
+from symgraph.ops.shape import Assert
 from symgraph.ops.sparse.type import SparseType
 
 FAST_RUN, FAST_COMPILE = MODES["FAST_RUN"](), MODES["FAST_COMPILE"]()
 MethodNotDefined = NotImplementedError
 Node = Apply | Variable
+asarray = np.asarray
+assert_op = Assert()
+PY3, izip, imap, xrange = True, zip, map, range
 generic = Generic()
 
 
@@ -45,6 +53,25 @@ def stack_search(start: Iterable[Any], expand: Callable[[Any], Any], mode: str =
 
     found = list(walk(start, noting, mode == "bfs"))
     return (found, finders) if build_inv else found
+
+
+def variables(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> list[Any]:
+    """The variables from `inputs` to `outputs`, both included."""
+    return ancestors(outputs, inputs)
+
+
+def clone_get_equiv(inputs: Iterable[Variable], outputs: Any, copy_inputs: bool = True) -> dict[Any, Any]:
+    """A map from each variable and node of a graph to its copy."""
+    copies: dict[Any, Any] = {x: x.clone() if copy_inputs else x for x in inputs}
+    for node in io_toposort(copies, outputs):
+        copies[node] = node.clone_with_new_inputs([copies.setdefault(x, x) for x in node.inputs])
+        copies.update(zip(node.outputs, copies[node].outputs, strict=True))
+    return copies
+
+
+def Param(variable: Variable, default: Any = None, name: str | None = None, **options: Any) -> In:
+    """`In`, by its older name."""
+    return In(variable, name, default, **options)
 
 
 def is_same_graph(var1: Any, var2: Any, givens: Any = None, debug: bool = False) -> bool:

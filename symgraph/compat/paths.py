@@ -5,9 +5,10 @@ Modules are relative to symgraph, which is itself `.`. Later words win.
 """
 
 SCALAR = "scalar ScalarVariable=tensor:TensorVariable ScalarConstant=tensor:TensorConstant"
-GRAPH = "graph.basic graph.walk inputs=graph.walk:graph_inputs compat.graphs:Node,is_same_graph,stack_search,walk"
+GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs ops=graph.walk:io_toposort
+    compat.graphs:Node,clone_get_equiv,is_same_graph,stack_search,variables,walk"""
 SHARED = "graph.shared graph.shared:generic_constructor"
-FUNCTION = "compile errors:UnusedInputError SymbolicInput=compile:In SymbolicOutput=compile:Out"
+FUNCTION = "compile errors:UnusedInputError SymbolicInput=compile:In SymbolicOutput=compile:Out compat.graphs:Param"
 MODE = "compile opt.optimizers:optdb compat.graphs:FAST_RUN,FAST_COMPILE"
 COMPILE_OPS = (
     "tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tensor.opt:Shape_i compile:view_op,ViewOp,as_op"
@@ -17,7 +18,10 @@ GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputErr
 ACTIVE = "pygpu_activated=compat.dnn:on_gpu cuda_enabled=compat.dnn:on_gpu cuda_available=compat.dnn:on_gpu"
 
 PATHS = {
-    "theano": f". {GOF} {FUNCTION} printing:pp pprint=printing:pp tensor:get_scalar_constant_value compat.version",
+    "theano": f""". {GOF} {FUNCTION} pprint=printing:pp tensor:get_scalar_constant_value compat.version
+        _asarray=compat.graphs:asarray""",
+    "theano.compat": "compat.graphs:OrderedDict,PY3,imap,izip,xrange",
+    "theano.compat.python2x": "compat.graphs:OrderedDict",
     "theano.version": "compat.version version=compat.version:__version__ full_version=compat.version:__version__",
     "theano.configparser": "config _config_var_list=compat.flags:config_var_list",
     "theano.configdefaults": "config:config",
@@ -72,7 +76,7 @@ PATHS = {
     "theano.tensor.extra_ops": "tensor.extra_ops",
     "theano.tensor.fft": "tensor.fft",
     "theano.tensor.nlinalg": "tensor.nlinalg",
-    "theano.tensor.opt": "tensor.opt opt.optimizers",
+    "theano.tensor.opt": "tensor.opt opt.optimizers compat.graphs:assert_op",
     "theano.tensor.raw_random": "tensor.raw_random ops.host_random:RandomStateType",
     "theano.tensor.shared_randomstreams": "tensor.shared_randomstreams ops.host_random:RandomStateSharedVariable",
     "theano.tensor.sharedvar": f"""{SHARED} ops.type:TensorSharedVariable,tensor_constructor
@@ -114,6 +118,7 @@ PATHS = {
     "theano.misc": "",
     "theano.misc.frozendict": "",
     "theano.misc.pkl_utils": "compat.pickles:dump,load CompatUnpickler=compat.pickles:Unpickler",
+    "theano.misc.safe_asarray": "_asarray=compat.graphs:asarray",
     "theano.tests": "",
     "theano.tests.unittest_tools": "compat.unittest_tools",
     "pkg_resources": "compat.resources",

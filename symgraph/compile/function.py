@@ -148,6 +148,13 @@ class Function:
         container = self._defaults[position] = self._defaults[position] or Container(None)
         container.value = self._filter(position, value, copy=True)
 
+    def copy(
+        self, share_memory: bool = False, swap: Any = None, delete_updates: bool = False, name: str | None = None
+    ) -> Function:
+        """The same function on the shared variables that `swap` maps its own to, and perhaps without its updates."""
+        defaults = [cell and Container(copy.deepcopy(cell.value)) for cell in self._defaults]
+        return type(self)(self.maker.copy(swap or {}, delete_updates), self.returns, name or self.name, defaults)
+
     def get_shared(self) -> list[Any]:
         """The shared variables that the function reads or updates."""
         return list(self.maker.shared)

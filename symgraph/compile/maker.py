@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgraph.compile.effects import chain_effects, has_effect
@@ -45,6 +45,20 @@ class FunctionMaker:
             program = self.mode.link(fgraph, {k: position[v] for k, v in enumerate(self.updates, len(self.outputs))})
         fgraph.begin("done")
         return program
+
+    def copy(self, swap: Mapping[Any, Any], delete_updates: bool) -> FunctionMaker:
+        """The same graph on other shared variables, and perhaps without its updates."""
+        for old, new in swap.items():
+            if old not in self.shared or not isinstance(new, SharedVariable):
+                raise ValueError(f"swap must map the function's shared variables to others, not {old} to {new}.")
+        with on_behalf_of(None, rewriting=True):
+            replacements = {old: old.type.filter_variable(new) for old, new in swap.items()}
+            outputs = substitute([out.variable for out in self.outputs], replacements)
+            kept = {} if delete_updates else self.updates
+            targets, values = [swap.get(old, old) for old in kept], substitute(list(kept.values()), replacements)
+            updates = {target: _update(target, value) for target, value in zip(targets, values, strict=True)}
+        shared = dict.fromkeys(swap.get(old, old) for old in self.shared)
+        return FunctionMaker(self.inputs, list(shared), list(map(Out, outputs)), updates, self.mode)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "fgraph"}

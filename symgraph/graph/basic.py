@@ -195,6 +195,10 @@ class Apply:
     def get_parents(self) -> list[Variable]:
         return list(self.inputs)
 
+    def clone(self) -> Apply:
+        """The same op on the same inputs, with new outputs."""
+        return self.clone_with_new_inputs(self.inputs)
+
     def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Apply:
         """The same op on other inputs. Unless `strict`, their types may differ, and so may the outputs'."""
         with_same_types = all(old.type == new.type for old, new in zip(self.inputs, inputs, strict=True))

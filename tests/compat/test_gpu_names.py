@@ -18,7 +18,11 @@ def test_dnn_functions(theano, device):
         pools = [dnn_pool(x, (2, 2)), dnn_pool(x, (4, 5), (4, 5), "average")]
         return [y[0, 0] for y in (*convolutions, GpuCorrMM(pad=(1, 2))(gpu_contiguous(x), k), *pools)]
 
-    convolved = [scipy.signal.convolve2d(x, k), scipy.signal.correlate2d(x, k, "valid")[::2], scipy.signal.correlate2d(x, k)]
+    convolved = [
+        scipy.signal.convolve2d(x, k),
+        scipy.signal.correlate2d(x, k, "valid")[::2],
+        scipy.signal.correlate2d(x, k),
+    ]
     maxima = np.lib.stride_tricks.sliding_window_view(x, (2, 2)).max((2, 3))
     same(run(build, x, k), [*convolved, maxima, [[x.mean()]]])
 

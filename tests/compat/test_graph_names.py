@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+import symgraph as sg
+import symgraph.tensor as T
+from tests.helpers import same
+
+
+def test_walks(theano):
+    graph = theano.gof.graph
+    x, y = T.dscalars("x", "y")
+    e = T.exp(x)
+    z = e + y
+
+    def parents(variable):
+        return variable.owner and variable.owner.inputs
+
+    assert graph.stack_search([z], parents) == [z, e, y, x]
+    assert graph.stack_search([z], parents, "dfs", build_inv=True) == ([z, y, e, x], {e: [z], y: [z], x: [e]})
+    assert graph.is_same_graph(e, T.exp(y), {y: x}) and not graph.is_same_graph(e, T.exp(y))
+    copies = graph.clone_get_equiv([x, y], [z])
+    assert copies[z].eval({copies[x]: 0, copies[y]: 2}) == 3
+    assert not set(graph.variables([], [copies[z]])) & set(graph.variables([], [z]))
+
+
+def test_param_and_debug_values(theano):
+    x = T.dscalar()
+    assert sg.function([theano.Param(x, default=2)], x * x)() == 4
+    x.tag.test_value = 3.0
+    assert theano.gof.op.get_debug_values(x) == []
+    with sg.change_flags(compute_test_value="raise"):
+        assert theano.gof.op.get_debug_values(x, x * 2) == [(3, 6)]
+
+
+def test_unittest_tools(theano):
+    tools = theano.tests.unittest_tools
+    tools.assert_allclose(np.float32(1), 1 + 1e-6)
+    with pytest.raises(AssertionError):
+        tools.assert_allclose(1.0, 1.001)
+    x, tester = T.dvector(), tools.InferShapeTester()
+    tester._compile_and_check([x], [T.exp(x)], [np.ones(3)], T.Elemwise)
+    with pytest.raises(AssertionError):
+        tester._compile_and_check([x], [x.nonzero()[0]], [np.ones(3)], T.Nonzero)
+
+
+def test_copying_a_function(device):
+    x, total, other = T.dscalar(), sg.shared(1.0), sg.shared(10.0, target="cpu")
+    f = sg.function([x], total * 2, updates={total: total + x})
+    swapped, frozen = f.copy(swap={total: other}), f.copy(delete_updates=True)
+    same([swapped(1), swapped(1), frozen(5), f(3), frozen(5)], [20, 22, 2, 2, 8])
+    same([total.get_value(), other.get_value()], [4, 12])
+    with pytest.raises(ValueError, match="swap must map"):
+        f.copy(swap={other: total})
