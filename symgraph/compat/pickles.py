@@ -46,7 +46,7 @@ def _restore_type(kind: TensorType, state: dict[str, Any]) -> None:
 
 def _restore_shared(variable: Any, state: dict[str, Any]) -> None:
     vars(variable).update(state)
-    if not isinstance(saved := variable.container, Container) or "strict" in state:
+    if not isinstance(saved := state.get("container"), Container) or "strict" in state:
         return
     variable.strict, variable.allow_downcast = saved.strict, saved.allow_downcast
     if isinstance(variable, TensorSharedVariable):  # it goes where a new shared variable would

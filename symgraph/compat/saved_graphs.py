@@ -86,7 +86,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "AdvancedSubtensor": lambda op, x, *indices: x[indices],
     "AdvancedSubtensor1": lambda op, x, rows: x[rows],
     "Alloc": lambda op, *inputs: T.alloc(*inputs),
-    "ARange": lambda op, *inputs: T.arange(*inputs, dtype=op.dtype),
+    "ARange": lambda op, start, stop, step: T.arange(start, stop, step, op.dtype),
     "DimShuffle": lambda op, x: x.dimshuffle(op.new_order),
     "Dot": lambda op, a, b: T.dot(a, b),
     "Elemwise": _elemwise,

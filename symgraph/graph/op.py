@@ -95,7 +95,8 @@ class Op(PureOp):
 
     def lowers(self, node: Apply, device: Any) -> bool:
         """Whether `lower` can describe this node on `device`. If not, `perform` runs on the host."""
-        return _has_kernels(type(self)) and all(
+        kind: Any = type(self)
+        return _has_kernels(kind) and all(
             getattr(v.type, "dense", False) and v.type.dtype in device.dtypes for v in (*node.inputs, *node.outputs)
         )
 
@@ -182,7 +183,7 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
         for k in destroyed:
             inputs[k] = node.inputs[k].type.copy_value(inputs[k])
     try:
-        if _needs_thunk(type(node.op)):
+        if _needs_thunk(node.op.__class__):
             storage = _thunk_of(node)(inputs)
         else:
             node.op.perform(node, inputs, storage)

@@ -145,7 +145,7 @@ class PythonScalarOp(ScalarOp):
             return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
         return self.grad(inputs, output_grads)
 
-    def gradient(self, z: Any, g: Any, *inputs: Any) -> list[Any]:  # type: ignore[override]
+    def gradient(self, z: Any, g: Any, *inputs: Any) -> list[Any]:
         terms = [t if isinstance(t, Variable) else as_tensor_variable(t) for t in self.L_op(inputs, [z], [g])]
         # A term for one number may be a constant, which here stands for every element.
         return [z.fill(term) if isinstance(term.type, TensorType) else term for term in terms]
