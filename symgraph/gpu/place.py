@@ -29,6 +29,11 @@ def unplace(fgraph: FunctionGraph, node: Apply) -> Any:
     return [as_gpuarray_variable(out, node.op.context_name) for out in outputs]
 
 
+def _on_host(node: Apply, reason: str) -> str:
+    node.tag.host_reason = reason  # for `explain`
+    return "cpu"
+
+
 class Placement:
     """Builds the placed graph. `home` is where each old variable is computed; `copies` are its transfers."""
 
@@ -62,12 +67,17 @@ class Placement:
         for x in data:
             if x.type.device is not None:
                 return x.type.context_name
-        if node in self.for_sizes or all(all(getattr(x.type, "broadcastable", ())) for x in (*data, *node.outputs)):
-            return "cpu"
+        if node in self.for_sizes:
+            return _on_host(node, "its result is only needed as a size")
+        if all(all(getattr(x.type, "broadcastable", ())) for x in (*data, *node.outputs)):
+            return _on_host(node, "it works on single numbers that are already on the host")
         for reader, _ in self.fgraph.clients[node.outputs[0]]:
             if reader is not OUTPUT and isinstance(reader.op, GpuFromHost):
                 return reader.op.context_name
-        return None if config.device != "cpu" and config.gpuarray.move_computation else "cpu"
+        if config.device != "cpu" and config.gpuarray.move_computation:
+            return None
+        flag = "device is cpu" if config.device == "cpu" else "gpuarray.move_computation is off"
+        return _on_host(node, f"its inputs are on the host, and the flag {flag}")
 
     def operands(self, node: Apply, name: Any) -> list[Any]:
         """Sizes stay on the host. Constants and arithmetic on sizes are passed by value."""
@@ -83,14 +93,18 @@ class Placement:
                 else self.at(node.inputs[0], node.op.context_name)
             ]
         if getattr(node.op, "reads_shape_only", False):
-            return Apply(node.op, [self.home.get(node.inputs[0], node.inputs[0])], [node.outputs[0].clone()]).outputs
+            copy = Apply(node.op, [self.home.get(node.inputs[0], node.inputs[0])], [node.outputs[0].clone()])
+            _on_host(copy, "it reads only a shape, which the host knows")
+            return copy.outputs
         for_host = all(x.type.device is None for x in (*node.inputs, *node.outputs))
         if for_host and node not in self.floating and (name := self.choose(node)) != "cpu":
             replace = REPLACEMENTS.get(type(node.op))
             if node.op.lowers(node, get_context(name)):
                 operands = self.operands(node, name)
                 return (replace and replace(node, operands, name)) or twin_node(node, operands, name).outputs
-            node.tag.host_reason = f"{node.op} has no kernel for {get_context(name)} at these dtypes"
+            _on_host(node, f"it has no kernel for {get_context(name)}")
+        elif node in self.floating:
+            _on_host(node, "it is arithmetic on sizes")
         copy = Apply(node.op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])
         copy.tag = node.tag
         return copy.outputs
@@ -105,6 +119,8 @@ def place(fgraph: FunctionGraph) -> None:
         fgraph.rewrite_steps += 1
         building.line = node.line
         placement.home.update(zip(node.outputs, placement.place(node), strict=True))
+    if fgraph.on_place:
+        fgraph.on_place(placement.home)
     fgraph.replace_outputs([placement.like(out) for out in fgraph.outputs])
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from symgraph.config import get_flag
 from symgraph.errors import MissingInputError, RewriteError, built_at
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.walk import substitute
@@ -13,6 +14,7 @@ from symgraph.graph.walk import substitute
 __all__ = ["FunctionGraph"]
 
 OUTPUT = "output"  # stands in a client pair where the reader is the graph's own output list
+REWRITE_FLAGS = ("device", "floatX", "contexts", "gpuarray.move_computation")
 
 
 class FunctionGraph:
@@ -31,6 +33,8 @@ class FunctionGraph:
         self.apply_nodes: dict[Apply, None] = {}
         self.on_change: Callable[[Apply], None] | None = None  # hears of each node that is new or has new inputs
         self.on_replace: Callable[[Variable, Variable, str | None], None] | None = None
+        self.on_place: Callable[[dict[Variable, Any]], None] | None = None  # hears what each variable has become
+        self.flags = {name: get_flag(name) for name in REWRITE_FLAGS}  # so that its rewriting can be repeated
         self.rewrite_steps = 0
         self.phases = [("copy", began)]  # of compiling, each with the time that it began
         self.query: Any = None  # what chose the running rewrites, so that inner graphs can be given the same

@@ -76,7 +76,8 @@ class Binder:
         while self._offsets and self._offsets[-1] == 0:
             self._offsets.pop()
         checks = list(code.facts.checks.values())
-        self.evaluate = dim.evaluator([list(self._sizes), self._offsets], checks)
+        self.dims = list(self._sizes)
+        self.evaluate = dim.evaluator([self.dims, self._offsets], checks)
         self.given_slots = len(self._offsets)
         self.dynamic = any(map(dim.is_dynamic, [*self._sizes, *self._offsets, *(check.holds for check in checks)]))
 

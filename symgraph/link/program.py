@@ -46,6 +46,7 @@ class Program:
         updates: Mapping[int, int] | None = None,
         options: Options = Options(),  # noqa: B008
     ) -> None:
+        self.outputs, self.options = list(outputs), options
         self.segments = partition(inputs, outputs)
         read_at_end = set(outputs)
         # A Python op may return a view of what it reads, which would then change under the last segment.
