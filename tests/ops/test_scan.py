@@ -4,9 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph import sparse
 from symgraph.gradient import verify_grad
 from symgraph.tensor.rng_mrg import MRG_RandomStreams
 from symgraph.tensor.shared_randomstreams import RandomStreams
@@ -239,3 +241,21 @@ def test_random_draws(streams, device):
     assert len(np.unique([first, second])) == 24
     assert len(np.unique(repeated)) == 3
     same(gradient, first.sum())  # the gradient sees the same draws
+
+
+@MODES
+def test_a_broadcastable_state_must_stay_of_size_one(mode):
+    x = T.dmatrix()
+    totals, _ = sg.scan(lambda row, total: total * row, x, T.ones(1, "float64"))
+    f = sg.function([x], [totals, sg.grad(totals[-1].sum(), x)], mode)
+    same(f([[2], [3]]), [[[2], [6]], [[3], [2]]])
+    with pytest.raises(ValueError, match=r"output 0.* has shape \(1,\), but a step changes that to \(2,\)"):
+        f([[2, 3]])
+
+
+def test_a_sparse_matrix_in_the_body():
+    m, x = sparse.csr_matrix(dtype="float64"), T.dvector()
+    powers, _ = sg.scan(lambda p: sparse.dot(m, p), outputs_info=x, n_steps=2)
+    f = sg.function([m, x], [powers, *sg.grad(powers[-1].sum(), [x, m])])
+    got, by_x, by_m = f(scipy.sparse.eye(2, format="csr") * 3, [1, 2])
+    same([got, by_x, by_m.toarray()], [[[3, 6], [9, 18]], [9, 9], [[6, 12], [6, 12]]])

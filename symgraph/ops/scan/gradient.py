@@ -64,6 +64,8 @@ def _step_gradients(body: Body, seeds: Sequence[tuple[Variable, Any]]) -> dict[V
 
 
 def _typed(gradient: Any, x: Any) -> Any:
+    if not getattr(x.type, "dense", False):
+        return gradient
     return math.cast(gradient, x.dtype).patternbroadcast(x.broadcastable)
 
 
@@ -84,11 +86,15 @@ def loop_gradient(op: Any, inputs: Sequence[Any], outputs: Sequence[Any], output
         if g is not None
     ]
     with on_behalf_of(building.line, rewriting=True):  # a body has no test values
-        seeds = [(update, adjoints[x]) for x, update in zip(body.carries, body.updates, strict=True) if x in adjoints]
+        seeds = [
+            (update, _typed(adjoints[x], update))
+            for x, update in zip(body.carries, body.updates, strict=True)
+            if x in adjoints
+        ]
         terms = _step_gradients(body, [*seeds, *((x, seed) for x, seed, _ in given)])
         results = _undefined(op, terms)
         terms = {x: _typed(term, x) for x, term in terms.items() if x not in results}
-        totals = {x: x.type(f"d{x}") for x in body.constants if x in terms}
+        totals = {x: terms[x].type(f"d{x}") for x in body.constants if x in terms}
         updates = [terms[x] if x in terms else zeros_like(adjoint) for x, adjoint in adjoints.items()]
         updates += [total + terms[x] for x, total in totals.items()]
         moving = [x for x in body.elements if x in terms]
@@ -119,7 +125,7 @@ def loop_gradient(op: Any, inputs: Sequence[Any], outputs: Sequence[Any], output
         tuple(computed[: len(updates)]),
         tuple(computed[len(updates) :]),
     )
-    initial = [_typed(starts[x], x) if x in starts else zeros_like(outer[x]) for x in carried]
+    initial = [_typed(starts[x], x) if x in starts else outer[x].zeros_like() for x in carried]
     reverse = op.but(body=backward, reverse=not op.reverse, truncate=-1, name=f"grad_of_{op.name}")
     found = reverse.results(count, *initial, *sequences.values(), *(outer[x] for x in body.constants))
     for x, gradient in zip([*carried, *moving], found, strict=True):

@@ -150,7 +150,8 @@ def _fit(value: Any, carry: Any, what: str) -> Any:
             f"scan: {what} starts as a {carry.type}, but a step makes it a {value.type}. "
             "Give the initial state the step's dtype and rank, or cast the step's result."
         )
-    return patternbroadcast(value, carry.broadcastable)
+    # Where only the state is broadcastable, the loop checks that the size stays 1.
+    return patternbroadcast(value, [a and b for a, b in zip(value.broadcastable, carry.broadcastable, strict=True)])
 
 
 def _add_default_updates(roots: list[Any], updates: OrderedUpdates, fixed: set[Variable]) -> list[SharedVariable]:
