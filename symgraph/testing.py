@@ -36,8 +36,8 @@ def check_op(
     or a list of them. It is compiled with and without rewrites, for the reference linker and for `config.device`.
 
     The checks cover values, dtypes, inferred shapes and pickling; the gradient of every float input, up to the order
-    `gradients`, against finite differences; inputs with negative and zero strides; the arrays `empty`, which have an
-    axis of size 0; with `special_values`, NaN and infinity in each float input; and that no input is written to.
+    `gradients`, against finite differences; negative strides, and on the host zero ones; the arrays `empty`, which have
+    an axis of size 0; with `special_values`, NaN and infinity in each float input; and that no input is written to.
     """
     case = Case(
         getattr(build, "__name__", str(build)), build, reference, inputs, gradients, empty, special_values, rtol

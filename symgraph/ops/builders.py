@@ -119,7 +119,8 @@ class OpFromGraph(Op):
 
     def _gradients(self, inputs: Any, output_grads: Any, positions: Sequence[int]) -> dict[int, Any]:
         """They are taken in the op's own graph, since the node's inputs may depend on each other."""
-        outer, known = dict(zip(self.local_inputs, inputs, strict=True)), {}
+        outer = dict(zip(self.local_inputs, inputs, strict=True))
+        known: dict[Variable, Any] = {}
         for out, g in zip(self.local_outputs, output_grads, strict=True):
             if not is_disconnected(g):
                 outer[seed := g.type()] = g
