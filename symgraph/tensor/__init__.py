@@ -243,6 +243,7 @@ from symgraph.tensor import (
     shared_randomstreams,
     signal,
     slinalg,
+    vision,
     xlogx,
 )
 
@@ -278,7 +279,7 @@ __all__ = [
     "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch",
     "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy", "tensordot", "tile", "topk", "topk_and_argtopk",
     "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc", "uint_dtypes", "unbroadcast", "unravel_index",
-    "var", "verify_grad", "vertical_stack", "where", "xlogx", "xor", "zeros", "zeros_like",
+    "var", "verify_grad", "vertical_stack", "vision", "where", "xlogx", "xor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 globals().update(_CONSTRUCTORS)
