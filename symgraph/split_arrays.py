@@ -54,7 +54,7 @@ class SplitArray:
     __array_ufunc__ = None  # so that NumPy leaves `ndarray + SplitArray` to this class
 
     def __init__(self, shards: Sequence[GpuArray], split_axis: int | None = None) -> None:
-        self.shards = list(shards)
+        self.shards: list[Any] = list(shards)
         if not self.shards or not all(isinstance(shard, GpuArray) for shard in self.shards):
             raise TypeError("A SplitArray is made of one or more GpuArrays. To split a NumPy array, use scatter.")
         first = self.shards[0]

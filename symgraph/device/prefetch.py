@@ -81,7 +81,7 @@ class CudaPrefetcher(Prefetcher):
 
     def grow(self, buffer: Buffer, size: int) -> None:
         address, old = int(cu.MemHostAlloc(size, 0)), buffer.host
-        buffer.host = np.frombuffer((ctypes.c_char * size).from_address(address), "uint8")
+        buffer.host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
         if old.size:
             cu.MemFreeHost(old.ctypes.data)
 

@@ -4,13 +4,13 @@ Oclgrind is far too slow to run the suite itself, which launches the same kernel
 """
 
 import hashlib
+import math
 import os
 import pickle
 import weakref
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 
 SMALL, LARGEST = 64 << 10, 8 << 20  # bytes of buffers
@@ -37,7 +37,7 @@ def save(path, launch):
 
 
 def contents(context, memory):
-    data = np.empty(max(memory.size, 1), "uint8")
+    data = bytearray(max(memory.size, 1))
     context.cl.enqueue_copy(context.queue, data, memory.handle)
     return data
 
@@ -61,10 +61,10 @@ def record_launches(request):
         return compiled
 
     def launch(context, kernel, groups, block, arguments, *rest, **options):
-        if (text := texts.get(kernel)) and saved.get(text, np.inf) > SMALL:
+        if (text := texts.get(kernel)) and saved.get(text, math.inf) > SMALL:
             memories = list(dict.fromkeys(a for a in arguments if isinstance(a, Memory)))
             size = sum(memory.size for memory in memories)
-            if size < saved.get(text, np.inf) / 2:  # a much smaller launch replaces a large one
+            if size < saved.get(text, math.inf) / 2:  # a much smaller launch replaces a large one
                 saved[text] = size
                 buffers = [contents(context, memory) for memory in memories] if size <= LARGEST else None
                 passed = [memories.index(a) if isinstance(a, Memory) else a for a in arguments]
