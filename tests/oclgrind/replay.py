@@ -24,21 +24,21 @@ CHECKS = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_
 
 @functools.cache
 def oclgrind():
-    """This process's queue and log."""
-    log = tempfile.NamedTemporaryFile("r")
-    os.environ.update(CHECKS, OCLGRIND_LOG=log.name, OCLGRIND_NUM_THREADS="1")
+    """This process's queue, and its stderr for reading. Oclgrind logs there, and reports its own failures there too."""
+    with tempfile.NamedTemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        log = open(file.name)
+    os.environ.update(CHECKS, OCLGRIND_NUM_THREADS="1")
     device = cl.get_platforms()[0].get_devices()[0]
     if "Oclgrind" not in device.name:
         raise RuntimeError("Run this under oclgrind.")
-    queue = cl.CommandQueue(cl.Context([device]))
-    os.unlink(log.name)  # a worker ends without cleaning up
-    return queue, log
+    return cl.CommandQueue(cl.Context([device])), log
 
 
 def build(launches, options):
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         source = join_module(launches[0].preamble, [launch.kernel for launch in launches])
-        return cl.Program(oclgrind()[0].context, source).build(options, cache_dir=False)
+        return cl.Program(oclgrind()[0].context, source).build(["-w", *options], cache_dir=False)
 
 
 def run(program, name, launch):
