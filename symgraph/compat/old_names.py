@@ -46,6 +46,7 @@ def _numpy_names() -> dict[str, Any]:
         name: getattr(np.exceptions, name) for name in ("AxisError", "ComplexWarning", "VisibleDeprecationWarning")
     }
     return names | dict(
+        MachAr=lambda: np.finfo(float),
         asscalar=lambda a: a.item(),
         asfarray=lambda a, dtype=float: np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else float),
         in1d=lambda a, b, **options: np.isin(a, b, **options).ravel(),

@@ -54,6 +54,10 @@ class Profile:
         self._events: deque[tuple[Entry, float, float]] = deque(maxlen=EVENTS)
         self._lock = threading.RLock()  # calls take turns, or they would share their clocks
 
+    # Theano's names for the totals.
+    fct_callcount = property(lambda self: self.calls)
+    fct_call_time = property(lambda self: self.seconds)
+
     @property
     def entries(self) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda entry: -entry.seconds)

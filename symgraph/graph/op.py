@@ -112,6 +112,11 @@ class Op(PureOp):
         """The output's elements as Dims, given those of each input; None leaves it to `perform`."""
         return None
 
+    @staticmethod
+    def _get_test_value(variable: Any) -> Any:
+        """Private in Theano too, but its programs' ops call it."""
+        return get_test_value(variable)
+
     def _props(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.__props__])
 

@@ -30,6 +30,14 @@ def test_param_and_debug_values(theano):
     assert theano.gof.op.get_debug_values(x) == []
     with sg.change_flags(compute_test_value="raise"):
         assert theano.gof.op.get_debug_values(x, x * 2) == [(3, 6)]
+    assert T.exp._get_test_value(x) == 3
+
+
+def test_profile_totals():
+    x = T.dscalar()
+    f = sg.function([x], x * 2, profile=True)
+    f(1), f(2)
+    assert (f.profile.fct_callcount, f.profile.fct_call_time) == (2, f.profile.seconds)
 
 
 def test_unittest_tools(theano):
