@@ -38,7 +38,9 @@ def main():
         for name, call in (("last step", last), ("gradient", gradient)):
             before = None
             for steps in (1_000, 10_000, 100_000):
-                taken = seconds_per_call(partial(call, steps if call is last else np.full((steps, size), 0.5)), 0.2)
+                run = partial(call, steps if call is last else np.full((steps, size), 0.5))
+                run()
+                taken = seconds_per_call(run, 0.2)
                 growth = f"{taken / before:.1f}" if before else ""
                 print(f"{size:>6} {name:<10} {steps:>8} {taken * 1e3:>9.3f} {taken / steps * 1e9:>10.1f} {growth:>16}")
                 before = taken

@@ -36,7 +36,7 @@ class Serial(NamedTuple):
     """`operands` are (base, slot) pairs at offset 0, except that (NO_MEMORY, 0) is the number of steps."""
 
     body: Body
-    operands: list[tuple[int, int]]
+    operands: list[tuple[int, Any]]
     words: list[int]
 
 

@@ -269,6 +269,7 @@ class Binding:
     def placed(self, steps: Sequence[Step]) -> list[Placed] | None:
         """The steps as one launch for each kernel, with no library calls; None if they cannot be."""
         found: list[Placed] = []
+        inner: list[Placed] | None
         for step in steps:
             if isinstance(step, Kernel):
                 form, launches = self.binder.forms[step], self.launches(step)

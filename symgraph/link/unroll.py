@@ -32,7 +32,7 @@ def unroll(loop: Repeat, placed: Sequence[Placed], stop: Buffer | None, depth: i
         origin = 0 if root is None else origins.setdefault((number, operand.slot), operand).offset
         return Operand(number, operand.slot, int(operand.offset - origin), tuple(map(int, operand.strides)))
 
-    launches = [
+    launches: list[Any] = [
         Launch(x.body, tuple(map(int, x.extents)), tuple(map(relative, x.operands, roots)), tuple(x.words))  # type: ignore[arg-type]
         for x, roots in placed
     ]

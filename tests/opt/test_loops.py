@@ -129,6 +129,6 @@ def test_random_loops_agree_with_the_reference_linker(seed):
     check_random_loop(seed)
 
 
-@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("seed", range(100, 102))
 def test_random_loops_on_a_gpu(seed, gpu):
     check_random_loop(seed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from symgraph.graph.basic import Variable, building, on_behalf_of, toposort
 from symgraph.graph.walk import ancestors, substitute
@@ -69,70 +69,83 @@ def _typed(gradient: Any, x: Any) -> Any:
     return math.cast(gradient, x.dtype).patternbroadcast(x.broadcastable)
 
 
+class Backward(NamedTuple):
+    """One step of the reverse loop, still in terms of the forward step's variables."""
+
+    carries: dict[Any, Any]  # an adjoint for each forward carry, then a running total for each constant
+    updates: list[Any]
+    seeds: dict[int, Any]  # by position among the stacked values: that value's gradient
+    element_grads: dict[Any, Any]
+    undefined: dict[Any, Any]
+
+
+def _backward_step(op: Any, live: Sequence[bool]) -> Backward:
+    """`live` says which of the loop's outputs have a gradient."""
+    body: Body = op.body
+    reached = set().union(*(sources for sources, flag in zip(op.influences, live, strict=True) if flag))
+    update_of = dict(zip(body.carries, body.updates, strict=True))
+    adjoints = {x: x.type(f"d{x}") for x in body.carries if x in reached and _is_continuous(x)}
+    seeds = {k: x.type() for k, x in enumerate(body.stacked) if live[len(body.carries) + k]}
+    known = [(update_of[x], _typed(adjoint, update_of[x])) for x, adjoint in adjoints.items()]
+    terms = _step_gradients(body, known + [(body.stacked[k], seed) for k, seed in seeds.items()])
+    undefined = _undefined(op, terms)
+    terms = {x: _typed(term, x) for x, term in terms.items() if x not in undefined}
+    totals = {x: terms[x].type(f"d{x}") for x in body.constants if x in terms}
+    updates = [terms[x] if x in terms else adjoint.zeros_like() for x, adjoint in adjoints.items()]
+    updates += [total + terms[x] for x, total in totals.items()]
+    return Backward(adjoints | totals, updates, seeds, {x: terms[x] for x in body.elements if x in terms}, undefined)
+
+
+def _recorded(op: Any, inputs: Sequence[Any], readers: Sequence[Variable]) -> dict[Any, Any]:
+    """The forward step's variables that `readers` need, each with its values at all steps.
+
+    A second forward loop stacks those that are not sequences already. A rewrite merges it with the first.
+    """
+    body: Body = op.body
+    candidates = [*body.carries, *(_worth_keeping(body) if op.has_steady_shapes else ())]
+    needed = set(ancestors(readers, candidates))
+    found = {x: rows for x, rows in zip(body.elements, body.split_inputs(inputs[1:])[1], strict=True) if x in needed}
+    if saved := tuple(x for x in candidates if x in needed):
+        stacks = op.but(body=body._replace(stacked=saved)).results(*inputs)[len(body.carries) :]
+        found.update(zip(saved, stacks, strict=True))
+    return found
+
+
 def loop_gradient(op: Any, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
     """The gradients of all inputs but the number of steps. None stands for zero."""
     body: Body = op.body
     outer = dict(zip(body.inputs, inputs[1:], strict=True))
     live = [_is_continuous(out) and not is_disconnected(g) for out, g in zip(outputs, output_grads, strict=True)]
-    reached = set().union(*(sources for sources, flag in zip(op.influences, live, strict=True) if flag))
-    final_grads, stack_grads, _ = body.split_outputs([g if flag else None for g, flag in zip(output_grads, live)])  # noqa: B905
-
-    # The reverse loop carries an adjoint for each state and a total for each constant. Both start as `starts`.
-    adjoints = {x: x.type(f"d{x}") for x in body.carries if x in reached and _is_continuous(x)}
-    starts = {x: g for x, g in zip(body.carries, final_grads, strict=True) if g is not None}
-    given = [
-        (x, x.type(), _typed(g, out))
-        for x, g, out in zip(body.stacked, stack_grads, outputs[len(body.carries) :], strict=True)
-        if g is not None
-    ]
+    grads = [_typed(g, out) if flag else None for out, g, flag in zip(outputs, output_grads, live, strict=True)]
+    final_grads, stack_grads, _ = body.split_outputs(grads)
     with on_behalf_of(building.line, rewriting=True):  # a body has no test values
-        seeds = [
-            (update, _typed(adjoints[x], update))
-            for x, update in zip(body.carries, body.updates, strict=True)
-            if x in adjoints
-        ]
-        terms = _step_gradients(body, [*seeds, *((x, seed) for x, seed, _ in given)])
-        results = _undefined(op, terms)
-        terms = {x: _typed(term, x) for x, term in terms.items() if x not in results}
-        totals = {x: terms[x].type(f"d{x}") for x in body.constants if x in terms}
-        updates = [terms[x] if x in terms else zeros_like(adjoint) for x, adjoint in adjoints.items()]
-        updates += [total + terms[x] for x, total in totals.items()]
-        moving = [x for x in body.elements if x in terms]
-        computed = [*updates, *(terms[x] for x in moving)]
+        step = _backward_step(op, live)
+    computed, results = [*step.updates, *step.element_grads.values()], dict(step.undefined)
     if not computed:
         return [results.get(x) for x in body.inputs]
 
-    # A second forward loop stacks what the reverse one reads. A rewrite merges it with the first.
-    candidates = [*body.carries, *(_worth_keeping(body) if op.has_steady_shapes else ())]
-    needed = set(ancestors(computed, candidates))
-    saved = {x: x.type(x.name) for x in candidates if x in needed}
-    histories = op.but(body=body._replace(stacked=tuple(saved))).results(*inputs)[len(body.carries) :] if saved else []
-    sequences = dict(zip(saved.values(), histories, strict=True))
-    sequences |= {x: outer[x] for x in body.elements if x in needed} | {seed: g for _, seed, g in given}
+    recorded = _recorded(op, inputs, computed)
+    elements = {x: x.type(x.name) for x in recorded}
+    sequences = {elements[x]: rows for x, rows in recorded.items()}
+    sequences |= {seed: stack_grads[k] for k, seed in step.seeds.items()}
+    computed, split = substitute(computed, elements), len(step.updates)
+    inner = tuple(step.carries.values()), tuple(sequences), body.constants
+    backward = Body(*inner, tuple(computed[:split]), tuple(computed[split:]))
 
-    count, window = inputs[0], None
-    if body.stop is not None or op.truncate > 0:
-        end = count if body.stop is None else outputs[0]
-        first = math.maximum(end - op.truncate, 0) if op.truncate > 0 else 0
-        count, window = end - first, slice(first, end)
-        sequences = {x: sequence[window] for x, sequence in sequences.items()}
-    computed = substitute(computed, saved)
-    carried = adjoints | totals
-    backward = Body(
-        tuple(carried.values()),
-        tuple(sequences),
-        body.constants,
-        tuple(computed[: len(updates)]),
-        tuple(computed[len(updates) :]),
-    )
-    initial = [_typed(starts[x], x) if x in starts else outer[x].zeros_like() for x in carried]
+    # Only the steps from `first` up to `end` take part.
+    end = inputs[0] if body.stop is None else outputs[0]
+    first: Any = math.maximum(end - op.truncate, 0) if op.truncate > 0 else 0
+    whole = body.stop is None and op.truncate < 0
+    rows = [x if whole else x[first:end] for x in sequences.values()]
+    given = dict(zip(body.carries, final_grads, strict=True))
+    starts = [outer[x].zeros_like() if given.get(x) is None else given[x] for x in step.carries]
     reverse = op.but(body=backward, reverse=not op.reverse, truncate=-1, name=f"grad_of_{op.name}")
-    found = reverse.results(count, *initial, *sequences.values(), *(outer[x] for x in body.constants))
-    for x, gradient in zip([*carried, *moving], found, strict=True):
-        if window is not None and x in moving:
-            gradient = set_subtensor(zeros_like(outer[x])[window], gradient)
-        elif op.truncate > 0 and x in adjoints:  # unless it went back to the first step
-            gradient = math.switch(window.start > 0, zeros_like(gradient), gradient)  # type: ignore[union-attr]
+    found = reverse.results(end if whole else end - first, *starts, *rows, *map(outer.get, body.constants))
+    for x, gradient in zip([*step.carries, *step.element_grads], found, strict=True):
+        if x in step.element_grads and not whole:
+            gradient = set_subtensor(zeros_like(outer[x])[first:end], gradient)
+        elif x in given and op.truncate > 0:
+            gradient = math.switch(first > 0, zeros_like(gradient), gradient)
         results.setdefault(x, gradient)
     return [results.get(x) for x in body.inputs]
 

@@ -129,7 +129,8 @@ def _is_updates(item: Any) -> bool:
 
 def _read_result(result: Any) -> tuple[list[Any], OrderedUpdates, Any]:
     """What a step function returned, as its outputs, updates and stop condition."""
-    outputs, updates, stop = [], OrderedUpdates(), None
+    outputs: list[Any] = []
+    updates, stop = OrderedUpdates(), None
     for item in [result] if _is_updates(result) else as_list(result):
         if isinstance(item, until):
             stop = math.cast(item.condition, "bool")
@@ -176,7 +177,7 @@ def _carry_shared(
     new = {x: x for x in fixed} | dict(carries)
     nodes = toposort(outputs, fixed)
     for node in nodes:  # a body stays on the host until it is placed, so it drops the transfers from a device
-        shared = node.inputs[0] if node.inputs else None
+        shared: Any = node.inputs[0] if node.inputs else None
         if shared in carries and shared.type.device is not None and node.op == starts[carries[shared]].owner.op:
             new[node.outputs[0]] = carries[shared]
     varying = dependents(outputs, list(carries), fixed)

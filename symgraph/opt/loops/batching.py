@@ -39,7 +39,7 @@ def batched(variable: Variable, known: dict[Any, Any], fixed: Mapping[Any, Any])
 def _batched_node(node: Apply, inputs: Sequence[Any], first_varies: bool) -> Any:
     op, x = node.op, inputs[0]
     if isinstance(op, DimShuffle):
-        return x.dimshuffle([0, *(k if k == "x" else k + 1 for k in op.new_order)])
+        return x.dimshuffle([0, *(k if isinstance(k, str) else k + 1 for k in op.new_order)])
     if isinstance(op, CAReduce):
         like = object.__new__(type(op))
         vars(like).update(vars(op), axis=tuple(k + 1 for k in op.axis))

@@ -249,14 +249,14 @@ def _batch_sequences(fgraph: FunctionGraph, node: Apply) -> Any:
     for inner in nodes:
         if inner not in lazy and can_batch(inner, varying) and ready.issuperset(varying.intersection(inner.inputs)):
             ready.update(inner.outputs)
-    finals, stacked = _used(fgraph, node)
+    carries, stacked = _used(fgraph, node)
     finished = [x for x in stacked if x in ready and x not in draft.last]
     products = [inner.out for inner in nodes if isinstance(inner.op, Dot) and inner.out in ready]
     if not (finished or products):
         return None
     known = {x: StepRows()(draft.outer[x], draft.steps) for x in body.elements if x in ready}
     elements = {x: draft.add_sequence(x, batched(x, known, draft.outer)) for x in products}
-    finals, stacks = draft.build(finals, [x for x in stacked if x not in finished], elements)
+    finals, stacks = draft.build(carries, [x for x in stacked if x not in finished], elements)
     return draft.outputs(finals, stacks | {x: batched(x, known, draft.outer) for x in finished})
 
 
