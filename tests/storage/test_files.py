@@ -5,6 +5,7 @@ import json
 import os
 import random
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from symgraph.storage.archive import VERSION
 from symgraph.tensor.shared_randomstreams import RandomStreams
 from tests.contract.table import ROWS
 from tests.helpers import rand, same
+
+FIXTURES = Path(__file__).parent
 
 
 @pytest.fixture
@@ -53,14 +56,20 @@ def test_a_file_saved_on_one_device_loads_on_another(device, path):
 SAVED = {name: row for name, row in ROWS.items() if "as_op" not in name and "override" not in name}
 
 
-@pytest.mark.parametrize("name", SAVED)
-def test_every_op_and_its_gradient_round_trip(name, path):
-    row = SAVED[name]
+def row_graph(row):
+    """The inputs, and the outputs followed by gradients."""
     inputs = [T.tensor(x.dtype, [size == 1 for size in x.shape]) for x in map(np.asarray, row.inputs)]
     outputs = row.build(*inputs)
     outputs = [T.as_tensor_variable(out) for out in (outputs if isinstance(outputs, list | tuple) else [outputs])]
     floats = [x for x in inputs if x.dtype[0] == "f" and row.gradients]
     outputs += sg.grad(sum(abs(out).sum() for out in outputs), floats, disconnected_inputs="ignore")
+    return inputs, outputs
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_op_and_its_gradient_round_trip(name, path):
+    row = SAVED[name]
+    inputs, outputs = row_graph(row)
     sg.save([inputs, outputs], path)
     loaded, original = (
         sg.function(*graph, sg.Mode("py", None), on_unused_input="ignore")(*row.inputs)
@@ -68,6 +77,17 @@ def test_every_op_and_its_gradient_round_trip(name, path):
     )
     for got, want in zip(loaded, original, strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_file_of_each_format_still_loads(version):
+    saved = sg.load(FIXTURES / f"format{version}.sg")
+    check_training_step(*saved["training"])
+    assert len(saved["cases"]) > 150
+    for name, (inputs, outputs, values, wanted) in saved["cases"].items():
+        results = sg.function(inputs, outputs[: len(wanted)], sg.Mode("py", None), on_unused_input="ignore")(*values)
+        for got, want in zip(results, wanted, strict=True):
+            np.testing.assert_allclose(got, want, rtol=2e-3, atol=1e-5, err_msg=name)
 
 
 def test_state_of_every_kind_is_kept(path):

@@ -1,0 +1,37 @@
+"""The manual's code runs, its links lead somewhere, and its API reference is current."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import api_reference
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def code(page):
+    return "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if code(page)])
+def test_a_pages_code_runs(name, tmp_path):
+    (tmp_path / "page.py").write_text(code(PAGES[name]))
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    prose = re.sub(r"(?s)```.*?```|`.*?`", "", PAGES[name].read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
+    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text() == api_reference.text(), "run: python -m tests.api_reference"
