@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 
-.PHONY: demo test test-host test-cudasim test-oclgrind test-lasagne lint
+.PHONY: demo fuzz test test-host test-cudasim test-oclgrind test-lasagne lint
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
@@ -30,6 +30,12 @@ test-oclgrind: test-host
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
+
+# Random programs against NumPy; about half an hour.
+fuzz: $(VENV)/has-dev
+	$(BIN)/python -m tests.fuzz.check 0 50000
+	SYMGRAPH_FLAGS=device=opencl0:0 POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable $(BIN)/python -m tests.fuzz.check 0 1000
+	SYMGRAPH_FLAGS=device=cuda0 $(SIMULATED) $(BIN)/python -m tests.fuzz.check 0 1000
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -6,8 +6,8 @@ from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 MODULES = """symgraph symgraph.compile symgraph.gradient symgraph.ifelse symgraph.printing symgraph.testing
-    symgraph.errors symgraph.tensor symgraph.tensor.extra_ops symgraph.tensor.nlinalg symgraph.tensor.slinalg symgraph.tensor.fft
-    symgraph.tensor.nnet symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg
+    symgraph.errors symgraph.tensor symgraph.tensor.extra_ops symgraph.tensor.nlinalg symgraph.tensor.slinalg
+    symgraph.tensor.fft symgraph.tensor.nnet symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg
     symgraph.tensor.shared_randomstreams symgraph.tensor.vision symgraph.sparse symgraph.gpu symgraph.gpu.gpuarray
     symgraph.data symgraph.distributed symgraph.compat""".split()
 HEAD = """# API reference

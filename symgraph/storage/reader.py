@@ -73,7 +73,7 @@ class Reader:
         if "shared" not in record:
             return kind.make_variable()
         value, (strict, allow_downcast) = kind.filter(self.value(record["shared"])), record["options"]
-        options = {"broadcastable": kind.broadcastable} if isinstance(kind, TensorType) else {}
+        options: dict[str, Any] = {"broadcastable": kind.broadcastable} if isinstance(kind, TensorType) else {}
         variable = shared(value, borrow=True, **options)
         if not isinstance(kind, TensorType) and variable.type != kind:
             variable = SharedVariable(None, kind, value)
@@ -113,11 +113,11 @@ def _sparse(format: str, shape: tuple[int, int], data: Any, indices: Any, indptr
     return matrix
 
 
-def _random_state(name: str, key: Any, position: int, *rest: Any) -> np.random.RandomState:
+def _random_state(name: str, key: Any, position: int, has_spare: int, spare: float) -> np.random.RandomState:
     if not 0 <= position <= 624:  # NumPy would read outside the key
         raise FormatError(f"it is damaged: a random state is at position {position}.")
     state = np.random.RandomState(0)
-    state.set_state((name, key, position, *rest))
+    state.set_state((name, key, position, has_spare, spare))
     return state
 
 

@@ -41,10 +41,10 @@ def names() -> dict[type, str]:
 def describe(thing: Any) -> tuple[str, list[Any], dict[str, Any]]:
     """The name and arguments that make `thing` again. Arguments at their defaults are left out."""
     if type(thing) not in names():
-        raise TypeError(f"Cannot save {thing}: {type(thing).__name__} is not one of symgraph's own. Use pickle.")
+        raise TypeError(f"Cannot save {thing}: a file cannot hold a {type(thing).__name__}. Use pickle.")
     # A class that only fixes an argument of its base, and passes the rest on, is stored as that base.
     kind = next(k for k in type(thing).__mro__ if k in names() and "args" not in inspect.signature(k).parameters)
-    state = thing._asdict() if isinstance(thing, tuple) else vars(thing)
+    state = thing._asdict() if hasattr(thing, "_asdict") else vars(thing)
     positional, named = [], {}
     for name, parameter in inspect.signature(kind).parameters.items():
         value = state.get(name, state.get(f"is_{name}", parameter.default))  # `lower` is taken, by the method

@@ -2,8 +2,10 @@
 
 import io
 import json
+import lzma
 import os
 import random
+import re
 import zipfile
 from pathlib import Path
 
@@ -52,8 +54,8 @@ def test_a_file_saved_on_one_device_loads_on_another(device, path):
     check_training_step(step, w)
 
 
-# as_op and a gradient override are Python code, which a file never holds.
-SAVED = {name: row for name, row in ROWS.items() if "as_op" not in name and "override" not in name}
+# as_op and a gradient override are Python code, which a file never holds; collectives belong to a running job.
+SAVED = {name: row for name, row in ROWS.items() if not re.search("as_op|override|^distributed", name)}
 
 
 def row_graph(row):
@@ -80,8 +82,9 @@ def test_every_op_and_its_gradient_round_trip(name, path):
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_a_file_of_each_format_still_loads(version):
-    saved = sg.load(FIXTURES / f"format{version}.sg")
+def test_a_file_of_each_format_still_loads(version, path):
+    path.write_bytes(lzma.decompress((FIXTURES / f"format{version}.sg.xz").read_bytes()))
+    saved = sg.load(path)
     check_training_step(*saved["training"])
     assert len(saved["cases"]) > 150
     for name, (inputs, outputs, values, wanted) in saved["cases"].items():
@@ -118,7 +121,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         itypes = otypes = (T.dscalar,)
 
     sg.save(sg.shared(1.0), path)
-    with pytest.raises(TypeError, match="Mine is not one of symgraph's own"):
+    with pytest.raises(TypeError, match="cannot hold a Mine"):
         sg.save(Mine()(T.dscalar()), path)
     monkeypatch.setattr(os, "fsync", lambda handle: os.close(-1))
     with pytest.raises(OSError, match=r"model\.sg"):

@@ -84,7 +84,8 @@ def long_loop_last(launch: Launch, keep_first: bool = False) -> Launch:
 
 def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[Launch]]:
     """Copy each strided operand that is read again for every row, so that the vector loop finds it contiguous."""
-    body, operands, copies = launch.body, list(launch.operands), []
+    body, operands = launch.body, list(launch.operands)
+    copies: list[Launch] = []
     if body.explicit or launch.extents[0] < REREAD or math.prod(launch.extents) < TILE_ELEMENTS:
         return launch, copies
     loads = [instr for instr in body.instrs if instr.op == "load"]
