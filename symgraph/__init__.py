@@ -2,6 +2,7 @@
 
 from symgraph import compile, gpu, gradient, ifelse, printing, scalar, sparse, tensor
 from symgraph.compile import In, Mode, Out, function
+from symgraph.compile.function import Function as _Function
 from symgraph.compile.function import evaluate as _evaluate
 from symgraph.config import change_flags, config
 from symgraph.errors import MissingInputError, UnusedInputError
@@ -11,6 +12,8 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.shared import shared, shared_constructor
 from symgraph.graph.walk import clone
+from symgraph.link.program import Program as _Program
+from symgraph.link.program import Reference as _Reference
 from symgraph.ops.builders import OpFromGraph, as_op
 from symgraph.ops.derivatives import Lop, Rop, subgraph_grad
 from symgraph.ops.dot import dot
@@ -18,20 +21,25 @@ from symgraph.ops.grad import grad
 from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
 from symgraph.ops.scan.interface import OrderedUpdates, scan, until
 from symgraph.ops.type import TensorOperators as _TensorOperators
-from symgraph.printing import pp
+from symgraph.printing import explain, pp
+from symgraph.printing.graphviz import notebook_picture as _notebook_picture
+from symgraph.printing.listing import listing as _listing
 from symgraph.storage import load, save
 
 __version__ = "0.1.0"
 
-# What variables can do only with the help of higher floors.
+# What variables, functions and programs can do only with the help of higher floors.
 Variable.eval = _evaluate  # type: ignore[attr-defined]
 _TensorOperators.transfer = _transfer  # type: ignore[attr-defined]
+Variable._repr_svg_ = _Function._repr_svg_ = _notebook_picture  # type: ignore[attr-defined]
+for _kind in _Program, _Reference:
+    _kind.listing = _kind.__str__ = _listing  # type: ignore[union-attr, method-assign, assignment]
 shared_constructor(gpu.gpuarray_shared_constructor)
 
 __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
     "OrderedUpdates", "Out", "Rop", "Type", "UnusedInputError", "Variable", "as_op", "change_flags", "clone", "compile",
-    "config", "dot", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "load", "map", "pp", "printing",
-    "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "sparse", "subgraph_grad",
-    "tensor", "until",
+    "config", "dot", "explain", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "load", "map", "pp",
+    "printing", "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "sparse",
+    "subgraph_grad", "tensor", "until",
 ]  # fmt: skip

@@ -81,6 +81,9 @@ class Checked:
         self.replacements = fgraph.on_replace.replacements if isinstance(fgraph.on_replace, History) else []
         self.program = Program(fgraph.inputs, fgraph.outputs, None, self.options)
 
+    def __str__(self) -> str:
+        return str(self.program)
+
     def record_into(self, profile: Any) -> None:
         self.program.record_into(profile)
 

@@ -34,6 +34,7 @@ class FunctionGraph:
         self.on_change: Callable[[Apply], None] | None = None  # hears of each node that is new or has new inputs
         self.on_replace: Callable[[Variable, Variable, str | None], None] | None = None
         self.on_place: Callable[[dict[Variable, Any]], None] | None = None  # hears what each variable has become
+        self.on_inner: Callable[[FunctionGraph], None] | None = None  # hears of a loop's body before it is rewritten
         self.flags = {name: get_flag(name) for name in REWRITE_FLAGS}  # so that its rewriting can be repeated
         self.rewrite_steps = 0
         self.phases = [("copy", began)]  # of compiling, each with the time that it began

@@ -14,7 +14,7 @@ INFIX = {"add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "
 LONGEST = 2000  # a shared part is written out at each use, so the text could double with each step
 
 
-def _formula(node: Apply, parts: Sequence[str]) -> str:
+def formula(node: Apply, parts: Sequence[str]) -> str:
     op, name = node.op, str(node.op)
     if isinstance(op, Elemwise):
         name = {"second": "fill"}.get(str(op.scalar_op), str(op.scalar_op))
@@ -46,6 +46,6 @@ def pp(variable: Any) -> str:
             if len(texts.get(x, "")) > LONGEST:
                 lines.append(f"t{len(lines)} = {texts[x]}")
                 texts[x] = f"t{len(lines) - 1}"
-        text = _formula(node, [texts.get(x) or str(x) for x in node.inputs])
+        text = formula(node, [texts.get(x) or str(x) for x in node.inputs])
         texts.update((out, text + f".{out.index}" * (len(node.outputs) > 1)) for out in node.outputs)
     return "\n".join([*lines, texts.get(variable) or str(variable)])

@@ -92,6 +92,8 @@ def scan_merge(fgraph: FunctionGraph) -> None:
 def _with_optimized_body(fgraph: FunctionGraph, node: Apply, phases: Sequence[str]) -> list[Any]:
     body, line = node.op.body, node.line
     inner = FunctionGraph(body.inputs, body.outputs)
+    if fgraph.on_inner:
+        fgraph.on_inner(inner)
     optimize(inner, fgraph.query, phases)
     building.line = line
     return node.op.but(body=body.with_graph(inner.inputs, inner.outputs)).make_node(*node.inputs).outputs

@@ -1,0 +1,139 @@
+"""What the rewrites did to a function. Its graph is optimised again, so ordinary compiles record nothing."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from symgraph.compile.function import Function
+from symgraph.compile.mode import Mode
+from symgraph.config import change_flags
+from symgraph.errors import Line
+from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.graph.fgraph import FunctionGraph
+from symgraph.printing.describe import brief, shortened
+from symgraph.printing.formula import formula
+
+LONGEST = 240  # characters in each side of a rewrite
+REMEMBERED = 32  # rewrites for each node: the latest, so that a long chain of them stays linear
+
+
+class Rewritten(NamedTuple):
+    """One firing of a rewrite. `before` and `after` are formulas, in which v1, v2 ... stand for unnamed values."""
+
+    name: str
+    before: str
+    after: str
+    line: Line | None
+    in_loop: bool
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.before}  ->  {self.after}"
+
+
+class Origin(NamedTuple):
+    """The user's lines that a node stands for, and the positions of the rewrites that led to it."""
+
+    lines: frozenset[Line]
+    rewrites: tuple[int, ...] = ()
+
+
+def original_graph(function: Function) -> FunctionGraph:
+    """A copy of the function's graph as it was before any rewrite."""
+    maker = function.maker
+    inputs = [*(entry.variable for entry in maker.inputs), *maker.shared]
+    return FunctionGraph(inputs, [*(out.variable for out in maker.outputs), *maker.updates.values()])
+
+
+def _written(root: Variable, nodes: Sequence[Apply], names: dict[Variable, str]) -> str:
+    """`root` as a formula of the sorted `nodes`. Whatever else they read goes by name."""
+    texts: dict[Variable, str] = {}
+
+    def text(x: Variable) -> str:
+        if x in texts or x.name is not None or hasattr(x, "data"):
+            return texts.get(x) or brief(x)
+        return names.setdefault(x, f"v{len(names) + 1}")
+
+    for node in nodes:
+        written = shortened(formula(node, [text(x) for x in node.inputs]), LONGEST)
+        texts.update((out, written + f".{out.index}" * (len(node.outputs) > 1)) for out in node.outputs)
+    return text(root)
+
+
+def _leading_to(ends: set[Variable], starts: Iterable[Variable]) -> set[Apply]:
+    """The nodes, two deep at most, between `starts` and `ends`: what a rewrite matched but others still read."""
+    found = set()
+    for node in {x.owner for x in starts if x not in ends} - {None}:
+        inner = {x.owner for x in node.inputs if x.owner and x not in ends and ends.intersection(x.owner.inputs)}
+        if inner or ends.intersection(node.inputs):
+            found |= {node, *inner}
+    return found
+
+
+def _sides(old: Variable, gone: Sequence[Apply], new: Variable, made: Sequence[Apply]) -> tuple[str, str]:
+    kept = {x for node in made for x in node.inputs} or {new}
+    matched = {*gone, *_leading_to(kept, (x for node in gone for x in node.inputs))}
+    names: dict[Variable, str] = {}
+    return _written(old, toposort([old], kept, lambda node: node not in matched), names), _written(new, made, names)
+
+
+class History:
+    """`rewrites` in order, and the `origin` of each node of the function's optimised graph."""
+
+    def __init__(self, function: Function) -> None:
+        self.rewrites: list[Rewritten] = []
+        self._origins: dict[Apply, Origin] = {}
+        self._pending: tuple[FunctionGraph, Variable, Variable, str, list[Apply]] | None = None
+        self._latest: tuple[Any, str] | None = None  # the node last replaced, and by which rewrite
+        self._in_body: list[int] = []  # rewrites of a loop's body, which belong to the loop that is built next
+        self._graph = graph = original_graph(function)
+        self._watch(graph)
+        with change_flags(function.maker.fgraph.flags):
+            Mode.optimize(function.maker.mode, graph)  # DebugMode's own would take over the hook
+        self._settle()
+        real, replayed = function.maker.fgraph.toposort(), graph.toposort()
+        if [str(node.op) for node in real] != [str(node.op) for node in replayed]:
+            message = f"The rewrites have changed since {function} was compiled, so this history is not its own."
+            warnings.warn(message, stacklevel=4)
+            real = []
+        self._origins = {node: self.origin(twin) for node, twin in zip(real, replayed, strict=False)}
+
+    def origin(self, node: Apply) -> Origin:
+        return self._origins.get(node) or Origin(frozenset([node.line] if node.line else []))
+
+    def _watch(self, graph: FunctionGraph) -> None:
+        graph.on_replace, graph.on_place, graph.on_inner = partial(self._replacing, graph), self._placing, self._watch
+
+    def _replacing(self, graph: FunctionGraph, old: Variable, new: Variable, reason: str | None) -> None:
+        self._settle()
+        self._pending = graph, old, new, reason or "unnamed", toposort([new], graph.clients)
+
+    def _settle(self) -> None:
+        """Record the last replacement, now that it is known which nodes it removed."""
+        if self._pending is None:
+            return
+        (graph, old, new, name, made), self._pending = self._pending, None
+        gone = toposort([old], skip=lambda node: node is not old.owner and node in graph.apply_nodes)
+        shown = made or [new.owner] * (name == "merge" and new.owner is not None)
+        inside = graph is not self._graph
+        if self._latest != (old.owner, name):  # a node's outputs are replaced one by one, but in one firing
+            self._latest, line = (old.owner, name), getattr(old.owner, "line", None)
+            self.rewrites.append(Rewritten(name, *_sides(old, gone, new, shown), line, inside))
+        sources = [self.origin(node) for node in gone]
+        lines = frozenset().union(*(source.lines for source in sources))
+        rewrites = {len(self.rewrites) - 1}.union(*(source.rewrites for source in sources))
+        if inside:
+            self._in_body.append(len(self.rewrites) - 1)
+        else:
+            rewrites, self._in_body = rewrites.union(self._in_body), []
+        for node in shown:
+            own = self.origin(node)
+            self._origins[node] = Origin(own.lines | lines, tuple(sorted(rewrites.union(own.rewrites))[-REMEMBERED:]))
+
+    def _placing(self, homes: Mapping[Variable, Variable]) -> None:
+        self._settle()
+        for old, new in homes.items():  # inputs first, so a dropped transfer does not claim the node that it read
+            if new.owner is not None:
+                self._origins.setdefault(new.owner, self.origin(old.owner))
