@@ -223,17 +223,22 @@ def local_cancel_probability(fgraph: FunctionGraph, node: Apply) -> Any:
     return None
 
 
+def _are_opposite(a: Any, b: Any) -> bool:
+    return _argument(a, math.neg) is b or _argument(b, math.neg) is a
+
+
 @rewrite([math.times], "stabilize")
 def local_softplus_grad(fgraph: FunctionGraph, node: Apply) -> Any:
-    """(g / (1 + exp(x))) * exp(x), the gradient of log(1 + exp(x)), is g * sigmoid(x)."""
+    """(g / (1 + exp(x))) * exp(x), the gradient of log(1 + exp(x)), is g * sigmoid(x).
+
+    So is what an earlier rewrite makes of it when g is 1: sigmoid(-x) * exp(x).
+    """
     for x, e in (node.inputs, node.inputs[::-1]):
         if (z := _argument(e, math.exp)) is not None and z.dtype[0] == "f":
             if quotient := made_by(x, math.true_div):
                 if _one_plus(quotient[1]) is e:
                     return in_place_of(node, quotient[0] * math.sigmoid(z))
-            elif _argument(_argument(x, math.sigmoid), math.neg) is z or _argument(z, math.neg) is (
-                _argument(x, math.sigmoid) or x
-            ):
+            elif (w := _argument(x, math.sigmoid)) is not None and _are_opposite(w, z):
                 return in_place_of(node, math.sigmoid(z))
     return None
 

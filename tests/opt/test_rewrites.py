@@ -47,6 +47,15 @@ def test_stabilised_values(name):
     same(run(build, np.array(value, "float64")), want)
 
 
+def test_products_that_only_resemble_a_stabilised_one_keep_their_value():
+    def formulas(m, sigmoid, x):
+        factors = [x, -x, sigmoid(x), sigmoid(-x), 1 / (1 + m.exp(x)), x / (1 + m.exp(-x)), x / m.exp(x)]
+        return [factor * m.exp(power) for factor in factors for power in (x, -x)]
+
+    x = np.array([-1.5, 0.5, 2])
+    same(run(lambda x: formulas(T, sigmoid, x), x), formulas(np, lambda x: 1 / (1 + np.exp(-x)), x))
+
+
 def test_without_rewrites_the_overflow_shows():
     assert run(lambda x: T.log(1 + T.exp(x)), 800.0, mode=sg.Mode("cvm", None)) == np.inf
 
