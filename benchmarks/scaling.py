@@ -78,9 +78,7 @@ def changing_shapes(size):
         f = sg.function([x], formula(T, x))
         ours = seconds_per_call(lambda f=f: f(next(arrays)), 0.3)
         numpy = seconds_per_call(lambda formula=formula: formula(np, next(arrays)), 0.3)
-        print(
-            f"new shape each call, {size:7} elements, {name:12} {ours * 1e6:7.1f} us, {ours / numpy:.2f} of NumPy's"
-        )
+        print(f"new shape each call, {size:7} elements, {name:12} {ours * 1e6:7.1f} us, {ours / numpy:.2f} of NumPy's")
 
 
 def main():
