@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
@@ -26,13 +26,27 @@ def roots_of(thing: Any) -> list[Variable]:
     return list(graph.outputs)
 
 
-def body_of(op: Any) -> tuple[dict[Variable, str], list[Variable]] | None:
-    """The graph inside an op: its inputs, each with its role, and its outputs."""
+class Body(NamedTuple):
+    """The graph inside an op, with what to call each of its outputs and inputs."""
+
+    outputs: list[Variable]
+    names: list[str]
+    roles: dict[Variable, str]
+
+
+def _labels(parts: dict[str, Sequence[Any]]) -> list[str]:
+    return [f"{role} {k}" for role, part in parts.items() for k in range(len(part))]
+
+
+def body_of(op: Any) -> Body | None:
     if isinstance(op, Scan):
-        roles = {"carry": op.body.carries, "element": op.body.elements, "constant": op.body.constants}
-        return {x: f"{role} {k}" for role, inputs in roles.items() for k, x in enumerate(inputs)}, op.outputs
+        loop = op.body
+        names = _labels({"new carry": loop.updates, "stacked": loop.stacked}) + ["stop"] * (loop.stop is not None)
+        roles = _labels({"carry": loop.carries, "element": loop.elements, "constant": loop.constants})
+        return Body(op.outputs, names, dict(zip(op.inputs, roles, strict=True)))
     if isinstance(op, OpFromGraph):
-        return {x: f"argument {k}" for k, x in enumerate(op.local_inputs)}, op.local_outputs
+        names, roles = _labels({"output": op.local_outputs}), _labels({"argument": op.local_inputs})
+        return Body(op.local_outputs, names, dict(zip(op.local_inputs, roles, strict=True)))
     return None
 
 

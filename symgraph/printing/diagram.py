@@ -45,7 +45,7 @@ def result_names(thing: Any) -> list[str]:
     return [root.name or f"output {k}" for k, root in enumerate(roots_of(thing))]
 
 
-def diagram(outputs: Sequence[Variable], names: Sequence[str] = (), roles: Mapping[Variable, str] = {}) -> list[Box]:
+def diagram(outputs: Sequence[Variable], names: Sequence[str], roles: Mapping[Variable, str] = {}) -> list[Box]:
     """Boxes, each after its sources. A constant has one for each use, so that no arrow has far to go."""
     boxes: list[Box] = []
     position: dict[Any, int] = {}
@@ -63,9 +63,9 @@ def diagram(outputs: Sequence[Variable], names: Sequence[str] = (), roles: Mappi
         position[node] = len(boxes)
         types = [f"{x.name}: " * bool(x.name) + brief_type(x) for x in node.outputs]
         boxes.append(Box(node, "op", str(node.op), ", ".join(types), sources))
-    for k, x in enumerate(outputs):
+    for x, name in zip(outputs, names, strict=True):
         sources = [source(x)]
-        boxes.append(Box(x, "output", names[k] if names else f"output {k}", brief_type(x), sources))
+        boxes.append(Box(x, "output", name, brief_type(x), sources))
     return boxes
 
 

@@ -19,13 +19,14 @@ from symgraph.link.partition import site
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scalar import Composite
 from symgraph.printing.describe import body_of, counted, device_of, numbered, output_names, shortened
-from symgraph.printing.history import History
+from symgraph.printing.history import History, Origin
 from symgraph.printing.listing import all_steps, mention
 
 
 def _obstacle(node: Apply) -> str:
     """Why a node that runs in Python has no kernel."""
-    inner = [other for other in toposort((body_of(node.op) or ({}, []))[1]) if not other.op.lowers(other, CPU)]
+    body = body_of(node.op)
+    inner = [other for other in toposort(body.outputs if body else []) if not other.op.lowers(other, CPU)]
     if inner:
         return f"its body holds {inner[0].op}, which has no kernel" + f" ({inner[0].line})" * bool(inner[0].line)
     if not callable(getattr(node.op, "lower", None)):
@@ -59,11 +60,14 @@ class Explanation:
 
     def lines(self, node: Apply) -> list[Line]:
         """All the lines of the user's code that an optimised node stands for."""
-        return sorted(self._history.origin(node).lines)
+        return sorted(self._origin(node).lines)
 
     def rewrites_of(self, node: Apply) -> list[int]:
         """The positions in `rewrites` of the latest that led to an optimised node."""
-        return list(self._history.origin(node).rewrites)
+        return list(self._origin(node).rewrites)
+
+    def _origin(self, node: Apply) -> Origin:
+        return self._history.origin(node) if node in self._numbers else self._history.origin_in_body(node)
 
     def _host_reason(self, node: Apply) -> str | None:
         if device_of(node) != "cpu":

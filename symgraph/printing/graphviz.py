@@ -57,9 +57,9 @@ def to_dot(obj: Any, with_ids: bool = False, longest: int = 70, bodies: bool = F
         op = waiting.popleft().op
         if body := body_of(op):
             name = f"cluster{len(lines)}_"
-            inner = _statements(diagram(body[1], roles=body[0]), name, {}, longest)
+            inner = _statements(diagram(*body), name, {}, longest)
             lines += [f"subgraph {name} {{", f"label={_quoted(shortened(op, longest))};", *inner, "}"]
-            waiting += toposort(body[1])
+            waiting += toposort(body.outputs)
     return "\n".join(["digraph symgraph {", *lines, "}", ""])
 
 

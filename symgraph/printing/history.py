@@ -88,6 +88,7 @@ class History:
         self._pending: tuple[FunctionGraph, Variable, Variable, str, list[Apply]] | None = None
         self._latest: tuple[Any, str] | None = None  # the node last replaced, and by which rewrite
         self._in_body: list[int] = []  # rewrites of a loop's body, which belong to the loop that is built next
+        self._by_op: dict[tuple[Any, Line | None], Origin] = {}  # bodies are copied, so their nodes go by op and line
         self._graph = graph = original_graph(function)
         self._watch(graph)
         with change_flags(function.maker.fgraph.flags):
@@ -102,6 +103,9 @@ class History:
 
     def origin(self, node: Apply) -> Origin:
         return self._origins.get(node) or Origin(frozenset([node.line] if node.line else []))
+
+    def origin_in_body(self, node: Apply) -> Origin:
+        return self._by_op.get((node.op, node.line)) or self.origin(node)
 
     def _watch(self, graph: FunctionGraph) -> None:
         graph.on_replace, graph.on_place, graph.on_inner = partial(self._replacing, graph), self._placing, self._watch
@@ -131,6 +135,8 @@ class History:
         for node in shown:
             own = self.origin(node)
             self._origins[node] = Origin(own.lines | lines, tuple(sorted(rewrites.union(own.rewrites))[-REMEMBERED:]))
+            if inside and name == "elemwise_fusion":
+                self._by_op[node.op, node.line] = self._origins[node]
 
     def _placing(self, homes: Mapping[Variable, Variable]) -> None:
         self._settle()

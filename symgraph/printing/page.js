@@ -126,7 +126,7 @@ function section(title, items = [], addItem) {
   if (items.length > MOST_LISTED) add(panel, "p", `and ${items.length - MOST_LISTED} more`, "quiet");
 }
 
-const nameOf = (box) => (box.number === undefined ? "" : `#${box.number} `) + box.label;
+const nameOf = (box) => (Number.isInteger(box.number) ? `#${box.number} ` : "") + box.label;
 const isMerge = (number) => data.rewrites[number][0].split(" ")[0] === "merge";
 
 function link(box, prefix = "") {
@@ -174,8 +174,15 @@ function summarise() {
   const timed = view.ops.filter((box) => box.seconds).sort((a, b) => b.seconds - a.seconds);
   section("Slowest", timed.slice(0, 8), (box) => link(box, `${duration(box.seconds)}  `));
   section("Loops and inner graphs", view.ops.filter((box) => box.body), (box) => link(box));
-  const changes = view.title === "After" ? [...data.rewrites.keys()].filter((k) => !isMerge(k)) : [];
-  section("Rewrites in order, merges aside", changes, (k) => addRewrite(k, false));
+  const firings = new Map();
+  if (view.title === "After") data.rewrites.forEach(([name], k) => firings.get(name)?.push(k) || firings.set(name, [k]));
+  section("Rewrites", [...firings], ([name, numbers]) => {
+    add(panel, "button", `${name} (${numbers.length})`, "link").onclick = () => {
+      panel.replaceChildren();
+      add(panel, "h2", name);
+      section("In order", numbers, (k) => addRewrite(k, true));
+    };
+  });
 }
 
 function select(box) {

@@ -11,7 +11,7 @@ from string import Template
 from typing import Any
 
 from symgraph.compile.function import Function
-from symgraph.graph.basic import Apply
+from symgraph.graph.basic import Apply, toposort
 from symgraph.graph.sizes import floating_nodes
 from symgraph.kernel.steps import Call, Loop
 from symgraph.printing import describe
@@ -64,9 +64,13 @@ class Report:
         self.rewrites = [
             [entry.name + " in a loop" * entry.in_loop, entry.before, entry.after] for entry in told.rewrites
         ]
-        for node, number in describe.numbered(function.maker.fgraph.outputs).items():
+        numbers = describe.numbered(function.maker.fgraph.outputs)
+        nodes = list(numbers)
+        for node in nodes:  # the list grows as bodies are met
+            if body := body_of(node.op):
+                nodes += toposort(body.outputs)
             self.facts[node] = {
-                "number": number,
+                "number": numbers.get(node),
                 "lines": [self._text(line) for line in told.lines(node)],
                 "rewrites": told.rewrites_of(node),
                 "seconds": seconds.get(node),
@@ -108,7 +112,7 @@ class Report:
         entry["types"] = [self._text(f"{x.name}: " * bool(x.name) + str(x.type)) for x in subject.outputs]
         if body := body_of(subject.op):
             entry["body"] = len(self._graphs)
-            self._graphs.append((f"Inside {subject.op}", diagram(body[1], roles=body[0]), entry["device"]))
+            self._graphs.append((f"Inside {subject.op}", diagram(*body), entry["device"]))
         return entry | self.facts.get(subject, {})
 
     def _view(self, title: str, boxes: list[Box], device: str | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.printing.describe import body_of, device_of, in_place, numbered, roots_of, seconds_of
+from symgraph.printing.describe import Body, body_of, device_of, in_place, numbered, roots_of, seconds_of
 
 
 def _letters(number: int) -> str:
@@ -38,7 +38,7 @@ class Trees:
         self.done: dict[Any, Any] = {} if done is None else done
         self.labels: dict[Any, str] = {} if labels is None else labels
         self.notes: dict[Variable, list[str]] = {}
-        self.with_bodies: deque[Apply] = deque()
+        self.with_bodies: deque[tuple[Apply, Body]] = deque()
 
     def note(self, variable: Variable, text: str) -> None:
         self.notes.setdefault(variable, []).append(text)
@@ -66,16 +66,17 @@ class Trees:
             yield margin + " |" * level + self.line(variable) + " ..." * bool(node and node.inputs and stops)
             if node is not None and not stops:
                 self.done[node] = self.labels[node]
-                self.with_bodies += [node] * (body_of(node.op) is not None)
+                if body := body_of(node.op):
+                    self.with_bodies.append((node, body))
                 stack += [(source, level + 1) for source in reversed(node.inputs)]
 
     def bodies(self) -> Iterator[str]:
         """The graphs inside the ops that have been written, and then those inside them."""
         while self.with_bodies:
-            node = self.with_bodies.popleft()
-            roles, outputs = body_of(node.op) or ({}, [])
-            for variable, role in roles.items():
-                self.notes[variable] = [role]
+            node, (outputs, names, roles) = self.with_bodies.popleft()
+            for variable, role in [*roles.items(), *zip(outputs, names, strict=True)]:
+                if role not in self.notes.get(variable, ()):  # nodes may share one body
+                    self.note(variable, role)
             yield from ("", f"Inside {node.op}{self.label(node)}:")
             yield from self.lines(outputs, " > ")
 

@@ -29,6 +29,17 @@ def test_rewrites_inside_a_loop_lead_to_the_loop():
     assert told.rewrites[position].in_loop and position in told.rewrites_of(loop)
 
 
+def test_a_node_fused_inside_a_loop_has_all_its_lines():
+    def step(h):
+        wave = T.sin(h)
+        return T.exp(wave)
+
+    start = T.dvector()
+    told = sg.explain(sg.function([start], sg.scan(step, outputs_info=start, n_steps=3)[0]))
+    [node] = [node for nodes in told.fused for node in nodes if "Composite" in str(node.op)]
+    assert [line.number - step.__code__.co_firstlineno for line in told.lines(node)] == [1, 2]
+
+
 def test_a_fused_node_leads_back_to_all_its_lines(device):
     x = T.fmatrix("x")
     a = T.sin(x)

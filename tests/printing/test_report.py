@@ -91,6 +91,10 @@ def test_click_search_pan_zoom_and_colour(visit):
     fill_at_centre(page)
     assert "log1p" in click(page, x - 250, y + 28)
 
+    page.keyboard.press("Escape")
+    page.click("text=local_log1p (1)")
+    assert page.inner_text(".after").startswith("log1p(")
+
     page.click("text=Before")
     page.fill("#search", "log1p")
     assert page.text_content("#panel h2") == "0 found"
