@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pytest
 
-SMALL, LARGEST = 64 << 10, 8 << 20  # bytes of buffers
+SMALL, LARGEST = 64 << 10, 64 << 20  # bytes of buffers
 
 
 class Launch(NamedTuple):

@@ -19,6 +19,7 @@ from tests.generated import join_module
 
 BATCH = 20
 MOST_GROUPS = 4  # of a launch with more, only the first and last group run
+LOCAL_MEMORY = 1 << 20  # the kernels were sized for the device that recorded them
 CHECKS = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_MAX_ERRORS": "1000000"}
 
 
@@ -28,7 +29,7 @@ def oclgrind():
     with tempfile.NamedTemporaryFile() as file:
         os.dup2(file.fileno(), 2)
         log = open(file.name)
-    os.environ.update(CHECKS, OCLGRIND_NUM_THREADS="1")
+    os.environ.update(CHECKS, OCLGRIND_NUM_THREADS="1", OCLGRIND_LOCAL_MEM_SIZE=str(LOCAL_MEMORY))
     device = cl.get_platforms()[0].get_devices()[0]
     if "Oclgrind" not in device.name:
         raise RuntimeError("Run this under oclgrind.")
@@ -36,24 +37,27 @@ def oclgrind():
 
 
 def build(launches, options):
+    queue, log = oclgrind()
+    source = join_module(launches[0].preamble, [launch.kernel for launch in launches])
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        source = join_module(launches[0].preamble, [launch.kernel for launch in launches])
-        return cl.Program(oclgrind()[0].context, source).build(["-w", *options], cache_dir=False)
+        program = cl.Program(queue.context, source).build(options, cache_dir=False)
+    log.read()  # the compiler's count of its warnings
+    return program
 
 
 def run(program, name, launch):
     """What Oclgrind has to say."""
     queue, log = oclgrind()
     os.environ["OCLGRIND_QUICK"] = str(int(launch.groups > MOST_GROUPS))
+    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data) for data in launch.buffers]
     try:
         kernel = cl.Kernel(program, name)
+        for position, argument in enumerate(launch.arguments):
+            kernel.set_arg(position, buffers[argument] if type(argument) is int else argument)
+        cl.enqueue_nd_range_kernel(queue, kernel, [launch.groups * launch.block], [launch.block])
+        queue.finish()
     except cl.Error as error:
         return f"{error}\n{log.read()}"
-    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data) for data in launch.buffers]
-    for position, argument in enumerate(launch.arguments):
-        kernel.set_arg(position, buffers[argument] if type(argument) is int else argument)
-    cl.enqueue_nd_range_kernel(queue, kernel, [launch.groups * launch.block], [launch.block])
-    queue.finish()
     return log.read()
 
 
