@@ -12,7 +12,7 @@ from symgraph.compile.function import function
 from symgraph.compile.mode import Mode
 from symgraph.config import config
 from symgraph.gpu.type import GpuArrayType
-from symgraph.ops.grad import grad
+from symgraph.ops.grad import Terms, grad
 from symgraph.ops.type import TensorType, as_tensor_variable, float_dtypes
 
 __all__ = ["check_op"]
@@ -97,7 +97,7 @@ class Case:
     def _differentiate(self) -> None:
         weights = {k: out.type() for k, out in enumerate(self.orders[-1]) if out.dtype in float_dtypes}
         if weights and self.floats:
-            known: dict[Any, Any] = {}
+            known = Terms()
             for k, weight in weights.items():
                 out = self.orders[-1][k]
                 known[out] = known[out] + weight if out in known else weight

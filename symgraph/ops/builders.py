@@ -15,7 +15,7 @@ from symgraph.graph.op import Op, compute_test_values
 from symgraph.graph.shared import SharedVariable
 from symgraph.graph.walk import graph_inputs, substitute
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.grad import connection_pattern, grad
+from symgraph.ops.grad import Terms, connection_pattern, grad
 from symgraph.ops.markers import is_disconnected
 
 
@@ -120,7 +120,7 @@ class OpFromGraph(Op):
     def _gradients(self, inputs: Any, output_grads: Any, positions: Sequence[int]) -> dict[int, Any]:
         """They are taken in the op's own graph, since the node's inputs may depend on each other."""
         outer = dict(zip(self.local_inputs, inputs, strict=True))
-        known: dict[Variable, Any] = {}
+        known = Terms()
         for out, g in zip(self.local_outputs, output_grads, strict=True):
             if not is_disconnected(g):
                 outer[seed := g.type()] = g

@@ -11,7 +11,7 @@ from symgraph.errors import DisconnectedInputError
 from symgraph.graph.basic import toposort
 from symgraph.graph.walk import substitute
 from symgraph.ops.alloc import arange, zeros_like
-from symgraph.ops.grad import check_choice, grad
+from symgraph.ops.grad import Terms, check_choice, grad
 from symgraph.ops.markers import disconnected
 from symgraph.ops.math import add, eq
 from symgraph.ops.scan.interface import scan
@@ -27,11 +27,11 @@ def _shaped_like(model: Any, results: Sequence[Any]) -> Any:
     return tuple(results) if isinstance(model, tuple) else list(results) if isinstance(model, list) else results[0]
 
 
-def _seeds(name: str, variables: Sequence[Any], values: Sequence[Any]) -> dict[Any, Any]:
+def _seeds(name: str, variables: Sequence[Any], values: Sequence[Any]) -> Terms:
     """Pair variables with values of their rank. A variable that is listed twice gets the sum."""
     if len(variables) != len(values):
         raise ValueError(f"{name}: expected {len(variables)} evaluation points, got {len(values)}.")
-    seeds: dict[Any, Any] = {}
+    seeds = Terms()
     for variable, value in zip(variables, values, strict=True):
         value = value if hasattr(value, "type") else as_tensor_variable(value)
         if value.type.ndim != variable.type.ndim:

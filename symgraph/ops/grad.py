@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from symgraph.config import config
@@ -18,6 +18,10 @@ from symgraph.ops.type import TensorType, as_tensor_variable, complex_dtypes, di
 
 # Among gradients, None is a zero that has not been built. A variable with no entry is disconnected.
 Gradients = dict[Variable, Any]
+
+
+class Terms(dict[Any, Any]):
+    """`known_grads` that are each only one term of a gradient: what reaches a variable from the others is added."""
 
 
 def _is_discrete(variable: Variable) -> bool:
@@ -90,8 +94,13 @@ def _pull_back(node: Apply, wanted: dict[int, list[Variable]], grads: Gradients)
             _accumulate(grads, variable, guarded(guard, _fit(term, variable, node), variable))
 
 
-def backpropagate(known: Mapping[Any, Any], wrt: Iterable[Variable], constants: Iterable[Variable] = ()) -> Gradients:
-    """The gradient of every variable on a path from `wrt` to those of `known`."""
+def backpropagate(
+    known: Mapping[Any, Any],
+    wrt: Iterable[Variable],
+    constants: Iterable[Variable] = (),
+    final: Container[Variable] = (),
+) -> Gradients:
+    """The gradient of every variable on a path from `wrt` to those of `known`. Nothing is added to those in `final`."""
     stop, affected, paths = set(constants), set(wrt), []
     for node in toposort(known, stop):
         if any(variable in affected for variable in node.inputs):
@@ -105,7 +114,11 @@ def backpropagate(known: Mapping[Any, Any], wrt: Iterable[Variable], constants: 
             paths.append((node, reaches))
     grads: Gradients = dict(known)
     for node, reaches in reversed(paths):
-        wanted = {k: found for k, outputs in reaches.items() if (found := [out for out in outputs if out in grads])}
+        wanted = {
+            k: found
+            for k, outputs in reaches.items()
+            if node.inputs[k] not in final and (found := [out for out in outputs if out in grads])
+        }
         if wanted:
             with on_behalf_of(node.line):
                 _pull_back(node, wanted, grads)
@@ -124,18 +137,21 @@ def grad(
 ) -> Any:
     """The gradient of the scalar `cost` with respect to `wrt`: a variable, or a list or tuple of them.
 
-    No gradient passes through `consider_constant`. `known_grads` gives gradients of other variables, to add to that
-    of `cost`, which may then be None. Where the cost does not depend on a variable, `disconnected_inputs` says whether
-    to "raise", "warn" or "ignore", and `return_disconnected` whether to give "zero", "None" or "Disconnected".
+    No gradient passes through `consider_constant`. `known_grads` gives the whole gradient of some variables, in place
+    of what would reach them; `cost` may then be None. Where the cost does not depend on a variable,
+    `disconnected_inputs` says whether to "raise", "warn" or "ignore", and `return_disconnected` whether to give
+    "zero", "None" or "Disconnected".
     """
     check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
     check_choice("null_gradients", null_gradients, "raise", "return")
     variables = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
-    for variable in [*variables, *(consider_constant or ())]:
+    constants = list(consider_constant or ())
+    for variable in [*variables, *constants]:
         if not isinstance(variable, Variable):
             raise TypeError(f"grad: expected a variable, got {variable!r}.")
-    grads = backpropagate(_seeds(cost, known_grads), variables, consider_constant or ())
+    final = () if known_grads is None or isinstance(known_grads, Terms) else known_grads
+    grads = backpropagate(_seeds(cost, known_grads), variables, constants, final)
 
     results: list[Any] = []
     for variable in variables:
@@ -175,5 +191,6 @@ def _seeds(cost: Any, known_grads: Mapping[Variable, Any] | None) -> Gradients:
     if cost is not None:
         if not isinstance(cost, Variable) or getattr(cost.type, "ndim", None) != 0:
             raise TypeError(f"grad: the cost must be a scalar variable, not {getattr(cost, 'type', cost)!r}.")
-        _accumulate(seeds, cost, ones_like(cost, config.floatX if _is_discrete(cost) else None))
+        if cost not in (known_grads or ()):
+            seeds[cost] = ones_like(cost, config.floatX if _is_discrete(cost) else None)
     return seeds

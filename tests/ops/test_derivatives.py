@@ -22,6 +22,31 @@ def test_jacobian_and_its_products(device):
     same(run(build, W, X, U, V), [JACOBIAN, U @ JACOBIAN, JACOBIAN @ V])
 
 
+def test_a_known_gradient_replaces_what_would_reach_its_variable():
+    def build(x, v):
+        h = 2 * x
+        cost = (h**2).sum() + x.sum()
+        clipped = T.clip(sg.grad(cost, h), -0.5, 0.5)
+        return [
+            sg.grad(cost, x, known_grads={h: clipped}),
+            sg.grad(cost, x, known_grads={cost: v[0]}),
+            sg.grad(None, x, known_grads={h: v, 3 * h: v}),
+            sg.grad(cost, x, consider_constant=iter([h])),
+        ]
+
+    same(run(build, X, V), [2 * np.clip(4 * X, -0.5, 0.5) + 1, V[0] * (8 * X + 1), 2 * V, np.ones(4)])
+
+
+def test_products_add_up_outputs_that_depend_on_each_other():
+    def build(x, v):
+        h, a = 2 * x, x.type()
+        inner = 2 * a
+        first, second = sg.OpFromGraph([a], [inner, 3 * inner])(x)
+        return [T.Lop([h, 3 * h], x, [v, v]), *T.Rop([h, 3 * h], x, v), sg.grad((first + second).sum(), x)]
+
+    same(run(build, X, V), [8 * V, 2 * V, 6 * V, np.full(4, 8)])
+
+
 def test_jacobian_of_any_rank():
     def build(w, x):
         return [*T.jacobian(w * x, (w, x)), T.jacobian(x.sum(), x), T.jacobian(x[:0], x), T.jacobian(x * x[0], x)[:, 1]]
