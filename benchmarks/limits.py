@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.timing import seconds_per_call
+from benchmarks.timing import seconds_per_call, seconds_when_queued
 
 
 def measure(device):
@@ -28,7 +28,7 @@ def _on_gpu(device, size, n):
     try:
         import torch
 
-        source, a = (torch.ones(shape, device=device.replace("cuda", "cuda:")) for shape in ((size,), (n, n)))
+        source, a = (torch.rand(shape, device=device.replace("cuda", "cuda:")) for shape in ((size,), (n, n)))
         copy, wait = source.clone, lambda result: torch.cuda.synchronize(result.device)
     except (ImportError, AssertionError, RuntimeError):
         from symgraph.gpu import gpuarray
@@ -36,7 +36,7 @@ def _on_gpu(device, size, n):
         with gpuarray.init(device):
             source, a = gpuarray.zeros(size, "float32"), gpuarray.zeros((n, n), "float32")
         copy, wait = source.copy, lambda result: result.sync()
-    return seconds_per_call(lambda: wait(copy())), seconds_per_call(lambda: wait(a @ a))
+    return seconds_when_queued(copy, wait), seconds_when_queued(lambda: a @ a, wait)
 
 
 def describe(result, machine):

@@ -19,3 +19,14 @@ def seconds_per_call(call: Callable[[], object], budget: float = 1.0) -> float:
     while len(samples) < 5 or time.perf_counter() < deadline:
         samples.append(batch(repeats))
     return statistics.median(samples)
+
+
+def seconds_when_queued(call: Callable[[], object], wait: Callable[[object], object], budget: float = 0.2) -> float:
+    """The time that a device takes for a call, when calls are queued faster than it finishes them."""
+
+    def several() -> None:
+        for _ in range(19):
+            call()
+        wait(call())
+
+    return seconds_per_call(several, budget) / 20

@@ -111,3 +111,32 @@ def test_only_cuda_arrays_are_shared_but_any_is_copied_to_the_host(gpu):
     same(np.from_dlpack(array, device="cpu"), rand(3))
     with pytest.raises(BufferError):
         gpuarray.from_dlpack(rand(3))
+
+
+def library_on_gpu(name):
+    """How the library takes an array without a copy, and how it gives its address and values."""
+    module = pytest.importorskip(name)
+    if name == "cupy":
+        return module.asarray, lambda a: a.data.ptr, module.asnumpy
+    if not (module.cuda.is_available() if name == "torch" else module.default_backend() == "gpu"):
+        pytest.skip(f"this {name} cannot use the GPU")
+    if name == "torch":
+        return module.from_dlpack, lambda a: a.data_ptr(), lambda a: a.cpu().numpy()
+    return module.numpy.from_dlpack, lambda a: a.unsafe_buffer_pointer(), np.asarray
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax"])
+def test_real_libraries_share_memory_both_ways(cuda, name, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    take, address, values = library_on_gpu(name)
+    value, x = rand(512, 1024, dtype="float32"), GpuArrayType("float32", [False, False])()
+    f = sg.function([x], (x + 1).transfer(None))
+    for _ in range(4):  # nothing waits in between, and later calls are replayed
+        ours = f(gpuarray.array(value))
+        theirs = take(ours)
+        doubled = theirs * 2
+        result = f(doubled)
+        assert address(theirs) == ours.gpudata and gpuarray.asarray(doubled).gpudata == address(doubled)
+        del ours
+        same(result, 2 * value + 3)
+        same(values(theirs), value + 1)
