@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ class GpuArray:
 
     @classmethod
     def empty(cls, context: GpuContext, shape: Any, dtype: Any, order: str = "C") -> GpuArray:
+        return cls.allocator(context, shape, dtype, order)()
+
+    @classmethod
+    def allocator(cls, context: GpuContext, shape: Any, dtype: Any, order: str = "C") -> Callable[[], GpuArray]:
+        """`empty`, with its checks and arithmetic done once for many arrays."""
         dtype = np.dtype(dtype)
         shape = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         if any(size < 0 for size in shape) or order not in ("C", "F"):
@@ -46,8 +51,8 @@ class GpuArray:
         if dtype.name not in context.dtypes or not dtype.isnative:
             raise TypeError(f"{context.name} has no arrays of dtype {dtype}.")
         steps = dense_strides(shape) if order == "C" else dense_strides(shape[::-1])[::-1]
-        memory = context.take(math.prod(shape) * dtype.itemsize)
-        return cls(context, memory, 0, shape, [step * dtype.itemsize for step in steps], dtype)
+        size, strides = math.prod(shape) * dtype.itemsize, tuple([step * dtype.itemsize for step in steps])
+        return lambda: cls(context, context.take(size), 0, shape, strides, dtype)
 
     @classmethod
     def from_host(cls, context: GpuContext, value: Any, order: str = "C") -> GpuArray:

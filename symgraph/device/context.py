@@ -25,6 +25,9 @@ class _Entered(threading.local):
 
 
 entered = _Entered()
+_process = [os.getpid()]  # asking the system would slow every call
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _process.__setitem__(0, os.getpid()))
 
 
 def three(sizes: int | Sequence[int]) -> tuple[int, ...]:
@@ -50,7 +53,7 @@ class GpuContext(Device):
         self.pool = Pool(self.allocate, self.release, memory // 4, self.lock)
         self.kernels = KernelStore(self._build)
         self.garbage: deque[Callable[[], Any]] = deque()  # to be called at the next synchronisation
-        self._process = os.getpid()
+        self._process = _process[0]
 
     @property
     def total_gmem(self) -> int:
@@ -74,7 +77,7 @@ class GpuContext(Device):
         return self.pool.take(size)
 
     def check_process(self) -> None:
-        if os.getpid() != self._process:
+        if _process[0] != self._process:
             raise DeviceError(f"{self.name} was opened before a fork, which drivers do not survive. Use 'spawn'.")
 
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling:

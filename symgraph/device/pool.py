@@ -7,6 +7,7 @@ import heapq
 import itertools
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 
@@ -21,6 +22,7 @@ class Memory:
             self.pool.returned.append((self.size, self.age, self.handle))
 
 
+@lru_cache(4096)
 def _bucket(size: int) -> int:
     """Sizes are rounded up by at most an eighth, so that similar requests share blocks."""
     step = max(256, 1 << max(size.bit_length() - 4, 0))

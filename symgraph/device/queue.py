@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,10 @@ class Bound(NamedTuple):
 Action = Callable[[Bound], None]
 
 
+def _layout(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.strides, array.dtype, getattr(array, "context", None)
+
+
 class Queue:
     """A plan as a list of actions. A library routine's binder is given this and the Routine, and returns actions.
 
@@ -76,7 +81,7 @@ class Queue:
         # The device's copies of host arrays lie in the arena, above all that commands use.
         above = Scratch(self.scratch.end)
         self._inboxes = [self._room(above, spec) for spec in plan.inputs]
-        self._outboxes = [self._room(above, spec) for spec in plan.outputs]
+        self._outboxes = [(spec, self._room(above, spec), self._allocator(spec)) for spec in plan.outputs]
         self._arena_size = above.end
 
     @staticmethod
@@ -84,6 +89,11 @@ class Queue:
         if spec is None or not spec.on_host or spec.reuses is not None:
             return 0
         return scratch.take(math.prod(spec.shape) * ITEMSIZE[spec.dtype], "uint8")
+
+    def _allocator(self, spec: Array) -> Callable[[], Any]:
+        if spec.on_host:
+            return partial(np.empty, spec.shape, np.dtype(spec.dtype))
+        return GpuArray.allocator(self.context, spec.shape, spec.dtype)
 
     # Encoding
 
@@ -185,15 +195,16 @@ class Queue:
         plan, context = self.plan, self.context
         context.check_process()
         with context.current:
-            arena = context.take(self._arena_size)
+            arena = context.take(self._arena_size) if self._arena_size else self.frame
             bases: list[Any] = [(arena, 0)]
-            for k, (spec, array, inbox) in enumerate(zip(plan.inputs, arrays, self._inboxes, strict=True)):
+            for k, spec in enumerate(plan.inputs):
                 if spec and spec.on_host and 0 not in spec.shape:
-                    context.upload(arena, inbox, np.require(array, spec.dtype, ["C", "A"]))
-                bases.append(spec and ((arena, inbox) if spec.on_host else self.base(k, array)))
+                    context.upload(arena, self._inboxes[k], np.asarray(arrays[k], spec.dtype, "C"))
+                bases.append(spec and ((arena, self._inboxes[k]) if spec.on_host else self.base(k, arrays[k])))
             bases += self._constants
             outputs, copies = self._outputs(arrays, bases)
-            if (plan.slots or plan.failures) and self._frame_holds != tuple(slots):
+            slots = tuple(slots)
+            if (plan.slots or plan.failures) and self._frame_holds != slots:
                 frame = np.zeros(SLOTS + 1 + plan.slots, "int64")
                 frame[SLOTS + 1 : SLOTS + 1 + len(slots)] = slots
                 context.upload(self.frame, 0, frame)
@@ -201,14 +212,13 @@ class Queue:
             bound = Bound(bases + self._extra_bases, [0] * (1 + plan.slots))
             for action in self.actions:
                 action(bound)
-            error = np.zeros(3, "int64")
             if plan.failures:
-                copies.append((error, self.frame, 8 * ERROR))
+                copies.append((error := np.zeros(3, "int64"), self.frame, 8 * ERROR))
             if copies or len(context.garbage) > 64:
                 context.download(copies)
-            if error[0]:
+            if plan.failures and error[0]:
                 raise plan.error(*error.tolist())
-            self._frame_holds = tuple(slots)
+            self._frame_holds = slots
             return outputs
 
     def base(self, position: int, array: GpuArray) -> tuple[Memory, int]:
@@ -218,22 +228,25 @@ class Queue:
     def _outputs(self, arrays: Sequence[Any], bases: list[Any]) -> tuple[list[Any], list[Any]]:
         """Add the outputs' bases. Returns the arrays, and the downloads that will fill those on the host."""
         outputs, copies = [], []
-        for spec, outbox in zip(self.plan.outputs, self._outboxes, strict=True):
-            out: Any
+        for spec, outbox, allocate in self._outboxes:
             if spec.on_host:
-                out = np.empty(spec.shape, spec.dtype)
+                out = allocate()
                 bases.append((bases[ARENA][0], outbox) if spec.reuses is None else bases[1 + spec.reuses])
                 copies += [(out, *bases[-1])] if out.size else []
             else:
-                out = (
-                    GpuArray.empty(self.context, spec.shape, spec.dtype) if spec.reuses is None else arrays[spec.reuses]
-                )
+                out = allocate() if spec.reuses is None else arrays[spec.reuses]
                 bases.append((out.memory, out.offset))
             outputs.append(out)
         return outputs, copies
 
-    def shortcut(self, arrays: Sequence[Any]) -> None:
-        return None
+    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., list[Any] | None]:
+        kinds, layouts = list(map(type, arrays)), list(map(_layout, arrays))
+
+        def run(*given: Any) -> list[Any] | None:
+            alike = list(map(type, given)) == kinds and list(map(_layout, given)) == layouts
+            return self(given, ()) if alike else None
+
+        return run
 
     def sources(self) -> list[tuple[Sequence[Any], str]]:
         dialect = self.context.dialect

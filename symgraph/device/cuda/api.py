@@ -38,10 +38,10 @@ class _Driver:
         function = getattr(driver(), f"cu{name}")
 
         def checked(*arguments: Any) -> Any:
-            status, *results = function(*arguments)
-            if status:
-                raise _error(name, status)
-            return results[0] if len(results) == 1 else results
+            results = function(*arguments)
+            if results[0]:
+                raise _error(name, results[0])
+            return results[1] if len(results) == 2 else results[1:]
 
         setattr(self, name, checked)
         return checked

@@ -131,7 +131,7 @@ class CudaContext(GpuContext):
                     self.garbage.popleft()()
 
     def synchronize(self) -> None:
-        self.download([])
+        self.download(())
 
     def order(self, earlier: int, later: int) -> None:
         """Make the stream `later` wait for what is now queued on `earlier`."""
