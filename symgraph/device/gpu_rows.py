@@ -1,17 +1,30 @@
-"""Choose which kernels of a row chain become one launch, and what they keep in shared memory."""
+"""Choose which kernels of a row chain become one launch, and what they keep in registers and shared memory."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from symgraph.device.gpu_schedule import LARGE, Grid, is_wide, kept_axes, packing, permuted, words_of
+from symgraph.device.gpu_schedule import (
+    LARGE,
+    TRIPS,
+    Grid,
+    is_wide,
+    kept_axes,
+    kept_first,
+    packing,
+    permuted,
+    team_size,
+    words_of,
+)
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.gpu_chain import Fused
-from symgraph.kernel.gpu_template import BLOCK, WARP, Variant
+from symgraph.kernel.gpu_template import BLOCK, WARP, Variant, direct
 from symgraph.kernel.plan import NO_MEMORY, Launch, Operand, Rows, simplify
 
 MOST_OPERANDS = 56  # OpenCL promises only 1,024 bytes of parameters
+REGISTERS = 256  # bytes of rows that a thread may hold
 ROOMS = (18 << 10, 36 << 10)  # shared memory for a group; with the first, a multiprocessor holds all the groups it can
 
 
@@ -71,9 +84,7 @@ def _stages(run: Sequence[Launch], depth: int) -> tuple[int, list[Launch]]:
     rows = simplify(heads[0]._replace(operands=[operand for head in heads for operand in head.operands]), True)
     row_operands, stages = iter(rows.operands), []
     for launch in run:
-        inner = simplify(permuted(launch, range(depth, len(launch.extents))))
-        kept = kept_axes(inner)
-        inner = permuted(inner, kept + [axis for axis in range(len(inner.extents)) if axis not in kept])
+        inner = kept_first(simplify(permuted(launch, range(depth, len(launch.extents)))))
         operands = [
             operand._replace(strides=next(row_operands).strides + operand.strides) for operand in inner.operands
         ]
@@ -119,6 +130,39 @@ def _house(stages: list[Launch], depth: int, private: Collection[int], room: int
     return moves, used
 
 
+def _hold(
+    stages: Sequence[Launch], packs: Sequence[int], depth: int, private: Collection[int], trips: int
+) -> list[dict[int, int]]:
+    """For each stage, the operands whose row stays in registers, and the number of those registers.
+
+    A thread must meet the same elements in each stage. Inputs that no stage writes qualify, and so do private values.
+    """
+    length, pack = max(math.prod(stage.extents[depth:]) for stage in stages), max(packs)
+    uses: dict[Any, list[tuple[int, int]]] = {}
+    touches: list[tuple[Launch, int]] = []
+    for number, stage in enumerate(stages):
+        touches += [(stage, k) for k in range(len(stage.operands))]
+        for k in sorted(direct(stage.body)) if (stage.extents[depth:], packs[number]) == ((length,), pack) else ():
+            if stage.operands[k].strides[depth] == 1 and any(stage.operands[k].strides[:depth]):
+                uses.setdefault((stage.operands[k], stage.body.dtypes[k]), []).append((number, k))
+    written = [(stage.operands[k], _span(stage, k, 0)) for stage, k in touches if k in stage.body.writes]
+    held: list[dict[int, int]] = [{} for _ in stages]
+    spare = REGISTERS
+    for array, ((operand, dtype), places) in enumerate(sorted(uses.items(), key=lambda use: -len(use[1]))):
+        if operand.slot in private:
+            fits = len(places) == sum(stage.operands[k].slot == operand.slot for stage, k in touches)
+        else:
+            low, high = _span(stages[places[0][0]], places[0][1], 0)
+            same = [(other.slot, span) for other, span in written if other.base == operand.base]
+            still = all(slot in (0, *private) and (end <= low or high <= start) for slot, (start, end) in same)
+            fits = still and not (same and operand.slot)
+        if fits and (size := trips * pack * ITEMSIZE[dtype]) <= spare:
+            spare -= size
+            for number, k in places:
+                held[number][k] = array
+    return held
+
+
 def _for_totals(stages: Sequence[Launch]) -> int:
     """The most shared memory that the stages' reductions take."""
     arrays = {(order, s.body.accumulator(k)) for s in stages for order, k in enumerate(s.body.reductions)}
@@ -134,36 +178,51 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
         depth += 1
     depth, stages = _stages(run, depth)
     rows, length = math.prod(stages[0].extents[:depth]), max(math.prod(s.extents[depth:]) for s in stages)
-    lanes = 1 if length == 1 else 8 if length <= WARP else WARP if length <= 2 * BLOCK else BLOCK
+    specials = [packing(stage, _inner(stage, depth)) if rows * length >= LARGE else {} for stage in stages]
+    packs = [special.get("pack", 1) for special in specials]
+    if length > WARP and max(packs) > 1:
+        lanes = team_size(-(-length // max(packs)))
+    else:
+        lanes = 1 if length == 1 else 8 if length <= WARP else WARP if length <= 2 * BLOCK else BLOCK
     teams, spare = BLOCK // lanes, shared_memory - _for_totals(stages)
     if spare < 0 or not _pays(stages, depth, lanes, most_groups):
         return None
 
     others = [launch for launch in chain.launches if not any(launch is member for member in run)]
     private -= {operand.slot for launch in others for operand in launch.operands}
+    trips = next((n for n in (TRIPS, 2 * TRIPS) if max(packs) > 1 and n * lanes * max(packs) >= length), 0)
+    held = _hold(stages, packs, depth, private, trips) if trips else []
+    private -= {stage.operands[k].slot for stage, own in zip(stages, held, strict=False) for k in own}
     rooms = [0, *(room for room in ROOMS if room <= spare and lanes > 1)]
     moves, used = _house(stages, depth, private, rooms[-1] // teams)
     room = next(room for room in rooms if room // teams >= used)
 
     wide = any(is_wide(stage, most_groups) for stage in stages)
-    words: list[int] = []
-    variants, housed, bases, slots = [], [], [], []
-    for stage in stages:
+    variants, housed, moved = [], [], []
+    for stage, special in zip(stages, specials, strict=True):
         housed.append(tuple([k for k, operand in enumerate(stage.operands) if operand.slot in moves]))
         operands = list(stage.operands)
         for k in housed[-1]:
             _, slot, offset, strides = operands[k]
             offset += moves[slot] // ITEMSIZE[stage.body.dtypes[k] or "int64"]
             operands[k] = Operand(NO_MEMORY, 0, offset, (0,) * depth + strides[depth:])
-        kept, inner = len(kept_axes(stage)), _inner(stage, depth)
-        special = packing(stage, inner) if rows * length >= LARGE else {}
+        moved.append(stage._replace(operands=operands))
+        kept = len(kept_axes(stage))
         team = lanes if kept == depth else 1
         variants.append(Variant(kept, len(stage.extents) - kept, team, False, False, wide, False, **special))
-        own_words, own_slots = words_of(stage._replace(operands=operands))
+    in_registers = tuple([tuple(own.items()) for own in held])
+    fused = Fused(tuple(variants), depth, lanes, room, tuple(housed), run[0].guarded, trips, in_registers)
+    return chain_grid(moved, fused, min(-(-rows // teams), most_groups))
+
+
+def chain_grid(stages: Sequence[Launch], fused: Fused, groups: int) -> Grid:
+    words: list[int] = []
+    slots = []
+    for stage in stages:
+        own_words, own_slots = words_of(stage)
         slots += [len(words) + position for position in own_slots]
         words += own_words
-        bases += [operand.base for operand in operands if operand.base != NO_MEMORY]
-    fused = Fused(tuple(variants), depth, lanes, room, tuple(housed), run[0].guarded)
-    nodes = list(dict.fromkeys(node for launch in run for node in launch.nodes))
-    key = tuple([launch.body for launch in run]), fused
-    return Grid(key, min(-(-rows // teams), most_groups), bases, words, run[0]._replace(nodes=nodes), slots)
+    bases = [operand.base for stage in stages for operand in stage.operands if operand.base != NO_MEMORY]
+    nodes = list(dict.fromkeys(node for stage in stages for node in stage.nodes))
+    key = tuple([stage.body for stage in stages]), fused
+    return Grid(key, groups, bases, words, stages[0]._replace(nodes=nodes), slots)

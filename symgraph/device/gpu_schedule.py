@@ -12,6 +12,7 @@ from symgraph.kernel.gpu_template import BLOCK, STRIDED, TILE, WARP, Variant, di
 from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
 
 LARGE = 1 << 15  # points; below it the launch costs more than the memory traffic, so one plain variant serves
+TRIPS = 4  # packs for each thread of a team: fewer, and the work is mostly that of combining the totals
 MOST_TILED = 3  # tiles of float64 that fit any device's shared memory
 
 
@@ -40,6 +41,11 @@ def kept_axes(launch: Launch) -> list[int]:
     return list(axes[: launch.apart] if body.scatters and config.deterministic == "more" else axes)
 
 
+def kept_first(launch: Launch) -> Launch:
+    kept = kept_axes(launch)
+    return permuted(launch, kept + [axis for axis in range(len(launch.extents)) if axis not in kept])
+
+
 def packing(launch: Launch, inner: int) -> dict[str, Any]:
     """The fields of a Variant whose neighbouring threads walk the axis `inner`, 16 bytes at a time if they can."""
     body, extent = launch.body, launch.extents[inner]
@@ -52,6 +58,11 @@ def packing(launch: Launch, inner: int) -> dict[str, Any]:
     if body.explicit or heavy or not writes_in_place or (extent % pack and extent < 8 * pack):
         pack = 1
     return {"inner": inner, "classes": classes, "pack": pack}
+
+
+def team_size(packs: int) -> int:
+    """How many threads share a row of so many packs, where rows are plenty."""
+    return min(max(4, 1 << (-(-packs // TRIPS) - 1).bit_length()), BLOCK)
 
 
 def _turned(launch: Launch) -> tuple[list[int], tuple[int, ...]] | None:
@@ -114,6 +125,7 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
             results = -(-results // special["pack"])
         else:
             length = -(-length // special["pack"])
+            lanes = min(lanes, team_size(length))
     groups = -(-results * lanes // BLOCK)
     parts = max(1, min(most_groups // groups, length // (8 * lanes))) if lanes > 1 else 1
 

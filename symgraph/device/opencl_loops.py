@@ -14,12 +14,10 @@ import numpy as np
 from symgraph.device.cpu import jit
 from symgraph.device.gpu_schedule import Grid
 from symgraph.device.pool import Memory
-from symgraph.device.queue import Action, Bound, Queue
+from symgraph.device.queue import Action, Bound, Pace, Queue
 from symgraph.errors import DeviceError
 from symgraph.kernel.gpu_template import BLOCK
 from symgraph.kernel.plan import Operand
-
-BURST = 0.1  # seconds of work to enqueue at a time; between bursts, Ctrl-C is noticed
 
 # A script is rows of ten words. A row is a function and its arguments; or 0, then the times to run a loop, the runs
 # so far, the loop's first row and its stop flag. `play` runs up to `fuel` rows from `*at`, or until one fails.
@@ -120,7 +118,7 @@ class Looping:
 
     def __init__(self, context: Any, natives: Natives, body: Sequence[Any], times: int, stop: Operand | None) -> None:
         self.context, self.natives, self.body, self.times, self.stop = context, natives, body, times, stop
-        self.fuel = 8  # the rows in a burst, which grows to fit
+        self.pace = Pace(context)  # in rows of the script
         self.tried = False
 
     def write(self, rows: list[list[int]], bound: Bound, natives: Natives) -> None:
@@ -145,13 +143,12 @@ class Looping:
             script[k, 6] = script[k + 1, 4:].ctypes.data
         while True:
             start = time.perf_counter()
-            if status := self.natives.play(script.ctypes.data, len(script), at.ctypes.data, self.fuel):
+            if status := self.natives.play(script.ctypes.data, len(script), at.ctypes.data, self.pace.steps):
                 reason = self.context.cl.status_code.to_string(status, "error %d")
                 raise DeviceError(f"{self.context.name} could not enqueue a step of a loop: {reason}.")
             if at[0] == len(script):
                 return
-            self.context.synchronize()
-            self.fuel = max(8, int(self.fuel * min(4, BURST / (time.perf_counter() - start))))
+            self.pace.wait(start)
 
 
 class OpenClQueue(Queue):

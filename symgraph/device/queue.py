@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgraph.device import gpu_rows
+from symgraph.device import gpu_rows, gpu_sequence
 from symgraph.device.array import GpuArray
 from symgraph.device.context import GpuContext
 from symgraph.device.gpu_schedule import Grid, grids
@@ -53,6 +54,20 @@ class Bound(NamedTuple):
 
 
 Action = Callable[[Bound], None]
+
+
+class Pace:
+    """How many steps of a loop to queue before waiting for them. Ctrl-C cannot take back what is queued."""
+
+    BURST = 0.1  # seconds
+
+    def __init__(self, context: GpuContext) -> None:
+        self.context, self.steps = context, 8
+
+    def wait(self, start: float) -> None:
+        """Finish the burst that began at `start`, and fit the next to the time it took."""
+        self.context.synchronize()
+        self.steps = max(8, int(self.steps * min(4, self.BURST / (time.perf_counter() - start))))
 
 
 def _layout(array: Any) -> tuple[Any, ...]:
@@ -108,11 +123,13 @@ class Queue:
         base = self._frame_base + len(self._extra_bases) - 1
         return Tensor(Operand(base, 0, 0, dense_strides(value.shape)), value.shape, value.dtype.name)
 
-    def encode(self, commands: Sequence[Command]) -> list[Action]:
+    def encode(self, commands: Sequence[Command], times: int = 1) -> list[Action]:
         actions: list[Action] = []
-        for command in commands:
+        for command in gpu_sequence.joined(commands, times, self.scratch):
             self.scratch.reset()
-            if isinstance(command, Launch):
+            if isinstance(command, Grid):
+                actions += self.actions_of([command])
+            elif isinstance(command, Launch):
                 actions += self.launch(command)
             elif isinstance(command, Routine):
                 called = (command.options.get("binder") or self.context.library[command.name])(self, command)
@@ -153,7 +170,7 @@ class Queue:
     # Loops
 
     def repeat(self, loop: Repeat) -> list[Action]:
-        body = self.encode(loop.body) + self.advance(loop, 1)
+        body = self.encode(loop.body, loop.times) + self.advance(loop, 1)
         return self.restoring([self.looped(body, loop.times, loop.stop)])
 
     def _slots(self) -> Tensor:
@@ -176,16 +193,23 @@ class Queue:
         return [*self.launch(copy(self._slots(), saved)), *actions, *self.launch(copy(saved, self._slots()))]
 
     def looped(self, body: Sequence[Action], times: int, stop: Operand | None) -> Action:
+        pace = Pace(self.context)
+
         def action(bound: Bound) -> None:
-            stopped = np.zeros(1, bool)
+            stopped, start, queued = np.zeros(1, bool), time.perf_counter(), 0
             for _ in range(times):
+                if queued == pace.steps:
+                    pace.wait(start)
+                    start, queued = time.perf_counter(), 0
                 for step in body:
                     step(bound)
-                if stop is not None:
-                    memory, offset = bound.bases[stop.base]
-                    self.context.download([(stopped, memory, offset + stop.offset)])
-                    if stopped[0]:
-                        break
+                if stop is None:
+                    queued += 1
+                    continue
+                memory, offset = bound.bases[stop.base]
+                self.context.download([(stopped, memory, offset + stop.offset)])
+                if stopped[0]:
+                    break
 
         return action
 

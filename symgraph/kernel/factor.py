@@ -61,7 +61,19 @@ def lu(ctx: Lowering, a: View, symmetric: bool = False) -> Factors:
 
 def _lu(ctx: Lowering, a: View, n: Dim) -> Factors:
     factors = Factors(ctx.copy(a), ctx.empty([n], "int32"), _new_info(ctx, n))
-    ctx.call("getrf", [None], factors[:3])
+    return _getrf(ctx, None, factors)
+
+
+def _getrf(ctx: Lowering, failed: View | None, factors: Factors) -> Factors:
+    if not ctx.device.queued:
+        ctx.call("getrf", [failed], factors[:3])
+        return factors
+    # cuSOLVER can take a NaN for zero, and so return finite factors.
+    a = factors.lu
+    spoilt = ctx.reduce(a.shape, [0, 1], "or", lambda i, j: a[i, j].ne(a[i, j]))
+    ctx.call("getrf", [failed], factors[:3])
+    with ctx.kernel(a.shape[:1]) as k, k.when(spoilt[()]):
+        k.store(a, k.index * 2, math.nan)
     return factors
 
 
@@ -73,8 +85,7 @@ def _lu_by_cholesky(ctx: Lowering, a: View, n: Dim) -> Factors:
         return where(failed[0].eq(0), where(j > i, root[j, i] / root[i, i], root[i, j] * root[j, j]), a[i, j])
 
     factors = Factors(ctx.map([n, n], element), ctx.map([n], lambda i: (i + 1).cast("int32")), ctx.copy(failed))
-    ctx.call("getrf", [failed], factors[:3])
-    return factors
+    return _getrf(ctx, failed, factors)
 
 
 def _require_regular(ctx: Lowering, factors: Factors) -> None:

@@ -71,6 +71,7 @@ class Template(Printer):
         self.packed = [k for k in sorted(direct(body)) if variant.pack > 1 and variant.classes[k] == 1]
         self.results = variant.pack if variant.inner in self.kept else 1  # that each thread reduces into
         self.in_pack = False  # inside a loop of j over the pack
+        self.kept_in: dict[int, str] = {}  # the register or tile that stands for an operand's element
 
     def dtype(self, operand: int) -> Any:
         partial = self.variant.partial and operand in self.body.reductions
@@ -160,21 +161,26 @@ class Template(Printer):
             self.point()
 
     def point(self) -> None:
-        """Run the body for one pack. It moves as one access, if it is whole and aligned."""
+        """Run the body for one pack."""
+        moved = [k for k in self.packed if k not in self.kept_in]
+        self.load_packs(moved)
+        with self.each(self.variant.pack):
+            self.statements()
+        self.move([k for k in moved if k in self.body.writes], "{memory} = {own};")
+
+    def load_packs(self, operands: Sequence[int]) -> None:
+        """A pack moves as one access, if it is whole and aligned."""
         pack, inner = self.variant.pack, self.variant.inner
-        if self.packed:
+        if operands:
             tests = [f"i{inner} + {pack} <= n{inner}"]
-            for k in self.packed:
+            for k in operands:
                 size = pack * ITEMSIZE[self.dtype(k)]
                 self.line(f"typedef struct ALIGNED({size}) {{ {ctype(self.dtype(k))} at[{pack}]; }} Pack{k};")
                 self.line(f"Pack{k} pack{k};")
                 tests.append(f"(sg_uint64)({self.at(k, self.rank)}) % {size} == 0")
             self.line(f"const bool whole = {' && '.join(tests)};")
         loaded = {instr.attr for instr in self.body.instrs if instr.op == "load"}
-        self.move([k for k in self.packed if k in loaded], "{own} = {memory};")
-        with self.each(pack):
-            self.statements()
-        self.move([k for k in self.packed if k in self.body.writes], "{memory} = {own};")
+        self.move([k for k in operands if k in loaded], "{own} = {memory};")
 
     def move(self, operands: Sequence[int], assignment: str) -> None:
         if operands:
@@ -188,9 +194,13 @@ class Template(Printer):
 
     def transpose(self) -> None:
         """A group takes a tile of the last two axes, so that it can read along one and write along the other."""
-        down, across, position = self.rank - 2, self.rank - 1, self.position
-        for k in self.variant.tiled:  # the extra column keeps a column's elements in different banks
+        down, across, position, tiled = self.rank - 2, self.rank - 1, self.position, self.variant.tiled
+        for k in tiled:  # the extra column keeps a column's elements in different banks
             self.shared[f"tile{k}[{TILE}][{TILE + 1}]"] = ctype(self.dtype(k))
+        # Other inputs are fetched before the barrier too, so that the two waits for memory overlap.
+        others = sorted(direct(self.body) - {*tiled, *self.body.writes})
+        ahead = [k for k in others if self.variant.classes[k] == 1][:4]
+        self.kept_in = {k: f"tile{k}[x][y]" for k in tiled} | {k: f"ahead{k}[t]" for k in ahead}
         self.line(
             f"const {position} high = (n{down} + {TILE - 1}) / {TILE}, broad = (n{across} + {TILE - 1}) / {TILE};"
         )
@@ -199,17 +209,29 @@ class Template(Printer):
         with self.block(f"for ({position} g = GROUP_ID; g < {tiles}; g += GROUPS)"):
             self.unravel("g / broad / high", range(down))
             self.line(f"const {position} top = g / broad % high * {TILE}, left = g % broad * {TILE};")
-            for row, column in ("xy", "yx"):
-                with self.block(f"UNROLL for (int part = 0; part < {TILE}; part += {BLOCK // TILE})"):
-                    self.line(f"const int y = part + LOCAL_ID / {TILE};")
-                    self.line(f"const {position} i{down} = top + {row}, i{across} = left + {column};")
-                    with self.block(f"if (i{down} < n{down} && i{across} < n{across})"):
-                        if row == "y":
-                            self.statements()
-                        else:
-                            for k in self.variant.tiled:
-                                self.line(f"tile{k}[y][x] = *({self.at(k, self.rank)});")
-                self.line("BARRIER;")
+            for k in (*tiled, *ahead):
+                self.line(f"{ctype(self.dtype(k))} ahead{k}[{TILE * TILE // BLOCK}] = {{0}};")
+            for operands, order in ((tiled, "xy"), (ahead, "yx")):
+                with self.over_tile(order):
+                    for k in operands:
+                        self.line(f"ahead{k}[t] = *({self.at(k, self.rank)});")
+            with self.over_tile("xy"):
+                for k in tiled:
+                    self.line(f"tile{k}[y][x] = ahead{k}[t];")
+            self.line("BARRIER;")
+            with self.over_tile("yx"):
+                self.statements()
+            self.line("BARRIER;")
+
+    @contextmanager
+    def over_tile(self, order: str) -> Iterator[None]:
+        """A thread's share of the tile. Neighbouring threads differ in x, which `order` gives to one of the axes."""
+        down, across = self.rank - 2, self.rank - 1
+        with self.block(f"UNROLL for (int t = 0; t < {TILE * TILE // BLOCK}; t++)"):
+            self.line(f"const int y = t * {BLOCK // TILE} + LOCAL_ID / {TILE};")
+            self.line(f"const {self.position} i{down} = top + {order[0]}, i{across} = left + {order[1]};")
+            with self.block(f"if (i{down} < n{down} && i{across} < n{across})"):
+                yield
 
     # Reductions
 
@@ -312,9 +334,9 @@ class Template(Printer):
     def memory(self, instr: Instr, args: list[Any]) -> str | None:
         operand, combine = (instr.attr, None) if instr.op in READS else instr.attr
         pointer, mask, dtype = self.at(operand, self.rank) + (f" + {args[0]}" if args[0] else ""), args[1], instr.dtype
-        element = f"pack{operand}.at[j]" if operand in self.packed else f"*({pointer})"
+        element = self.kept_in.get(operand) or (f"pack{operand}.at[j]" if operand in self.packed else f"*({pointer})")
         if instr.op in READS:
-            value = (f"tile{operand}[x][y]" if operand in self.variant.tiled else element) + " != 0" * (dtype == "bool")
+            value = element + " != 0" * (dtype == "bool")
             return self.let(f"{mask} ? {value} : 0" if mask else value, dtype)
         with self.block(f"if ({mask})" if mask else ""):
             if instr.op == "store":

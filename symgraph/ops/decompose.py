@@ -68,9 +68,11 @@ class Eig(HostOp):
 
     def compute(self, x: Any) -> Any:
         values, vectors = np.linalg.eig(check_square(x))
-        if np.iscomplexobj(values) and not np.iscomplexobj(x):
+        if np.iscomplexobj(x):
+            return values, vectors
+        if values.imag.any():  # the dtype says nothing: from NumPy 2.5 it is always complex
             raise np.linalg.LinAlgError("the matrix has complex eigenvalues: cast it to a complex dtype first.")
-        return values, vectors
+        return values.real, vectors.real
 
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [shapes[0][:1], shapes[0]]

@@ -92,6 +92,10 @@ class Gemm(Op):
         for own, size in zip(z.shape, (x.shape[0], y.shape[1]), strict=True):
             ctx.same(own, size, self.MISFIT, z.shape, x.shape, y.shape)
         has_alpha, has_beta = (uniform_value(node.inputs[k]) != 1 for k in (1, 4))
+        if ctx.device.queued and ((known := uniform_value(node.inputs[1])) is None or not np.isfinite(known)):
+            # cuBLAS scales partial sums, so an infinite alpha would give NaN.
+            product = lower_matmul(ctx, *_as_batch(x, y))
+            return ctx.map(z.shape, lambda i, j: z[i, j] * beta[()] + product[0, i, j] * alpha[()])
         out = ctx.map(z.shape, lambda *i: z[i] * beta[()]) if has_beta else ctx.copy(z)
         lower_matmul(ctx, *_as_batch(x, y), alpha if has_alpha else None, out.shuffle(["x", 0, 1]))
         return out

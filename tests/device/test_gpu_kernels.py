@@ -1,5 +1,7 @@
 """The GPU templates, at sizes that bring out each form: packs, tiles, teams and fused rows."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 import scipy.special
@@ -75,13 +77,15 @@ def test_transposes_go_through_tiles(gpu):
 @pytest.mark.parametrize(
     "shape, axis, lanes, columns",
     [
-        ((301, 133), 1, 32, False),
+        ((701, 50), 1, 4, False),
+        ((301, 133), 1, 16, False),
+        ((101, 333), 1, 32, False),
         ((9, 4099), 1, 256, False),
         ((301, 133), 0, 8, True),
         ((3301, 12), 0, 32, True),
         ((301, 333), None, 256, False),
         ((5, 9001), 0, 1, False),
-        ((37, 20, 50), (0, 2), 256, False),
+        ((37, 20, 50), (0, 2), 128, False),
     ],
 )
 def test_each_form_of_reduction(gpu, shape, axis, lanes, columns):
@@ -107,6 +111,35 @@ def test_softmax_and_layer_norm_are_one_launch(gpu, shape):
     same(norm(x), layer_norm(x.astype("float64"), np))
     assert len(launched(softmax)) == len(launched(norm)) == 1
     assert launched(softmax)[0].room or shape[-1] == 1
+
+
+@pytest.mark.parametrize("shape, lanes, trips", [((601, 60), 4, 4), ((37, 1021), 64, 4), ((9, 4100), 256, 8)])
+def test_long_chains_keep_their_rows_in_registers(gpu, shape, lanes, trips):
+    x = rand(shape[0], shape[1] + 1, dtype="float32")
+    view = gpuarray.array(x)[:, 1:]  # only some rows are aligned
+    f = on_device(T.nnet.softmax, view)
+    same(f(view), scipy.special.softmax(x[:, 1:], -1))
+    [chain] = launched(f)
+    assert (chain.lanes, chain.trips) == (lanes, trips) and all(chain.held)
+
+
+def test_a_chain_that_updates_in_place_reads_the_old_row(gpu):
+    x = rand(130, 260, dtype="float32")
+    state = sg.shared(x)
+    sg.function([], updates=[(state, layer_norm(state, T))])()
+    same(state.get_value(), layer_norm(x.astype("float64"), np))
+
+
+def test_tiny_launches_that_recur_are_joined(gpu):
+    def step(module, x, h, w):
+        h = h + 0.5 * module.dot(module.tanh(module.dot(h, w) + x), w.T)
+        return h[::-1] / abs(h).max() - h.mean(0)
+
+    xs, h, w = rand(80, 5, 23), rand(5, 23, seed=1), rand(23, 23) / 9
+    inputs = variables(xs, h, w)
+    f = sg.function(inputs, sg.scan(lambda *args: step(T, *args), *inputs)[0])
+    same(f(xs, h, w), list(accumulate(xs, lambda h, x: step(np, x, h, w), initial=h))[1:])
+    assert any(getattr(variant, "rows", None) == 0 for variant in launched(f))
 
 
 def test_rows_too_long_for_shared_memory_pass_through_global_memory(gpu):

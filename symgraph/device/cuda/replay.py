@@ -22,10 +22,11 @@ from symgraph.device.pool import Memory
 from symgraph.device.queue import Action, Bound, Queue
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.gpu_template import BLOCK
-from symgraph.kernel.plan import Command, Plan, Repeat, Rows, Tensor
+from symgraph.kernel.plan import Command, Launch, Plan, Repeat, Rows, Tensor
 
 GRAPHS = 8  # kept for each run of launches
 UNROLLED = 1024  # launches in the graph of a loop
+SERIAL_WORK = 500  # additions that one thread makes in the time of a launch
 MOST_COPIED = 16 << 20  # bytes of an input; work on more than this hides the cost of launching it
 
 
@@ -76,11 +77,13 @@ def _remember(recent: dict, key: tuple[int, ...], value: Resource | None) -> Non
 
 
 def _length(commands: Sequence[Command]) -> float:
-    """About how many launches the commands unroll to."""
+    """About how many launches the commands unroll to, or take as long as."""
     total: float = 0
     for command in commands:
         if isinstance(command, Repeat):
             total += command.times * _length(command.body) if command.stop is None else math.inf
+        elif isinstance(command, Launch) and command.body.has_loops and not command.extents:
+            total += 1 + command.trips * command.body.cost // SERIAL_WORK
         else:
             total += len(command.launches) if isinstance(command, Rows) else 1
     return total
@@ -137,9 +140,9 @@ class Replay(Queue):
 
     def repeat(self, loop: Repeat) -> list[Action]:
         if _length([loop]) <= UNROLLED:
-            return self._unrolled(self.encode(loop.body), loop, loop.times)
+            return self._unrolled(self.encode(loop.body, loop.times), loop, loop.times)
         self.moving.update(slot for slot, _ in loop.advances)
-        body = self.encode(loop.body)
+        body = self.encode(loop.body, loop.times)
         alone = loop.stop is not None or any(isinstance(action, Uncaptured) for action in body)
         stride = 1 if alone else max(1, int(UNROLLED // _length(loop.body)))
         stretch = body if stride == 1 else self._unrolled(body, loop, stride)
