@@ -10,6 +10,7 @@ from symgraph.device.gpu_schedule import (
     LARGE,
     TRIPS,
     Grid,
+    capped,
     is_wide,
     kept_axes,
     kept_first,
@@ -183,7 +184,8 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
     if length > WARP and max(packs) > 1:
         lanes = team_size(-(-length // max(packs)))
     else:
-        lanes = 1 if length == 1 else 8 if length <= WARP else WARP if length <= 2 * BLOCK else BLOCK
+        short = length <= 2 * (BLOCK if rows * length >= LARGE else WARP)
+        lanes = 1 if length == 1 else 8 if length <= WARP else WARP if short else BLOCK
     teams, spare = BLOCK // lanes, shared_memory - _for_totals(stages)
     if spare < 0 or not _pays(stages, depth, lanes, most_groups):
         return None
@@ -212,7 +214,7 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
         variants.append(Variant(kept, len(stage.extents) - kept, team, False, False, wide, False, **special))
     in_registers = tuple([tuple(own.items()) for own in held])
     fused = Fused(tuple(variants), depth, lanes, room, tuple(housed), run[0].guarded, trips, in_registers)
-    return chain_grid(moved, fused, min(-(-rows // teams), most_groups))
+    return chain_grid(moved, fused, capped(-(-rows // teams), most_groups))
 
 
 def chain_grid(stages: Sequence[Launch], fused: Fused, groups: int) -> Grid:

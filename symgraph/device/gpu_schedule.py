@@ -13,6 +13,7 @@ from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
 
 LARGE = 1 << 15  # points; below it the launch costs more than the memory traffic, so one plain variant serves
 TRIPS = 4  # packs for each thread of a team: fewer, and the work is mostly that of combining the totals
+WAVES = 8  # the largest launches take this many times the groups that fill a device, so that all finish together
 MOST_TILED = 3  # tiles of float64 that fit any device's shared memory
 
 
@@ -85,7 +86,12 @@ def is_wide(launch: Launch, most_groups: int, gaps: Collection[int] = ()) -> boo
     """Whether a position might pass 2**31, counting the last step of a grid-stride loop."""
     memory = [operand.strides for operand in launch.operands if operand.base != NO_MEMORY]
     reaches = [sum(abs(s) * n for s, n in zip(strides, launch.extents, strict=True)) for strides in memory]
-    return max([math.prod(launch.extents), *reaches, *gaps]) + 32 * BLOCK * most_groups >= 2**31
+    return max([math.prod(launch.extents), *reaches, *gaps]) + 32 * BLOCK * WAVES * most_groups >= 2**31
+
+
+def capped(groups: int, most_groups: int) -> int:
+    """How many groups to launch for the work of so many; they loop over the rest."""
+    return max(min(groups, most_groups), min(groups // 2, WAVES * most_groups))
 
 
 def words_of(launch: Launch, parts: int = 1, gaps: dict[int, int] | None = None) -> tuple[list[int], list[int]]:
@@ -113,7 +119,8 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
     lanes, columns = 1, False
     if body.reductions and length > 8:
         columns = last in kept and results >= 8
-        lanes = (8 if results >= 4 * WARP else WARP) if columns else WARP if length <= 4 * BLOCK else BLOCK
+        short = length <= (4 * BLOCK if results >= WARP else 2 * WARP)
+        lanes = (8 if results >= 4 * WARP else WARP) if columns else WARP if short else BLOCK
 
     special: dict[str, Any] = {}
     if tiled:
@@ -138,4 +145,4 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
     variant = Variant(len(kept), len(order) - len(kept), lanes, columns, parts > 1, wide, launch.guarded, **special)
     words, slots = words_of(launch, parts, gaps)
     bases = [operand.base for operand in operands if operand.base != NO_MEMORY]
-    return [Grid((body, variant), min(groups * parts, most_groups), bases, words, launch, slots), *after]
+    return [Grid((body, variant), capped(groups * parts, most_groups), bases, words, launch, slots), *after]

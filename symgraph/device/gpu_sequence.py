@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 
 from symgraph.device.gpu_rows import MOST_OPERANDS, chain_grid
 from symgraph.device.gpu_schedule import Grid, is_wide, kept_axes, kept_first
@@ -23,16 +23,16 @@ MOST_TERMS = 64  # that one thread adds up
 WORTHWHILE = 64  # launches saved in a call
 
 
-@cache
-def _product_body(dtype: str, scaled: bool, add: bool) -> Body:
-    """operand 2 = the sum of operand 0 * operand 1, times operand 3. The words are the count and the two strides."""
+@lru_cache(256)
+def _product_body(dtype: str, terms: int, steps: tuple[int, int], scaled: bool, add: bool) -> Body:
+    """operand 2 = the sum of operand 0 * operand 1, times operand 3. Constant steps make a term three instructions."""
     instrs: list[Instr] = []
 
     def emit(op: str, *args: int | None, attr: object = None, kind: str = dtype) -> int:
         instrs.append(Instr(op, kind, args, attr))
         return len(instrs) - 1
 
-    count, *strides = (emit("arg", attr=k, kind="int64") for k in range(3))
+    count, *strides = (emit("const", attr=number % 2**64, kind="int64") for number in (terms, *steps))
     total = emit("local", emit("const", attr=0))
     term = emit("for", emit("const", attr=0, kind="int64"), count, kind="int64")
     factors = [emit("load", emit("mul", term, step, kind="int64"), None, attr=k) for k, step in enumerate(strides)]
@@ -57,8 +57,8 @@ def _product(call: Routine, scratch: Scratch) -> list[Launch] | None:
     (x_batch, x_row, x_term), (y_batch, y_term, y_column) = x.at.strides, y.at.strides
     operands = [x.at._replace(strides=(x_batch, x_row, 0)), y.at._replace(strides=(y_batch, 0, y_column)), out.at]
     operands += [alpha.at._replace(strides=(0, 0, 0))] if alpha else []
-    body = _product_body(out.dtype, alpha is not None, call.options["add"])
-    return [*before, Launch(body, out.shape, operands, [terms, x_term % 2**64, y_term % 2**64], call.nodes)]
+    body = _product_body(out.dtype, terms, (x_term, y_term), alpha is not None, call.options["add"])
+    return [*before, Launch(body, out.shape, operands, [], call.nodes)]
 
 
 def _is_tiny(launch: Launch) -> bool:

@@ -55,6 +55,7 @@ typedef double sg_float64;
 #define WORDS_PARAMETER(n) __global const sg_int64* table, sg_int64 first_word
 #define WORDS (table + first_word)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define PREFETCH(p)
 #define ADD32 atomic_add
 #define ADD64 atom_add
 #define EXCHANGE32 atomic_xchg
@@ -87,6 +88,7 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define WORDS given.at
 #define BARRIER __syncthreads()
 #define SHUFFLE_XOR(value, span) __shfl_xor_sync(0xffffffffu, value, span)
+#define PREFETCH(p) asm volatile("prefetch.global.L2 [%0];" :: "l"(p))
 #define ADD32 atomicAdd
 #define ADD64 atomicAdd
 #define EXCHANGE32 atomicExch

@@ -71,6 +71,9 @@ class Stage(Template):
         if fresh := [k for k, array in self.held.items() if array not in filled and k not in self.body.writes]:
             with self.along(*span):  # a loop of its own, so that no load waits for the use of another
                 self.load_packs(fresh)
+                later = f"(sg_int64)GROUPS * {BLOCK // self.fused.lanes}"  # rows to the team's next one
+                for k in fresh if self.fused.rows == 1 else ():
+                    self.line(f"if (row + {later} < rows) PREFETCH({self.at(k, self.rank)} + {later} * s{k}_0);")
                 with self.each(self.variant.pack, inside=False):
                     for k in fresh:
                         self.line(f"{self.kept_in[k]} = pack{k}.at[j];")

@@ -140,11 +140,15 @@ class Template(Printer):
         if count == 1:
             yield
             return
-        inner = self.variant.inner
         self.in_pack = True
-        with self.block(f"UNROLL for (int j = 0; j < {count}; j++)" + f" if (i{inner} + j < n{inner})" * inside):
+        with self.block(f"UNROLL for (int j = 0; j < {count}; j++)" + f" if ({self.within()})" * inside):
             yield
         self.in_pack = False
+
+    def within(self, *conditions: str | None) -> str:
+        """The conditions, and in a pack that the element does not overhang the end."""
+        inner = self.variant.inner
+        return " && ".join(filter(None, [f"i{inner} + j < n{inner}" * self.in_pack, *conditions]))
 
     # Maps
 
@@ -164,7 +168,8 @@ class Template(Printer):
         """Run the body for one pack."""
         moved = [k for k in self.packed if k not in self.kept_in]
         self.load_packs(moved)
-        with self.each(self.variant.pack):
+        # What overhangs the end is computed too, and dropped: a branch for each element would cost more.
+        with self.each(self.variant.pack, inside=False):
             self.statements()
         self.move([k for k in moved if k in self.body.writes], "{memory} = {own};")
 
@@ -176,7 +181,7 @@ class Template(Printer):
             for k in operands:
                 size = pack * ITEMSIZE[self.dtype(k)]
                 self.line(f"typedef struct ALIGNED({size}) {{ {ctype(self.dtype(k))} at[{pack}]; }} Pack{k};")
-                self.line(f"Pack{k} pack{k};")
+                self.line(f"Pack{k} pack{k} = {{{{0}}}};")
                 tests.append(f"(sg_uint64)({self.at(k, self.rank)}) % {size} == 0")
             self.line(f"const bool whole = {' && '.join(tests)};")
         loaded = {instr.attr for instr in self.body.instrs if instr.op == "load"}
@@ -294,9 +299,10 @@ class Template(Printer):
                 total = self.pure(Instr("cast", self.dtype(k), (), None), [self.total(k)], [self.body.accumulator(k)])
                 self.line(f"*({self.at(k, self.variant.kept)} + {part} * part_stride{k}) = {total};")
 
-    def accumulate(self, operand: int, value: str) -> None:
+    def accumulate(self, operand: int, value: str, condition: str = "") -> None:
         dtype, combine = self.body.accumulator(operand), COMBINE[self.body.reductions[operand].attr[1]]
-        self.line(f"{self.total(operand)} = {self.inline(combine, [self.total(operand), value], [dtype, dtype])};")
+        new = self.inline(combine, [self.total(operand), value], [dtype, dtype])
+        self.line(f"if ({condition}) " * bool(condition) + f"{self.total(operand)} = {new};")
 
     # The body
 
@@ -318,11 +324,12 @@ class Template(Printer):
             self.line(f"for (sg_int64 {counter} = {args[0]}; {counter} < {args[1]}; {counter}++) {{")
             return counter
         if op == "reduce":
-            self.accumulate(instr.attr[0], args[2])
+            self.accumulate(instr.attr[0], args[2], self.within())
         elif op in (*READS, *WRITES):
             return self.memory(instr, args)
         elif op == "check":
-            self.line(f"if (!{args[0]} && CAS32(frame + {ERROR}, 0, words[{self.own_words + instr.attr}]) == 0) {{")
+            first = f"CAS32(frame + {ERROR}, 0, words[{self.own_words + instr.attr}]) == 0"
+            self.line(f"if ({self.within(f'!{args[0]}', first)}) {{")
             self.line(f"frame[{ERROR + 1}] = {args[1]}; frame[{ERROR + 2}] = {args[2]};")
             self.line("}")
         elif op in ("set", "if", "break", "end"):
@@ -335,6 +342,9 @@ class Template(Printer):
         operand, combine = (instr.attr, None) if instr.op in READS else instr.attr
         pointer, mask, dtype = self.at(operand, self.rank) + (f" + {args[0]}" if args[0] else ""), args[1], instr.dtype
         element = self.kept_in.get(operand) or (f"pack{operand}.at[j]" if operand in self.packed else f"*({pointer})")
+        repeated = self.in_pack and instr.op in READS and not args[0] and self.variant.classes[operand] == 0
+        if not (operand in self.packed or repeated):
+            mask = self.within(mask)
         if instr.op in READS:
             value = element + " != 0" * (dtype == "bool")
             return self.let(f"{mask} ? {value} : 0" if mask else value, dtype)
