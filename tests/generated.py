@@ -4,13 +4,13 @@ import re
 
 
 def split_module(source, dialect):
-    """The preamble, and the text after each kernel's name, by name. Source that is not generated has no kernels."""
-    preamble, *parts = re.split(r"(?m)^KERNEL void (kernel\d+)(?=\()", source)
+    """The preamble, and each kernel's text without its name, by name. Source that is not generated has no kernels."""
+    preamble, *parts = re.split(r"(?m)^(KERNEL\(\d\) void )(kernel\d+)(?=\()", source)
     if not source.startswith(dialect.header):
         return source, {}
-    return preamble, {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
+    return preamble, {parts[k + 1]: f"{parts[k]}NAME{parts[k + 2].strip()}" for k in range(0, len(parts), 3)}
 
 
 def join_module(preamble, kernels):
     """The k-th kernel is named `kernel{k}`."""
-    return "\n".join([preamble, *(f"KERNEL void kernel{k}{text}" for k, text in enumerate(kernels))])
+    return "\n".join([preamble, *(text.replace("NAME", f"kernel{k}", 1) for k, text in enumerate(kernels))])

@@ -63,7 +63,7 @@ def packing(launch: Launch, inner: int) -> dict[str, Any]:
 
 def team_size(packs: int) -> int:
     """How many threads share a row of so many packs, where rows are plenty."""
-    return min(max(4, 1 << (-(-packs // TRIPS) - 1).bit_length()), BLOCK)
+    return min(max(8, 1 << (-(-packs // TRIPS) - 1).bit_length()), BLOCK)
 
 
 def _turned(launch: Launch) -> tuple[list[int], tuple[int, ...]] | None:

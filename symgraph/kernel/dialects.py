@@ -43,7 +43,7 @@ typedef double sg_float64;
 #endif
 """,
     """\
-#define KERNEL __kernel
+#define KERNEL(light) __kernel
 #define GLOBAL __global
 #define LOCAL __local
 #define IN_LOCAL __local
@@ -55,7 +55,6 @@ typedef double sg_float64;
 #define WORDS_PARAMETER(n) __global const sg_int64* table, sg_int64 first_word
 #define WORDS (table + first_word)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define PREFETCH(p)
 #define ADD32 atomic_add
 #define ADD64 atom_add
 #define EXCHANGE32 atomic_xchg
@@ -75,7 +74,7 @@ CUDA = Dialect(
     _typedefs("long long") + "typedef double sg_float64;\n",
     """\
 template <int N> struct sg_words { sg_int64 at[N]; };
-#define KERNEL extern "C" __global__ __launch_bounds__(256, 1)
+#define KERNEL(light) extern "C" __global__ __launch_bounds__(256, 1 - light)
 #define GLOBAL
 #define LOCAL __shared__
 #define IN_LOCAL
@@ -88,7 +87,6 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define WORDS given.at
 #define BARRIER __syncthreads()
 #define SHUFFLE_XOR(value, span) __shfl_xor_sync(0xffffffffu, value, span)
-#define PREFETCH(p) asm volatile("prefetch.global.L2 [%0];" :: "l"(p))
 #define ADD32 atomicAdd
 #define ADD64 atomicAdd
 #define EXCHANGE32 atomicExch

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from symgraph.kernel.body import Body
 from symgraph.kernel.c import Printer, ctype
 from symgraph.kernel.dialects import Dialect
-from symgraph.kernel.gpu_template import BLOCK, ERROR, Template, Variant, kernel_source
+from symgraph.kernel.gpu_template import BLOCK, ERROR, Template, Variant, is_light, kernel_source
 
 
 class Fused(NamedTuple):
@@ -71,9 +71,6 @@ class Stage(Template):
         if fresh := [k for k, array in self.held.items() if array not in filled and k not in self.body.writes]:
             with self.along(*span):  # a loop of its own, so that no load waits for the use of another
                 self.load_packs(fresh)
-                later = f"(sg_int64)GROUPS * {BLOCK // self.fused.lanes}"  # rows to the team's next one
-                for k in fresh if self.fused.rows == 1 else ():
-                    self.line(f"if (row + {later} < rows) PREFETCH({self.at(k, self.rank)} + {later} * s{k}_0);")
                 with self.each(self.variant.pack, inside=False):
                     for k in fresh:
                         self.line(f"{self.kept_in[k]} = pack{k}.at[j];")
@@ -120,7 +117,7 @@ class Chain(Printer):
                     self.line("BARRIER;")
                 pointers += stage.pointers()
                 words += stage.own_words + stage.body.words
-        return kernel_source(name, pointers, words, self)
+        return kernel_source(name, pointers, words, self, fused.trips > 0 and is_light(self.bodies))
 
     def declare_registers(self) -> None:
         arrays = {

@@ -54,10 +54,15 @@ def direct(body: Body) -> set[int]:
     return {operand for operand, plain in found.items() if plain}
 
 
-def kernel_source(name: str, pointers: Sequence[Any], words: int, printer: Printer) -> str:
+def is_light(bodies: Sequence[Body]) -> bool:
+    """Whether the compiler may save registers so that more groups run at once. In a heavier kernel it would spill."""
+    return sum(body.cost for body in bodies) <= 48 and sum(len(body.dtypes) for body in bodies) <= 16
+
+
+def kernel_source(name: str, pointers: Sequence[Any], words: int, printer: Printer, light: bool) -> str:
     params = [f"GLOBAL char* base{k}, sg_int64 bytes{k}" for k in pointers]
     params += [f"WORDS_PARAMETER({words})", "GLOBAL sg_int64* frame"]
-    return "\n".join([f"KERNEL void {name}({', '.join(params)}) {{", *printer.finished(), "}"])
+    return "\n".join([f"KERNEL({light:d}) void {name}({', '.join(params)}) {{", *printer.finished(), "}"])
 
 
 class Template(Printer):
@@ -92,7 +97,8 @@ class Template(Printer):
         else:
             self.map()
         memory = [k for k in sorted(self.body.dtypes) if self.dtype(k)]
-        return kernel_source(name, memory, self.own_words + self.body.words, self)
+        light = self.variant.pack > 1 and bool(self.body.reductions) and is_light([self.body])
+        return kernel_source(name, memory, self.own_words + self.body.words, self, light)
 
     def prologue(self, words: str = "WORDS") -> None:
         self.line(f"GLOBAL const sg_int64* words = {words};")

@@ -67,7 +67,7 @@ class Binder:
         self.row_slots: dict[Buffer, int] = {}
         self._offsets: list[Dim] = []  # what each slot starts a call with
         self._describe(code.steps, [])
-        for buffer in code.outputs:
+        for buffer in (*code.outputs, *code.overwrites.values()):  # even one that no step reads
             self._shape(buffer)
         self.bases = {buffer: k for k, buffer in enumerate(code.inputs, 1)}
         self.constants = [buffer for buffer in self.shapes if buffer.kind == "constant"]

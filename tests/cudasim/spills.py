@@ -49,7 +49,7 @@ def check_batch(preamble, kernels, options):
     source = join_module(preamble, filter(None, kernels))
     _, log = compile_with_nvrtc(source, [*options, "--ptxas-options=-v", "--no-cache"])
     texts, spills = split_module(source, CUDA)[1], spills_in(log)
-    return [f"With {options}, {n} bytes spill from {name}{texts.get(name, '')}" for name, n in spills.items()]
+    return [f"With {options}, {n} bytes spill from {texts.get(name, name)}" for name, n in spills.items()]
 
 
 def check(stems):

@@ -77,7 +77,7 @@ def test_transposes_go_through_tiles(gpu):
 @pytest.mark.parametrize(
     "shape, axis, lanes, columns",
     [
-        ((701, 50), 1, 4, False),
+        ((701, 50), 1, 8, False),
         ((301, 133), 1, 16, False),
         ((101, 333), 1, 32, False),
         ((9, 4099), 1, 256, False),
@@ -113,7 +113,7 @@ def test_softmax_and_layer_norm_are_one_launch(gpu, shape):
     assert launched(softmax)[0].room or shape[-1] == 1
 
 
-@pytest.mark.parametrize("shape, lanes, trips", [((601, 60), 4, 4), ((37, 1021), 64, 4), ((70, 4100), 256, 8)])
+@pytest.mark.parametrize("shape, lanes, trips", [((601, 60), 8, 4), ((37, 1021), 64, 4), ((70, 4100), 256, 8)])
 def test_long_chains_keep_their_rows_in_registers(gpu, shape, lanes, trips):
     x = rand(shape[0], shape[1] + 1, dtype="float32")
     view = gpuarray.array(x)[:, 1:]  # only some rows are aligned

@@ -102,6 +102,14 @@ def test_updates_all_see_the_old_values(device):
     same(c.get_value(), rand(3, 3, seed=2) + rand(3, 3, seed=2).T)
 
 
+def test_an_update_of_a_variable_that_only_gave_a_size(device):
+    x, start = T.dvector(), sg.shared(np.int64(1))
+    f = sg.function([x], updates=[(start, x[start:].argmax())])
+    for want in (2, 1):
+        f([9, 0, 1, 5])
+        assert start.get_value() == want
+
+
 def test_outputs_share_memory_with_nothing(device):
     x, value = T.dvector(), rand(4)
     doubled = x * 2

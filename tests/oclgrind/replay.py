@@ -72,7 +72,7 @@ def check_batch(paths):
             # The optimiser makes instructions that Oclgrind lacks, so what counts is the slower run without it.
             elif run(program, f"kernel{k}", launch):
                 if found := run(build([launch], ["-cl-opt-disable"]), "kernel0", launch):
-                    complaints.append(f"{launch.test}\n{found[:2000]}\nKERNEL void kernel0{launch.kernel}")
+                    complaints.append(f"{launch.test}\n{found[:2000]}\n{launch.kernel}")
     return complaints
 
 

@@ -23,7 +23,7 @@ KERNELS = {
 
 def test_planted_faults_are_found_and_sound_kernels_pass(tmp_path):
     for k, (name, body) in enumerate(KERNELS.items()):
-        kernel = f"(GLOBAL int* x) {{ int i = get_global_id(0); {body} }}"
+        kernel = f"KERNEL(0) void NAME(GLOBAL int* x) {{ int i = get_global_id(0); {body} }}"
         save(tmp_path / f"{k}-0.launch", Launch(name, OPENCL.header, kernel, 8, 8, [0], [np.zeros(64, "int32")]))
     command = [need_program("oclgrind"), sys.executable, "-m", "tests.oclgrind.replay", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])

@@ -177,7 +177,6 @@ class Linker {
 
   void decode_operands(Instruction& instruction, const Tokens& tokens) {
     if (instruction.name == "call") return decode_call(instruction, tokens);
-    if (instruction.name == "prefetch") return;  // only a hint
     if (instruction.name == "membar" || instruction.name == "fence") {
       kernel.fences = true;
       return;
