@@ -26,6 +26,10 @@ class Executable(Protocol):
         """For each kernel launched, its graph nodes and its source code."""
 
 
+# Runs a plan for sizes, inputs and slots. It returns None for sizes that would have been bound differently.
+Blueprint = Callable[[Sequence[int], Sequence[Any], Sequence[int]], list[Any] | None]
+
+
 class Device:
     name: str
     dtypes: Collection[str] = frozenset(ITEMSIZE)
@@ -41,10 +45,8 @@ class Device:
     def prepare(self, plan: Plan) -> Executable:
         raise NotImplementedError
 
-    def generalise(
-        self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]
-    ) -> Callable[[Sequence[int]], Executable | None] | None:
-        """A quicker way to bind and prepare other sizes that differ only where `varies`, if the device has one."""
+    def generalise(self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]) -> Blueprint | None:
+        """A quicker way to run other sizes that differ only where `varies`, if the device has one."""
         return None
 
     def release_scratch(self) -> None:

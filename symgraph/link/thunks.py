@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgraph.device.base import Executable
+from symgraph.device.base import Blueprint, Executable
 from symgraph.errors import node_error
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import run_node
@@ -29,8 +29,9 @@ class NativeThunk:
         # A native callable that checks and runs the latest layout, and returns None for any other.
         self.shortcut: Callable[..., Any] | None = None
         self._bindings: dict[tuple[int, ...], Executable] = {}
-        self._blueprints: list[Any] = []
+        self._blueprints: list[Blueprint] = []
         self._misses = 0
+        self._streak: tuple[Any, int] = None, 0  # the latest unbound sizes, and how often in a row they came
         self.prepare: Callable[[Any], Executable] | None = None  # a profile's, in place of the device's
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
         weakref.finalize(self, code.device.release_scratch).atexit = False
@@ -47,8 +48,13 @@ class NativeThunk:
         # There is no lock: threads that race here at worst bind the same sizes twice.
         executable = self._bindings.pop(sizes, None)
         if executable is None:
-            executable = self._bind(sizes)
             self.binds += 1
+            # Sizes that have settled are worth a binding of their own, which has a shortcut.
+            self._streak = _, streak = sizes, self._streak[1] + 1 if sizes == self._streak[0] else 1
+            for blueprint in self._blueprints if streak <= BINDINGS and self.prepare is None else ():
+                if (results := blueprint(sizes, arrays, slots)) is not None:
+                    return results
+            executable = self._bind(sizes)
             if len(self._bindings) >= BINDINGS:
                 self._bindings.pop(list(self._bindings)[0], None)  # noqa: RUF015
         self._bindings[sizes] = executable
@@ -60,10 +66,7 @@ class NativeThunk:
     def _bind(self, sizes: tuple[int, ...]) -> Executable:
         if self.prepare is not None:
             return self.prepare(self.binder.bind(sizes))
-        for blueprint in self._blueprints:
-            if (executable := blueprint(sizes)) is not None:
-                return executable
-        self._misses += 1
+        self._misses += self._streak[1] == 1
         # A blueprint costs several binds, so each has to be earned by twice as many as the last.
         if self._misses >= PATIENCE << len(self._blueprints):
             self._misses = 0

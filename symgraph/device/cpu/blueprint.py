@@ -9,7 +9,7 @@ import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from symgraph.device.base import KernelStore
+from symgraph.device.base import Blueprint, KernelStore
 from symgraph.device.cpu.entry import Loaded
 from symgraph.device.cpu.table import Table
 from symgraph.device.cpu.trace import Trace, Traced, concrete, settled, source
@@ -43,21 +43,27 @@ def blueprint(
     varies: Sequence[bool],
     kernels: KernelStore,
     library: Any,
-) -> Callable[[Sequence[int]], Loaded | None]:
-    """A function from sizes like these to their executable; it gives None for sizes that would be bound differently."""
+) -> Blueprint:
     trace = Trace()
     unknowns = [trace.let(f"sizes[{k}]", size) for k, size in enumerate(sizes)]
     table = TracedTable(
         bind([u if free else int(u) for u, free in zip(unknowns, varies, strict=True)]), kernels, library
     )
-    lines = [*trace.lines, "words = template[:]", "origin = words.buffer_info()[0]"]
-    for position, value in enumerate(map(settled, table.values)):
-        if isinstance(value, Address):
-            lines.append(f"words[{position}] = origin + {8 * value.start}")
-        elif isinstance(value, Traced):
-            lines.append(f"words[{position}] = {source(value)}")
-    start, rest = len(table.values) - len(table.blocks[-1]), (table.alive, table.fail, table.sources)
-    scope: dict[str, Any] = {"template": array.array("q", b"".join(table.blocks))}
-    scope["load"] = lambda words: Loaded(words, start, *rest)
-    exec("\n ".join(["def copy(sizes):", *lines, "return load(words)"]), scope)
-    return scope.pop("copy")
+    values = list(enumerate(map(settled, table.values)))
+    template, start = array.array("q", b"".join(table.blocks)), len(table.values) - len(table.blocks[-1])
+    addresses = [(position, 8 * value.start) for position, value in values if isinstance(value, Address)]
+    rest = table.alive, table.fail, table.sources
+
+    def copy() -> tuple[Any, Callable[..., Any]]:
+        words = template[:]
+        for position, offset in addresses:
+            words[position] = words.buffer_info()[0] + offset
+        return words, Loaded(words, start, *rest).run
+
+    # A call takes a copy of the table for itself, writes its sizes there, and leaves it for the next.
+    lines = [*trace.lines, "try: words, run = taken = spare.pop()", "except IndexError: words, run = taken = copy()"]
+    lines += [f"words[{position}] = {source(value)}" for position, value in values if isinstance(value, Traced)]
+    lines += ["results = run(*arrays, *slots)", "spare.append(taken)", "return results"]
+    scope: dict[str, Any] = {"spare": [], "copy": copy}
+    exec("\n ".join(["def call(sizes, arrays, slots):", *lines]), scope)
+    return scope.pop("call")

@@ -20,10 +20,10 @@ class Loaded:
         self, words: array.array[int], start: int, alive: Any, fail: Callable[..., None], sources: Callable[[], Any]
     ) -> None:
         self._words, self._start, self._alive, self._fail, self.sources = words, start, alive, fail, sources
-        self._run = runtime().entry(words.buffer_info()[0] + 8 * start, fail, (words, alive))
+        self.run = runtime().entry(words.buffer_info()[0] + 8 * start, fail, (words, alive))
 
     def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
-        return self._run(*arrays, *slots)
+        return self.run(*arrays, *slots)
 
     def shortcut(self, arrays: Sequence[Any]) -> Callable[..., Any] | None:
         if any(type(a) is not np.ndarray for a in arrays):
