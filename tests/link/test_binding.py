@@ -44,7 +44,8 @@ def test_minibatch_indices_rebind_nothing(device):
     assert binds(f) == len(f.program.thunks)
 
 
-def test_a_layout_that_was_evicted_is_bound_again():
+def test_a_layout_that_was_evicted_is_bound_again(monkeypatch):
+    monkeypatch.setattr("symgraph.link.thunks.PATIENCE", 1000)  # sizes that a blueprint runs would evict nothing
     x = T.dvector()
     f = sg.function([x], x.sum())
     for size in [*range(BINDINGS + 5), 1, 2, 3]:
