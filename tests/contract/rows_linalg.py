@@ -95,7 +95,7 @@ NATIVE = [
 ]
 ON_HOST = [
     norms(B, ["nuc", 2, -2]),
-    row("eig", nlinalg.eig, np.linalg.eig, [SPREAD]),
+    row("eig", nlinalg.eig, lambda x: [np.real_if_close(part) for part in np.linalg.eig(x)], [SPREAD]),
     like_numpy("eigh", [SPREAD], UPLO="L"),
     like_numpy("eigh", [SPREAD], UPLO="U"),
     row("eigvalsh", slinalg.eigvalsh, np.linalg.eigvalsh, [SPREAD]),

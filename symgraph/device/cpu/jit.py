@@ -65,5 +65,6 @@ def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None 
         for name in exports:
             library.export_symbol(name)
         # An engine never gives back all that a library took, so each library has its own.
-        engine = llvm.create_lljit_compiler(machine)
+        # JITLink keeps code and constants together. The older linker may put them over 2 GB apart, and then aborts.
+        engine = llvm.create_lljit_compiler(machine, use_jit_link=True)
         return Library(library.link(engine, "module"), engine)
