@@ -191,7 +191,7 @@ void getrf(Handle* h, int m, int n, T* A, int lda, T* work, int* pivots, int* in
   queue_solver(h, [=] {
     use_workspace(h, work, m, n);
     T* a = matrix(h, A, m, n, lda);
-    for (long j = 0; j < n; j++)  // on an H200, a NaN in the first column acted as 0
+    for (long j = 0; j < n; j++)  // cuSOLVER can take a NaN for 0
       for (long i = 0; i < m; i++)
         if (a[j * lda + i] != a[j * lda + i]) a[j * lda + i] = 0;
     openblas<T>("getrf", m, n, matrix(h, A, m, n, lda), lda, matrix(h, pivots, std::min(m, n)), matrix(h, info, 1));
