@@ -5,12 +5,15 @@ python -m tests.fuzz.check FIRST COUNT
 
 import random
 import sys
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.compile import SharedVariable
+from symgraph.device import gpu_rows, gpu_schedule, gpu_sequence
 from tests.fuzz.programs import Program
 
 
@@ -25,6 +28,15 @@ def choose_mode(rng, program):
     ]
     mode = rng.choice([default] * 6 + others)
     return mode.excluding("unsafe") if program.special else mode
+
+
+def choose_thresholds(rng):
+    """Half the time, a GPU treats these small arrays as large: packed loads, tiles, held rows and joined launches."""
+    patches = ExitStack()
+    if rng.random() < 0.5:
+        for module, name in (gpu_schedule, "LARGE"), (gpu_rows, "LARGE"), (gpu_sequence, "WORTHWHILE"):
+            patches.enter_context(patch.object(module, name, 1))
+    return patches
 
 
 def agree(got, value):
@@ -57,6 +69,7 @@ def check(rng):
     pairs = [(old.variable, new.variable) for old, new in updates.items()]
     f = sg.function([v.variable for v in passed], outputs, choose_mode(rng, program), pairs, on_unused_input="ignore")
     before = [v.array.copy() for v in program.inputs]
+    patches = choose_thresholds(rng)
     try:
         for _ in range(2):  # the second call takes the cached path, over the first one's leftovers
             got = f(*(v.array for v in passed))
@@ -74,6 +87,8 @@ def check(rng):
         graph = sg.printing.debugprint([*outputs, *(new for _, new in pairs)], print_type=True, file="str")
         error.add_note(f"{f.maker.mode}, {len(pairs)} updates, inputs {shapes}\n{graph}")
         raise
+    finally:
+        patches.close()
 
 
 def check_slope(program, value, slope, weights):
