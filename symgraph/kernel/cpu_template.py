@@ -118,14 +118,19 @@ class Template(Printer):
             self.level(level + 1, moved, mask)
 
         start, stop = Value("%begin", "int64") if level == 0 else literal(0), self.extents[level]
-        lanes = self.variant.lanes if level == self.variant.vector else 1
-        if lanes == 1 or not self.variant.short:
+        lanes, short = self.variant.lanes if level == self.variant.vector else 1, self.variant.short
+        # Strength reduction saves a multiplication for each strided operand, which counts from the vector loop inwards.
+        plain = level < self.variant.vector or (lanes > 1 and STRIDED not in self.variant.classes)
+        if lanes == 1 or not short:
             whole = self.op("sub", stop, self.op("and", self.op("sub", stop, start), literal(lanes - 1)))
-            with self.loop(start, whole, lanes) as counter:
+            with self.loop(start, whole, lanes, plain) as counter:
                 inside(counter, mask)
             start = whole
         if lanes > 1:
-            with self.loop(start, stop, lanes) as counter:
+            # After the whole steps one is left at most, and LLVM compiles a branch much faster than a loop.
+            rest = self.loop(start, stop, lanes, plain=True) if short else self.when(self.op("lt", start, stop))
+            with rest as step:
+                counter = step or start
                 left = self.cast(self.op("sub", stop, counter), "int32")
                 inside(counter, self.op("lt", lane_numbers(lanes, 0, "int32"), left))
 

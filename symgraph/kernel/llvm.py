@@ -292,7 +292,8 @@ class Printer:
         self._join(after, [skipped, (self.block, self.state)])
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value, stop: Value, step: int = 1, plain: bool = False) -> Iterator[Value]:
+        """A `plain` loop is compiled as written. Its step is hidden from LLVM's strength reduction, which is slow."""
         head, after, before = self._label(), self._label(), self.block
         self.lines.append(f"br label %{head}")
         self._start(head)
@@ -303,7 +304,8 @@ class Printer:
         keys, counter = list(self.state), self.state[head]
         self._exits.append([(after, {}), self._branch(self.op("lt", counter, stop), after)])
         yield counter
-        self.state[head] = self.op("add", counter, literal(step))
+        amount = self.let(f"freeze {literal(step)}", "int64") if plain else literal(step)
+        self.state[head] = self.op("add", counter, amount)
         for position, key in enumerate(keys, first):
             self.lines[position] += f", [{self.state[key].name}, %{self.block}]"
         self.lines.append(f"br label %{head}")
