@@ -6,7 +6,7 @@ import atexit
 import copy
 import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -59,7 +59,9 @@ class Function:
             for k, entry in enumerate(maker.inputs)
         ]
         with _without_collection():
-            self.program = self._execute = maker.compile()
+            self.program = maker.compile()
+        # A bound method is quicker to call than its object, which counts when shapes differ from call to call.
+        self._execute: Callable[..., list[Any]] = (self.program.only or self.program).__call__
         read = [variable.container for variable in maker.shared]
         sources = [*(entry.variable for entry in maker.inputs), *maker.shared]
         containers: dict[Any, Any] = dict(zip(sources, [*self._defaults, *read], strict=True))
