@@ -17,6 +17,7 @@ from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.gpu_chain import Fused
 from symgraph.kernel.gpu_template import BLOCK, Variant
 from symgraph.kernel.plan import ARENA, Command, Launch, Operand, Routine, Rows, Scratch, Tensor, copy, simplify
+from symgraph.kernel.view import dense_strides
 
 MOST_RESULTS = 4 * BLOCK
 MOST_TERMS = 64  # that one thread adds up
@@ -46,13 +47,13 @@ def _product_body(dtype: str, terms: int, steps: tuple[int, int], scaled: bool, 
 
 def _product(call: Routine, scratch: Scratch) -> list[Launch] | None:
     x, y, alpha, out = call.tensors
-    batch, terms, columns = y.shape
+    _, terms, columns = y.shape
     if not 0 < terms <= MOST_TERMS or max(math.prod(out.shape), math.prod(y.shape)) > MOST_RESULTS:
         return None
     before = []
     if columns > 1 and y.at.strides[2] != 1:  # neighbouring threads must read neighbouring elements
         scratch.reset()
-        at = Operand(ARENA, 0, scratch.take(batch * terms * columns, y.dtype), (terms * columns, columns, 1))
+        at = Operand(ARENA, 0, scratch.take(math.prod(y.shape), y.dtype), dense_strides(y.shape))
         before, y = [copy(y, dense := Tensor(at, y.shape, y.dtype), call.nodes)], dense
     (x_batch, x_row, x_term), (y_batch, y_term, y_column) = x.at.strides, y.at.strides
     operands = [x.at._replace(strides=(x_batch, x_row, 0)), y.at._replace(strides=(y_batch, 0, y_column)), out.at]

@@ -16,6 +16,7 @@ from symgraph.link.bind import Binder
 from symgraph.link.code import Code
 
 BINDINGS = 16  # layouts remembered by each thunk
+SETTLED = 16  # calls in a row, after which sizes are worth a binding of their own, since that has a shortcut
 PATIENCE = 4  # new layouts, before a thunk expects them to keep coming
 
 
@@ -31,7 +32,8 @@ class NativeThunk:
         self._bindings: dict[tuple[int, ...], Executable] = {}
         self._blueprints: list[Blueprint] = []
         self._misses = 0
-        self._streak: tuple[Any, int] = None, 0  # the latest unbound sizes, and how often in a row they came
+        self._unbound: tuple[int, ...] | None = None  # the latest sizes that had no binding
+        self._streak = 0  # how often in a row they came
         self.prepare: Callable[[Any], Executable] | None = None  # a profile's, in place of the device's
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
         weakref.finalize(self, code.device.release_scratch).atexit = False
@@ -49,11 +51,12 @@ class NativeThunk:
         executable = self._bindings.pop(sizes, None)
         if executable is None:
             self.binds += 1
-            # Sizes that have settled are worth a binding of their own, which has a shortcut.
-            self._streak = _, streak = sizes, self._streak[1] + 1 if sizes == self._streak[0] else 1
-            for blueprint in self._blueprints if streak <= BINDINGS and self.prepare is None else ():
-                if (results := blueprint(sizes, arrays, slots)) is not None:
-                    return results
+            self._streak = self._streak + 1 if sizes == self._unbound else 1
+            self._unbound = sizes
+            if self._streak <= SETTLED and self.prepare is None:
+                for blueprint in self._blueprints:
+                    if (results := blueprint(sizes, arrays, slots)) is not None:
+                        return results
             executable = self._bind(sizes)
             if len(self._bindings) >= BINDINGS:
                 self._bindings.pop(list(self._bindings)[0], None)  # noqa: RUF015
@@ -66,7 +69,7 @@ class NativeThunk:
     def _bind(self, sizes: tuple[int, ...]) -> Executable:
         if self.prepare is not None:
             return self.prepare(self.binder.bind(sizes))
-        self._misses += self._streak[1] == 1
+        self._misses += self._streak == 1
         # A blueprint costs several binds, so each has to be earned by twice as many as the last.
         if self._misses >= PATIENCE << len(self._blueprints):
             self._misses = 0

@@ -77,8 +77,7 @@ class TensorType(Type):
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         if type(value) is not np.ndarray or value.dtype is not _NUMPY[self.dtype] or not value.flags.aligned:
             value = self._convert(value, strict, allow_downcast)
-        if value.ndim != self.ndim or True in self.broadcastable:
-            self.check_shape(value.shape)
+        self.check_shape(value.shape)
         return value
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
