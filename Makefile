@@ -4,8 +4,10 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
+# Runs a command if the part named first has its system tools, and otherwise says what is missing.
+IF_ABLE = $(BIN)/python -m tests.tools
 
-.PHONY: demo fuzz test test-host test-cudasim test-oclgrind test-lasagne lint
+.PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne lint
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
@@ -18,6 +20,9 @@ test-host: $(VENV)/has-dev
 
 # The simulator's own tests, the device suite on it, then that suite's kernels through NVRTC. Needs Linux and g++.
 test-cudasim: $(VENV)/has-dev
+	$(IF_ABLE) cudasim $(MAKE) on-cudasim
+
+on-cudasim:
 	$(SIMULATED) $(BIN)/python -m pytest tests/cudasim
 	mkdir -p build && rm -f build/cuda-modules
 	CUDASIM_RECORD=$(CURDIR)/build/cuda-modules $(SIMULATED) $(PYTEST) --device cuda0
@@ -25,7 +30,7 @@ test-cudasim: $(VENV)/has-dev
 
 # Each OpenCL kernel that those tests launched, once more under Oclgrind.
 test-oclgrind: test-host
-	oclgrind $(BIN)/python -m tests.oclgrind.replay build/opencl-launches
+	$(IF_ABLE) oclgrind oclgrind $(BIN)/python -m tests.oclgrind.replay build/opencl-launches
 
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev

@@ -18,8 +18,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's own pool would spi
 
 import symgraph as sg
 from symgraph.device.registry import open_device
-from symgraph.errors import DeviceError
-from tests.helpers import missing_tool
+from tests.helpers import need_opencl
 
 
 def pytest_addoption(parser):
@@ -47,13 +46,10 @@ def pytest_collection_modifyitems(config, items):
 
 def _default_device(request):
     name = request.param
-    try:
-        if name != "cpu":
-            open_device(name)
-    except DeviceError as error:
-        if request.config.getoption("device"):
-            raise
-        missing_tool(str(error))
+    if name != "cpu":
+        if not request.config.getoption("device"):  # a device that was asked for by name must work
+            need_opencl(name)
+        open_device(name)
     with sg.change_flags(device=name):
         yield name
 

@@ -1,6 +1,5 @@
 """Small tools that many tests share."""
 
-import os
 import shutil
 
 import numpy as np
@@ -8,15 +7,21 @@ import pytest
 
 import symgraph as sg
 import symgraph.tensor as T
+from tests import tools
 
 
 def missing_tool(reason):
     """Skip a test that lacks a system tool. CI installs them all, so there it fails instead."""
-    (pytest.fail if os.environ.get("SYMGRAPH_REQUIRE_TOOLS") else pytest.skip)(reason)
+    (pytest.fail if tools.required() else pytest.skip)(reason)
 
 
 def need_program(name):
-    return shutil.which(name) or missing_tool(f"the program {name} is not installed")
+    return shutil.which(name) or missing_tool(tools.lacks_program(name))
+
+
+def need_opencl(name="opencl0:0"):
+    if reason := tools.lacks_opencl(name):
+        missing_tool(reason)
 
 
 def rand(*shape, dtype="float64", seed=0):

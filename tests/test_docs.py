@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,21 +10,28 @@ from pathlib import Path
 import pytest
 
 from tests import api_reference
+from tests.helpers import need_program
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
 def code(page):
-    return "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if code(page)])
 def test_a_pages_code_runs(name, tmp_path):
-    (tmp_path / "page.py").write_text(code(PAGES[name]))
+    blocks = code(PAGES[name])
+    drawings = [block for block in blocks if "pydotprint(" in block]
+    if not shutil.which("dot"):
+        blocks = [block for block in blocks if block not in drawings]
+    (tmp_path / "page.py").write_text("\n".join(blocks))
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    if drawings:
+        need_program("dot")  # says that they were left out
 
 
 @pytest.mark.parametrize("name", PAGES)

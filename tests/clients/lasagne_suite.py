@@ -10,6 +10,8 @@ import tarfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+from tests.tools import can_run
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 BUILD = ROOT / "build" / "clients"
@@ -63,5 +65,9 @@ def train(device, *wrapper):
 
 if __name__ == "__main__":
     fetch()
-    complaints = [*run_suite(), *train("cpu"), *train("opencl0:0"), *train("cuda0", ROOT / "tests/cudasim/run")]
+    complaints = [*run_suite(), *train("cpu")]
+    if can_run("opencl"):
+        complaints += train("opencl0:0")
+    if can_run("cudasim"):
+        complaints += train("cuda0", ROOT / "tests/cudasim/run")
     sys.exit("\n".join(complaints) or 0)
