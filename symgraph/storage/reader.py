@@ -16,7 +16,7 @@ from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.type import TensorType
 from symgraph.opt.registry import Query
-from symgraph.storage.vocabulary import EXCEPTIONS, classes
+from symgraph.storage.vocabulary import CLASSES, EXCEPTIONS
 
 
 class Reader:
@@ -64,7 +64,7 @@ class Reader:
                 return _function(**{key: self.value(part) for key, part in content.items()})
             case "object":
                 name, positional, named = content
-                return _known(classes(), name)(*self.value(positional), **{k: self.value(v) for k, v in named.items()})
+                return _known(CLASSES, name)(*self.value(positional), **{k: self.value(v) for k, v in named.items()})
         return _known({}, tag)
 
     def _leaf(self, record: dict[str, Any], kind: Any) -> Any:

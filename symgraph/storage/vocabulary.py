@@ -1,55 +1,208 @@
-"""The classes that a file may name. Each is stored as its name and its constructor's arguments."""
+"""The vocabulary of format 1: the classes that a file may name. Each is stored as its constructor's arguments.
+
+Files outlive releases. So a name here never goes or changes its meaning, and a class keeps its arguments' names and
+defaults; it may gain optional ones. A new op needs a line here before it can be saved.
+"""
 
 from __future__ import annotations
 
 import inspect
-from functools import cache
-from typing import Any
 
 import numpy as np
 
-from symgraph.compile import In, Out
-from symgraph.graph.basic import Type
-from symgraph.graph.op import Op
-from symgraph.ops.scan.body import Body
-from symgraph.ops.subtensor import Cut
+from symgraph.compile import io
+from symgraph.graph import shared
+from symgraph.ops import (
+    alloc,
+    builders,
+    conv,
+    cumulative,
+    decompose,
+    diagonal,
+    dot,
+    elemwise,
+    fft,
+    host_random,
+    ifelse,
+    indexing,
+    join,
+    markers,
+    math,
+    philox,
+    printing,
+    reduce,
+    shape,
+    softmax,
+    solve,
+    sort,
+    subtensor,
+    user_scalar,
+    views,
+    windows,
+)
+from symgraph.ops import type as tensor_type
+from symgraph.ops.scan import body as scan_body
+from symgraph.ops.scan import op as scan_op
+from symgraph.ops.sparse import math as sparse_math
+from symgraph.ops.sparse import structure
+from symgraph.ops.sparse import type as sparse_type
+from symgraph.ops.vision import arguments as vision_arguments
+from symgraph.ops.vision import boxes, matching, roi, sampling, yolo
 
-EXCEPTIONS = {
-    kind.__name__: kind
-    for kind in (AssertionError, IndexError, NotImplementedError, TypeError, ValueError, np.linalg.LinAlgError)
+EXCEPTIONS: dict[str, type[Exception]] = {
+    "AssertionError": AssertionError,
+    "IndexError": IndexError,
+    "LinAlgError": np.linalg.LinAlgError,
+    "NotImplementedError": NotImplementedError,
+    "TypeError": TypeError,
+    "ValueError": ValueError,
 }
 
+# Only symgraph's own: making one of a user's classes would run the user's code.
+CLASSES: dict[str, type] = {
+    "In": io.In,
+    "Out": io.Out,
+    "Generic": shared.Generic,
+    "ARange": alloc.ARange,
+    "Alloc": alloc.Alloc,
+    "AllocEmpty": alloc.AllocEmpty,
+    "FromFunctionOp": builders.FromFunctionOp,
+    "OpFromGraph": builders.OpFromGraph,
+    "AbstractConv": conv.AbstractConv,
+    "AbstractConv_gradInputs": conv.AbstractConv_gradInputs,
+    "AbstractConv_gradWeights": conv.AbstractConv_gradWeights,
+    "CumOp": cumulative.CumOp,
+    "Recurrence": cumulative.Recurrence,
+    "Eig": decompose.Eig,
+    "Eigh": decompose.Eigh,
+    "Eigvalsh": decompose.Eigvalsh,
+    "Expm": decompose.Expm,
+    "MatrixPinv": decompose.MatrixPinv,
+    "QRFull": decompose.QRFull,
+    "QRIncomplete": decompose.QRIncomplete,
+    "SVD": decompose.SVD,
+    "lstsq": decompose.lstsq,
+    "AllocDiag": diagonal.AllocDiag,
+    "ExtractDiag": diagonal.ExtractDiag,
+    "BatchedDot": dot.BatchedDot,
+    "Dot": dot.Dot,
+    "Gemm": dot.Gemm,
+    "SameSize": dot.SameSize,
+    "DimShuffle": elemwise.DimShuffle,
+    "Elemwise": elemwise.Elemwise,
+    "IRFFTOp": fft.IRFFTOp,
+    "RFFTOp": fft.RFFTOp,
+    "RandomFunction": host_random.RandomFunction,
+    "RandomStateType": host_random.RandomStateType,
+    "IfElse": ifelse.IfElse,
+    "Nonzero": indexing.Nonzero,
+    "Join": join.Join,
+    "Split": join.Split,
+    "DisconnectedType": markers.DisconnectedType,
+    "NullType": markers.NullType,
+    "Chained": math.Chained,
+    "PhiloxUniform": philox.PhiloxUniform,
+    "Print": printing.Print,
+    "All": reduce.All,
+    "Any_": reduce.Any_,
+    "Argmax": reduce.Argmax,
+    "CAReduce": reduce.CAReduce,
+    "Max": reduce.Max,
+    "Min": reduce.Min,
+    "Prod": reduce.Prod,
+    "Sum": reduce.Sum,
+    "Body": scan_body.Body,
+    "Scan": scan_op.Scan,
+    "StepRows": scan_op.StepRows,
+    "Assert": shape.Assert,
+    "MakeVector": shape.MakeVector,
+    "Rebroadcast": shape.Rebroadcast,
+    "Reshape": shape.Reshape,
+    "Shape": shape.Shape,
+    "Shape_i": shape.Shape_i,
+    "SpecifyShape": shape.SpecifyShape,
+    "LogSoftmax": softmax.LogSoftmax,
+    "Softmax": softmax.Softmax,
+    "Cholesky": solve.Cholesky,
+    "Det": solve.Det,
+    "MatrixInverse": solve.MatrixInverse,
+    "SLogDet": solve.SLogDet,
+    "Solve": solve.Solve,
+    "ArgSortOp": sort.ArgSortOp,
+    "SearchsortedOp": sort.SearchsortedOp,
+    "SortOp": sort.SortOp,
+    "Unique": sort.Unique,
+    "sparse.AddSS": sparse_math.AddSS,
+    "sparse.Dot": sparse_math.Dot,
+    "sparse.Mul": sparse_math.Mul,
+    "sparse.StructuredDot": sparse_math.StructuredDot,
+    "sparse.TrueDot": sparse_math.TrueDot,
+    "sparse.CSM": structure.CSM,
+    "sparse.CSMProperties": structure.CSMProperties,
+    "sparse.DenseFromSparse": structure.DenseFromSparse,
+    "sparse.FromEntries": structure.FromEntries,
+    "sparse.GetItem2Lists": structure.GetItem2Lists,
+    "sparse.HStack": structure.HStack,
+    "sparse.Lines": structure.Lines,
+    "sparse.Remove0": structure.Remove0,
+    "sparse.SparseFromDense": structure.SparseFromDense,
+    "sparse.Take": structure.Take,
+    "sparse.Transpose": structure.Transpose,
+    "sparse.VStack": structure.VStack,
+    "sparse.SparseType": sparse_type.SparseType,
+    "AdvancedIncSubtensor": subtensor.AdvancedIncSubtensor,
+    "AdvancedIncSubtensor1": subtensor.AdvancedIncSubtensor1,
+    "AdvancedSubtensor": subtensor.AdvancedSubtensor,
+    "AdvancedSubtensor1": subtensor.AdvancedSubtensor1,
+    "Cut": subtensor.Cut,
+    "IncSubtensor": subtensor.IncSubtensor,
+    "Subtensor": subtensor.Subtensor,
+    "TensorType": tensor_type.TensorType,
+    "Scalar": user_scalar.Scalar,
+    "DisconnectedGrad": views.DisconnectedGrad,
+    "GradClip": views.GradClip,
+    "GradScale": views.GradScale,
+    "UndefinedGrad": views.UndefinedGrad,
+    "ViewOp": views.ViewOp,
+    "ZeroGrad": views.ZeroGrad,
+    "CheckLayout": vision_arguments.CheckLayout,
+    "NonMaxSuppression": boxes.NonMaxSuppression,
+    "YoloMatch": matching.YoloMatch,
+    "RoiPool": roi.RoiPool,
+    "RoiPoolGrad": roi.RoiPoolGrad,
+    "BilinearSample": sampling.BilinearSample,
+    "BilinearSlope": sampling.BilinearSlope,
+    "BilinearSpread": sampling.BilinearSpread,
+    "YoloCost": yolo.YoloCost,
+    "YoloCostGrad": yolo.YoloCostGrad,
+    "WindowMax": windows.WindowMax,
+    "WindowSpread": windows.WindowSpread,
+    "WindowSum": windows.WindowSum,
+}
 
-@cache
-def classes() -> dict[str, type]:
-    """Only symgraph's own: making one of a user's classes would run the user's code."""
-    found: dict[str, type] = {kind.__name__: kind for kind in (Body, Cut, In, Out)}
-    stack: list[type] = [Op, Type]
-    while stack:
-        kind = stack.pop()
-        stack += kind.__subclasses__()
-        if kind.__module__.startswith(("symgraph.ops.", "symgraph.graph.")):
-            found["sparse." * (".sparse." in kind.__module__) + kind.__name__] = kind
-    return found
+# These only fix an argument of their base, and are stored as that base.
+_SHORTHANDS = {
+    conv.AbstractConv2d: "AbstractConv",
+    conv.AbstractConv2d_gradInputs: "AbstractConv_gradInputs",
+    conv.AbstractConv2d_gradWeights: "AbstractConv_gradWeights",
+    conv.AbstractConv3d: "AbstractConv",
+    conv.AbstractConv3d_gradInputs: "AbstractConv_gradInputs",
+    conv.AbstractConv3d_gradWeights: "AbstractConv_gradWeights",
+}
+_NAMES = {kind: name for name, kind in CLASSES.items()} | _SHORTHANDS
 
 
-@cache
-def names() -> dict[type, str]:
-    return {kind: name for name, kind in classes().items()}
-
-
-def describe(thing: Any) -> tuple[str, list[Any], dict[str, Any]]:
+def describe(thing: object) -> tuple[str, list[object], dict[str, object]]:
     """The name and arguments that make `thing` again. Arguments at their defaults are left out."""
-    if type(thing) not in names():
+    if type(thing) not in _NAMES:
         raise TypeError(f"Cannot save {thing}: a file cannot hold a {type(thing).__name__}. Use pickle.")
-    # A class that only fixes an argument of its base, and passes the rest on, is stored as that base.
-    kind = next(k for k in type(thing).__mro__ if k in names() and "args" not in inspect.signature(k).parameters)
+    stored_as = _NAMES[type(thing)]
     state = thing._asdict() if hasattr(thing, "_asdict") else vars(thing)
     positional, named = [], {}
-    for name, parameter in inspect.signature(kind).parameters.items():
-        value = state.get(name, state.get(f"is_{name}", parameter.default))  # `lower` is taken, by the method
+    for name, parameter in inspect.signature(CLASSES[stored_as]).parameters.items():
+        value = state.get(name, state.get(f"is_{name}", parameter.default))  # `lower` is kept as `is_lower`
         if parameter.kind is parameter.VAR_POSITIONAL:
             positional = list(value)
         elif value is not parameter.default:
             named[name] = value
-    return names()[kind], positional, named
+    return stored_as, positional, named

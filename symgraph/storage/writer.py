@@ -15,7 +15,7 @@ from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.shared import SharedVariable
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.scalar import ScalarOp
-from symgraph.storage.vocabulary import EXCEPTIONS, classes, describe
+from symgraph.storage.vocabulary import CLASSES, EXCEPTIONS, describe
 
 
 class Writer:
@@ -116,7 +116,7 @@ class Writer:
             op = getattr(node.op, "host", node.op)
             self._define(node.outputs, op=self.value(op), inputs=inputs)
             name, positional, named = describe(op)  # better refused now than wrong when loaded
-            if classes()[name](*positional, **named).make_node(*node.inputs).op._props() != op._props():
+            if CLASSES[name](*positional, **named).make_node(*node.inputs).op._props() != op._props():
                 raise TypeError(f"Cannot save {op}: its constructor's arguments do not make it again.")
 
 
