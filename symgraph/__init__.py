@@ -1,6 +1,7 @@
 """A symbolic graph compiler with Theano's API, for CPUs and GPUs."""
 
 from symgraph import compile, gpu, gradient, ifelse, printing, scalar, sparse, tensor
+from symgraph._moved import keep_old_names as _keep_old_names
 from symgraph.compile import In, Mode, Out, function
 from symgraph.compile.function import Function as _Function
 from symgraph.compile.function import evaluate as _evaluate
@@ -14,10 +15,10 @@ from symgraph.graph.shared import shared, shared_constructor
 from symgraph.graph.walk import clone
 from symgraph.link.program import Program as _Program
 from symgraph.link.program import Reference as _Reference
+from symgraph.ops.autodiff.derivatives import Lop, Rop, subgraph_grad
+from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.builders import OpFromGraph, as_op
-from symgraph.ops.derivatives import Lop, Rop, subgraph_grad
 from symgraph.ops.dot import dot
-from symgraph.ops.grad import grad
 from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
 from symgraph.ops.scan.interface import OrderedUpdates, scan, until
 from symgraph.ops.type import TensorOperators as _TensorOperators
@@ -35,6 +36,7 @@ Variable._repr_svg_ = _Function._repr_svg_ = _notebook_picture  # type: ignore[a
 for _kind in _Program, _Reference:
     _kind.listing = _kind.__str__ = _listing  # type: ignore[union-attr, method-assign, assignment]
 shared_constructor(gpu.gpuarray_shared_constructor)
+_keep_old_names()
 
 __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symgraph.config import config
-from symgraph.device.prefetch import prefetcher
+from symgraph.device.gpu.prefetch import prefetcher
 from symgraph.split_arrays import SplitArray, as_context, host_shards
 
 __all__ = ["Dataset"]

@@ -2,10 +2,9 @@
 
 from symgraph.compile.verify import verify_grad
 from symgraph.errors import DisconnectedInputError, GradientError, NullTypeGradError
-from symgraph.ops.derivatives import Lop, Rop, hessian, jacobian, subgraph_grad
-from symgraph.ops.grad import grad
-from symgraph.ops.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
-from symgraph.ops.views import (
+from symgraph.ops.autodiff.derivatives import Lop, Rop, hessian, jacobian, subgraph_grad
+from symgraph.ops.autodiff.grad import grad
+from symgraph.ops.autodiff.gradient_ops import (
     DisconnectedGrad,
     GradClip,
     GradScale,
@@ -17,6 +16,7 @@ from symgraph.ops.views import (
     undefined_grad,
     zero_grad,
 )
+from symgraph.ops.autodiff.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
 
 consider_constant = zero_grad
 disconnected_type = DisconnectedType()

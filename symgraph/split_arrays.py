@@ -13,11 +13,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from symgraph.compile import function
 from symgraph.config import config
-from symgraph.device.array import GpuArray
-from symgraph.device.context import GpuContext
+from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.context import GpuContext
 from symgraph.device.registry import get_context
 from symgraph.gpu.type import GpuArrayType, as_gpuarray_variable
-from symgraph.ops.random import PhiloxUniform
+from symgraph.ops.rng.streams import PhiloxUniform
 from symgraph.ops.special import erfinv
 from symgraph.ops.type import TensorType
 

@@ -12,7 +12,7 @@ from symgraph.compile.function import function
 from symgraph.compile.mode import Mode
 from symgraph.config import config
 from symgraph.gpu.type import GpuArrayType
-from symgraph.ops.grad import Terms, grad
+from symgraph.ops.autodiff.grad import Terms, grad
 from symgraph.ops.type import TensorType, as_tensor_variable, float_dtypes
 
 __all__ = ["check_op"]

@@ -16,10 +16,11 @@ from symgraph import tensor as T
 from symgraph.commands import cache as cache_command
 from symgraph.compile import function
 from symgraph.config import change_flags, config
-from symgraph.device import cache, opencl
+from symgraph.device import cache
 from symgraph.device.cpu import blas, jit
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cuda import api
+from symgraph.device.opencl import context as opencl
 from symgraph.device.registry import open_device
 from symgraph.errors import DeviceError
 

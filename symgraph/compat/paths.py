@@ -77,8 +77,8 @@ PATHS = {
     "theano.tensor.fft": "tensor.fft",
     "theano.tensor.nlinalg": "tensor.nlinalg",
     "theano.tensor.opt": "tensor.opt opt.optimizers compat.graphs:assert_op",
-    "theano.tensor.raw_random": "tensor.raw_random ops.host_random:RandomStateType",
-    "theano.tensor.shared_randomstreams": "tensor.shared_randomstreams ops.host_random:RandomStateSharedVariable",
+    "theano.tensor.raw_random": "tensor.raw_random ops.rng.host:RandomStateType",
+    "theano.tensor.shared_randomstreams": "tensor.shared_randomstreams ops.rng.host:RandomStateSharedVariable",
     "theano.tensor.sharedvar": f"""{SHARED} ops.type:TensorSharedVariable,tensor_constructor
         ScalarSharedVariable=ops.type:TensorSharedVariable""",
     "theano.tensor.slinalg": "tensor.slinalg",

@@ -18,7 +18,7 @@ from symgraph.gpu import gpuarray
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph import shared
 from symgraph.graph.basic import Apply, Constant
-from symgraph.ops.random import MRG_RandomStreams
+from symgraph.ops.rng.streams import MRG_RandomStreams
 from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.type import TensorConstant, TensorSharedVariable, TensorType
 

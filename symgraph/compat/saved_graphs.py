@@ -16,7 +16,7 @@ from symgraph.graph.basic import Apply, Constant
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.walk import substitute
-from symgraph.ops.grad import grad
+from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.scalar import ScalarOp
 from symgraph.opt.registry import rewrite
 from symgraph.tensor.signal import pool

@@ -8,8 +8,8 @@ from symgraph.compile.mode import Mode, get_default_mode, get_mode
 from symgraph.compile.nanguardmode import NanGuardMode
 from symgraph.compile.profiling import Profile
 from symgraph.graph.shared import SharedVariable, shared, shared_constructor
+from symgraph.ops.autodiff.gradient_ops import ViewOp, view_op
 from symgraph.ops.builders import OpFromGraph, as_op
-from symgraph.ops.views import ViewOp, view_op
 
 __all__ = [
     "DebugMode", "Function", "FunctionMaker", "In", "Mode", "NanGuardMode", "OpFromGraph", "Out", "Profile",

@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph.compile.function import function
 from symgraph.errors import GradientError
-from symgraph.ops.grad import grad
+from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.math import add, cast
 from symgraph.ops.type import TensorType, as_tensor_variable
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from symgraph.config import config, device_name
-from symgraph.device.context import GpuContext
 from symgraph.device.cuda.device import CudaDevice
-from symgraph.device.opencl import OpenClContext
+from symgraph.device.gpu.context import GpuContext
+from symgraph.device.opencl.context import OpenClContext
 from symgraph.errors import ContextNotDefined, DeviceError, suggestion
 
 DRIVERS: dict[str, Callable[[str], GpuContext]] = {"cuda": CudaDevice, "opencl": OpenClContext}

@@ -17,8 +17,8 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import output
-from symgraph.ops.markers import disconnected
 from symgraph.ops.type import as_tensor_variable
 
 _turns = itertools.count()

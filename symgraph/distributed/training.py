@@ -12,7 +12,7 @@ from symgraph.distributed import job
 from symgraph.distributed.collectives import all_reduce, broadcast
 from symgraph.graph.shared import SharedVariable
 from symgraph.ops import math
-from symgraph.ops.grad import grad
+from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.join import concatenate
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.type import as_tensor_variable

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from symgraph.config import config
-from symgraph.device.context import GpuContext
+from symgraph.device.gpu.context import GpuContext
 from symgraph.device.registry import open_device, reg_context
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from symgraph.device import exchange, opencl, user_kernel
-from symgraph.device.array import GpuArray, may_share_memory, same_context
-from symgraph.device.context import GpuContext, entered
-from symgraph.device.cuda import api
-from symgraph.device.exchange import from_dlpack
+from symgraph.device.cuda import api, exchange
+from symgraph.device.cuda.exchange import from_dlpack
+from symgraph.device.gpu import user_kernel
+from symgraph.device.gpu.array import GpuArray, may_share_memory, same_context
+from symgraph.device.gpu.context import GpuContext, entered
+from symgraph.device.opencl import context as opencl
 from symgraph.device.registry import get_context, open_device
 from symgraph.errors import ContextNotDefined, DeviceError
 from symgraph.gpu.place import place

@@ -14,8 +14,8 @@ from symgraph.graph.fgraph import OUTPUT, FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.decompose import eigh, qr, svd
-from symgraph.ops.solve import TRIANGULAR, Cholesky, Solve, matrix_inverse, one_of
+from symgraph.ops.linalg.decompose import eigh, qr, svd
+from symgraph.ops.linalg.solve import TRIANGULAR, Cholesky, Solve, matrix_inverse, one_of
 from symgraph.opt.match import made_by
 from symgraph.opt.registry import rewrite
 

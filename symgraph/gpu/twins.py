@@ -10,7 +10,8 @@ import numpy as np
 from symgraph.gpu.type import UNSET, GpuArrayType, as_gpuarray_variable, infer_context_name
 from symgraph.graph.basic import Apply, Constant
 from symgraph.graph.op import Op
-from symgraph.ops import alloc, diagonal, dot, elemwise, join, reduce, shape, softmax, subtensor
+from symgraph.ops import alloc, diagonal, dot, elemwise, join, reduce, shape, subtensor
+from symgraph.ops.nnet import softmax
 from symgraph.ops.type import as_tensor_variable
 
 _TWINS: dict[type, Any] = {}

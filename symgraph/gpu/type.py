@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symgraph.config import config
-from symgraph.device.array import GpuArray
-from symgraph.device.exchange import adopted
+from symgraph.device.cuda.exchange import adopted
+from symgraph.device.gpu.array import GpuArray
 from symgraph.device.registry import get_context, list_contexts
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Op

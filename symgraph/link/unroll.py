@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgraph.kernel.plan import NO_MEMORY, Command, Launch, Operand, Repeat
-from symgraph.kernel.serial import Array, serial_loop
 from symgraph.kernel.view import Buffer
+from symgraph.link.serial import Array, serial_loop
 
 MOST_POINTS = 400  # over all of a step's kernels
 MOST_COST = 3000  # additions in a step; more would be slow to compile

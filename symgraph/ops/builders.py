@@ -15,8 +15,8 @@ from symgraph.graph.op import Op, compute_test_values
 from symgraph.graph.shared import SharedVariable
 from symgraph.graph.walk import graph_inputs, substitute
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.grad import Terms, connection_pattern, grad
-from symgraph.ops.markers import is_disconnected
+from symgraph.ops.autodiff.grad import Terms, connection_pattern, grad
+from symgraph.ops.autodiff.markers import is_disconnected
 
 
 class OpFromGraph(Op):

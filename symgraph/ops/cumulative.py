@@ -9,9 +9,9 @@ import numpy as np
 
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
+from symgraph.kernel.algorithms.prefix import prefix
 from symgraph.kernel.expr import COMBINE
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.prefix import prefix
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import ones_like, zeros_like
 from symgraph.ops.elemwise import normalize_axis

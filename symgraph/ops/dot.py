@@ -9,8 +9,8 @@ import numpy as np
 
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
+from symgraph.kernel.algorithms.matmul import matmul as lower_matmul
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.matmul import matmul as lower_matmul
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import normalize_axis, output, pad_left
 from symgraph.ops.math import cast, mul, second

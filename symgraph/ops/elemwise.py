@@ -12,7 +12,7 @@ from symgraph.graph.basic import Apply, Constant
 from symgraph.graph.op import Op
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.markers import grad_not_implemented
+from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.type import TensorType, TensorVariable, as_tensor_variable, constant
 

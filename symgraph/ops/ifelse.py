@@ -8,7 +8,7 @@ from typing import Any
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Op
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.markers import disconnected, is_disconnected
+from symgraph.ops.autodiff.markers import disconnected, is_disconnected
 from symgraph.ops.math import cast, eq, neq
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.type import TensorType, as_tensor_variable, constant

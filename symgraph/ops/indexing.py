@@ -9,9 +9,9 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.graph.basic import Apply, Constant
+from symgraph.kernel.algorithms.prefix import prefix
 from symgraph.kernel.expr import index
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.prefix import prefix
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import arange
 from symgraph.ops.elemwise import DimShuffle, normalize_axis, output

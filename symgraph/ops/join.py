@@ -13,8 +13,8 @@ from symgraph.graph.op import Op
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
+from symgraph.ops.autodiff.markers import disconnected, is_disconnected
 from symgraph.ops.elemwise import normalize_axis, output
-from symgraph.ops.markers import disconnected, is_disconnected
 from symgraph.ops.math import add, cast
 from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_shape_vector, shape_padaxis
 from symgraph.ops.type import as_tensor_variable, constant, upcast

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from symgraph import dim
-from symgraph.kernel import expr, maths
+from symgraph.kernel import expr
 from symgraph.kernel.expr import Expr, call, const, where
+from symgraph.kernel.functions import elementary
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import Elemwise
-from symgraph.ops.markers import disconnected
 from symgraph.ops.scalar import Rule, ScalarOp, bitwise, floating, numeric, predicate, promoted, quotient, real_floating
 from symgraph.ops.type import all_dtypes, as_tensor_variable, complex_dtypes, dtype_name, upcast
 
@@ -166,8 +167,8 @@ log = row("log", 1, floating, np.log, "log", lambda z, g, x: g / x)
 log2 = row("log2", 1, floating, np.log2, "log2", lambda z, g, x: g / (x * like(math.log(2), z)))
 log10 = row("log10", 1, floating, np.log10, "log10", lambda z, g, x: g / (x * like(math.log(10), z)))
 log1p = row("log1p", 1, floating, np.log1p, "log1p", lambda z, g, x: g / (like(1, z) + x))
-sigmoid = row("sigmoid", 1, real_floating, _sigmoid, maths.sigmoid, lambda z, g, x: g * z * (1 - z))
-softplus = row("softplus", 1, real_floating, lambda x: np.logaddexp(x, 0), maths.softplus,
+sigmoid = row("sigmoid", 1, real_floating, _sigmoid, elementary.sigmoid, lambda z, g, x: g * z * (1 - z))
+softplus = row("softplus", 1, real_floating, lambda x: np.logaddexp(x, 0), elementary.softplus,
                lambda z, g, x: g * sigmoid(x))
 
 sin = row("sin", 1, floating, np.sin, "sin", lambda z, g, x: g * cos(x))

@@ -15,8 +15,8 @@ from symgraph.kernel.expr import from_bits, identity, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops import math
+from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.elemwise import normalize_axes, output
-from symgraph.ops.markers import grad_not_implemented
 from symgraph.ops.scalar import ScalarOp, floating
 from symgraph.ops.shape import Shape_i
 from symgraph.ops.type import as_tensor_variable, discrete_dtypes, dtype_name, upcast

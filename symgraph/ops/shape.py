@@ -14,8 +14,8 @@ from symgraph.graph.op import Op
 from symgraph.kernel.expr import index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import normalize_axes, normalize_axis, output, pad_left
-from symgraph.ops.markers import disconnected
 from symgraph.ops.math import cast
 from symgraph.ops.static import get_vector_length, static_elements
 from symgraph.ops.type import as_tensor_variable, constant, integer_dtypes

@@ -9,15 +9,15 @@ import numpy as np
 
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
+from symgraph.kernel.algorithms.sorting import bisect, merge_sort, precedes
 from symgraph.kernel.expr import const, index
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.sorting import bisect, merge_sort, precedes
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
+from symgraph.ops.autodiff.markers import grad_undefined
 from symgraph.ops.cumulative import cut
 from symgraph.ops.elemwise import normalize_axis, output
 from symgraph.ops.indexing import inc_subtensor, take_along_axis
-from symgraph.ops.markers import grad_undefined
 from symgraph.ops.math import cast, neq, switch
 from symgraph.ops.shape import Assert, as_size, flatten, patternbroadcast
 from symgraph.ops.static import static_elements

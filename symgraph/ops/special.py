@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symgraph.kernel.expr import call, where
+from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.elemwise import Elemwise
-from symgraph.ops.markers import grad_not_implemented
 from symgraph.ops.math import cast, eq, exp, like, log, maximum, mul, row, sqr, switch
 from symgraph.ops.scalar import real_floating
 from symgraph.ops.type import as_tensor_variable

@@ -18,8 +18,8 @@ from symgraph.kernel.expr import Affine, along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import check_fit, range_length, require_fit, zeros_like
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import output, unbroadcast_gradient
-from symgraph.ops.markers import disconnected
 from symgraph.ops.math import cast
 from symgraph.ops.type import as_tensor_variable
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from symgraph.graph.basic import Variable
 from symgraph.ops import type as types
+from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.elemwise import Elemwise
-from symgraph.ops.markers import grad_not_implemented
 from symgraph.ops.scalar import ScalarOp, floating, numeric, real_floating
 from symgraph.ops.type import TensorType, as_tensor_variable, upcast
 

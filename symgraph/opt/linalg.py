@@ -8,8 +8,8 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops import math
 from symgraph.ops.dot import Dot
+from symgraph.ops.linalg.solve import Det, MatrixInverse, Solve, slogdet
 from symgraph.ops.shape import patternbroadcast
-from symgraph.ops.solve import Det, MatrixInverse, Solve, slogdet
 from symgraph.ops.type import complex_dtypes
 from symgraph.opt.match import made_by, used_once
 from symgraph.opt.registry import rewrite

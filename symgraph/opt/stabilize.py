@@ -9,8 +9,8 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops import math
 from symgraph.ops.elemwise import DimShuffle
+from symgraph.ops.nnet.softmax import LogSoftmax, Softmax, logsumexp
 from symgraph.ops.reduce import Sum
-from symgraph.ops.softmax import LogSoftmax, Softmax, logsumexp
 from symgraph.ops.subtensor import Reading, Writing, reader
 from symgraph.opt.match import equals, in_place_of, made_by
 from symgraph.opt.registry import rewrite

@@ -6,8 +6,8 @@ from typing import Any
 
 from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
+from symgraph.ops.autodiff.gradient_ops import ViewOp
 from symgraph.ops.builders import OpFromGraph
-from symgraph.ops.views import ViewOp
 from symgraph.opt.registry import rewrite
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from symgraph import dim
 from symgraph.compile.function import Function
 from symgraph.device.base import Compiled, KernelStore
-from symgraph.device.context import GpuContext
 from symgraph.device.cpu.device import CPU
 from symgraph.device.cpu.table import Table
-from symgraph.device.queue import Queue
+from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.queue import Queue
 from symgraph.device.registry import DRIVERS
 from symgraph.graph.basic import Apply
 from symgraph.kernel.plan import Plan

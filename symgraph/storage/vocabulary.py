@@ -15,32 +15,27 @@ from symgraph.graph import shared
 from symgraph.ops import (
     alloc,
     builders,
-    conv,
     cumulative,
-    decompose,
     diagonal,
     dot,
     elemwise,
-    fft,
-    host_random,
     ifelse,
     indexing,
     join,
-    markers,
     math,
-    philox,
     printing,
     reduce,
     shape,
-    softmax,
-    solve,
     sort,
     subtensor,
     user_scalar,
-    views,
-    windows,
 )
 from symgraph.ops import type as tensor_type
+from symgraph.ops.autodiff import gradient_ops, markers
+from symgraph.ops.linalg import decompose, fft, solve
+from symgraph.ops.nnet import conv, softmax, windows
+from symgraph.ops.rng import host as host_random
+from symgraph.ops.rng import philox
 from symgraph.ops.scan import body as scan_body
 from symgraph.ops.scan import op as scan_op
 from symgraph.ops.sparse import math as sparse_math
@@ -159,12 +154,12 @@ CLASSES: dict[str, type] = {
     "Subtensor": subtensor.Subtensor,
     "TensorType": tensor_type.TensorType,
     "Scalar": user_scalar.Scalar,
-    "DisconnectedGrad": views.DisconnectedGrad,
-    "GradClip": views.GradClip,
-    "GradScale": views.GradScale,
-    "UndefinedGrad": views.UndefinedGrad,
-    "ViewOp": views.ViewOp,
-    "ZeroGrad": views.ZeroGrad,
+    "DisconnectedGrad": gradient_ops.DisconnectedGrad,
+    "GradClip": gradient_ops.GradClip,
+    "GradScale": gradient_ops.GradScale,
+    "UndefinedGrad": gradient_ops.UndefinedGrad,
+    "ViewOp": gradient_ops.ViewOp,
+    "ZeroGrad": gradient_ops.ZeroGrad,
     "CheckLayout": vision_arguments.CheckLayout,
     "NonMaxSuppression": boxes.NonMaxSuppression,
     "YoloMatch": matching.YoloMatch,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgraph.compile import Function, In
-from symgraph.device.array import GpuArray
+from symgraph.device.gpu.array import GpuArray
 from symgraph.gpu.type import GpuArrayType, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.shared import SharedVariable

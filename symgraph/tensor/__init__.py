@@ -34,14 +34,15 @@ from symgraph.ops.arrange import (
     tril,
     triu,
 )
+from symgraph.ops.autodiff.derivatives import Lop, Rop, hessian, jacobian
+from symgraph.ops.autodiff.grad import grad
+from symgraph.ops.autodiff.gradient_ops import zero_grad as consider_constant
 from symgraph.ops.constructors import CONSTRUCTORS as _CONSTRUCTORS
 from symgraph.ops.cumulative import cumprod, cumsum
-from symgraph.ops.derivatives import Lop, Rop, hessian, jacobian
 from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, diagonal
 from symgraph.ops.dot import BatchedDot, Dot, Gemm, batched_dot, batched_tensordot, dot, matmul, outer, tensordot
 from symgraph.ops.einsum import einsum
 from symgraph.ops.elemwise import DimShuffle, Elemwise
-from symgraph.ops.grad import grad
 from symgraph.ops.indexing import (
     Nonzero,
     flatnonzero,
@@ -127,6 +128,7 @@ from symgraph.ops.math import (
     xor,
 )
 from symgraph.ops.math import identity as tensor_copy
+from symgraph.ops.nnet.softmax import logsumexp
 from symgraph.ops.positions import (
     bincount,
     choose,
@@ -177,7 +179,6 @@ from symgraph.ops.shape import (
     transpose,
     unbroadcast,
 )
-from symgraph.ops.softmax import logsumexp
 from symgraph.ops.sort import argsort, argtopk, searchsorted, sort, topk, topk_and_argtopk
 from symgraph.ops.special import (
     chi2sf,
@@ -231,7 +232,6 @@ from symgraph.ops.type import (
     tensor,
     uint_dtypes,
 )
-from symgraph.ops.views import zero_grad as consider_constant
 from symgraph.tensor import (
     extra_ops,
     fft,

@@ -1,5 +1,5 @@
 """Fourier transforms of real arrays."""
 
-from symgraph.ops.fft import IRFFTOp, RFFTOp, irfft, irfft_op, rfft, rfft_op
+from symgraph.ops.linalg.fft import IRFFTOp, RFFTOp, irfft, irfft_op, rfft, rfft_op
 
 __all__ = ["IRFFTOp", "RFFTOp", "irfft", "irfft_op", "rfft", "rfft_op"]

@@ -1,8 +1,21 @@
 """Inverses, determinants, decompositions and norms, as in NumPy's `linalg`."""
 
-from symgraph.ops.decompose import SVD, Eig, Eigh, MatrixPinv, QRFull, QRIncomplete, eig, eigh, lstsq, pinv, qr, svd
 from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, trace
-from symgraph.ops.matrix import (
+from symgraph.ops.linalg.decompose import (
+    SVD,
+    Eig,
+    Eigh,
+    MatrixPinv,
+    QRFull,
+    QRIncomplete,
+    eig,
+    eigh,
+    lstsq,
+    pinv,
+    qr,
+    svd,
+)
+from symgraph.ops.linalg.matrix import (
     TensorInv,
     TensorSolve,
     extract_diag,
@@ -12,7 +25,7 @@ from symgraph.ops.matrix import (
     tensorinv,
     tensorsolve,
 )
-from symgraph.ops.solve import Det, MatrixInverse, SLogDet, det, matrix_inverse, slogdet
+from symgraph.ops.linalg.solve import Det, MatrixInverse, SLogDet, det, matrix_inverse, slogdet
 
 __all__ = [
     "AllocDiag", "Det", "Eig", "Eigh", "ExtractDiag", "MatrixInverse", "MatrixPinv", "QRFull", "QRIncomplete",

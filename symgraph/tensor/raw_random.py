@@ -1,6 +1,6 @@
 """Host random draws with an explicit state."""
 
-from symgraph.ops.host_random import (
+from symgraph.ops.rng.host import (
     RandomFunction,
     RandomStateType,
     binomial,

@@ -1,6 +1,6 @@
 """Random variables that run on every device."""
 
-from symgraph.ops.random import MRG_RandomStreams
+from symgraph.ops.rng.streams import MRG_RandomStreams
 
 MRG_RandomStream = MRG_RandomStreams
 

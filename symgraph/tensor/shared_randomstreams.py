@@ -1,5 +1,5 @@
 """Host random variables that keep their own state."""
 
-from symgraph.ops.host_random import RandomStateSharedVariable, RandomStreams
+from symgraph.ops.rng.host import RandomStateSharedVariable, RandomStreams
 
 __all__ = ["RandomStateSharedVariable", "RandomStreams"]

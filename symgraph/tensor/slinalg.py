@@ -1,8 +1,8 @@
 """Solves, the Cholesky factorisation, and the rest of what SciPy's `linalg` adds to NumPy's."""
 
-from symgraph.ops.decompose import Eigvalsh, Expm, eigvalsh, expm
-from symgraph.ops.matrix import kron
-from symgraph.ops.solve import (
+from symgraph.ops.linalg.decompose import Eigvalsh, Expm, eigvalsh, expm
+from symgraph.ops.linalg.matrix import kron
+from symgraph.ops.linalg.solve import (
     MATRIX_STRUCTURES,
     Cholesky,
     Solve,

@@ -3,7 +3,7 @@
 import numpy as np
 
 import symgraph as sg
-from symgraph.ops.philox import PhiloxUniform
+from symgraph.ops.rng.philox import PhiloxUniform
 from symgraph.tensor import raw_random
 from tests.contract.row import Row
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.special
 
 import symgraph.tensor as T
-from symgraph.ops import softmax
+from symgraph.ops.nnet import softmax
 from symgraph.ops.shape import Assert
 from tests.contract.row import Row
 from tests.helpers import rand

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from symgraph.device.cpu.device import Cpu
 from symgraph.device.cuda.device import CudaDevice
-from symgraph.device.opencl import OpenClContext
+from symgraph.device.opencl.context import OpenClContext
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.scalar import Composite

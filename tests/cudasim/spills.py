@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cuda.bindings import nvrtc
 
-from symgraph.kernel.dialects import CUDA
+from symgraph.device.gpu.dialects import CUDA
 from tests.generated import join_module, split_module
 
 ARCHITECTURES = ("sm_80", "sm_90")

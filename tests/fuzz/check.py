@@ -13,7 +13,9 @@ import numpy as np
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.compile import SharedVariable
-from symgraph.device import gpu_rows, gpu_schedule, gpu_sequence
+from symgraph.device.gpu import rows as gpu_rows
+from symgraph.device.gpu import schedule as gpu_schedule
+from symgraph.device.gpu import sequence as gpu_sequence
 from tests.fuzz.programs import Program
 
 

@@ -45,8 +45,8 @@ def contents(context, memory):
 @pytest.fixture(scope="session", autouse=True)
 def record_launches(request):
     # Imported late, so that conftest.py sets up the environment first.
-    from symgraph.device.opencl import OpenClContext
-    from symgraph.device.pool import Memory
+    from symgraph.device.gpu.pool import Memory
+    from symgraph.device.opencl.context import OpenClContext
     from tests.generated import split_module
 
     folder = Path(request.config.getoption("record_launches")).resolve()

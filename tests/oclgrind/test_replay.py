@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from symgraph.kernel.dialects import OPENCL
+from symgraph.device.gpu.dialects import OPENCL
 from tests.helpers import need_program
 from tests.oclgrind.record import Launch, save
 

@@ -6,7 +6,7 @@ from scipy import signal
 
 import symgraph as sg
 import symgraph.tensor as T
-from symgraph.kernel import convolution
+from symgraph.kernel.algorithms import convolution
 from symgraph.tensor import nnet
 from symgraph.tensor.nnet import abstract_conv
 from symgraph.tensor.signal import conv as signal_conv

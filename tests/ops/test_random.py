@@ -6,8 +6,8 @@ from scipy import stats
 
 import symgraph as sg
 import symgraph.tensor as T
-from symgraph.kernel.philox import block
-from symgraph.ops.philox import PhiloxUniform
+from symgraph.kernel.functions.philox import block
+from symgraph.ops.rng.philox import PhiloxUniform
 from symgraph.tensor.rng_mrg import MRG_RandomStreams
 from symgraph.tensor.shared_randomstreams import RandomStreams
 from tests.helpers import run, same

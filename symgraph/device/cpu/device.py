@@ -8,11 +8,11 @@ from typing import Any
 
 from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.cpu import blas, jit, lapack, schedule
+from symgraph.device.cpu import template as cpu_template
 from symgraph.device.cpu.blueprint import blueprint
 from symgraph.device.cpu.entry import Loaded
 from symgraph.device.cpu.runtime import release_arena, runtime
 from symgraph.device.cpu.table import Table
-from symgraph.kernel import cpu_template
 from symgraph.kernel.body import Body
 from symgraph.kernel.plan import Launch, Plan, Tiling
 

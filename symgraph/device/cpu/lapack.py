@@ -1,4 +1,4 @@
-"""The routines of kernel/factor.py on the CPU. Rows and columns here are Fortran's: those of the transpose.
+"""The routines of kernel/algorithms/factor.py on the CPU. Rows and columns here are Fortran's: those of the transpose.
 
 OpenBLAS has one thread, so a large matrix is factored a panel at a time, and our pool shares out the updates.
 """

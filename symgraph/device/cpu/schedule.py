@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from symgraph.device.cpu import jit
 from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
+from symgraph.device.cpu.template import STRIDED, Variant, can_vectorise, widest
 from symgraph.kernel.body import Body
-from symgraph.kernel.cpu_template import STRIDED, Variant, can_vectorise, widest
 from symgraph.kernel.plan import ARENA, NO_MEMORY, Launch, Operand, Scratch, Tensor, Tiling, copy
 from symgraph.kernel.view import dense_strides
 

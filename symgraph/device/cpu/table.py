@@ -10,9 +10,9 @@ import numpy as np
 
 from symgraph.device.base import KernelStore
 from symgraph.device.cpu import jit, schedule
+from symgraph.device.cpu import template as cpu_template
 from symgraph.device.cpu.entry import Loaded
 from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
-from symgraph.kernel import cpu_template
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import (
     NO_MEMORY,
@@ -52,7 +52,7 @@ ROWS = object()  # the argument of a foreign function that points to the number 
 
 
 class Table:
-    """A plan as native memory. The layouts are described in commands.ll, entry.ll and cpu_template.py."""
+    """A plan as native memory. The layouts are described in commands.ll, entry.ll and template.py."""
 
     def __init__(self, plan: Plan, kernels: KernelStore, library: Any) -> None:
         self.plan, self.library = plan, library

@@ -11,13 +11,13 @@ import numpy as np
 
 from symgraph.config import config
 from symgraph.device.base import Compiled
-from symgraph.device.context import GpuContext, three
 from symgraph.device.cuda import api
 from symgraph.device.cuda.api import CudaError, cu
 from symgraph.device.cuda.pinned import Pinned
-from symgraph.device.pool import Memory
+from symgraph.device.gpu.context import GpuContext, three
+from symgraph.device.gpu.dialects import CUDA
+from symgraph.device.gpu.pool import Memory
 from symgraph.errors import DeviceError
-from symgraph.kernel.dialects import CUDA
 
 NON_BLOCKING = 1
 INVALID_VALUE = 1

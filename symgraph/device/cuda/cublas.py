@@ -10,7 +10,7 @@ import numpy as np
 from symgraph.device.cuda.api import bindings
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Staging
-from symgraph.device.queue import Action, Bound
+from symgraph.device.gpu.queue import Action, Bound
 from symgraph.kernel.plan import Routine, Tensor, blas_layout
 
 HOST_POINTERS, DEVICE_POINTERS = 0, 1

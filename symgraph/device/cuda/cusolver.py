@@ -1,4 +1,4 @@
-"""The routines of kernel/factor.py on CUDA: cuSOLVER, which stays outside graphs, and cuBLAS for triangles.
+"""The routines of kernel/algorithms/factor.py on CUDA: cuSOLVER, which stays outside graphs, and cuBLAS for triangles.
 
 Workspaces lie in the arena, so a call allocates nothing. A kernel checks `info`, so the host need not wait.
 """
@@ -14,7 +14,7 @@ from symgraph.device.cuda.api import INSTALL, bindings
 from symgraph.device.cuda.context import CudaContext
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Staging
-from symgraph.device.queue import Action, Bound
+from symgraph.device.gpu.queue import Action, Bound
 from symgraph.errors import DeviceError
 from symgraph.kernel.plan import Routine, Tensor, blas_layout
 

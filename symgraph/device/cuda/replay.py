@@ -14,14 +14,14 @@ from itertools import groupby
 import numpy as np
 
 from symgraph.config import config
-from symgraph.device.array import GpuArray
 from symgraph.device.cuda.api import cu
 from symgraph.device.cuda.context import CudaContext, Resource
-from symgraph.device.gpu_schedule import Grid
-from symgraph.device.pool import Memory
-from symgraph.device.queue import Action, Bound, Queue
+from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.pool import Memory
+from symgraph.device.gpu.queue import Action, Bound, Queue
+from symgraph.device.gpu.schedule import Grid
+from symgraph.device.gpu.template import BLOCK
 from symgraph.kernel.expr import ITEMSIZE
-from symgraph.kernel.gpu_template import BLOCK
 from symgraph.kernel.plan import Command, Launch, Plan, Repeat, Rows, Tensor
 
 GRAPHS = 8  # kept for each run of launches

@@ -7,7 +7,7 @@ from typing import Any
 from symgraph.config import config
 from symgraph.device.cuda.api import cu
 from symgraph.device.cuda.replay import Replay, Uncaptured
-from symgraph.device.queue import Action, Bound
+from symgraph.device.gpu.queue import Action, Bound
 from symgraph.errors import DeviceError
 from symgraph.kernel import plan
 from symgraph.kernel.plan import Routine, Tensor

@@ -9,10 +9,10 @@ from symgraph.graph.basic import Variable, building, on_behalf_of, toposort
 from symgraph.graph.walk import ancestors, substitute
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
+from symgraph.ops.autodiff.grad import backpropagate, connection_pattern
+from symgraph.ops.autodiff.markers import NullType, is_disconnected
 from symgraph.ops.dot import BatchedDot, Dot
-from symgraph.ops.grad import backpropagate, connection_pattern
 from symgraph.ops.indexing import set_subtensor
-from symgraph.ops.markers import NullType, is_disconnected
 from symgraph.ops.scan.body import Body
 from symgraph.ops.type import continuous_dtypes
 

@@ -14,8 +14,8 @@ from symgraph.graph.op import Op
 from symgraph.graph.shared import Generic
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import output
-from symgraph.ops.markers import disconnected
 from symgraph.ops.math import minimum
 from symgraph.ops.scan.body import Body
 from symgraph.ops.scan.gradient import influences, loop_gradient

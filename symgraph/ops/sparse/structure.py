@@ -14,9 +14,9 @@ import numpy as np
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
 from symgraph.ops.alloc import arange, ones_like, zeros, zeros_like
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import output
 from symgraph.ops.host import HostOp
-from symgraph.ops.markers import disconnected
 from symgraph.ops.math import cast as cast_tensor
 from symgraph.ops.math import minimum, switch
 from symgraph.ops.shape import as_shape_vector, make_vector, specify_shape

@@ -9,7 +9,7 @@ import numpy as np
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
 from symgraph.ops.join import concatenate, stack
-from symgraph.ops.softmax import softmax
+from symgraph.ops.nnet.softmax import softmax
 from symgraph.ops.vision.arguments import CheckLayout, as_anchors, as_floats
 from symgraph.ops.vision.yolo import PRED
 

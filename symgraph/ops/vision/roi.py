@@ -13,8 +13,8 @@ from symgraph.kernel.expr import Expr, call, index, maximum, minimum, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import arange
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import output
-from symgraph.ops.markers import disconnected
 from symgraph.ops.math import cast
 from symgraph.ops.shape import SizedOp, is_one
 from symgraph.ops.type import upcast

@@ -18,8 +18,8 @@ from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
+from symgraph.ops.autodiff.markers import disconnected, is_disconnected
 from symgraph.ops.elemwise import output
-from symgraph.ops.markers import disconnected, is_disconnected
 from symgraph.ops.vision.arguments import Anchors, Immediately, as_anchors, as_floats, as_number, promote
 from symgraph.ops.vision.matching import TRUTH, cell_centre, yolo_match
 

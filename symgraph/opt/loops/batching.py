@@ -8,9 +8,9 @@ from typing import Any
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.ops.dot import Dot, dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise
+from symgraph.ops.nnet.softmax import Normalizing
 from symgraph.ops.reduce import CAReduce
 from symgraph.ops.shape import Shape_i, patternbroadcast, reshape, swapaxes
-from symgraph.ops.softmax import Normalizing
 from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Reading, Subtensor, reader
 from symgraph.ops.type import TensorType
 

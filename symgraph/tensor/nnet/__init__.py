@@ -1,6 +1,7 @@
 """Neural networks."""
 
-from symgraph.ops.activations import (
+from symgraph.ops.math import sigmoid, softplus
+from symgraph.ops.nnet.activations import (
     binary_crossentropy,
     categorical_crossentropy,
     confusion_matrix,
@@ -14,9 +15,9 @@ from symgraph.ops.activations import (
     softmax_with_bias,
     softsign,
 )
-from symgraph.ops.batch_norm import batch_normalization
-from symgraph.ops.blocksparse import h_softmax, sparse_block_dot
-from symgraph.ops.conv_functions import (
+from symgraph.ops.nnet.batch_norm import batch_normalization
+from symgraph.ops.nnet.blocksparse import h_softmax, sparse_block_dot
+from symgraph.ops.nnet.conv_functions import (
     conv2d,
     conv2d_grad_wrt_inputs,
     conv2d_transpose,
@@ -24,8 +25,7 @@ from symgraph.ops.conv_functions import (
     separable_conv2d,
     separable_conv3d,
 )
-from symgraph.ops.math import sigmoid, softplus
-from symgraph.ops.softmax import LogSoftmax, Softmax, logsoftmax, softmax
+from symgraph.ops.nnet.softmax import LogSoftmax, Softmax, logsoftmax, softmax
 from symgraph.tensor.nnet import abstract_conv, blocksparse, bn, conv, ctc, neighbours
 
 crossentropy_categorical_1hot = categorical_crossentropy

@@ -1,6 +1,6 @@
 """Convolution, its gradients, and what is built from them."""
 
-from symgraph.ops.conv import (
+from symgraph.ops.nnet.conv import (
     AbstractConv,
     AbstractConv2d,
     AbstractConv2d_gradInputs,
@@ -12,7 +12,7 @@ from symgraph.ops.conv import (
     AbstractConv_gradWeights,
     BaseAbstractConv,
 )
-from symgraph.ops.conv_functions import (
+from symgraph.ops.nnet.conv_functions import (
     causal_conv1d,
     conv2d,
     conv2d_grad_wrt_inputs,
@@ -24,7 +24,7 @@ from symgraph.ops.conv_functions import (
     separable_conv2d,
     separable_conv3d,
 )
-from symgraph.ops.upsampling import bilinear_kernel_1D, bilinear_kernel_2D, bilinear_upsampling
+from symgraph.ops.nnet.upsampling import bilinear_kernel_1D, bilinear_kernel_2D, bilinear_upsampling
 
 __all__ = [
     "AbstractConv", "AbstractConv2d", "AbstractConv2d_gradInputs", "AbstractConv2d_gradWeights", "AbstractConv3d",

@@ -1,5 +1,5 @@
 """Batch normalisation."""
 
-from symgraph.ops.batch_norm import batch_normalization, batch_normalization_test, batch_normalization_train
+from symgraph.ops.nnet.batch_norm import batch_normalization, batch_normalization_test, batch_normalization_train
 
 __all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]

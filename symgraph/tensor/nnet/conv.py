@@ -1,5 +1,5 @@
 """The older interface to convolution."""
 
-from symgraph.ops.conv_functions import legacy_conv2d as conv2d
+from symgraph.ops.nnet.conv_functions import legacy_conv2d as conv2d
 
 __all__ = ["conv2d"]

@@ -1,5 +1,5 @@
 """Connectionist temporal classification."""
 
-from symgraph.ops.ctc import ctc
+from symgraph.ops.nnet.ctc import ctc
 
 __all__ = ["ctc"]

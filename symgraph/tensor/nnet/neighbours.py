@@ -1,5 +1,5 @@
 """Patches of images as the rows of a matrix, and back."""
 
-from symgraph.ops.neighbours import images2neibs, neibs2images
+from symgraph.ops.nnet.neighbours import images2neibs, neibs2images
 
 __all__ = ["images2neibs", "neibs2images"]

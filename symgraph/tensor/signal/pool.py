@@ -1,5 +1,5 @@
 """Pooling."""
 
-from symgraph.ops.pool import Pool, max_pool_2d_same_size, pool_2d, pool_3d
+from symgraph.ops.nnet.pool import Pool, max_pool_2d_same_size, pool_2d, pool_3d
 
 __all__ = ["Pool", "max_pool_2d_same_size", "pool_2d", "pool_3d"]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import symgraph as sg
+from symgraph.device.gpu.template import BLOCK
 from symgraph.device.registry import open_device
-from symgraph.kernel.gpu_template import BLOCK
 from symgraph.tensor import vision
 from tests import cudasim
 from tests.helpers import need_program, rand, run, same

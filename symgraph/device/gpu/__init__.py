@@ -1,0 +1,1 @@
+"""What all GPUs share: arrays, memory, scheduling, and kernels printed as C."""

@@ -1,0 +1,1 @@
+"""The OpenCL device. pyopencl loads on first use."""

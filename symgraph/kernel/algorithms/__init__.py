@@ -1,0 +1,1 @@
+"""Algorithms on arrays, written as steps for every device."""

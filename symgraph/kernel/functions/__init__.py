@@ -1,0 +1,1 @@
+"""Functions of numbers, written as kernel expressions."""

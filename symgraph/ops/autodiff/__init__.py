@@ -1,0 +1,1 @@
+"""Derivatives of graphs, and the ops that steer them."""

@@ -1,0 +1,1 @@
+"""Solves, factorisations and Fourier transforms."""

@@ -1,0 +1,119 @@
+"""Functions of matrices that are built from other ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from symgraph.ops.alloc import identity_like
+from symgraph.ops.diagonal import ExtractDiag
+from symgraph.ops.dot import SameSize, dot
+from symgraph.ops.elemwise import as_int, normalize_axis, pad_left
+from symgraph.ops.linalg.decompose import svd
+from symgraph.ops.linalg.solve import matrix_inverse, solve
+from symgraph.ops.math import abs_, cast, mul
+from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape
+from symgraph.ops.type import as_tensor_variable, discrete_dtypes
+
+extract_diag = ExtractDiag()
+
+
+def _sizes(x: Any) -> list[Any]:
+    return [Shape_i(axis)(x) for axis in range(x.ndim)]
+
+
+def matrix_dot(*args: Any) -> Any:
+    """The product of several matrices, from left to right."""
+    return reduce(dot, map(as_tensor_variable, args))
+
+
+def matrix_power(M: Any, n: int) -> Any:
+    """A square matrix to a fixed whole power, by repeated squaring."""
+    M, n = as_tensor_variable(M), as_int(n, "matrix_power: the exponent")
+    if M.ndim != 2:
+        raise TypeError(f"matrix_power: expected a matrix, got rank {M.ndim}.")
+    if n in (0, 1):
+        M = SameSize(0, 1)(M, M)
+        return M if n else identity_like(M)
+    squares = [matrix_inverse(M) if n < 0 else M]
+    while len(squares) < abs(n).bit_length():
+        squares.append(dot(squares[-1], squares[-1]))
+    return matrix_dot(*[square for bit, square in enumerate(squares) if abs(n) >> bit & 1])
+
+
+def kron(a: Any, b: Any) -> Any:
+    """`numpy.kron`: a copy of `b` for each element of `a`, scaled by it."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    rank = max(a.ndim, b.ndim)
+    a, b = pad_left(a, rank), pad_left(b, rank)
+    blocks = a.dimshuffle([k for axis in range(rank) for k in (axis, "x")])
+    within = b.dimshuffle([k for axis in range(rank) for k in ("x", axis)])
+    product = reshape(blocks * within, list(map(mul, _sizes(a), _sizes(b))))
+    return patternbroadcast(
+        product, [one and other for one, other in zip(a.broadcastable, b.broadcastable, strict=True)]
+    )
+
+
+def norm(x: Any, ord: Any = None) -> Any:
+    """`numpy.linalg.norm` of a vector or a matrix. `ord` may also be "inf" or "-inf"."""
+    x = as_tensor_variable(x)
+    x = cast(x, "float64") if x.dtype in discrete_dtypes else x
+    if x.ndim not in (1, 2):
+        raise ValueError(f"norm: expected a vector or a matrix, got rank {x.ndim}.")
+    order = float(ord) if ord in ("inf", "-inf") else ord
+    if order is None or (x.ndim == 2 and order == "fro"):
+        return x.norm(2)
+    if x.ndim == 1 and not isinstance(order, str):
+        return x.norm(order)
+    if x.ndim == 2 and order == "nuc":
+        return svd(x, compute_uv=False).sum()
+    if x.ndim == 2 and order in (1, -1, 2, -2, math.inf, -math.inf):
+        values = svd(x, compute_uv=False) if abs(order) == 2 else abs_(x).sum(0 if abs(order) == 1 else 1)
+        return values.max() if order > 0 else values.min()
+    raise ValueError(f"norm: there is no norm of order {ord!r} for rank {x.ndim}.")
+
+
+def _as_matrix(x: Any, row_axes: int) -> Any:
+    sizes = _sizes(x)
+    return reshape(x, [mul(*group or [1]) for group in (sizes[:row_axes], sizes[row_axes:])])
+
+
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    """`numpy.linalg.tensorinv`: the inverse of `a` under `tensordot(..., a, ind)`."""
+    a = as_tensor_variable(a)
+    if not 0 < as_int(ind, "tensorinv: ind") <= a.ndim:
+        raise ValueError(f"tensorinv: ind must be from 1 to the rank, {a.ndim}; not {ind}.")
+    return reshape(matrix_inverse(_as_matrix(a, ind)), _sizes(a)[ind:] + _sizes(a)[:ind])
+
+
+def tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Any:
+    """`numpy.linalg.tensorsolve`: the x of `tensordot(a, x, x.ndim) = b`, with the `axes` of `a` first moved last."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    if b.ndim > a.ndim:
+        raise ValueError(f"tensorsolve: b has rank {b.ndim}, which is more than a's {a.ndim}.")
+    last = [normalize_axis(axis, a.ndim) for axis in axes or ()]
+    a = a.dimshuffle([axis for axis in range(a.ndim) if axis not in last] + last)
+    return reshape(solve(_as_matrix(a, b.ndim), flatten(b)), _sizes(a)[b.ndim :])
+
+
+@dataclass(frozen=True)
+class TensorInv:
+    """`TensorInv(ind)(a)` is `tensorinv(a, ind)`."""
+
+    ind: int = 2
+
+    def __call__(self, a: Any) -> Any:
+        return tensorinv(a, self.ind)
+
+
+@dataclass(frozen=True)
+class TensorSolve:
+    """`TensorSolve(axes)(a, b)` is `tensorsolve(a, b, axes)`."""
+
+    axes: Sequence[int] | None = None
+
+    def __call__(self, a: Any, b: Any) -> Any:
+        return tensorsolve(a, b, self.axes)

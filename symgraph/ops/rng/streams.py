@@ -1,0 +1,235 @@
+"""Random variables for every device: distributions built on the counter-based uniform op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import erf, exp, pi, sqrt
+from typing import Any
+
+import numpy as np
+
+from symgraph.config import config
+from symgraph.graph.basic import Variable
+from symgraph.graph.shared import shared
+from symgraph.ops import math
+from symgraph.ops.alloc import zeros_like
+from symgraph.ops.cumulative import cumsum
+from symgraph.ops.join import concatenate
+from symgraph.ops.rng.philox import PhiloxUniform
+from symgraph.ops.shape import (
+    Assert,
+    Shape_i,
+    as_sizes,
+    patternbroadcast,
+    shape_padright,
+    specify_shape,
+)
+from symgraph.ops.sort import argsort
+from symgraph.ops.special import erfinv
+from symgraph.ops.static import static_elements
+from symgraph.ops.type import as_tensor_variable, dtype_name, float_dtypes, upcast
+
+WITHIN_TWO = erf(sqrt(2))  # the share of a Gaussian within two standard deviations
+TRUNCATED_STD = sqrt(1 - 4 * exp(-2) / sqrt(2 * pi) / WITHIN_TWO)  # and the standard deviation of that share
+
+
+def sample_shape(size: Any, ndim: int | None) -> list[Any]:
+    """A sample's shape as scalars. `ndim` is needed only when `size` is a vector of unknown length."""
+    if ndim is not None and isinstance(size, Variable) and size.type.ndim == 1 and static_elements(size) is None:
+        vector = specify_shape(size, [ndim])
+        size = [vector[k] for k in range(ndim)]
+    try:
+        sizes = as_sizes(size, "random")
+    except ValueError:
+        raise ValueError(f"random: the length of the size {size} is not known, so pass ndim.") from None
+    if ndim not in (None, len(sizes)):
+        raise ValueError(f"random: ndim is {ndim}, but the size {size} has {len(sizes)} elements.")
+    return sizes
+
+
+def float_dtype(dtype: Any, *parameters: Any) -> str:
+    """`dtype`, which by default holds floatX and the parameters."""
+    return dtype_name(dtype or upcast(config.floatX, *(as_tensor_variable(x).dtype for x in parameters)))
+
+
+class MRG_RandomStreams:
+    """A source of random variables that run on any device and fuse into the kernels that use them.
+
+    Each variable has its own state, the shared variable `variable.rng`, which advances once for each call of a function
+    that uses it. The generator is Philox; the name is the one that existing programs import.
+    `nstreams` and `use_cuda` are accepted and have no effect.
+    """
+
+    def __init__(self, seed: Any = 12345, use_cuda: Any = None) -> None:
+        self.default_instance_seed = seed
+        self.state_updates: list[tuple[Any, Any]] = []
+        self.seed(seed)
+
+    def seed(self, seed: Any = None) -> None:
+        """Restart every variable as if this object had been made with `seed`: an integer, or a sequence of them."""
+        seed = self.default_instance_seed if seed is None else seed
+        try:
+            self._entropy = np.random.SeedSequence(seed).entropy
+        except (TypeError, ValueError):
+            raise ValueError(f"A seed must be one or more non-negative integers, not {seed!r}.") from None
+        for number, (state, _) in enumerate(self.state_updates):
+            state.set_value(self._first_state(number))
+
+    def updates(self) -> list[tuple[Any, Any]]:
+        """Each variable's state and its next value. Functions apply these by default."""
+        return list(self.state_updates)
+
+    def _first_state(self, number: int) -> np.ndarray:
+        [key] = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, "uint64")
+        return np.array([key, 0], "uint64")
+
+    def _unit(self, shape: Sequence[Any], dtype: str) -> Any:
+        """A new uniform variable in (0, 1), and its state."""
+        state = shared(self._first_state(len(self.state_updates)))
+        state.tag.is_rng = True
+        sample = PhiloxUniform("float64" if dtype == "float64" else "float32")(state, *shape)
+        state.default_update = state + np.array([0, 1], "uint64")
+        self.state_updates.append((state, state.default_update))
+        return sample
+
+    def _result(self, sample: Any, dtype: Any, rank: int) -> Any:
+        """Finish a variable that was built on the newest state."""
+        if sample.ndim != rank:
+            raise ValueError(f"random: a parameter has rank {sample.ndim}, but the size only {rank}.")
+        sample = math.cast(sample, dtype)
+        sample.update = self.state_updates[-1]
+        sample.rng = sample.update[0]
+        return sample
+
+    def uniform(
+        self,
+        size: Any,
+        low: Any = 0.0,
+        high: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
+        nstreams: Any = None,
+    ) -> Any:
+        """Numbers between `low` and `high`, which broadcast against `size`."""
+        shape, dtype = sample_shape(size, ndim), _real(float_dtype(dtype, low, high))
+        unit = self._unit(shape, dtype)
+        low, high = _parameters(unit.dtype, low, high)
+        return self._result(unit * (high - low) + low, dtype, len(shape))
+
+    def normal(
+        self,
+        size: Any,
+        avg: Any = 0.0,
+        std: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
+        nstreams: Any = None,
+        truncate: bool = False,
+    ) -> Any:
+        """Gaussian numbers; with `truncate`, only those within 2 * `std` of `avg`."""
+        shape, dtype = sample_shape(size, ndim), _real(float_dtype(dtype, avg, std))
+        unit = self._unit(shape, dtype)
+        avg, std, reach = _parameters(unit.dtype, avg, std, WITHIN_TWO if truncate else 1)
+        standard = erfinv((2 * unit - 1) * reach) * math.like(sqrt(2), unit)
+        return self._result(avg + std * standard, dtype, len(shape))
+
+    def truncated_normal(
+        self,
+        size: Any,
+        avg: Any = 0.0,
+        std: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
+        nstreams: Any = None,
+    ) -> Any:
+        """A truncated `normal`, widened so that its own standard deviation is `std`."""
+        return self.normal(size, avg, std / TRUNCATED_STD, ndim, float_dtype(dtype, avg, std), truncate=True)
+
+    def binomial(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        p: Any = 0.5,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """The successes in `n` trials of probability `p`, whose shape is the default `size`. Time grows with `n`."""
+        shape = sample_shape(as_tensor_variable(p).shape if size is None else size, ndim)
+        single = isinstance(n, int) and n == 1
+        unit = self._unit(shape if single else [n, *shape], "float32" if dtype == "float32" else float_dtype(None, p))
+        successes = unit < _parameters(unit.dtype, p)[0]
+        return self._result(successes if single else successes.sum(0), dtype, len(shape))
+
+    def multinomial(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """How often each class comes up in `n` trials, for each row of the weights `pvals`."""
+        if size is not None or ndim is not None:
+            raise ValueError("multinomial: the shape is that of pvals, so size and ndim must be None.")
+        weights = _weights(pvals, "multinomial", "pvals")
+        upper = cumsum(weights, -1)
+        lower = concatenate([zeros_like(upper[..., :1]), upper[..., :-1]], -1)
+        rows = [Shape_i(k)(weights) for k in range(weights.ndim - 1)]
+        points = shape_padright(self._unit([n, *rows], weights.dtype) * upper[..., -1])
+        counts = ((lower <= points) & (points < upper)).sum(0)
+        return self._result(patternbroadcast(counts, weights.broadcastable), dtype, weights.ndim)
+
+    def choice(
+        self,
+        size: Any = 1,
+        a: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """For each row of the weights `p`, `size` classes; or, given the vector `a`, its elements at those."""
+        weights = _weights(p, "choice", "p")
+        *rows, classes = (Shape_i(k)(weights) for k in range(weights.ndim))
+        if replace:
+            upper = cumsum(weights, -1)[..., None, :]
+            points = shape_padright(self._unit([*rows, size], weights.dtype) * upper[..., -1])
+            chosen = (upper[..., :-1] <= points).sum(-1)
+        else:  # each class waits an exponential time whose rate is its weight, and the first to arrive are taken
+            times = -math.log(self._unit([*rows, classes], weights.dtype)) / weights
+            enough = Assert("choice: cannot take more classes than there are, without replacement.", ValueError)
+            chosen = enough(argsort(times)[..., :size], classes >= size)
+        return self._result(chosen if a is None else as_tensor_variable(a)[chosen], dtype, weights.ndim)
+
+    def multinomial_wo_replacement(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Any:
+        """`choice` of `n` classes, without replacement."""
+        return self.choice(n, None, False, pvals, ndim, dtype)
+
+
+def _weights(values: Any, method: str, name: str) -> Any:
+    if values is None or as_tensor_variable(values).ndim == 0:
+        raise TypeError(f"{method}: {name} must hold the probability of each class along its last axis.")
+    return math.cast(values, upcast("float32", as_tensor_variable(values).dtype))
+
+
+def _real(dtype: str) -> str:
+    if dtype not in float_dtypes:
+        raise TypeError(f"random: this distribution needs a float dtype, not {dtype}.")
+    return dtype
+
+
+def _parameters(dtype: str, *values: Any) -> list[Any]:
+    return [
+        math.cast(x, dtype) if isinstance(x, Variable) else as_tensor_variable(np.asarray(x, dtype)) for x in values
+    ]
