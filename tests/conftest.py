@@ -18,6 +18,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's own pool would spi
 
 import symgraph as sg
 from symgraph.device.registry import open_device
+from symgraph.gpu import gpuarray
 from tests.helpers import need_opencl
 
 
@@ -56,3 +57,14 @@ def _default_device(request):
 
 device = pytest.fixture(_default_device, name="device")
 gpu = pytest.fixture(_default_device, name="gpu")
+
+
+@pytest.fixture
+def pair(gpu):
+    """The contexts of the device under test and of another of its kind, named "dev0" and "dev1"."""
+    kind = gpu.rstrip("0123456789:")
+    if gpuarray.count_devices(kind, 0) < 2:
+        pytest.skip("needs two devices")
+    other = gpu[:-1] + ("1" if gpu.endswith("0") else "0")
+    with sg.change_flags(contexts=f"dev0->{gpu};dev1->{other}"):
+        yield [sg.gpu.get_context("dev0"), sg.gpu.get_context("dev1")]

@@ -12,7 +12,8 @@ from symgraph import dim
 from symgraph.dim import Check, Dim, Facts
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Affine, Expr, along, argument, index, lift, where
-from symgraph.kernel.steps import Call, Kernel, Loop, Step, Write, leaves
+from symgraph.kernel.routines import Call
+from symgraph.kernel.steps import Kernel, Loop, Step, Write, leaves
 from symgraph.kernel.view import Buffer, View, dense_strides, domain, own_axes
 
 __all__ = ["Lowering"]

@@ -26,7 +26,8 @@ from symgraph.kernel.plan import (
     Tensor,
     Tiling,
 )
-from symgraph.kernel.steps import Call, Chain, Failure, Kernel, Loop, Step, leaves
+from symgraph.kernel.routines import Call
+from symgraph.kernel.steps import Chain, Failure, Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Buffer
 from symgraph.link.arena import Arena
 from symgraph.link.code import Code

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from symgraph.dim import Facts
-from symgraph.kernel.steps import Call, Chain, Kernel, Step, is_direct
+from symgraph.kernel.routines import Call
+from symgraph.kernel.steps import Chain, Kernel, Step, is_direct
 from symgraph.kernel.view import Buffer
 from symgraph.link.group import dependencies
 from symgraph.link.inline import alike

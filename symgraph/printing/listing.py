@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply
-from symgraph.kernel.steps import Call, Chain, Kernel, Loop, Step
+from symgraph.kernel.routines import Call
+from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.link.program import Program, Reference
 from symgraph.link.thunks import NativeThunk
 from symgraph.printing.describe import counted, native_thunks, numbered, overwrites, shortened

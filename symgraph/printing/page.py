@@ -13,7 +13,8 @@ from typing import Any
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply, toposort
 from symgraph.graph.sizes import floating_nodes
-from symgraph.kernel.steps import Call, Loop
+from symgraph.kernel.routines import Call
+from symgraph.kernel.steps import Loop
 from symgraph.printing import describe
 from symgraph.printing.describe import body_of, device_of, printable, shortened
 from symgraph.printing.diagram import Box, brief_type, diagram, result_names
