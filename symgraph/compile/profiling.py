@@ -169,7 +169,7 @@ class Timed:
             profile.record(
                 kind, self.device.name, command.nodes, began + marks[k], marks[k + 1] - marks[k], self.sizes[k]
             )
-        if self.device.queued:
+        if not self.device.traits.shares_host_memory:
             up, down = (
                 [_size(a) for a in arrays if a and a.on_host] for arrays in (self.plan.inputs, self.plan.outputs)
             )

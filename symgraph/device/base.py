@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, Protocol
 
+from symgraph.config import config
+from symgraph.dtype import DType
 from symgraph.kernel.body import Body
-from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import Launch, Plan, Tiling
+from symgraph.kernel.target import Target
 from symgraph.progress import progress
 
 
@@ -32,11 +35,17 @@ Blueprint = Callable[[Sequence[int], Sequence[Any], Sequence[int]], list[Any] | 
 
 class Device:
     name: str
-    dtypes: Collection[str] = frozenset(ITEMSIZE)
+    traits: Target
     library: Mapping[str, Callable[..., Any]] = {}  # the routines that `Lowering.call` may name
-    queued = False  # commands are queued, so one that fails does not stop those after it
-    mixes_reductions = True  # one kernel can reduce along different axes
     memory: int  # bytes; a request for more is refused at once
+
+    @property
+    def dtypes(self) -> frozenset[DType]:
+        return self.traits.dtypes
+
+    def target(self) -> Target:
+        """The device as the compiler sees it, under the flags as they stand."""
+        return _settled(self.traits, self.name, self.threads(), config.deterministic == "more")
 
     def threads(self) -> int:
         """How many runs of a parallel loop can take place at once."""
@@ -58,6 +67,11 @@ class Device:
 
     def __repr__(self) -> str:
         return self.name
+
+
+@cache
+def _settled(traits: Target, name: str, threads: int, deterministic: bool) -> Target:
+    return traits._replace(name=name, threads=threads, deterministic=deterministic)
 
 
 class Compiled:

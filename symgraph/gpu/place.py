@@ -99,7 +99,7 @@ class Placement:
         for_host = all(x.type.device is None for x in (*node.inputs, *node.outputs))
         if for_host and node not in self.floating and (name := self.choose(node)) != "cpu":
             replace = REPLACEMENTS.get(type(node.op))
-            if node.op.lowers(node, get_context(name)):
+            if node.op.lowers(node, get_context(name).target()):
                 operands = self.operands(node, name)
                 return (replace and replace(node, operands, name)) or twin_node(node, operands, name).outputs
             _on_host(node, f"it has no kernel for {get_context(name)}")

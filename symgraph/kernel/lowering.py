@@ -14,6 +14,7 @@ from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Affine, Expr, along, argument, index, lift, where
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Kernel, Loop, Step, Write, leaves
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer, View, dense_strides, domain, own_axes
 
 __all__ = ["Lowering"]
@@ -26,8 +27,8 @@ class Lowering:
     Fusing them and removing needless copies is the linker's work.
     """
 
-    def __init__(self, device: Any) -> None:
-        self.device = device
+    def __init__(self, device: Target) -> None:
+        self.target = self.device = device
         self.facts = Facts()
         self.steps: list[Step] = []
         self.node: Any = None  # the node being lowered
@@ -193,12 +194,12 @@ class Lowering:
         **options: Any,
     ) -> None:
         """Call the routine `name` of the device's library, or run `fallback` where the device declines."""
-        if name in self.device.library:
+        if name in self.target.library:
             self.steps.append(Call(name, inputs, outputs, options, self.node, fallback))
         elif fallback:
             self.steps += fallback
         else:
-            raise NotImplementedError(f"{self.device.name} has no routine {name!r}; the op's `lowers` must say so.")
+            raise NotImplementedError(f"{self.target.name} has no routine {name!r}; the op's `lowers` must say so.")
 
     @contextmanager
     def loop(self, count: Dim, stop: View | None = None, carried: Sequence[tuple[View, View]] = ()) -> Iterator[Affine]:

@@ -39,6 +39,7 @@ class Launch(NamedTuple):
     apart: int = 0  # how many leading axes keep the points of its scatters apart, so that threads may share them
     trips: int = 64  # how often a loop in the body runs, or a guess
     own: Sequence[int] = ()  # all the axes that keep scatters apart, leading or not, as numbered before `simplify`
+    ordered: bool = False  # it scatters, and points that may collide must do so in index order
 
 
 class Tensor(NamedTuple):

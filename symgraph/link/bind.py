@@ -265,7 +265,7 @@ class Binding:
         if step.apart:
             return [loop._replace(apart=True)]
         placed = self.placed(step.body)
-        return (placed and unroll(loop, placed, stop and stop.root, step.depth, self.code.device.queued)) or [loop]
+        return (placed and unroll(loop, placed, stop and stop.root, step.depth, self.code.target.queued)) or [loop]
 
     def placed(self, steps: Sequence[Step]) -> list[Placed] | None:
         """The steps as one launch for each kernel, with no library calls; None if they cannot be."""
@@ -289,7 +289,20 @@ class Binding:
             raise node_error(MemoryError, kernel.nodes[-1], f"an array of shape {extents} is too large.")
         if 0 not in extents:
             guarded = kernel.commits and bool(self.binder.failures)
-            return [Launch(form.body, extents, operands, form.words, kernel.nodes, guarded, form.apart, own=form.own)]
+            ordered = form.body.scatters and self.code.target.deterministic
+            return [
+                Launch(
+                    form.body,
+                    extents,
+                    operands,
+                    form.words,
+                    kernel.nodes,
+                    guarded=guarded,
+                    apart=form.apart,
+                    own=form.own,
+                    ordered=ordered,
+                )
+            ]
         fills = []  # a reduction over nothing still has a result
         for k, instr in form.body.reductions.items():
             root = form.places[k].root

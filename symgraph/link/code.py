@@ -9,6 +9,7 @@ from symgraph.device.base import Device
 from symgraph.dim import Facts
 from symgraph.graph.basic import Variable
 from symgraph.kernel.steps import Loop, Step
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer
 from symgraph.link import buffers
 from symgraph.link.carry import carry_in_place
@@ -26,6 +27,7 @@ class Options(NamedTuple):
 class Code(NamedTuple):
     segment: Segment
     device: Device
+    target: Target
     steps: list[Step]
     facts: Facts
     inputs: list[Buffer]
@@ -33,11 +35,14 @@ class Code(NamedTuple):
     overwrites: dict[Buffer, Buffer]  # the input in whose memory an output is computed
 
 
-def generate(segment: Segment, updates: Mapping[Variable, Variable], options: Options) -> Code:
-    """`updates` maps each output that may overwrite an input to that input."""
+def generate(
+    segment: Segment, updates: Mapping[Variable, Variable], options: Options, target: Target | None = None
+) -> Code:
+    """`updates` maps each output that may overwrite an input to that input. `target` is by default the device's."""
     device = segment.device
     assert device is not None
-    ctx = GraphLowering(device, segment.inputs)
+    target = target or device.target()
+    ctx = GraphLowering(target, segment.inputs)
     ctx.run(segment.nodes)
     outputs, replaces = [], {}
     for variable in segment.outputs:
@@ -51,7 +56,7 @@ def generate(segment: Segment, updates: Mapping[Variable, Variable], options: Op
                 old.make_dense()
 
     steps = _simplify(ctx.steps, outputs, 0, ctx, options)
-    late = buffers.mark_commits(steps, replaces, device.queued) if replaces else set()
+    late = buffers.mark_commits(steps, replaces, target.queued) if replaces else set()
     steps = _order(steps, outputs, 0, ctx, options)
     overwrites = buffers.overwritable(steps, {new: old for new, old in replaces.items() if new in late}, ctx.facts)
     steps = [
@@ -59,7 +64,7 @@ def generate(segment: Segment, updates: Mapping[Variable, Variable], options: Op
         for s in steps
         if (source := copied(s, ctx.facts)) is None or overwrites.get(s.writes[0].root) is not source.buffer
     ]
-    return Code(segment, device, steps, ctx.facts, ctx.inputs, outputs, overwrites)
+    return Code(segment, device, target, steps, ctx.facts, ctx.inputs, outputs, overwrites)
 
 
 def _simplify(
@@ -88,7 +93,7 @@ def _simplify_loop(loop: Loop, ctx: GraphLowering, options: Options) -> Loop:
 
 def _order(steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options) -> list[Step]:
     if options.fuse:
-        steps = group(steps, wanted, ctx.facts, ctx.device.mixes_reductions)
+        steps = group(steps, wanted, ctx.facts, ctx.target.mixes_reductions)
     else:
         steps = sorted(steps, key=lambda step: step.commits)
     if options.inplace:

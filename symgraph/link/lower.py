@@ -32,7 +32,7 @@ class GraphLowering(Lowering):
     def _input(self, k: int, variable: Variable) -> Buffer:
         dtype, pattern = variable.type.dtype, variable.type.broadcastable
         shape = [1 if one else dim.symbol(f"arrays[{k}].shape[{axis}]", True) for axis, one in enumerate(pattern)]
-        if variable.type.device is None and self.device.queued:
+        if variable.type.device is None and not self.target.shares_host_memory:
             return Buffer(dtype, shape, "input")  # it is uploaded densely
         size = ITEMSIZE.get(dtype, 1)
         strides = [

@@ -28,7 +28,9 @@ def site(node: Apply) -> Device | None:
     """The device that runs a node; None if only Python can."""
     devices = {variable.type.device for variable in (*node.inputs, *node.outputs)} - {None}
     device = next(iter(devices), CPU)
-    return device if len(devices) < 2 and not isinstance(node.op, IfElse) and node.op.lowers(node, device) else None
+    if len(devices) > 1 or isinstance(node.op, IfElse):
+        return None
+    return device if node.op.lowers(node, device.target()) else None
 
 
 def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Segment]:

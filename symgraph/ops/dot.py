@@ -92,8 +92,8 @@ class Gemm(Op):
         for own, size in zip(z.shape, (x.shape[0], y.shape[1]), strict=True):
             ctx.same(own, size, self.MISFIT, z.shape, x.shape, y.shape)
         has_alpha, has_beta = (uniform_value(node.inputs[k]) != 1 for k in (1, 4))
-        if ctx.device.queued and ((known := uniform_value(node.inputs[1])) is None or not np.isfinite(known)):
-            # cuBLAS scales partial sums, so an infinite alpha would give NaN.
+        any_alpha = (known := uniform_value(node.inputs[1])) is None or known == 0 or not np.isfinite(known)
+        if any_alpha and not ctx.target.checks_gemm_scale:
             product = lower_matmul(ctx, *_as_batch(x, y))
             return ctx.map(z.shape, lambda i, j: z[i, j] * beta[()] + product[0, i, j] * alpha[()])
         out = ctx.map(z.shape, lambda *i: z[i] * beta[()]) if has_beta else ctx.copy(z)

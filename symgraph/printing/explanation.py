@@ -26,7 +26,7 @@ from symgraph.printing.listing import all_steps, mention
 def _obstacle(node: Apply) -> str:
     """Why a node that runs in Python has no kernel."""
     body = body_of(node.op)
-    inner = [other for other in toposort(body.outputs if body else []) if not other.op.lowers(other, CPU)]
+    inner = [other for other in toposort(body.outputs if body else []) if not other.op.lowers(other, CPU.target())]
     if inner:
         return f"its body holds {inner[0].op}, which has no kernel" + f" ({inner[0].line})" * bool(inner[0].line)
     if not callable(getattr(node.op, "lower", None)):

@@ -48,6 +48,7 @@ class StandIn(GpuContext):
         super().__init__(kind, 2**62)
         driver: Any = DRIVERS[kind]
         self.kind, self.dialect, self.kernels = kind, driver.dialect, KernelStore(_unbuilt)
+        self.traits = driver.traits
         self.library = dict.fromkeys(driver.library, lambda queue, routine: [])
 
     def allocate(self, size: int) -> int:
@@ -97,9 +98,10 @@ def segment_sources(program: Program, thunk: NativeThunk, language: Any) -> list
     language = own if language is None or beside_gpu else language
     device = CPU if language == "llvm" else StandIn(language)
     if language != own:
-        if not all(node.op.lowers(node, device) for node in code.segment.nodes):
+        target = device.target()._replace(deterministic=code.target.deterministic)
+        if not all(node.op.lowers(node, target) for node in code.segment.nodes):
             return segment_sources(program, thunk, own)
-        code = generate(code.segment._replace(device=device), overwrites(code), program.options)
+        code = generate(code.segment._replace(device=device), overwrites(code), program.options, target)
     if language == own and thunk.latest is not None:
         found = thunk.latest.sources()
     elif isinstance(device, StandIn):

@@ -11,10 +11,12 @@ from symgraph.device.cpu import blas, jit, lapack, schedule
 from symgraph.device.cpu import template as cpu_template
 from symgraph.device.cpu.blueprint import blueprint
 from symgraph.device.cpu.entry import Loaded
-from symgraph.device.cpu.runtime import release_arena, runtime
+from symgraph.device.cpu.runtime import release_arena, wanted_threads
 from symgraph.device.cpu.table import Table
+from symgraph.dtype import IN_KERNELS
 from symgraph.kernel.body import Body
 from symgraph.kernel.plan import Launch, Plan, Tiling
+from symgraph.kernel.target import Target
 
 
 def _build(kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
@@ -26,6 +28,23 @@ def _build(kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
 class Cpu(Device):
     name = "cpu"
     library = blas.ROUTINES | lapack.ROUTINES
+    traits = Target(
+        name=name,
+        dtypes=IN_KERNELS,
+        library=frozenset(library),
+        mixes_reductions=True,
+        queued=False,
+        shares_host_memory=True,
+        deterministic=False,
+        checks_gemm_scale=True,
+        lu_hides_nan=False,
+        threads=1,
+        fine_grained=False,
+        vectorises=True,
+        private_cache=True,
+        atomic_scatters=False,
+        launch_cost=180,
+    )
     # Swap and overcommitment make the true limit unknowable, so this is generous.
     memory = 4 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**46
 
@@ -33,7 +52,7 @@ class Cpu(Device):
         self.kernels = KernelStore(_build, jit.lock)
 
     def threads(self) -> int:
-        return runtime().threads()
+        return wanted_threads()
 
     def prepare(self, plan: Plan) -> Loaded:
         return Table(plan, self.kernels, self.library).load()

@@ -8,6 +8,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -80,6 +81,16 @@ def _imports(source: str) -> dict[str, int]:
     return known | {name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in names}
 
 
+@cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def wanted_threads() -> int:
+    """How many threads the flags ask for. Asking does not load the runtime."""
+    return min(config.threads or _cores(), MAX_THREADS)
+
+
 class Runtime:
     def __init__(self) -> None:
         source = _source()
@@ -94,13 +105,12 @@ class Runtime:
         self._set_threads = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self.addresses["set_threads"])
         self.release_arena = ctypes.PYFUNCTYPE(None)(self.addresses["release_arena"])
         self._threads = 0
-        self._cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.addresses["forget_workers"]))
 
     def threads(self) -> int:
         """How many threads to plan for. The pool follows suit."""
-        wanted = min(config.threads or self._cores, MAX_THREADS)
+        wanted = wanted_threads()
         if wanted != self._threads:
             self._threads = wanted
             self._set_threads(wanted)

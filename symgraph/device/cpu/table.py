@@ -209,6 +209,7 @@ class Table:
         return [Entry(runtime().addresses["repeat"], words, loop.times, loop.times, loop.nodes)]
 
     def _share(self, loop: Repeat) -> list[Entry]:
+        runtime().threads()  # the pool must have its size, even if no kernel inside asks for it
         outside, self._on_worker = self.work, True
         words = self.words([self.table(self.encode(loop.body)), self._length, *self._pairs(loop.advances)])
         self.work, self._on_worker = outside + (self.work - outside) * loop.times, False

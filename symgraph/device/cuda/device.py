@@ -10,6 +10,7 @@ from symgraph.kernel.plan import Plan
 
 class CudaDevice(CudaContext):
     library = cublas.ROUTINES | cusolver.ROUTINES
+    traits = CudaContext.traits._replace(library=frozenset(library), lu_hides_nan=True)
 
     def prepare(self, plan: Plan) -> Replay:
         return Replay(plan, self)

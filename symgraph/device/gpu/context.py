@@ -14,9 +14,11 @@ from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.gpu import template as gpu_template
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pool import Memory, Pool
+from symgraph.dtype import IN_KERNELS
 from symgraph.errors import DeviceError, built_at
 from symgraph.kernel.body import Body
 from symgraph.kernel.plan import Launch, Tiling
+from symgraph.kernel.target import Target
 
 
 class _Entered(threading.local):
@@ -38,8 +40,23 @@ def three(sizes: int | Sequence[int]) -> tuple[int, ...]:
 class GpuContext(Device):
     """One open device with one in-order queue. Inside `with context:` it is the default for new arrays."""
 
-    queued = True
-    mixes_reductions = False
+    traits = Target(
+        name="gpu",
+        dtypes=IN_KERNELS,
+        library=frozenset(),
+        mixes_reductions=False,
+        queued=True,
+        shares_host_memory=False,
+        deterministic=False,
+        checks_gemm_scale=False,
+        lu_hides_nan=False,
+        threads=1,
+        fine_grained=True,
+        vectorises=False,
+        private_cache=False,
+        atomic_scatters=True,
+        launch_cost=1000,
+    )
     kind: str
     dialect: Dialect
     devname: str

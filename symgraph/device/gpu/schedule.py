@@ -6,7 +6,6 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from symgraph.config import config
 from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
@@ -39,7 +38,7 @@ def kept_axes(launch: Launch) -> list[int]:
     if body.reductions:
         return [axis for axis in axes if launch.operands[next(iter(body.reductions))].strides[axis]]
     # One thread takes all the points that might collide, if their order must be fixed.
-    return list(axes[: launch.apart] if body.scatters and config.deterministic == "more" else axes)
+    return list(axes[: launch.apart] if launch.ordered else axes)
 
 
 def kept_first(launch: Launch) -> Launch:
@@ -105,7 +104,7 @@ def words_of(launch: Launch, parts: int = 1, gaps: dict[int, int] | None = None)
 
 def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
     """The launch, then whatever finishes its reductions."""
-    if launch.body.scatters and config.deterministic == "more":
+    if launch.ordered:
         others = [axis for axis in range(len(launch.extents)) if axis not in launch.own]
         launch = permuted(launch, [*launch.own, *others])._replace(apart=len(launch.own))
     launch = simplify(launch)

@@ -17,8 +17,8 @@ from symgraph.device.gpu.dialects import OPENCL
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Queue
 from symgraph.device.opencl.loops import OpenClQueue
+from symgraph.dtype import FLOAT64
 from symgraph.errors import DeviceError
-from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import Plan
 
 
@@ -56,8 +56,8 @@ class OpenClContext(GpuContext):
         self.devname, self.groups = self.device.name, 16 * self.device.max_compute_units
         self.ptr, self.unique_id = self.handle.int_ptr, name
         self.lmemsize = self.device.local_mem_size
-        extensions = self.device.extensions.split()
-        self.dtypes = frozenset(ITEMSIZE) - (set() if "cl_khr_fp64" in extensions else {"float64"})
+        if "cl_khr_fp64" not in self.device.extensions.split():
+            self.traits = self.traits._replace(dtypes=self.dtypes - {FLOAT64})
         exact = self.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
         self._uploads: deque[Any] = deque(maxlen=64)  # an event keeps its source alive, and waits when it is dropped

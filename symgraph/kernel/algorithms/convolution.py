@@ -154,8 +154,8 @@ class Cut(NamedTuple):
 
 def _cut(ctx: Lowering, sizes: Geometry) -> Cut:
     (height, *rest), pixels = sizes.out, dim.product(sizes.out)
-    depth, threads = sizes.groups * dim.maximum(sizes.taps, sizes.filters), ctx.device.threads()
-    wanted = MOST_ELEMENTS if ctx.device.queued else dim.maximum(CACHED_ELEMENTS, depth * FEWEST_COLUMNS)
+    depth, threads = sizes.groups * dim.maximum(sizes.taps, sizes.filters), ctx.target.threads
+    wanted = dim.maximum(CACHED_ELEMENTS, depth * FEWEST_COLUMNS) if ctx.target.private_cache else MOST_ELEMENTS
     parts = 1 if threads == 1 else dim.apply(part_count, sizes.batch, pixels, depth, sizes.filters, threads)
     rows = dim.apply(chunk_size, height, dim.product(rest) * depth, wanted, parts)
     images = dim.apply(chunk_size, sizes.batch // parts, pixels * depth, wanted, parts)

@@ -65,7 +65,7 @@ def _lu(ctx: Lowering, a: View, n: Dim) -> Factors:
 
 
 def _getrf(ctx: Lowering, failed: View | None, factors: Factors) -> Factors:
-    if not ctx.device.queued:
+    if not ctx.target.lu_hides_nan:
         ctx.call("getrf", [failed], factors[:3])
         return factors
     # cuSOLVER can take a NaN for zero, and so return finite factors.

@@ -21,7 +21,7 @@ def matmul(
     """
     add = add and into is not None
     batch, m, n, k = map(ctx.facts.find, (*x.shape[:2], y.shape[2], x.shape[2]))
-    library = "gemm" in ctx.device.library and x.dtype[0] == "f"
+    library = "gemm" in ctx.target.library and x.dtype[0] == "f"
     if into is None and alpha is None and (m == n == 1 or k == 1 or (1 in (m, n) and not library)):
         return ctx.reduce((batch, m, n, k), [3], "add", lambda b, i, j, p: x[b, i, p] * y[b, p, j])
     kept = [axis for axis, size in enumerate((batch, m, n)) if size != 1]
@@ -40,7 +40,7 @@ def matmul(
 def _tiled(ctx: Lowering, x: View, y: View, alpha: View | None, out: View, add: bool) -> None:
     """Each point keeps a tile of sums in registers. On a CPU, the vector's lanes are the tile's columns."""
     batch, m, n = out.shape
-    height, width = 1 if m == 1 else TILE, TILE if ctx.device.queued and n != 1 else 1
+    height, width = 1 if m == 1 else TILE, 1 if ctx.target.vectorises or n == 1 else TILE
     across = dim.ceil_div(n, width)
     with ctx.kernel((batch, dim.ceil_div(m, height), across)) as k:
         b, i, j = k.index

@@ -22,7 +22,7 @@ def prefix(ctx: Lowering, arrays: Sequence[View], axis: int, combine: Combine) -
     in the same way, and combines the two. With runs of the cube root of the length, no thread walks more than that.
     """
     length = arrays[0].shape[axis]
-    if not ctx.device.queued:
+    if not ctx.target.fine_grained:
         return _within_runs(ctx, arrays, axis, combine, dim.maximum(length, 1))
     run = dim.maximum(dim.apply(_cube_root, length), 16)
     levels = [_within_runs(ctx, arrays, axis, combine, run)]

@@ -51,7 +51,7 @@ def _merge(ctx: Lowering, sources: Sequence[View], targets: Sequence[View], leve
 
     Each thread fills one tile of the result. A search tells it how much of the left run comes before that tile.
     """
-    keys, tile = sources[0], GPU_TILE if ctx.device.queued else CPU_TILE
+    keys, tile = sources[0], GPU_TILE if ctx.target.fine_grained else CPU_TILE
     size: Dim = keys.shape[-1]
     with ctx.kernel([*keys.shape[:-1], dim.ceil_div(size, tile)]) as k:
         *line, number = k.index

@@ -91,7 +91,7 @@ class NonMaxSuppression(SizedOp):
         self._check(ctx, boxes.shape, shape, classes.shape, most)
         kept, least = ctx.full((shape[0], most), -1, "int64"), argument(self.min_score, scores.dtype)
         waiting = ctx.map(shape, lambda *i: where(scores[i] > least, scores[i], -np.inf))
-        done = None if ctx.device.queued else ctx.full((), False, "bool")  # to stop early, a GPU would have to wait
+        done = None if ctx.target.queued else ctx.full((), False, "bool")  # to stop early, a GPU would have to wait
         with ctx.loop(dim.minimum(most, shape[1]), done) as turn:
             top = ctx.reduce(shape, [1], "maximum", lambda n, b: waiting[n, b])
             best = ctx.reduce(shape, [1], "minimum", lambda n, b: where(waiting[n, b].eq(top[n]), b, index(shape[1])))

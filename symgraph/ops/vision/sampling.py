@@ -211,7 +211,8 @@ class BilinearSpread(Bilinear, SizedOp):
             with k.loop(0, window.channels) as c:
                 for corner, weight, counts in zip(window.corners(flat), weights, used, strict=True):
                     # A CPU adds a zero faster than it skips one. On a GPU each add is atomic.
-                    share, mask = where(counts, g[n, c, i, j] * weight, 0), counts if ctx.device.queued else None
+                    share = where(counts, g[n, c, i, j] * weight, 0)
+                    mask = counts if ctx.target.atomic_scatters else None
                     k.scatter(corner, (n, c, window.offset), share, mask)
         return out
 
