@@ -7,7 +7,8 @@ import linecache
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple, Protocol
 
 __all__ = [
     "ConfigError", "ContextNotDefined", "DeviceError", "DisconnectedInputError", "FormatError", "GradientError",
@@ -85,18 +86,34 @@ class Line(NamedTuple):
 
 def user_line() -> Line | None:
     """The innermost line on the stack that lies outside this package."""
-    frame: Any = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
 
 
-def built_at(thing: Any) -> str:
+class Located(Protocol):
+    """A node or variable, which remembers the user's line that built it."""
+
+    @property
+    def line(self) -> Line | None: ...
+
+
+class Blamed(Located, Protocol):
+    """A graph node as the floors below the graph see it: something to name in an error."""
+
+    @property
+    def op(self) -> object: ...
+
+
+def built_at(thing: Located | None) -> str:
     """The closing line of an error about a node or variable."""
-    return f"\nBuilt at {thing.line}" if getattr(thing, "line", None) else ""
+    if thing is None or thing.line is None:
+        return ""
+    return f"\nBuilt at {thing.line}"
 
 
-def node_error(kind: type[Exception], node: Any, message: str) -> Exception:
+def node_error(kind: type[Exception], node: Blamed | None, message: str) -> Exception:
     """An exception of class `kind` that blames `node`."""
     return kind(message if node is None else f"{node.op}: {message}{built_at(node)}")
 

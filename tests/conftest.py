@@ -19,7 +19,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's own pool would spi
 import symgraph as sg
 from symgraph.device.registry import open_device
 from symgraph.gpu import gpuarray
+from symgraph.kernel import verify
 from tests.helpers import need_opencl
+
+verify.enabled = True  # each pass of the linker has its result checked
 
 
 def pytest_addoption(parser):

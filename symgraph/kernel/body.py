@@ -2,64 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from symgraph.kernel.expr import COMBINE, Affine, Expr, postorder
-from symgraph.kernel.steps import READS, WRITES, Kernel
-from symgraph.kernel.view import Buffer
+from symgraph.dim import symbol
+from symgraph.dtype import DType
+from symgraph.kernel import opcodes, verify
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.expr import Affine, Expr, Index, Number, kernel_dtype, postorder
+from symgraph.kernel.opcodes import Opcode
+from symgraph.kernel.steps import Assertion, Failure, Kernel
+from symgraph.kernel.view import Buffer, Touch, View, reduction
 
-STATEMENTS = frozenset((*WRITES, "check", "read", "local", "get", "set", "for", "if", "break", "end"))
-_COSTS = {"div": 4, "sqrt": 4, "floordiv": 20, "mod": 20, "const": 0, "arg": 0, "exp": 14, "log": 22, "tanh": 22}
-_COSTS |= {"decay": 12, "erfinv": 200, "erfcinv": 200, "gammaln": 140, "psi": 120, "tri_gamma": 100, "i0": 90, "i1": 90}
-_PRIMITIVES = frozenset(
-    "add sub mul neg and or xor shl shr lt le eq ne select cast bitcast fma fabs floor ceil trunc rint copysign "
-    "index load".split()
-)
-
-
-def cost(op: str) -> int:
-    """Roughly how many additions an operation is worth."""
-    return _COSTS.get(op, 1 if op in _PRIMITIVES or op in STATEMENTS else 40)
+UNUSED = -1  # the `operand` or `word` of an instruction that has none
 
 
 class Instr(NamedTuple):
-    """One instruction. `args` are positions of earlier ones, or None.
+    """One instruction. `args` are positions of earlier ones, or None for an absent offset or mask."""
 
-    `attr` is the operand's number for index, load and read, (number, combine) for the writes, the bits for const,
-    and the position among the launch's words for arg and check.
-    """
+    op: Opcode
+    dtype: DType
+    args: tuple[int | None, ...] = ()
+    operand: int = UNUSED  # which of the launch's operands an index, a read or a write uses
+    combine: str | None = None  # how a scatter or a reduce meets what is there
+    word: int = UNUSED  # which of the launch's words holds an arg's bits or a check's code
+    bits: int = 0  # of a const
 
-    op: str
-    dtype: str
-    args: tuple[Any, ...]
-    attr: Any
+    @property
+    def is_direct(self) -> bool:
+        """Whether it loads or stores its operand at the kernel's own point, with no offset or mask."""
+        return (self.op is opcodes.LOAD or self.op is opcodes.STORE) and self.args[:2] == (None, None)
+
+    @property
+    def attr(self) -> int | tuple[int, str | None]:  # TRANSITIONAL
+        return (self.operand, self.combine) if self.op.writes else self.operand
+
+
+def _from_positional(old: Instr) -> Instr:  # TRANSITIONAL
+    new = Instr(opcodes.OPCODES[old.op], kernel_dtype(old.dtype), old.args)
+    if isinstance(old.operand, tuple):
+        return new._replace(operand=old.operand[0], combine=old.operand[1])
+    if new.op is opcodes.CONST:
+        return new._replace(bits=old.operand)
+    if new.op is opcodes.ARG:
+        return new._replace(word=old.operand)
+    return new._replace(operand=old.operand) if new.op.reads else new
 
 
 class Body:
-    """Instructions in order; `for` and `if` open a block that `end` closes. Equal bodies compare equal."""
+    """Instructions in order; `for` and `if` open a block that `end` closes. Equal bodies compare equal.
+
+    Bodies come from `flatten` or from a `BodyBuilder`.
+    """
 
     def __init__(self, instrs: Sequence[Instr]) -> None:
+        if instrs and type(instrs[0].op) is str:  # TRANSITIONAL
+            instrs = [_from_positional(instr) for instr in instrs]
         self.instrs = tuple(instrs)
         self._hash = hash(self.instrs)
-        self.dtypes: dict[int, str | None] = {}  # by operand; None for an index, which has no memory
-        self.writes: dict[int, Instr] = {}
+        self.dtypes: dict[int, DType | None] = {}  # by operand; None for an index, which has no memory
+        self.writes: dict[int, Instr] = {}  # by operand
+        self.words = 0
+        self.cost = 0
         for instr in instrs:
-            if instr.op in WRITES:
-                self.dtypes[instr.attr[0]], self.writes[instr.attr[0]] = instr.dtype, instr
-            elif instr.op in (*READS, "index"):
-                self.dtypes[instr.attr] = None if instr.op == "index" else instr.dtype
-        self.reductions = {k: instr for k, instr in self.writes.items() if instr.op == "reduce"}
-        self.scatters = any(instr.op == "scatter" for instr in instrs)
-        self.has_loops = any(instr.op == "for" for instr in instrs)
-        self.explicit = any(instr.op in STATEMENTS and instr.op not in (*WRITES, "check") for instr in instrs)
-        self.words = sum(instr.op in ("arg", "check") for instr in instrs)
-        self.cost = sum(cost(instr.op) for instr in instrs)
+            self.cost += instr.op.cost
+            if instr.word >= self.words:
+                self.words = instr.word + 1
+            if instr.operand != UNUSED:
+                self.dtypes[instr.operand] = None if instr.op is opcodes.INDEX else instr.dtype
+            if instr.op.writes:
+                self.writes[instr.operand] = instr
+        self.reductions = {k: instr for k, instr in self.writes.items() if instr.op is opcodes.REDUCE}
+        used = {instr.op for instr in instrs}
+        self.scatters = opcodes.SCATTER in used
+        self.has_loops = opcodes.FOR in used
+        self.explicit = any(op.is_control for op in used)
 
-    def accumulator(self, operand: int) -> str:
-        """The dtype that a reduction works in."""
-        return self.instrs[self.reductions[operand].args[2]].dtype
+    def source(self, instr: Instr, k: int) -> Instr:
+        """The instruction that gives `instr` its `k`th argument."""
+        position = instr.args[k]
+        assert position is not None
+        return self.instrs[position]
+
+    def accumulator(self, operand: int) -> DType:
+        """The dtype that the reduction into `operand` works in."""
+        return self.source(self.reductions[operand], 2).dtype
+
+    def combine(self, operand: int) -> str:
+        """How the reduction into `operand` combines values: a key of `COMBINE`."""
+        combine = self.reductions[operand].combine
+        assert combine is not None
+        return combine
 
     def __hash__(self) -> int:
         return self._hash
@@ -69,71 +103,163 @@ class Body:
 
 
 class Flattened(NamedTuple):
+    """A kernel's body, and what was abstracted from it."""
+
     body: Body
     operands: list[tuple[Buffer | None, Affine]]  # each one's buffer, and its offset in elements
-    words: list[Any]  # the bits of each arg, and the Failure of each check
+    words: list[int | Failure]  # the bits of each arg, and the failure of each check
+
+
+class _Numbering:
+    """Puts expressions in order, computing each value once in the block that first needs it."""
+
+    def __init__(self, roots: Iterable[Expr]) -> None:
+        self.instrs: list[Instr] = []
+        self.operands: dict[tuple[Buffer | None, Affine], int] = {}
+        self.words: list[int | Failure] = []
+        self._positions: dict[Expr, int] = {}
+        self._computed: dict[Instr, int] = {}
+        self._blocks: list[tuple[int, int]] = []  # the lengths of those two as each open block started
+        for root in roots:
+            for expr in postorder([root], self._positions):
+                if expr.op.is_statement:
+                    self._add_statement(expr)
+                else:
+                    self._add_value(expr)
+
+    def _instruction(self, expr: Expr) -> Instr:
+        if isinstance(expr, Number):
+            return Instr(expr.op, expr.dtype, bits=expr.bits)
+        if isinstance(expr, Index):
+            return Instr(expr.op, expr.dtype, operand=self._operand(None, expr.affine))
+        positions = self._positions
+        args = tuple([None if arg is None else positions[arg] for arg in expr.args])
+        if isinstance(expr, Touch):
+            operand = self._operand(expr.access.buffer, expr.access.flat())
+            return Instr(expr.op, expr.dtype, args, operand, expr.combine)
+        if isinstance(expr, Assertion):
+            return Instr(expr.op, expr.dtype, args, word=self._word(expr.failure))
+        return Instr(expr.op, expr.dtype, args)
+
+    def _operand(self, buffer: Buffer | None, offset: Affine) -> int:
+        return self.operands.setdefault((buffer, offset), len(self.operands))
+
+    def _word(self, word: int | Failure) -> int:
+        self.words.append(word)
+        return len(self.words) - 1
+
+    def _add_value(self, expr: Expr) -> None:
+        instr = self._instruction(expr)
+        position = self._positions[expr] = self._computed.setdefault(instr, len(self.instrs))
+        if position == len(self.instrs):
+            if instr.op is opcodes.ARG:  # its bits must not tell bodies apart
+                instr = Instr(instr.op, instr.dtype, word=self._word(instr.bits))
+            self.instrs.append(instr)
+
+    def _add_statement(self, statement: Expr) -> None:
+        if statement.op.opens_block:
+            self._blocks.append((len(self._positions), len(self._computed)))
+        self._positions[statement] = len(self.instrs)
+        self.instrs.append(self._instruction(statement))
+        if statement.op is opcodes.END:
+            positions, computed = self._blocks.pop()
+            while len(self._positions) > positions:
+                self._positions.popitem()
+            while len(self._computed) > computed:
+                self._computed.popitem()
 
 
 def flatten(kernel: Kernel) -> Flattened:
+    """Number a kernel's operands and words in the order of their first use."""
+    if verify.enabled:
+        verify.verify_steps([kernel], "linking")
     roots = kernel.effects
     if not kernel.explicit:  # all loads come first, so a kernel may overwrite what it reads
         roots = [arg for effect in roots for arg in effect.args if arg is not None] + roots
-    instrs, operands, words = _number(roots)
-    return Flattened(Body(instrs), operands, words)
+    numbering = _Numbering(roots)
+    body = Body(numbering.instrs)
+    if verify.enabled:
+        verify.verify_body(body, "flatten")
+    return Flattened(body, list(numbering.operands), numbering.words)
 
 
-def _number(roots: Sequence[Expr]) -> tuple[list[Instr], list[tuple[Buffer | None, Affine]], list[Any]]:
-    """Put expressions in order, computing each value once in the block that first needs it."""
-    instrs: list[Instr] = []
-    operands: dict[Any, int] = {}
-    words: list[Any] = []
-    known: dict[Any, Any] = {None: None}  # by Expr, and by what it computes
-    scopes: list[int] = []
-    for root in roots:
-        for expr in postorder([root], known):
-            op, attr, args = expr.op, expr.attr, tuple([known[arg] for arg in expr.args])
-            if op == "index":
-                attr = operands.setdefault((None, attr), len(operands))
-            elif op in READS:
-                attr = operands.setdefault((attr.buffer, attr.flat()), len(operands))
-            elif op in WRITES:
-                attr = operands.setdefault((attr.access.buffer, attr.access.flat()), len(operands)), attr.combine
-            key = op, expr.dtype, args, attr
-            if op not in STATEMENTS and key in known:
-                known[expr] = known[key]
-                continue
-            if op in ("arg", "check"):
-                words.append(attr)
-                attr = len(words) - 1
-            if op in ("for", "if"):
-                scopes.append(len(known))
-            known[expr] = len(instrs)
-            if op not in STATEMENTS:
-                known[key] = len(instrs)
-            instrs.append(Instr(op, expr.dtype, args, attr))
-            if op == "end":
-                for _ in range(len(known) - scopes.pop()):
-                    known.popitem()
-    return instrs, list(operands), words
+def _stated_words(instrs: Iterable[Instr], words: Sequence[int | Failure]) -> list[Instr]:
+    """The instructions, for args whose bits are not a value but the number that their word is to have."""
+    result = []
+    for instr in instrs:
+        if instr.word != UNUSED:
+            number = words[instr.word]
+            assert isinstance(number, int), "a check needs a plan to give it a code"
+            instr = instr._replace(word=number)
+        result.append(instr)
+    return result
 
 
 @cache
-def expansion(function: Callable[..., Expr], *dtypes: str) -> tuple[Instr, ...]:
-    """A function of expressions as instructions. Each `param` stands for an argument; the last is the value."""
-    return tuple(_number([function(*(Expr("param", dtype, (), k) for k, dtype in enumerate(dtypes)))])[0])
+def expansion(function: Callable[..., Expr], *dtypes: DType) -> tuple[Instr, ...]:
+    """A function of expressions as instructions, of which the last is its value. An arg's `word` picks an argument."""
+    params = [Number(opcodes.ARG, dtype, k) for k, dtype in enumerate(dtypes)]
+    numbering = _Numbering([function(*params)])
+    return tuple(_stated_words(numbering.instrs, numbering.words))
+
+
+class BodyBuilder(Builder):
+    """Writes a body for launches that are put together by hand.
+
+    Operands and words are numbered in the order in which they are declared, and each must be used. Other numbers must
+    be made with `const`, not with `index` or `argument`, which would need an operand or a word of their own.
+    """
+
+    def __init__(self) -> None:
+        super().__init__((), None)
+        self._operands: dict[Buffer | None, int] = {}
+        self._words: list[Expr] = []
+
+    def operand(self, dtype: str) -> View:
+        """The next operand. `view[0]` is its element at the launch's point, and `view[expr]` lies `expr` further on."""
+        buffer = Buffer(dtype, [symbol("unknown")])
+        self._operands[buffer] = len(self._operands)
+        return buffer.view()
+
+    def word(self, dtype: str) -> Expr:
+        """The next word."""
+        self._words.append(Number(opcodes.ARG, kernel_dtype(dtype), len(self._words)))
+        return self._words[-1]
+
+    def reduce(self, view: View, combine: str, value: Expr) -> None:
+        """Combine `value` into an operand, along the axes where the launch gives it a stride of 0."""
+        access, _ = view.locate(0)
+        self.emit(reduction(access, combine, value))
+
+    def body(self) -> Body:
+        """The body of the statements so far."""
+        kernel = self.finish()
+        flat = flatten(kernel)
+        if set(flat.operands) != {(buffer, Affine()) for buffer in self._operands}:
+            raise ValueError("A body must use all its declared operands and no others, at 0 or at a computed index.")
+        if {expr for expr in kernel.exprs if expr.op is opcodes.ARG} != set(self._words):
+            raise ValueError("A body must use all its declared words and no others.")
+        numbers = [self._operands[buffer] for buffer, _ in flat.operands]
+        instrs = _stated_words(flat.body.instrs, flat.words)
+        return Body([x if x.operand == UNUSED else x._replace(operand=numbers[x.operand]) for x in instrs])
 
 
 @cache
 def fill_body(dtype: str) -> Body:
     """operand 0 = word 0"""
-    return Body([Instr("arg", dtype, (), 0), Instr("store", dtype, (None, None, 0), (0, None))])
+    k = BodyBuilder()
+    k.store(k.operand(dtype), 0, k.word(dtype))
+    return k.body()
 
 
 @cache
 def copy_body(source: str, target: str, combine: str | None = None) -> Body:
     """operand 1 = operand 0, or its reduction by one of COMBINE"""
-    load = Instr("load", source, (None, None), 0)
-    if combine in COMBINE:
-        return Body([load, Instr("reduce", target, (None, None, 0), (1, combine))])
-    cast = [] if source == target else [Instr("cast", target, (0,), None)]
-    return Body([load, *cast, Instr("store", target, (None, None, len(cast)), (1, None))])
+    k = BodyBuilder()
+    value = k.operand(source)[0]
+    out = k.operand(target)
+    if combine is None:
+        k.store(out, 0, value.cast(target))
+    else:
+        k.reduce(out, combine, value)
+    return k.body()

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from symgraph.dim import Dim
-from symgraph.kernel.expr import Expr, index, lift
-from symgraph.kernel.steps import Failure, Kernel, Write
-from symgraph.kernel.view import View, domain
+from symgraph.dtype import BOOL, INT64
+from symgraph.errors import Blamed
+from symgraph.kernel import opcodes
+from symgraph.kernel.expr import Expr, Scalar, boolean, expression, index, lift
+from symgraph.kernel.opcodes import Opcode
+from symgraph.kernel.steps import Assertion, Failure, Kernel
+from symgraph.kernel.verify import check_scopes
+from symgraph.kernel.view import Position, Touch, View, as_mask, domain
 
 
 class Local:
-    """A mutable scalar of one point of the index space."""
+    """A mutable scalar of one point of the index space. It lasts until the end of the block that made it."""
 
     def __init__(self, builder: Builder, declaration: Expr) -> None:
-        self._builder, self._declaration = builder, declaration
+        self._builder = builder
+        self._declaration = declaration
 
     def get(self) -> Expr:
-        return self._builder.emit("get", self._declaration.dtype, self._declaration)
+        """Its value at this place in the kernel."""
+        return self._builder.emit(Expr(opcodes.GET, self._declaration.dtype, (self._declaration,)))
 
-    def set(self, value: Any) -> None:
+    def set(self, value: Scalar) -> None:
+        """Give it another value of the same dtype."""
         dtype = self._declaration.dtype
-        self._builder.emit("set", dtype, self._declaration, lift(value, dtype))
+        self._builder.emit(Expr(opcodes.SET, dtype, (self._declaration, lift(value, dtype))))
 
 
 class Builder:
@@ -34,58 +41,79 @@ class Builder:
     A kernel of nothing but stores, scatters and checks does all its loads first, and can be fused.
     """
 
-    def __init__(self, shape: Sequence[Dim], node: Any) -> None:
+    def __init__(self, shape: Sequence[Dim], node: Blamed | None) -> None:
         self.extents, axes = domain(shape)
         self.index = tuple([index(axis) for axis in axes])
         self.node = node
         self.effects: list[Expr] = []
+        self._open_loops = 0
 
-    def emit(self, op: str, dtype: str, *args: Expr | None, attr: Any = None) -> Expr:
-        self.effects.append(Expr(op, dtype, args, attr))
-        return self.effects[-1]
+    def emit(self, statement: Expr) -> Expr:
+        """Add a statement as it is, unchecked. The other methods are built on this one."""
+        self.effects.append(statement)
+        return statement
 
-    def read(self, view: View, position: Any, mask: Expr | None = None) -> Expr:
+    def read(self, view: View, position: Position, mask: Expr | None = None) -> Expr:
+        """An element as it is at this place in the kernel, or 0 where `mask` is false."""
         access, offset = view.locate(position)
-        return self.emit("read", view.dtype, offset, mask, attr=access)
+        return self.emit(Touch(opcodes.READ, access, (offset, as_mask(mask))))
 
-    def store(self, view: View, position: Any, value: Any, mask: Expr | None = None) -> None:
-        access, offset = view.locate(position)
-        self.emit("store", view.dtype, offset, mask, lift(value, view.dtype), attr=Write(access))
+    def store(self, view: View, position: Position, value: Scalar, mask: Expr | None = None) -> None:
+        """Set an element that no other point touches, unless `mask` is false."""
+        self._write(opcodes.STORE, view, position, value, mask)
 
-    def scatter(self, view: View, position: Any, value: Any, mask: Expr | None = None, add: bool = True) -> None:
+    def scatter(
+        self, view: View, position: Position, value: Scalar, mask: Expr | None = None, add: bool = True
+    ) -> None:
         """Add to an element, or without `add` set it, where several points may pick the same one."""
-        access, offset = view.locate(position)
-        write = Write(access, "add" if add else None)
-        self.emit("scatter", view.dtype, offset, mask, lift(value, view.dtype), attr=write)
+        self._write(opcodes.SCATTER, view, position, value, mask, "add" if add else None)
 
-    def check(self, holds: Expr, kind: type[Exception], message: str, first: Any = 0, second: Any = 0) -> None:
+    def _write(
+        self, op: Opcode, view: View, position: Position, value: Scalar, mask: Expr | None, combine: str | None = None
+    ) -> None:
+        access, offset = view.locate(position)
+        self.emit(Touch(op, access, (offset, as_mask(mask), lift(value, view.dtype)), combine))
+
+    def check(self, holds: Expr, kind: type[Exception], message: str, first: Scalar = 0, second: Scalar = 0) -> None:
         """Make the call raise unless `holds`. The kernel runs on, so it must stay in bounds either way."""
-        values = [v.cast("int64") if isinstance(v, Expr) else lift(v, "int64") for v in (first, second)]
-        self.emit("check", "bool", holds, *values, attr=Failure(kind, message, self.node))
+        holds = boolean(holds, "The condition of `check`")
+        shown = [value.cast(INT64) if isinstance(value, Expr) else lift(value, INT64) for value in (first, second)]
+        self.emit(Assertion(Failure(kind, message, self.node), (holds, *shown)))
 
     def local(self, value: Expr) -> Local:
-        return Local(self, self.emit("local", value.dtype, value))
+        """A new variable that starts as `value`."""
+        value = expression(value, "The first value of a local")
+        return Local(self, self.emit(Expr(opcodes.LOCAL, value.dtype, (value,))))
 
     def keep(self, value: Expr) -> Expr:
         """Compute `value` here. Otherwise that happens where it is first used, which may be inside a loop."""
         return self.local(value).get()
 
     @contextmanager
-    def loop(self, start: Any, stop: Any) -> Iterator[Expr]:
+    def loop(self, start: Scalar, stop: Scalar) -> Iterator[Expr]:
         """Run the block for each int64 from `start` up to `stop`."""
-        yield self.emit("for", "int64", lift(start, "int64"), lift(stop, "int64"))
-        self.emit("end", "bool")
+        self._open_loops += 1
+        yield self.emit(Expr(opcodes.FOR, INT64, (lift(start, INT64), lift(stop, INT64))))
+        self.emit(Expr(opcodes.END, BOOL))
+        self._open_loops -= 1
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        self.emit("if", "bool", condition)
+        """Run the block only if `condition` holds."""
+        self.emit(Expr(opcodes.IF, BOOL, (boolean(condition, "The condition of `when`"),)))
         yield
-        self.emit("end", "bool")
+        self.emit(Expr(opcodes.END, BOOL))
 
     def break_if(self, condition: Expr) -> None:
-        """Leave the innermost loop."""
-        self.emit("break", "bool", condition)
+        """Leave the innermost loop if `condition` holds."""
+        if not self._open_loops:
+            raise ValueError("`break_if` must be inside the builder's `loop`. To end `ctx.loop`, give it a `stop`.")
+        self.emit(Expr(opcodes.BREAK, BOOL, (boolean(condition, "The condition of `break_if`"),)))
 
     def finish(self) -> Kernel:
-        explicit = any(effect.op not in ("store", "scatter", "check") for effect in self.effects)
-        return Kernel(self.extents, self.effects, [self.node], explicit=explicit)
+        """The kernel of the statements so far. `Lowering.kernel` calls this."""
+        explicit = any(effect.op.is_control for effect in self.effects)
+        kernel = Kernel(self.extents, self.effects, [self.node], explicit=explicit)
+        if any(effect.op.opens_block for effect in self.effects):
+            check_scopes(self.effects)
+        return kernel

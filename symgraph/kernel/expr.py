@@ -1,19 +1,39 @@
-"""Typed scalar expressions: what a kernel computes at one point of its index space."""
+"""Typed scalar expressions: what a kernel computes at one point of its index space. opcodes.py says what they mean."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any, NamedTuple
+import math
+import operator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgraph.dim import Dim, Sym
+from symgraph.dtype import BOOL, DTYPES, IN_KERNELS, INT64, DType, as_dtype
+from symgraph.errors import suggestion
+from symgraph.kernel import opcodes
+from symgraph.kernel.opcodes import Opcode
 
-ITEMSIZE = {
-    name: np.dtype(name).itemsize
-    for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()
-}
-COMPARISONS = ("lt", "le", "eq", "ne")
+Constant: TypeAlias = "float | np.generic | np.ndarray"  # an int, a bool or an array of no axes will do
+Scalar: TypeAlias = "Expr | Sym | Constant"  # what can be made an expression
+Operands: TypeAlias = "tuple[Expr | None, ...]"  # only an offset or a mask is ever None
+
+_KERNEL_DTYPES = {name: row for name, row in DTYPES.items() if row in IN_KERNELS}
+_PATTERNS = {row: np.dtype(f"u{row.size}") for row in IN_KERNELS}  # what holds each dtype's bits
+
+ITEMSIZE = {name: row.size for name, row in _KERNEL_DTYPES.items()}  # TRANSITIONAL
+
+
+def kernel_dtype(dtype: str) -> DType:
+    """The row of a dtype that kernels can compute in. TypeError for any other."""
+    row = _KERNEL_DTYPES.get(dtype)
+    if row is not None:
+        return row
+    hint = "" if dtype in DTYPES else suggestion(str(dtype), _KERNEL_DTYPES)
+    if not isinstance(dtype, str) and (row := as_dtype(dtype)) in IN_KERNELS:
+        return row
+    raise TypeError(f"Kernels have no dtype {dtype!r}; they have {', '.join(_KERNEL_DTYPES)}.{hint}")
 
 
 class Affine(NamedTuple):
@@ -32,231 +52,398 @@ class Affine(NamedTuple):
         return Affine(self.start + other.start, terms)
 
     def times(self, factor: Dim) -> Affine:
-        if factor == 0 or factor == 1:
-            return self if factor else Affine()
+        if factor == 1:
+            return self
+        if factor == 0:
+            return Affine()
         return Affine(self.start * factor, tuple((axis, step * factor) for axis, step in self.terms))
 
     def at(self, axes: Mapping[int, Affine]) -> Affine:
         """This index, with each axis in `axes` replaced."""
         result = Affine(self.start)
         for axis, step in self.terms:
-            result = result.plus(axes[axis].times(step) if axis in axes else Affine(0, ((axis, step),)))
+            term = axes[axis].times(step) if axis in axes else Affine(0, ((axis, step),))
+            result = result.plus(term)
         return result
 
 
 def along(axis: int) -> Affine:
+    """The position along one axis of a new view, for `View.reindex`."""
     return Affine(0, ((axis, 1),))
 
 
 class Expr:
-    """An operation on operands of one dtype; nothing is promoted. Python numbers and Dims adapt to the other side.
+    """A number that a kernel computes, which has Python's arithmetic, bitwise and ordering operators.
 
-    Leaves are `const` (compiled in), `arg` (passed at launch, so that kernels can be shared) and `index` (an Affine).
+    Operands must have one `dtype`; nothing is promoted. Python numbers and sizes adapt to the other side.
     Integer `//` and `%` round down and give 0 for a zero divisor, as in NumPy. `==` is identity: use `eq`.
     """
 
-    __slots__ = ("args", "attr", "dtype", "op")
+    __slots__ = ("_write", "args", "dtype", "op")  # TRANSITIONAL: `_write`, here and in __init__
     __array_ufunc__ = None
 
-    def __init__(self, op: str, dtype: str, args: tuple[Any, ...] = (), attr: Any = None) -> None:
-        self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
+    def __init__(self, op: Opcode, dtype: DType, args: Operands = (), _write: object = None) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.args = args
+        self._write = _write
+
+    def _with_args(self, args: Operands) -> Expr:
+        return Expr(self.op, self.dtype, args)
 
     @property
     def is_float(self) -> bool:
-        return self.dtype[0] == "f"
+        """Whether its dtype is a floating-point one."""
+        return self.dtype.is_float
 
     def cast(self, dtype: str) -> Expr:
-        return self if dtype == self.dtype else Expr("cast", dtype, (self,))
+        """The value converted to `dtype`. Floats are rounded towards zero to make integers."""
+        return self if dtype == self.dtype else Expr(opcodes.CAST, kernel_dtype(dtype), (self,))
 
     def bitcast(self, dtype: str) -> Expr:
-        return Expr("bitcast", dtype, (self,))
+        """The same bits, read as another dtype of the same size."""
+        target = kernel_dtype(dtype)
+        if not can_bitcast(self.dtype, target):
+            raise TypeError(
+                f"Cannot bitcast {self.dtype} to {target}: both must be numbers of one size. To convert, use `cast`."
+            )
+        return Expr(opcodes.BITCAST, target, (self,))
 
-    def __add__(self, other: Any) -> Expr:
-        if self.op == "index" and (affine := as_affine(other)) is not None:
-            return index(self.attr.plus(affine))
-        return call("or" if self.dtype == "bool" else "add", self, other)
+    def __add__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.OR if self.dtype is BOOL else opcodes.ADD, self.dtype, self, other)
 
-    def __mul__(self, other: Any) -> Expr:
-        if self.op == "index" and (affine := as_affine(other)) is not None:
-            if not affine.terms:
-                return index(self.attr.times(affine.start))
-            if not self.attr.terms:
-                return index(affine.times(self.attr.start))
-        return call("and" if self.dtype == "bool" else "mul", self, other)
+    def __radd__(self, other: Scalar) -> Expr:
+        return self + other
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __mul__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.AND if self.dtype is BOOL else opcodes.MUL, self.dtype, self, other)
+
+    def __rmul__(self, other: Scalar) -> Expr:
+        return self * other
 
     def __neg__(self) -> Expr:
-        return self * -1 if self.op == "index" else call("neg", self)
+        return _apply(opcodes.NEG, self.dtype, self)
 
-    def __sub__(self, other: Any) -> Expr:
-        return self + -other if self.op == "index" and as_affine(other) is not None else call("sub", self, other)
+    def __sub__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.SUB, self.dtype, self, other)
 
-    def __rsub__(self, other: Any) -> Expr:
-        return -self + other if self.op == "index" else call("sub", other, self)
+    def __rsub__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.SUB, self.dtype, other, self)
 
-    def __truediv__(self, other: Any) -> Expr:
-        return call("div", self, other)
+    def __truediv__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.DIV, self.dtype, self, other)
 
-    def __rtruediv__(self, other: Any) -> Expr:
-        return call("div", other, self)
+    def __rtruediv__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.DIV, self.dtype, other, self)
 
-    def __floordiv__(self, other: Any) -> Expr:
-        return call("floordiv", self, other)
+    def __floordiv__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.FLOORDIV, self.dtype, self, other)
 
-    def __mod__(self, other: Any) -> Expr:
-        return call("mod", self, other)
+    def __mod__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.MOD, self.dtype, self, other)
 
-    def __and__(self, other: Any) -> Expr:
-        return call("and", self, other)
+    def __and__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.AND, self.dtype, self, other)
 
-    def __or__(self, other: Any) -> Expr:
-        return call("or", self, other)
+    def __or__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.OR, self.dtype, self, other)
 
-    def __xor__(self, other: Any) -> Expr:
-        return call("xor", self, other)
+    def __xor__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.XOR, self.dtype, self, other)
 
     def __invert__(self) -> Expr:
-        return self ^ (True if self.dtype == "bool" else -1)
+        return self ^ (True if self.dtype is BOOL else -1)
 
-    def __lshift__(self, other: Any) -> Expr:
-        return call("shl", self, other)
+    def __lshift__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.SHL, self.dtype, self, other)
 
-    def __rshift__(self, other: Any) -> Expr:
-        return call("shr", self, other)
+    def __rshift__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.SHR, self.dtype, self, other)
 
     def __abs__(self) -> Expr:
-        return call("fabs", self) if self.is_float else where(self < 0, -self, self) if self.dtype[0] == "i" else self
+        if self.dtype.is_float:
+            return _apply(opcodes.FABS, self.dtype, self)
+        return where(self < 0, -self, self) if self.dtype.is_signed else self
 
-    def __lt__(self, other: Any) -> Expr:
-        return call("lt", self, other)
+    def __lt__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.LT, self.dtype, self, other)
 
-    def __le__(self, other: Any) -> Expr:
-        return call("le", self, other)
+    def __le__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.LE, self.dtype, self, other)
 
-    def __gt__(self, other: Any) -> Expr:
-        return call("lt", other, self)
+    def __gt__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.LT, self.dtype, other, self)
 
-    def __ge__(self, other: Any) -> Expr:
-        return call("le", other, self)
+    def __ge__(self, other: Scalar) -> Expr:
+        return _apply(opcodes.LE, self.dtype, other, self)
 
-    def eq(self, other: Any) -> Expr:
-        return call("eq", self, other)
+    def eq(self, other: Scalar) -> Expr:
+        """Whether the two are equal."""
+        return _apply(opcodes.EQ, self.dtype, self, other)
 
-    def ne(self, other: Any) -> Expr:
-        return call("ne", self, other)
+    def ne(self, other: Scalar) -> Expr:
+        """Whether the two differ. A NaN differs from itself."""
+        return _apply(opcodes.NE, self.dtype, self, other)
 
     def __bool__(self) -> bool:
         raise TypeError("A kernel expression has no value yet: use `where`, or the builder's `when`.")
 
 
-def bits(value: Any, dtype: str) -> int:
+class Number(Expr):
+    """A `const` or an `arg`."""
+
+    __slots__ = ("bits",)
+
+    def __init__(self, op: Opcode, dtype: DType, bits: int) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.args = ()
+        self.bits = bits
+
+
+class Index(Expr):
+    """An `index`. Arithmetic that keeps it affine gives another, which a view turns into strides."""
+
+    __slots__ = ("affine",)
+
+    def __init__(self, affine: Affine) -> None:
+        self.op = opcodes.INDEX
+        self.dtype = INT64
+        self.args = ()
+        self.affine = affine
+
+    def __add__(self, other: Scalar) -> Expr:
+        term = as_affine(other)
+        return super().__add__(other) if term is None else Index(self.affine.plus(term))
+
+    def __mul__(self, other: Scalar) -> Expr:
+        factor = as_affine(other)
+        if factor is not None and not factor.terms:
+            return Index(self.affine.times(factor.start))
+        if factor is not None and not self.affine.terms:
+            return Index(factor.times(self.affine.start))
+        return super().__mul__(other)
+
+    def __neg__(self) -> Expr:
+        return self * -1
+
+    def __sub__(self, other: Scalar) -> Expr:
+        term = as_affine(other)
+        return super().__sub__(other) if term is None else Index(self.affine.plus(term.times(-1)))
+
+    def __rsub__(self, other: Scalar) -> Expr:
+        # Python asks a subclass first, so `other` may be any expression.
+        return super().__rsub__(other) if isinstance(other, Expr) else -self + other
+
+
+# Numbers
+
+
+def bits(value: Constant, dtype: str) -> int:
     """The bit pattern of a number, which tells apart what `==` does not: NaNs, and the two zeros."""
+    row = kernel_dtype(dtype)
     with np.errstate(over="ignore"):
-        return int(np.asarray(value).astype(dtype).view(f"u{ITEMSIZE[dtype]}"))
+        return int(np.asarray(value).astype(row.numpy).view(_PATTERNS[row]))
 
 
-def from_bits(pattern: int, dtype: str) -> Any:
-    return np.array(pattern, f"u{ITEMSIZE[dtype]}").view(dtype).item()
+def from_bits(pattern: int, dtype: str) -> float:
+    """The Python number with this bit pattern; an int or a bool if the dtype is one."""
+    row = kernel_dtype(dtype)
+    number: float = np.array(pattern, _PATTERNS[row]).view(row.numpy).item()
+    return number
 
 
-def const(value: Any, dtype: str) -> Expr:
-    return Expr("const", dtype, (), bits(value, dtype))
+def can_bitcast(source: DType, target: DType) -> bool:
+    return source.size == target.size and (source is BOOL) == (target is BOOL)
 
 
-def argument(value: Any, dtype: str) -> Expr:
-    return Expr("arg", dtype, (), bits(value, dtype))
+def const(value: Constant, dtype: str) -> Expr:
+    """A number that is compiled into the kernel."""
+    return Number(opcodes.CONST, kernel_dtype(dtype), bits(value, dtype))
+
+
+def argument(value: Constant, dtype: str) -> Expr:
+    """A number that is passed at launch, so that kernels which differ only in it are compiled once."""
+    return Number(opcodes.ARG, kernel_dtype(dtype), bits(value, dtype))
 
 
 def index(position: Affine | Dim) -> Expr:
-    return Expr("index", "int64", (), position if isinstance(position, Affine) else Affine(position))
+    """A size, or the counter of `Lowering.loop`, as an int64 expression."""
+    if isinstance(position, Affine):
+        return Index(position)
+    if not isinstance(position, (int, Sym)):
+        raise TypeError(f"`index` takes an int, a size or a loop's counter, not {describe(position)}.")
+    return Index(Affine(position))
 
 
-def as_affine(value: Any) -> Affine | None:
-    if isinstance(value, Expr):
-        return value.attr if value.op == "index" else None
-    return Affine(value) if isinstance(value, int | Sym) else None
+def as_affine(value: object) -> Affine | None:
+    if isinstance(value, Index):
+        return value.affine
+    return Affine(value) if isinstance(value, (int, Sym)) else None
 
 
-def lift(value: Any, dtype: str) -> Expr:
-    """A number, Dim or expression as an expression of `dtype`."""
+def lift(value: Scalar, dtype: str) -> Expr:
+    """A number, size or expression as an expression of `dtype`. An expression must have that dtype already."""
     if isinstance(value, Expr):
         if value.dtype != dtype:
             raise TypeError(f"A kernel mixes {value.dtype} with {dtype}: cast one of them.")
         return value
-    return index(value).cast(dtype) if isinstance(value, Sym) else const(value, dtype)
+    if isinstance(value, Sym):
+        return index(value).cast(dtype)
+    return const(value, dtype)
 
 
-def call(op: str, *args: Any) -> Expr:
-    """A primitive, or a function of the C maths library such as `exp`."""
-    dtype = next(arg.dtype for arg in args if isinstance(arg, Expr))
-    return Expr(op, "bool" if op in COMPARISONS else dtype, tuple([lift(arg, dtype) for arg in args]))
+# What kernel writers may get wrong
 
 
-def where(condition: Expr, a: Any, b: Any) -> Expr:
-    dtype = a.dtype if isinstance(a, Expr) else b.dtype
-    return Expr("select", dtype, (condition.cast("bool"), lift(a, dtype), lift(b, dtype)))
+def describe(value: object) -> str:
+    return f"an expression of dtype {value.dtype}" if isinstance(value, Expr) else repr(value)
 
 
-def fma(a: Any, b: Any, c: Any) -> Expr:
+def expression(value: object, what: str) -> Expr:
+    """`value`, which must be an expression. `what` names it in the error."""
+    if not isinstance(value, Expr):
+        raise TypeError(f"{what} must be an expression, not {value!r}. For a number, use `const(value, dtype)`.")
+    return value
+
+
+def boolean(value: object, what: str) -> Expr:
+    """`value`, which must be an expression of dtype bool."""
+    if not isinstance(value, Expr) or value.dtype is not BOOL:
+        raise TypeError(f"{what} must be an expression of dtype bool, such as `x.ne(0)`, not {describe(value)}.")
+    return value
+
+
+def _kinds(dtypes: Iterable[DType]) -> str:
+    names = {"integer" if dtype.is_integer else dtype.kind.value for dtype in dtypes}
+    return " or ".join(f"{name}s" for name in sorted(names))
+
+
+def _common_dtype(name: str, args: Sequence[Scalar]) -> DType:
+    for arg in args:
+        if isinstance(arg, Expr):
+            return arg.dtype
+    given = " and ".join(map(repr, args))
+    raise TypeError(f"`{name}` cannot tell a dtype from {given}: make one an expression, with `const(value, dtype)`.")
+
+
+# Operations
+
+
+def _apply(op: Opcode, dtype: DType, *args: Scalar) -> Expr:
+    if dtype not in op.dtypes:
+        raise TypeError(f"`{op}` takes {_kinds(op.dtypes)}, not {dtype}: {op.advice}.")
+    return Expr(op, BOOL if op.compares else dtype, tuple([lift(arg, dtype) for arg in args]))
+
+
+def call(op: str, *args: Scalar) -> Expr:
+    """A maths function by its name in C, such as "exp" or "hypot". `opcodes.FUNCTIONS` lists them all."""
+    row = opcodes.FUNCTIONS.get(op)
+    if row is None:
+        raise ValueError(f"Kernels have no function {op!r}.{suggestion(str(op), opcodes.FUNCTIONS)}")
+    if len(args) != len(row.operands):
+        count = len(row.operands)
+        raise TypeError(f"`{op}` takes {count} {'operand' if count == 1 else 'operands'}, not {len(args)}.")
+    return _apply(row, _common_dtype(op, args), *args)
+
+
+def where(condition: Expr, a: Scalar, b: Scalar) -> Expr:
+    """`a` where `condition` is not 0, else `b`. Both are computed."""
+    holds = expression(condition, "The condition of `where`").cast(BOOL)
+    dtype = _common_dtype("where", (a, b))
+    return Expr(opcodes.SELECT, dtype, (holds, lift(a, dtype), lift(b, dtype)))
+
+
+def fma(a: Scalar, b: Scalar, c: Scalar) -> Expr:
     """a * b + c, rounded once where the hardware can."""
-    return call("fma", a, b, c)
+    return _apply(opcodes.FMA, _common_dtype("fma", (a, b, c)), a, b, c)
 
 
-def maximum(a: Expr, b: Any) -> Expr:
+def maximum(a: Expr, b: Scalar) -> Expr:
     """The larger operand; NaN if either is."""
-    return where((a > b) | a.ne(a) if a.is_float else a > b, a, b)
+    return _preferring(expression(a, "The first operand of `maximum`") > b, a, b)
 
 
-def minimum(a: Expr, b: Any) -> Expr:
-    return where((a < b) | a.ne(a) if a.is_float else a < b, a, b)
+def minimum(a: Expr, b: Scalar) -> Expr:
+    """The smaller operand; NaN if either is."""
+    return _preferring(expression(a, "The first operand of `minimum`") < b, a, b)
 
+
+def _preferring(first_wins: Expr, a: Expr, b: Scalar) -> Expr:
+    if a.is_float:
+        first_wins = first_wins | a.ne(a)
+    return where(first_wins, a, b)
+
+
+# Reductions
 
 COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "add": Expr.__add__,
-    "mul": Expr.__mul__,
+    "add": operator.add,
+    "mul": operator.mul,
     "maximum": maximum,
     "minimum": minimum,
-    "and": Expr.__and__,
-    "or": Expr.__or__,
-    "xor": Expr.__xor__,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
 }
+
+
+def check_combine(combine: str, dtype: DType) -> None:
+    """Raise unless values of `dtype` can be reduced by `combine`."""
+    if combine not in COMBINE:
+        hint = suggestion(str(combine), COMBINE, cutoff=0.5)
+        raise ValueError(f"Cannot combine by {combine!r}; the choices are {', '.join(COMBINE)}.{hint}")
+    op = opcodes.FUNCTIONS.get(combine)
+    if op is not None and dtype not in op.dtypes:
+        raise TypeError(f"Combining by {combine!r} takes {_kinds(op.dtypes)}, not {dtype}: {op.advice}.")
 
 
 def identity(combine: str, dtype: str) -> int:
     """The bits of the value that a reduction starts from."""
-    if combine not in ("maximum", "minimum"):
-        return bits({"mul": 1, "and": -1}.get(combine, 0), dtype)
-    limits: Any = (-np.inf, np.inf) if dtype[0] == "f" else (0, 1)
-    if "int" in dtype:
-        limits = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return bits(limits[combine == "minimum"], dtype)
+    lowest, highest = _limits(kernel_dtype(dtype))
+    starts = {"add": 0, "mul": 1, "maximum": lowest, "minimum": highest, "and": -1, "or": 0, "xor": 0}
+    return bits(starts[combine], dtype)
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.is_float:
+        return -math.inf, math.inf
+    if dtype.is_signed:
+        return -(2 ** (dtype.bits - 1)), 2 ** (dtype.bits - 1) - 1
+    return 0, 2**dtype.bits - 1
+
+
+# Walks
 
 
 def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
     """Every expression under `roots` that is not `known`, operands first."""
-    order: list[Any] = []
+    order: list[Expr] = []
     seen: set[Expr] = set()
-    stack: list[tuple[Any, Any]] = [(None, iter(roots))]
-    while stack:
-        for expr in stack[-1][1]:
+    parents: list[Expr] = []
+    pending: list[Iterator[Expr | None]] = [iter(roots)]  # the roots, then the operands of each parent
+    while pending:
+        for expr in pending[-1]:
             if expr is not None and expr not in seen and expr not in known:
                 seen.add(expr)
                 if expr.args:
-                    stack.append((expr, iter(expr.args)))
+                    parents.append(expr)
+                    pending.append(iter(expr.args))
                     break
                 order.append(expr)
         else:
-            order.append(stack.pop()[0])
-    return order[:-1]
+            pending.pop()
+            if parents:
+                order.append(parents.pop())
+    return order
 
 
-def rebuild(order: Iterable[Expr], change: Callable[[Expr], Expr | None]) -> dict[Any, Any]:
+def rebuild(order: Iterable[Expr], change: Callable[[Expr], Expr | None]) -> dict[Expr, Expr]:
     """Map each expression of a postorder to its copy, in which `change` has replaced what it wants to."""
-    new: dict[Any, Any] = {None: None}
+    new: dict[Expr, Expr] = {}
     for expr in order:
-        args = tuple([new[arg] for arg in expr.args])
-        copy = expr if args == expr.args else Expr(expr.op, expr.dtype, args, expr.attr)
+        args = tuple([None if arg is None else new[arg] for arg in expr.args])
+        copy = expr if args == expr.args else expr._with_args(args)
         changed = change(copy)
         new[expr] = copy if changed is None else changed
     return new

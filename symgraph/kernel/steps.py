@@ -1,23 +1,31 @@
-"""The steps of a shape-free program: kernels, library calls, loops and row chains."""
+"""The steps of a shape-free program: kernels, loops and row chains. Library calls are in routines.py."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from symgraph.dim import Dim
-from symgraph.kernel.expr import Expr, postorder
-from symgraph.kernel.view import Access, Buffer, View
+from symgraph.dtype import BOOL
+from symgraph.errors import Blamed
+from symgraph.kernel import opcodes
+from symgraph.kernel.expr import Expr, Operands, postorder
+from symgraph.kernel.view import Access, Buffer, Touch, View, reduction
 
-READS = ("load", "read")  # a `read` keeps its place among a kernel's statements; a `load` may move
-WRITES = ("store", "scatter", "reduce")
 
-
-class Write(NamedTuple):
-    """The `attr` of a store, scatter or reduce. Their operands are (offset, mask, value)."""
+class Write(NamedTuple):  # TRANSITIONAL
+    """Stands for `Touch` in `Expr("store", dtype, args, Write(access))`."""
 
     access: Access
     combine: str | None = None
+
+
+def _as_touch(effect: Expr) -> Expr:  # TRANSITIONAL
+    if type(effect) is not Expr or not isinstance(write := effect._write, Write) or effect.args[2] is None:
+        return effect
+    if write.combine is not None:
+        return reduction(write.access, write.combine, effect.args[2])
+    return Touch(opcodes.STORE, write.access, effect.args)
 
 
 class Failure(NamedTuple):
@@ -25,7 +33,22 @@ class Failure(NamedTuple):
 
     kind: type[Exception]
     message: str
-    node: Any
+    node: Blamed | None
+
+
+class Assertion(Expr):
+    """A `check`. In a kernel that is made from launches, `failure` is the code that their plan gave it."""
+
+    __slots__ = ("failure",)
+
+    def __init__(self, failure: Failure | int, args: Operands) -> None:
+        self.op = opcodes.CHECK
+        self.dtype = BOOL
+        self.args = args
+        self.failure = failure
+
+    def _with_args(self, args: Operands) -> Expr:
+        return Assertion(self.failure, args)
 
 
 class Step:
@@ -33,13 +56,13 @@ class Step:
 
     reads: list[Buffer]
     writes: list[Buffer]
-    nodes: list[Any]
+    nodes: list[Blamed | None]
     can_fail = False
     commits = False  # it runs after everything that can fail, and may overwrite a shared variable
 
 
 class Kernel(Step):
-    """`effects` run once at each point of `extents`, in any order of points.
+    """`effects`, its statements, run once at each point of `extents`, in any order of points.
 
     `defines` is set when the only effect gives every element of that buffer its value.
     `explicit` kernels have their own control flow, and are never fused.
@@ -49,35 +72,38 @@ class Kernel(Step):
         self,
         extents: Sequence[Dim],
         effects: Sequence[Expr],
-        nodes: Iterable[Any],
+        nodes: Iterable[Blamed | None],
         defines: Buffer | None = None,
         explicit: bool = False,
     ) -> None:
-        self.extents, self.effects, self.nodes = tuple(extents), list(effects), list(dict.fromkeys(nodes))
-        self.defines, self.explicit = defines, explicit
-        self.exprs = postorder(effects)
-        self.loads = [expr for expr in self.exprs if expr.op in READS]
-        self.stores = [expr for expr in self.effects if expr.op in WRITES]
-        self.reads = [load.attr.buffer for load in self.loads]
-        self.reads += [store.attr.access.buffer for store in self.stores if store.op == "scatter"]
-        self.writes = [store.attr.access.buffer for store in self.stores]
-        self.can_fail = any(expr.op == "check" for expr in self.effects)
+        self.extents = tuple(extents)
+        self.effects = list(effects)
+        self.effects = [_as_touch(effect) for effect in effects]  # TRANSITIONAL
+        self.nodes = list(dict.fromkeys(nodes))
+        self.defines = defines
+        self.explicit = explicit
+        self.exprs = postorder(self.effects)
+        impure = [expr for expr in self.exprs if not expr.op.is_pure]
+        if len([expr for expr in impure if expr.op.is_statement]) > len(self.effects):
+            raise ValueError("A loop counter, local or `read` of one kernel is used in another. Store it in an array.")
+        self.loads = [expr for expr in impure if isinstance(expr, Touch) and expr.op.reads]
+        self.stores = [expr for expr in self.effects if isinstance(expr, Touch) and expr.op.writes]
+        self.loads_and_stores = self.loads + self.stores
+        scattered = [store.access.buffer for store in self.stores if store.op is opcodes.SCATTER]
+        self.scatters = bool(scattered)
+        self.reads = [load.access.buffer for load in self.loads] + scattered
+        self.writes = [store.access.buffer for store in self.stores]
+        self.can_fail = any(effect.op is opcodes.CHECK for effect in self.effects)
 
-    def touches(self) -> Iterable[tuple[Access, Expr]]:
-        yield from ((load.attr, load) for load in self.loads)
-        yield from ((store.attr.access, store) for store in self.stores)
-
-
-def is_direct(touch: Expr) -> bool:
-    """Whether a load or store goes to exactly the element that its Access names."""
-    return touch.op in ("load", "store") and touch.args[0] is None and touch.args[1] is None
+    def touches(self) -> list[tuple[Access, Touch]]:  # TRANSITIONAL
+        return [(touch.access, touch) for touch in self.loads_and_stores]
 
 
 class Loop(Step):
     """`body`, `count` times, or until it leaves the bool `stop` true. Its counter is the axis `-depth`.
 
     The last `carries` steps of the body only copy new values over the loop's state.
-    Runs that are `apart` may take place at once, on different threads.
+    The runs of a `parallel` loop may take place at once, on different threads.
     """
 
     def __init__(
@@ -86,16 +112,34 @@ class Loop(Step):
         body: list[Step],
         depth: int,
         stop: View | None,
-        node: Any,
+        node: Blamed | None,
         carries: int = 0,
-        apart: bool = False,
+        parallel: bool = False,
+        apart: bool = False,  # TRANSITIONAL
     ) -> None:
-        self.carries, self.apart = carries, apart
-        self.count, self.body, self.depth, self.stop, self.nodes = count, body, depth, stop, [node]
-        self.reads = list(dict.fromkeys(b for step in body for b in step.reads if b.root.depth < depth))
-        self.writes = list(dict.fromkeys(b for step in body for b in step.writes if b.root.depth < depth))
-        self.reads += [] if stop is None else [stop.buffer]
+        self.count = count
+        self.body = body
+        self.depth = depth
+        self.stop = stop
+        self.nodes = [node]
+        self.carries = carries
+        self.parallel = parallel or apart
+        self.reads = self._outer(buffer for step in body for buffer in step.reads)
+        self.writes = self._outer(buffer for step in body for buffer in step.writes)
+        if stop is not None:
+            self.reads.append(stop.buffer)
         self.can_fail = True  # it can be interrupted
+
+    def _outer(self, buffers: Iterable[Buffer]) -> list[Buffer]:
+        return [buffer for buffer in dict.fromkeys(buffers) if buffer.root.depth < self.depth]
+
+    @property
+    def apart(self) -> bool:  # TRANSITIONAL
+        return self.parallel
+
+    @apart.setter
+    def apart(self, value: bool) -> None:
+        self.parallel = value
 
 
 class Chain(Step):
@@ -115,11 +159,14 @@ class Chain(Step):
 
 def leaves(steps: Iterable[Step]) -> list[Step]:
     """The kernels and calls among `steps`, with loops and chains opened."""
-    found, stack = [], list(steps)[::-1]
+    found = []
+    stack = list(steps)[::-1]
     while stack:
         step = stack.pop()
-        if isinstance(step, Loop | Chain):
-            stack += reversed(step.body if isinstance(step, Loop) else step.kernels)
+        if isinstance(step, Loop):
+            stack += reversed(step.body)
+        elif isinstance(step, Chain):
+            stack += reversed(step.kernels)
         else:
             found.append(step)
     return found

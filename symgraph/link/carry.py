@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgraph.dim import Facts
+from symgraph.kernel import verify
 from symgraph.kernel.steps import Step
-from symgraph.link.buffers import overwritable
-from symgraph.link.inline import copied
+from symgraph.link.buffers import overwritable, without_self_copies
 
 
 def carry_in_place(body: Sequence[Step], copies: Sequence[Step], facts: Facts) -> tuple[list[Step], list[Step]]:
@@ -15,11 +15,9 @@ def carry_in_place(body: Sequence[Step], copies: Sequence[Step], facts: Facts) -
     written = {buffer.root for step in body for buffer in step.writes}
     wishes = {copy.reads[0].root: copy.writes[0] for copy in copies if copy.reads[0].root in written}
     granted = overwritable(body, wishes, facts)
-    kept = [
-        step
-        for step in body
-        if (source := copied(step, facts)) is None or granted.get(step.writes[0].root) is not source.buffer
-    ]
+    kept = without_self_copies(body, granted, facts)
     for new, state in granted.items():
         new.parent = state
+    if verify.enabled:
+        verify.verify_steps(kept, "carry_in_place")
     return kept, [copy for copy in copies if copy.reads[0].root is not copy.writes[0].root]

@@ -8,13 +8,14 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection, Sequence
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
-from symgraph.dim import Facts
-from symgraph.kernel.expr import Expr, along, rebuild
-from symgraph.kernel.steps import Chain, Kernel, Step, is_direct
-from symgraph.kernel.view import Access, Buffer
-from symgraph.link.inline import MOST_EXPRS, MOST_LOADS
+from symgraph.dim import Dim, Facts
+from symgraph.kernel import opcodes, verify
+from symgraph.kernel.expr import Expr, along
+from symgraph.kernel.steps import Chain, Kernel, Step
+from symgraph.kernel.view import Access, Buffer, Touch
+from symgraph.link.inline import MOST_EXPRS, MOST_LOADS, replace_loads
 
 LOOK = 16  # how many ready steps are considered for each merge
 MOST_CHAINED = 24
@@ -26,7 +27,8 @@ def dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
     readers: dict[Buffer, list[Step]] = {}
     needs: dict[Step, set[Step]] = {}
     for step in steps:
-        reads, writes = {b.root for b in step.reads}, {b.root for b in step.writes}
+        reads = {buffer.root for buffer in step.reads}
+        writes = {buffer.root for buffer in step.writes}
         needs[step] = {writer[buffer] for buffer in reads | writes if buffer in writer}
         for buffer in writes:
             needs[step].update(readers.pop(buffer, ()))
@@ -40,31 +42,44 @@ class Touched:
     """What a set of kernels does to each buffer."""
 
     def __init__(self) -> None:
-        self.touches: dict[Buffer, list[tuple[Access, Expr]]] = {}
+        self.kernels: list[Kernel] = []
+        self.touches: dict[Buffer, list[Touch]] = {}
         self.written: set[Buffer] = set()
 
     def add(self, kernel: Kernel) -> None:
-        for access, touch in kernel.touches():
-            self.touches.setdefault(access.buffer.root, []).append((access, touch))
+        self.kernels.append(kernel)
+        for touch in kernel.loads_and_stores:
+            self.touches.setdefault(touch.access.buffer.root, []).append(touch)
         self.written.update(buffer.root for buffer in kernel.writes)
 
-    def conflicts(self, kernel: Kernel) -> list[list[tuple[Access, Expr]]]:
+    def conflicts(self, kernel: Kernel) -> list[list[Touch]]:
         """All the touches, the kernel's included, of each buffer on which their order matters."""
         written = {buffer.root for buffer in kernel.writes}
-        found: dict[Buffer, list[tuple[Access, Expr]]] = {}
-        for access, touch in kernel.touches():
-            root = access.buffer.root
+        found: dict[Buffer, list[Touch]] = {}
+        for touch in kernel.loads_and_stores:
+            root = touch.access.buffer.root
             if root in self.touches and (root in written or root in self.written):
-                found.setdefault(root, list(self.touches[root])).append((access, touch))
+                found.setdefault(root, list(self.touches[root])).append(touch)
         return list(found.values())
 
     def meets(self, kernel: Kernel) -> bool:
-        """Whether running them together saves a pass over some array."""
-        return any(a.buffer.root in self.touches and a.axes() for a, _ in kernel.touches()) or not kernel.extents
+        """Whether running them together saves a pass over some array, or the launch of a scalar."""
+        if not kernel.extents:
+            return True
+        return any(
+            touch.access.buffer.root in self.touches and touch.access.axes() for touch in kernel.loads_and_stores
+        )
 
 
-def _reduced(kernel: Kernel) -> set[frozenset[int]]:
-    return {frozenset(store.attr.access.axes()) for store in kernel.stores if store.op == "reduce"}
+def _kept_axes(kernel: Kernel) -> set[frozenset[int]]:
+    """The axes that each of a kernel's reductions keeps."""
+    return {frozenset(store.access.axes()) for store in kernel.stores if store.op is opcodes.REDUCE}
+
+
+def _is_pointwise(touches: Sequence[Touch], rank: int) -> bool:
+    """Whether all go to one element at each point, and no two points share it."""
+    access = touches[0].access
+    return all(touch.is_direct and touch.access == access for touch in touches) and len(access.own_axes()) == rank
 
 
 class Pass(Touched):
@@ -72,90 +87,103 @@ class Pass(Touched):
 
     def __init__(self, first: Kernel, mixes_reductions: bool) -> None:
         super().__init__()
-        self.members: list[Kernel] = []
         self.mixes_reductions = mixes_reductions
         self.size = 0
         self.accesses: set[Access] = set()
-        self.reduced: set[frozenset[int]] = set()
-        self.scatters: set[bool] = set()
+        self.kept_axes: set[frozenset[int]] = set()
+        self.scatters = False
         self.add(first)
 
     def add(self, kernel: Kernel) -> None:
         super().add(kernel)
-        self.members.append(kernel)
         self.size += len(kernel.exprs)
-        self.accesses.update(access for access, _ in kernel.touches())
-        self.reduced |= _reduced(kernel)
-        self.scatters.add(_scatters(kernel))
+        self.accesses.update(touch.access for touch in kernel.loads_and_stores)
+        self.kept_axes |= _kept_axes(kernel)
+        self.scatters |= kernel.scatters
 
     def accepts(self, kernel: Kernel) -> bool:
         if not self.meets(kernel) or self.size + len(kernel.exprs) > MOST_EXPRS:
             return False
-        if len(self.accesses.union(access for access, _ in kernel.touches())) > MOST_LOADS:
+        if len(self.accesses.union(touch.access for touch in kernel.loads_and_stores)) > MOST_LOADS:
             return False
-        reduced = self.reduced | _reduced(kernel)
-        if not self.mixes_reductions and (
-            len(reduced) > 1 or (reduced and (True in self.scatters or _scatters(kernel)))
-        ):
-            return False
-        rank = len(kernel.extents)
-        return all(
-            all(is_direct(touch) and access == touches[0][0] for access, touch in touches)
-            and len(touches[0][0].own_axes()) == rank
-            for touches in self.conflicts(kernel)
-        )
+        if not self.mixes_reductions:
+            kept_axes = self.kept_axes | _kept_axes(kernel)
+            if len(kept_axes) > 1 or (kept_axes and (self.scatters or kernel.scatters)):
+                return False
+        return all(_is_pointwise(touches, len(kernel.extents)) for touches in self.conflicts(kernel))
 
     def merged(self, read_elsewhere: Collection[Buffer]) -> Kernel:
-        if len(self.members) == 1:
-            return self.members[0]
+        """One kernel, in which values pass without memory. Of each element's stores only the last can remain."""
+        if len(self.kernels) == 1:
+            return self.kernels[0]
         stored: dict[Access, Expr] = {}
-        effects: dict[Any, Expr] = {}
-        for kernel in self.members:
-            new = rebuild(
-                kernel.exprs, lambda e: stored[e.attr].args[2] if e.op == "load" and e.attr in stored else None
-            )
-            for effect in map(new.get, kernel.effects):
-                assert effect is not None
-                if is_direct(effect):
-                    stored[effect.attr.access] = effects[effect.attr.access] = effect
+        effects: dict[Access | Expr, Expr] = {}
+        for kernel in self.kernels:
+            for effect in replace_loads(kernel, stored):
+                if isinstance(effect, Touch) and effect.is_direct:
+                    stored[effect.access] = effect.value
+                    if effect.access.buffer.root in read_elsewhere:
+                        effects[effect.access] = effect
                 else:
                     effects[effect] = effect
-        kept = [e for e in effects.values() if not is_direct(e) or e.attr.access.buffer.root in read_elsewhere]
-        return Kernel(self.members[0].extents, kept, [node for kernel in self.members for node in kernel.nodes])
-
-
-def _scatters(kernel: Kernel) -> bool:
-    return any(store.op == "scatter" for store in kernel.stores)
+        nodes = [node for kernel in self.kernels for node in kernel.nodes]
+        return Kernel(self.kernels[0].extents, list(effects.values()), nodes)
 
 
 class RowPasses(Touched):
     """Kernels that become a chain."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.kernels: list[Kernel] = []
-
     def accepts(self, kernel: Kernel) -> bool:
-        if _scatters(kernel) or len(self.kernels) >= MOST_CHAINED or not self.meets(kernel):
+        if kernel.scatters or len(self.kernels) >= MOST_CHAINED or not self.meets(kernel):
             return False
-        return all(
-            all(access.buffer is touches[0][0].buffer and _within_row(access, touch) for access, touch in touches)
-            for touches in self.conflicts(kernel)
-        )
+        return all(_within_rows(touches, touches[0].access.buffer) for touches in self.conflicts(kernel))
+
+    def allows(self, kernel: Kernel) -> bool:
+        """Whether a kernel may join the pass that is being added."""
+        if not self.kernels:
+            return True
+        return not kernel.scatters and (not self.conflicts(kernel) or self.accepts(kernel))
 
 
-def _within_row(access: Access, touch: Expr) -> bool:
-    """Whether a touch stays in the buffer's row for the current row of the kernel, and is complete when that ends."""
-    axes = access.axes()
-    finished = touch.op != "reduce" or axes == set(range(len(axes)))
-    return finished and touch.args[0] is None and access.buffer.dense and access.position[:1] == (along(0),)
+def _within_rows(touches: Sequence[Touch], buffer: Buffer) -> bool:
+    """Whether each touch stays in `buffer`'s row for the current row of its kernel, and is complete when that ends."""
+    if not buffer.dense:
+        return False
+    for touch in touches:
+        access = touch.access
+        if access.buffer is not buffer or touch.offset is not None or access.position[:1] != (along(0),):
+            return False
+        if touch.op is opcodes.REDUCE:
+            kept = access.axes()
+            if kept != set(range(len(kept))):
+                return False
+    return True
+
+
+class _Space(NamedTuple):
+    """Kernels can be fused only if they agree on this."""
+
+    commits: bool
+    extents: tuple[Dim, ...]
+
+
+class _Turn(NamedTuple):
+    """A ready step. The least goes first."""
+
+    commits: bool
+    walks: bool  # scalars cost nothing, and may be all that keeps a large step out of a pass
+    position: int
+    step: Step
 
 
 class Scheduler:
+    """Takes the steps as they become ready, and lets each kernel gather a pass and then a chain."""
+
     def __init__(self, steps: Sequence[Step], wanted: Collection[Buffer], facts: Facts, mixes_reductions: bool) -> None:
-        self.facts, self.mixes_reductions = facts, mixes_reductions
+        self.facts = facts
+        self.mixes_reductions = mixes_reductions
         self.wanted = {buffer.root for buffer in wanted}
-        self.waiting = dependencies(steps)
+        self.waiting = dependencies(steps)  # for each step not yet taken, those that must go first
         self.followers: dict[Step, list[Step]] = {step: [] for step in steps}
         self.readers: dict[Buffer, set[Step]] = {}
         self.writers: dict[Buffer, set[Step]] = {}
@@ -167,26 +195,28 @@ class Scheduler:
             for buffer in step.writes:
                 self.writers.setdefault(buffer.root, set()).add(step)
         self.position = {step: k for k, step in enumerate(steps)}
-        self.heap: list[tuple[Any, ...]] = []
-        self.by_rows: dict[Any, dict[Kernel, None]] = {}  # the ready kernels that can be fused, by their axis 0
-        self.domains: dict[Step, Any] = {}
+        self.heap: list[_Turn] = []
+        self.spaces: dict[Step, _Space] = {}  # of the kernels that can be fused
+        self.by_rows: dict[_Space, dict[Kernel, None]] = {}  # the ready ones among them, by their axis 0
+        self.peers: dict[Step, dict[Kernel, None]] = {}  # each one's entry there
         for step in steps:
             if not self.waiting[step]:
                 self._ready(step)
 
     def _ready(self, step: Step) -> None:
-        scalar = False
+        walks = True
         if isinstance(step, Kernel) and not step.explicit:
-            self.domains[step] = (step.commits, *map(self.facts.find, step.extents))
-            self.by_rows.setdefault(self.domains[step][:2], {})[step] = None
-            scalar = not step.extents
-        # Scalars go first: they cost nothing, and may be all that keeps a large step out of a pass.
-        heapq.heappush(self.heap, (step.commits, not scalar, self.position[step], step))
+            extents = tuple(map(self.facts.find, step.extents))
+            self.spaces[step] = _Space(step.commits, extents)
+            self.peers[step] = self.by_rows.setdefault(_Space(step.commits, extents[:1]), {})
+            self.peers[step][step] = None
+            walks = bool(extents)
+        heapq.heappush(self.heap, _Turn(step.commits, walks, self.position[step], step))
 
-    def _take(self, step: Any) -> None:
+    def _take(self, step: Step) -> None:
         del self.waiting[step]
-        if step in self.domains:
-            del self.by_rows[self.domains[step][:2]][step]
+        if isinstance(step, Kernel) and step in self.peers:
+            del self.peers[step][step]
         for follower in self.followers[step]:
             self.waiting[follower].discard(step)
             if not self.waiting[follower]:
@@ -194,69 +224,68 @@ class Scheduler:
 
     def _near(self, kernel: Kernel) -> list[Kernel]:
         """Ready kernels with the same rows: the newest, which are most likely to use what was just computed."""
-        return sorted(islice(reversed(self.by_rows[self.domains[kernel][:2]]), LOOK), key=self.position.__getitem__)
+        newest = islice(reversed(self.peers[kernel]), LOOK)
+        return sorted(newest, key=self.position.__getitem__)
 
-    def _pass(self, first: Kernel, rows: RowPasses | None) -> Pass:
-        group, domain = Pass(first, self.mixes_reductions), self.domains[first]
+    def _pass(self, first: Kernel, rows: RowPasses) -> Pass:
+        group = Pass(first, self.mixes_reductions)
+        space = self.spaces[first]
         self._take(first)
         grown = True
         while grown:
             grown = False
             for kernel in self._near(first):
-                if self.domains[kernel] == domain and group.accepts(kernel) and (not rows or _fits(rows, kernel)):
+                if self.spaces[kernel] == space and group.accepts(kernel) and rows.allows(kernel):
                     group.add(kernel)
                     self._take(kernel)
                     grown = True
         return group
 
-    def _outside(self, written: Collection[Buffer], members: set[Step]) -> set[Buffer]:
-        return {b for b in written if b in self.wanted or not self.readers.get(b, members) <= members}
+    def _read_outside(self, written: Collection[Buffer], members: set[Step]) -> set[Buffer]:
+        return {root for root in written if root in self.wanted or not members.issuperset(self.readers.get(root, ()))}
 
-    def _chain(self, first: Kernel) -> list[Step]:
-        rows, members, kernel = RowPasses(), set[Step](), first
-        while True:
-            group = self._pass(kernel, rows if rows.kernels else None)
-            merged = group.merged(self._outside(group.written, set(group.members)))
+    def _chain(self, first: Kernel) -> Step:
+        rows = RowPasses()
+        members: set[Step] = set()
+        kernel: Kernel | None = first
+        while kernel is not None:
+            group = self._pass(kernel, rows)
+            merged = group.merged(self._read_outside(group.written, set(group.kernels)))
             merged.commits = first.commits
-            members.update(group.members)
+            members.update(group.kernels)
             rows.add(merged)
-            rows.kernels.append(merged)
-            following = (
-                [k for k in self._near(first) if rows.accepts(k)] if first.extents and not _scatters(merged) else []
-            )
-            if not following:
+            if not first.extents or merged.scatters:
                 break
-            kernel = min(following, key=lambda k: len(k.extents))  # per-row values first, as for scalars
+            following = [other for other in self._near(first) if rows.accepts(other)]
+            # Per-row values go first, as scalars do.
+            kernel = min(following, key=lambda other: len(other.extents), default=None)
         if len(rows.kernels) == 1:
-            return [*rows.kernels]
+            return rows.kernels[0]
         chain = Chain(rows.kernels)
         chain.commits = first.commits
-        outside = self._outside(rows.written, members)
-        chain.private = [
-            root
-            for root, touches in rows.touches.items()
-            if root in rows.written - outside
-            and self.writers[root] <= members
-            and all(a.buffer is root and _within_row(a, touch) for a, touch in touches)
-        ]
-        return [chain]
+        inner = rows.written - self._read_outside(rows.written, members)
+        for root, touches in rows.touches.items():
+            if root in inner and self.writers[root] <= members and _within_rows(touches, root):
+                chain.private.append(root)
+        return chain
 
     def run(self) -> list[Step]:
         result: list[Step] = []
         while self.heap:
-            step = heapq.heappop(self.heap)[-1]
-            if step in self.domains and step in self.waiting:
-                result += self._chain(step)
-            elif step in self.waiting:
+            step = heapq.heappop(self.heap).step
+            if step not in self.waiting:  # a pass has taken it in
+                continue
+            if isinstance(step, Kernel) and not step.explicit:
+                result.append(self._chain(step))
+            else:
                 self._take(step)
                 result.append(step)
         return result
 
 
-def _fits(rows: RowPasses, kernel: Kernel) -> bool:
-    """Whether a kernel may join the pass that is being added to a chain."""
-    return not _scatters(kernel) and (not rows.conflicts(kernel) or rows.accepts(kernel))
-
-
 def group(steps: Sequence[Step], wanted: Collection[Buffer], facts: Facts, mixes_reductions: bool) -> list[Step]:
-    return Scheduler(steps, wanted, facts, mixes_reductions).run()
+    """The steps in order and fused. With `mixes_reductions`, one pass may reduce along different axes, and scatter."""
+    result = Scheduler(steps, wanted, facts, mixes_reductions).run()
+    if verify.enabled:
+        verify.verify_steps(result, "group")
+    return result

@@ -4,57 +4,87 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from symgraph.kernel.plan import NO_MEMORY, Command, Launch, Operand, Repeat
 from symgraph.kernel.view import Buffer
-from symgraph.link.serial import Array, serial_loop
+from symgraph.link.serial import LoopArray, Origin, serial_loop
 
 MOST_POINTS = 400  # over all of a step's kernels
 MOST_COST = 3000  # additions in a step; more would be slow to compile
-LAUNCH_COST = {False: 180, True: 1000}  # what a launch is worth, on a CPU and on a queued device
 MOST_OPERANDS = 56  # OpenCL promises a kernel only 1024 bytes of parameters
 WORK = 2_000_000  # additions in one launch; between launches, Ctrl-C is noticed
 
-Placed = tuple[Launch, Sequence[Buffer | None]]  # a launch, and the buffer of each of its operands
+
+class LoopLaunch(NamedTuple):
+    """A launch in a loop's body, and the root buffer of each of its operands; None for an index."""
+
+    launch: Launch
+    roots: Sequence[Buffer | None]
 
 
-def unroll(loop: Repeat, placed: Sequence[Placed], stop: Buffer | None, depth: int, queued: bool) -> list[Command]:
-    """Commands that do what `loop`, whose body is `placed`, does; none where separate launches are better."""
-    if sum(math.prod(launch.extents) for launch, _ in placed) > MOST_POINTS:
+Placed = tuple[Launch, Sequence[Buffer | None]]  # TRANSITIONAL
+
+
+class _Relative:
+    """Takes from operands their place in the arena, which changes with the number of steps although the code need not.
+
+    It also makes plain ints of sizes that may be traced, so that the launches can be the key of a cache.
+    """
+
+    def __init__(self) -> None:
+        self.bases: dict[Buffer, int] = {}
+        self.firsts: dict[Origin, Operand] = {}  # the first operand seen of each array and slot
+
+    def operand(self, operand: Operand, root: Buffer | None) -> Operand:
+        base = NO_MEMORY
+        offset = operand.offset
+        if root is not None:
+            base = self.bases.setdefault(root, len(self.bases))
+            offset = offset - self.firsts.setdefault(Origin(base, operand.slot), operand).offset
+        return Operand(base, operand.slot, int(offset), tuple(map(int, operand.strides)))
+
+    def launch(self, launch: Launch, roots: Sequence[Buffer | None]) -> Launch:
+        operands = tuple(map(self.operand, launch.operands, roots))
+        return Launch(launch.body, tuple(map(int, launch.extents)), operands, tuple(launch.words))
+
+
+def unroll(
+    loop: Repeat, body: Sequence[LoopLaunch], stop: Buffer | None, depth: int, launch_cost: int
+) -> list[Command]:
+    """Commands that do what `loop`, whose launches are `body`, does; none where separate launches are better.
+
+    `stop` is the root buffer of `loop.stop`. `launch_cost` is how many additions a launch is worth on the device.
+    """
+    if isinstance(launch_cost, bool):  # TRANSITIONAL: `device.queued`
+        launch_cost = 1000 if launch_cost else 180
+    if sum(math.prod(launch.extents) for launch, _ in body) > MOST_POINTS:
         return []
-    numbers: dict[Buffer, int] = {}
-    origins: dict[tuple[int, int], Operand] = {}
-
-    def relative(operand: Operand, root: Buffer | None) -> Operand:
-        """Without its place in the arena, which changes with the number of steps although the code need not."""
-        number = NO_MEMORY if root is None else numbers.setdefault(root, len(numbers))
-        origin = 0 if root is None else origins.setdefault((number, operand.slot), operand).offset
-        return Operand(number, operand.slot, int(operand.offset - origin), tuple(map(int, operand.strides)))
-
-    launches: list[Any] = [
-        Launch(x.body, tuple(map(int, x.extents)), tuple(map(relative, x.operands, roots)), tuple(x.words))  # type: ignore[arg-type]
-        for x, roots in placed
-    ]
-    flag = loop.stop and relative(loop.stop, stop)
+    relative = _Relative()
+    launches = tuple([relative.launch(launch, roots) for launch, roots in body])
+    flag = None if loop.stop is None else relative.operand(loop.stop, stop)
     advances = {slot: int(amount) for slot, amount in loop.advances}
-    arrays = [Array(root.dtype, root.depth < depth) for root in numbers]
-    kernel = serial_loop(tuple(launches), tuple(arrays), tuple(advances.items()), flag)
+    arrays = tuple([LoopArray(root.dtype, lasting=root.depth < depth) for root in relative.bases])
+    kernel = serial_loop(launches, arrays, tuple(advances.items()), flag)
     if kernel is None or len(kernel.operands) > MOST_OPERANDS:
         return []
-    if kernel.body.cost > min(MOST_COST, LAUNCH_COST[queued] * len(launches)):
+    if kernel.body.cost > min(MOST_COST, launch_cost * len(launches)):
         return []
-    nodes = [*dict.fromkeys(node for launch, _ in placed for node in launch.nodes), *loop.nodes]
+    nodes = [*dict.fromkeys(node for launch, _ in body for node in launch.nodes), *loop.nodes]
 
-    def run(first: Any, steps: Any) -> Launch:
+    def run(first: int, steps: int) -> Launch:
         operands = []
-        for base, slot in kernel.operands:
-            origin = origins.get((base, slot), Operand(NO_MEMORY, slot, 0 if slot else steps, ()))
-            operands.append(Operand(origin.base, slot, origin.offset + first * advances.get(slot, 0), ()))
+        for origin in kernel.operands:
+            if origin.base == NO_MEMORY:
+                start = Operand(NO_MEMORY, origin.slot, 0 if origin.slot else steps, ())
+            else:
+                start = relative.firsts[origin]
+            operands.append(Operand(start.base, origin.slot, start.offset + first * advances.get(origin.slot, 0), ()))
         return Launch(kernel.body, (), operands, kernel.words, nodes, trips=steps)
 
-    size = 1 + WORK // kernel.body.cost
+    size = 1 + WORK // kernel.body.cost  # steps in a launch
     if loop.times < 2 * size:
         return [run(0, loop.times)]
-    whole, strides = loop.times // size, [(slot, size * amount) for slot, amount in advances.items()]
+    whole = loop.times // size
+    strides = [(slot, size * amount) for slot, amount in advances.items()]
     return [Repeat(whole, [run(0, size)], strides, loop.stop, loop.nodes), run(whole * size, loop.times % size)]

@@ -2,159 +2,227 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from symgraph.dtype import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, UINT64, DType, Kind
+from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
-from symgraph.kernel.expr import COMBINE, ITEMSIZE, Expr, bits
+from symgraph.kernel.expr import COMBINE, Expr, bits
 from symgraph.kernel.functions import elementary
 from symgraph.kernel.functions.special import SPECIAL
 from symgraph.kernel.functions.trigonometry import BOUNDED, LIMIT
+from symgraph.kernel.opcodes import Opcode
 
-TYPES = {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
-TYPES |= {dtype: f"i{8 * size}" for dtype, size in ITEMSIZE.items() if "int" in dtype}
 
-# The instruction for floats, for signed integers and for unsigned ones.
+class _Pointer(DType):
+    """The type of an address, which no tensor has."""
+
+    kind = Kind.UNSIGNED
+    llvm = "ptr"
+
+
+POINTER = _Pointer("ptr")
+
+
+class _Binary(NamedTuple):
+    """LLVM's instruction for each kind of operand. Bools count as unsigned."""
+
+    floats: str | None = None
+    signed: str | None = None
+    unsigned: str | None = None
+
+    def on(self, dtype: DType) -> str | None:
+        if dtype.is_float:
+            return self.floats
+        return self.signed if dtype.is_signed else self.unsigned
+
+
 _BINARY = {
-    "add": ("fadd", "add", "add"),
-    "sub": ("fsub", "sub", "sub"),
-    "mul": ("fmul", "mul", "mul"),
-    "div": ("fdiv", "", ""),
-    "quot": ("", "sdiv", "udiv"),
-    "rem": ("", "srem", "urem"),
-    "and": ("", "and", "and"),
-    "or": ("", "or", "or"),
-    "xor": ("", "xor", "xor"),
-    "shl": ("", "shl", "shl"),
-    "shr": ("", "ashr", "lshr"),
-    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
-    "le": ("fcmp ole", "icmp sle", "icmp ule"),
-    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+    opcodes.ADD: _Binary("fadd", "add", "add"),
+    opcodes.SUB: _Binary("fsub", "sub", "sub"),
+    opcodes.MUL: _Binary("fmul", "mul", "mul"),
+    opcodes.DIV: _Binary("fdiv"),
+    opcodes.QUOT: _Binary(signed="sdiv", unsigned="udiv"),
+    opcodes.REM: _Binary(signed="srem", unsigned="urem"),
+    opcodes.AND: _Binary(signed="and", unsigned="and"),
+    opcodes.OR: _Binary(signed="or", unsigned="or"),
+    opcodes.XOR: _Binary(signed="xor", unsigned="xor"),
+    opcodes.SHL: _Binary(signed="shl", unsigned="shl"),
+    opcodes.SHR: _Binary(signed="ashr", unsigned="lshr"),
+    opcodes.LT: _Binary("fcmp olt", "icmp slt", "icmp ult"),
+    opcodes.LE: _Binary("fcmp ole", "icmp sle", "icmp ule"),
+    opcodes.EQ: _Binary("fcmp oeq", "icmp eq", "icmp eq"),
+    opcodes.NE: _Binary("fcmp une", "icmp ne", "icmp ne"),
 }
-_INTRINSICS = {name: name for name in ("fabs", "floor", "ceil", "trunc", "rint", "sqrt", "copysign")}
-_INTRINSICS["fma"] = "fmuladd"
-_EXPANDED = elementary.PORTABLE | elementary.VECTORISED | SPECIAL
+_INTRINSICS = {
+    opcodes.FABS: "fabs",
+    opcodes.FLOOR: "floor",
+    opcodes.CEIL: "ceil",
+    opcodes.TRUNC: "trunc",
+    opcodes.RINT: "rint",
+    opcodes.SQRT: "sqrt",
+    opcodes.COPYSIGN: "copysign",
+    opcodes.FMA: "fmuladd",
+}
+_EXPANDED = {**elementary.PORTABLE, **elementary.VECTORISED, **SPECIAL}
+_THROUGH = {UINT64: UINT64, INT64: INT64, UINT32: INT64}  # what a float becomes on its way to each; else int32
 
 
 class Value(NamedTuple):
     """An SSA value. One of a single lane stands for the same number in every lane."""
 
     name: str
-    dtype: str
+    dtype: DType
     lanes: int = 1
 
     @property
     def type(self) -> str:
-        return TYPES[self.dtype] if self.lanes == 1 else f"<{self.lanes} x {TYPES[self.dtype]}>"
+        return f"{self.dtype.llvm}" if self.lanes == 1 else f"<{self.lanes} x {self.dtype.llvm}>"
 
     @property
     def mangled(self) -> str:
-        scalar = {"float32": "f32", "float64": "f64", "ptr": "p0"}.get(self.dtype, TYPES[self.dtype])
+        """The type of a number, as the names of intrinsics spell it."""
+        scalar = f"f{self.dtype.bits}" if self.dtype.is_float else f"{self.dtype.llvm}"
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
 
-def literal(pattern: int, dtype: str = "int64") -> Value:
-    if dtype[0] == "f":
-        return Value(f"bitcast (i{8 * ITEMSIZE[dtype]} {pattern} to {TYPES[dtype]})", dtype)
+Stride: TypeAlias = int | Value  # elements from one lane to the next: 0, 1, or a number known only at run time
+
+_SPARE = Value("%spare", POINTER)  # where lanes that are masked off load and store
+
+
+class _Edge(NamedTuple):
+    """A jump from the end of `block`, with the mutable values as they were there."""
+
+    block: str
+    state: dict[Hashable, Value]
+
+
+class _OpenLoop(NamedTuple):
+    after: str  # the label that follows it
+    exits: list[_Edge]
+
+
+def literal(pattern: int, dtype: DType = INT64) -> Value:
+    if dtype.is_float:
+        return Value(f"bitcast (i{dtype.bits} {pattern} to {dtype.llvm})", dtype)
     return Value(str(pattern), dtype)
 
 
-def lane_numbers(lanes: int, first: int = 0, dtype: str = "int64") -> Value:
-    return Value("<" + ", ".join(f"{TYPES[dtype]} {first + k}" for k in range(lanes)) + ">", dtype, lanes)
+def lane_numbers(lanes: int, first: int = 0, dtype: DType = INT64) -> Value:
+    return Value("<" + ", ".join(f"{dtype.llvm} {first + k}" for k in range(lanes)) + ">", dtype, lanes)
+
+
+def _stored(dtype: DType) -> DType:
+    return UINT8 if dtype is BOOL else dtype
+
+
+def _is_contiguous(pointer: Value, stride: Stride) -> bool:
+    return stride == 1 and pointer.lanes == 1
 
 
 class Printer:
     """Writes one function. `state` holds mutable values, for which loops and branches get their phi nodes."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = ["entry:", "%spare = alloca i64"]  # where lanes that are masked off load and store
+        self.lines: list[str] = ["entry:", f"{_SPARE.name} = alloca i64"]
         self.declarations: dict[str, None] = {}
         self.block = "entry"
-        self.state: dict[Any, Value] = {}
-        self._exits: list[list[tuple[str, dict[Any, Value]]]] = []
+        self.state: dict[Hashable, Value] = {}
+        self._loops: list[_OpenLoop] = []
         self._labels = 0
 
-    def let(self, text: str, dtype: str, lanes: int = 1) -> Value:
+    def let(self, text: str, dtype: DType, lanes: int = 1) -> Value:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"{name} = {text}")
         return Value(name, dtype, lanes)
 
-    def invoke(self, function: str, result: Value | None, *args: Value) -> Value:
-        """Call an external function that returns the type of `result`."""
-        returns = result.type if result else "void"
+    def _call(self, function: str, returns: str, args: Sequence[Value]) -> str:
+        """Declare an external function, and give the text of a call."""
         self.declarations[f"declare {returns} @{function}({', '.join(arg.type for arg in args)}) nounwind"] = None
-        text = f"call {returns} @{function}({', '.join(map(str, args))})"
-        if result is None:
-            self.lines.append(text)
-            return args[0]
-        return self.let(text, result.dtype, result.lanes)
+        return f"call {returns} @{function}({', '.join(map(str, args))})"
+
+    def invoke(self, function: str, like: Value, *args: Value) -> Value:
+        """Call an external function that returns the type of `like`."""
+        return self.let(self._call(function, like.type, args), like.dtype, like.lanes)
 
     # Arithmetic
 
     def spread(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
-        if value.name[0] != "%":
+        if not value.name.startswith("%"):
             return Value(f"splat ({value})", value.dtype, lanes)
         one = self.insert(Value("poison", value.dtype, lanes), value, 0)
-        return self.let(f"shufflevector {one}, {one.type} poison, <{lanes} x i32> zeroinitializer", *one[1:])
+        return self.let(f"shufflevector {one}, {one.type} poison, <{lanes} x i32> zeroinitializer", one.dtype, lanes)
 
     def insert(self, vector: Value, value: Value, lane: int) -> Value:
-        return self.let(f"insertelement {vector}, {value}, i32 {lane}", *vector[1:])
+        return self.let(f"insertelement {vector}, {value}, i32 {lane}", vector.dtype, vector.lanes)
 
     def lane(self, vector: Value, lane: Value | int) -> Value:
+        if vector.lanes == 1:
+            return vector
         at = literal(lane) if isinstance(lane, int) else lane
-        return vector if vector.lanes == 1 else self.let(f"extractelement {vector}, {at}", vector.dtype)
+        return self.let(f"extractelement {vector}, {at}", vector.dtype)
 
-    def convert(self, how: str, value: Value, dtype: str) -> Value:
+    def convert(self, how: str, value: Value, dtype: DType) -> Value:
         return self.let(f"{how} {value} to {Value('', dtype, value.lanes).type}", dtype, value.lanes)
 
-    def cast(self, value: Value, dtype: str) -> Value:
+    def cast(self, value: Value, dtype: DType) -> Value:
         source = value.dtype
-        if TYPES[source] == TYPES[dtype]:
-            return value._replace(dtype=dtype)
-        if dtype == "bool":
-            return self.op("ne", value, literal(0, source))
-        widens = source == "bool" or ITEMSIZE[dtype] > ITEMSIZE[source]
-        if dtype[0] == "f":
-            how = {"f": "fpext" if widens else "fptrunc", "i": "sitofp"}.get(source[0], "uitofp")
-            return self.convert(how, value, dtype)
-        if source[0] == "f":  # out of range the result is arbitrary, but it must be one number
-            wide = dtype if dtype == "uint64" else "int64" if dtype in ("uint32", "int64") else "int32"
-            whole = self.convert("fptoui" if wide == "uint64" else "fptosi", value, wide)
+        if source.llvm == dtype.llvm:
+            return Value(value.name, dtype, value.lanes)
+        if dtype is BOOL:
+            return self.op(opcodes.NE, value, literal(0, source))
+        widens = source is BOOL or dtype.size > source.size
+        if source.is_float and dtype.is_float:
+            return self.convert("fpext" if widens else "fptrunc", value, dtype)
+        if dtype.is_float:
+            return self.convert("sitofp" if source.is_signed else "uitofp", value, dtype)
+        if source.is_float:  # out of range the result is arbitrary, but it must be one number
+            wide = _THROUGH.get(dtype, INT32)
+            whole = self.convert("fptosi" if wide.is_signed else "fptoui", value, wide)
             return self.cast(self.let(f"freeze {whole}", wide, value.lanes), dtype)
-        return self.convert(("sext" if source[0] == "i" else "zext") if widens else "trunc", value, dtype)
+        if widens:
+            return self.convert("sext" if source.is_signed else "zext", value, dtype)
+        return self.convert("trunc", value, dtype)
 
-    def op(self, op: str, *args: Value) -> Value:
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        lanes = max(condition.lanes, a.lanes, b.lanes)
+        return self.let(f"select {condition}, {self.spread(a, lanes)}, {self.spread(b, lanes)}", a.dtype, lanes)
+
+    def negated(self, condition: Value) -> Value:
+        return self.op(opcodes.XOR, condition, literal(1, BOOL))
+
+    def op(self, op: Opcode, *args: Value) -> Value:
+        """Apply one of `opcodes.FUNCTIONS`."""
         if op in _EXPANDED:
             return self.inline(_EXPANDED[op], *args)
-        lanes = max(arg.lanes for arg in args)
-        if op == "select":
-            a, b = self.spread(args[1], lanes), self.spread(args[2], lanes)
-            return self.let(f"select {args[0]}, {a}, {b}", a.dtype, lanes)
+        lanes = max([arg.lanes for arg in args])
         a, *rest = [self.spread(arg, lanes) for arg in args]
         if op in _BINARY:
-            how = _BINARY[op]["fi".find(a.dtype[0])]
-            return self.let(f"{how} {a}, {rest[0].name}", "bool" if "cmp" in how else a.dtype, lanes)
-        if op == "neg":
-            text = f"fneg {a}" if a.dtype[0] == "f" else f"sub {a.type} zeroinitializer, {a.name}"
+            return self.let(f"{_BINARY[op].on(a.dtype)} {a}, {rest[0].name}", BOOL if op.compares else a.dtype, lanes)
+        if op is opcodes.NEG:
+            text = f"fneg {a}" if a.dtype.is_float else f"sub {a.type} zeroinitializer, {a.name}"
             return self.let(text, a.dtype, lanes)
         if op in _INTRINSICS:
             return self.invoke(f"llvm.{_INTRINSICS[op]}.{a.mangled}", a, a, *rest)
-        function = op + "f" * (a.dtype == "float32")
-        return self._bounded(op, function, a) if op in BOUNDED else self._library(function, [a, *rest])
+        function = f"{op}f" if a.dtype is FLOAT32 else op
+        if op in BOUNDED:
+            return self._bounded(op, function, a)
+        return self._library(function, [a, *rest])
 
-    def _bounded(self, op: str, function: str, x: Value) -> Value:
+    def _bounded(self, op: Opcode, function: str, x: Value) -> Value:
         """Our own expression, and the library's `function` for the rare lanes that are too large for it."""
-        self.state[op] = own = self.inline(BOUNDED[op], x)
-        large = self.op("lt", literal(bits(LIMIT, x.dtype), x.dtype), self.op("fabs", x))
+        own = self.state[op] = self.inline(BOUNDED[op], x)
+        large = self.op(opcodes.LT, literal(bits(LIMIT, x.dtype), x.dtype), self.op(opcodes.FABS, x))
         with self.when(self.across_lanes("or", large)):
-            self.state[op] = self.op("select", large, self._library(function, [x]), own)
+            self.state[op] = self.select(large, self._library(function, [x]), own)
         return self.state.pop(op)
 
     def _library(self, function: str, args: list[Value]) -> Value:
@@ -162,101 +230,118 @@ class Printer:
         first = args[0]
         if first.lanes == 1:
             return self.invoke(function, first, *args)
-        helper, name = Printer(), f"{function}.{first.mangled}"
+        helper = Printer()
         params = [first._replace(name=f"%p{k}") for k in range(len(args))]
         result = first._replace(name="poison")
         for k in range(first.lanes):
-            result = helper.insert(result, helper._library(function, [helper.lane(p, k) for p in params]), k)
+            value = helper._library(function, [helper.lane(param, k) for param in params])
+            result = helper.insert(result, value, k)
+        name = f"{function}.{first.mangled}"
         head = f"define internal {first.type} @{name}({', '.join(map(str, params))}) #0 {{"
-        self.declarations |= {**helper.declarations, "\n".join([head, *helper.lines, f"ret {result}", "}"]): None}
-        return self.let(f"call {first.type} @{name}({', '.join(map(str, args))})", *first[1:])
+        self.declarations |= helper.declarations
+        self.declarations["\n".join([head, *helper.lines, f"ret {result}", "}"])] = None
+        return self.let(f"call {first.type} @{name}({', '.join(map(str, args))})", first.dtype, first.lanes)
 
-    def pure(self, instr: Instr, args: Sequence[Value]) -> Value:
-        if instr.op == "const":
-            return literal(instr.attr, instr.dtype)
-        if instr.op == "cast":
+    def compute(self, instr: Instr, args: Sequence[Value]) -> Value:
+        """An instruction whose role is COMPUTE."""
+        if instr.op is opcodes.CAST:
             return self.cast(args[0], instr.dtype)
-        return self.convert("bitcast", args[0], instr.dtype) if instr.op == "bitcast" else self.op(instr.op, *args)
+        if instr.op is opcodes.BITCAST:
+            return self.convert("bitcast", args[0], instr.dtype)
+        if instr.op is opcodes.SELECT:
+            return self.select(*args)
+        return self.op(instr.op, *args)
 
     def inline(self, function: Callable[..., Expr], *args: Value) -> Value:
+        """Apply a function of expressions."""
         values: list[Value] = []
-        for instr in expansion(function, *(arg.dtype for arg in args)):
-            values.append(
-                args[instr.attr] if instr.op == "param" else self.pure(instr, [values[k] for k in instr.args])
-            )
+        for instr in expansion(function, *[arg.dtype for arg in args]):
+            if instr.op is opcodes.ARG:
+                values.append(args[instr.word])
+            elif instr.op is opcodes.CONST:
+                values.append(literal(instr.bits, instr.dtype))
+            else:
+                values.append(self.compute(instr, [values[k] for k in instr.args if k is not None]))
         return values[-1]
 
     def across_lanes(self, combine: str, value: Value) -> Value:
+        """Reduce a vector to one number."""
         while value.lanes > 1:
             half = value.lanes // 2
-            low, high = (
-                self.lane(value, first)
-                if half == 1
-                else self.let(
-                    f"shufflevector {value}, {value}, {lane_numbers(half, first, 'int32')}", value.dtype, half
-                )
-                for first in (0, half)
-            )
-            value = self.inline(COMBINE[combine], low, high)
+            value = self.inline(COMBINE[combine], self._slice(value, 0, half), self._slice(value, half, half))
         return value
 
-    # Memory. A place is a pointer and a stride from lane to lane: 0, 1, a Value, or None for a vector of pointers.
+    def _slice(self, vector: Value, first: int, lanes: int) -> Value:
+        if lanes == 1:
+            return self.lane(vector, first)
+        return self.let(f"shufflevector {vector}, {vector}, {lane_numbers(lanes, first, INT32)}", vector.dtype, lanes)
 
-    def advance(self, pointer: Value, elements: Value, dtype: str) -> Value:
+    # Memory. Lane k is at `pointer`, which may itself be a vector, plus k times `stride`.
+
+    def advance(self, pointer: Value, elements: Value, dtype: DType) -> Value:
         lanes = max(pointer.lanes, elements.lanes)
-        return self.let(f"getelementptr i{8 * ITEMSIZE[dtype]}, {pointer}, {elements}", "ptr", lanes)
+        return self.let(f"getelementptr i{dtype.bits}, {pointer}, {elements}", POINTER, lanes)
 
-    def _pointers(self, pointer: Value, stride: Any, dtype: str, lanes: int, mask: Value | None) -> list[Value]:
-        if stride:
-            step = literal(1) if stride == 1 else stride
+    def _guarded(self, pointer: Value, mask: Value | None) -> Value:
+        return pointer if mask is None else self.select(mask, pointer, _SPARE)
+
+    def _pointers(self, pointer: Value, stride: Stride, dtype: DType, lanes: int, mask: Value | None) -> list[Value]:
+        if stride != 0:
+            step = literal(stride) if isinstance(stride, int) else stride
             if mask is None and pointer.lanes == 1:
-                return [self.advance(pointer, self.op("mul", step, literal(k)), dtype) for k in range(lanes)]
-            pointer = self.advance(pointer, self.op("mul", step, lane_numbers(lanes)), dtype)
-        if mask is not None:
-            pointer = self.op("select", mask, pointer, Value("%spare", "ptr"))
+                return [self.advance(pointer, self.op(opcodes.MUL, step, literal(k)), dtype) for k in range(lanes)]
+            pointer = self.advance(pointer, self.op(opcodes.MUL, step, lane_numbers(lanes)), dtype)
+        pointer = self._guarded(pointer, mask)
         return [self.lane(pointer, k) for k in range(lanes)]
 
-    def gather(self, pointers: Sequence[Value], dtype: str) -> Value:
-        stored = "uint8" if dtype == "bool" else dtype
-        value = Value("poison", stored, len(pointers))
-        for k, at in enumerate(pointers):
-            value = self.insert(value, self.load(at, 0, stored, 1, None), k)
+    def gather(self, pointers: Sequence[Value], dtype: DType) -> Value:
+        value = Value("poison", _stored(dtype), len(pointers))
+        for k, pointer in enumerate(pointers):
+            value = self.insert(value, self.load(pointer, value.dtype), k)
         return self.cast(value, dtype)
 
     def scatter(self, pointers: Sequence[Value], value: Value, combine: str | None) -> None:
-        for k, at in enumerate(pointers):
-            self.store(at, 0, self.lane(value, k), None, combine)
+        for k, pointer in enumerate(pointers):
+            self.store(pointer, self.lane(value, k), combine=combine)
 
-    def load(self, pointer: Value, stride: Any, dtype: str, lanes: int, mask: Value | None) -> Value:
-        stored, size = "uint8" if dtype == "bool" else dtype, ITEMSIZE[dtype]
-        value = Value("poison", stored, lanes)
-        if lanes == 1 or (stride == 1 and pointer.lanes == 1 and mask is None):
-            at = pointer if mask is None else self.op("select", mask, pointer, Value("%spare", "ptr"))
-            value = self.let(f"load {value.type}, {at}, align {size}", stored, lanes)
-        elif stride == 1 and pointer.lanes == 1 and mask is not None and size >= 4:
-            args = pointer, literal(size, "int32"), self.spread(mask, lanes), value._replace(name="zeroinitializer")
-            return self.invoke(f"llvm.masked.load.{value.mangled}.p0", value, *args)
+    def load(
+        self, pointer: Value, dtype: DType, stride: Stride = 0, lanes: int = 1, mask: Value | None = None
+    ) -> Value:
+        """Lanes that are masked off get 0."""
+        zeros = Value("zeroinitializer", _stored(dtype), lanes)
+        contiguous = _is_contiguous(pointer, stride)
+        if lanes == 1 or (contiguous and mask is None):
+            value = self.let(
+                f"load {zeros.type}, {self._guarded(pointer, mask)}, align {dtype.size}", zeros.dtype, lanes
+            )
+        elif contiguous and mask is not None and dtype.size >= 4:
+            args = pointer, literal(dtype.size, INT32), self.spread(mask, lanes), zeros
+            return self.invoke(f"llvm.masked.load.{zeros.mangled}.p0", zeros, *args)
         else:
             value = self.gather(self._pointers(pointer, stride, dtype, lanes, mask), dtype)
         value = self.cast(value, dtype)
-        return value if mask is None else self.op("select", mask, value, literal(0, dtype))
+        return value if mask is None else self.select(mask, value, literal(0, dtype))
 
-    def store(self, pointer: Value, stride: Any, value: Value, mask: Value | None, combine: str | None = None) -> None:
+    def store(
+        self, pointer: Value, value: Value, stride: Stride = 0, mask: Value | None = None, combine: str | None = None
+    ) -> None:
         """Write lanes in order; with `combine`, into what is there."""
-        dtype, lanes, size = value.dtype, value.lanes, ITEMSIZE[value.dtype]
-        if lanes > 1 and not (stride == 1 and pointer.lanes == 1 and (mask is None or size >= 4)):
+        _, dtype, lanes = value
+        at_once = _is_contiguous(pointer, stride) and (mask is None or dtype.size >= 4)
+        if lanes > 1 and not at_once:
             self.scatter(self._pointers(pointer, stride, dtype, lanes, mask), value, combine)
             return
-        if lanes == 1 and mask is not None:
-            pointer, mask = self.op("select", mask, pointer, Value("%spare", "ptr")), None
-        if combine:
-            value = self.inline(COMBINE[combine], self.load(pointer, stride, dtype, lanes, mask), value)
-        value = self.cast(value, "uint8") if dtype == "bool" else value
+        if lanes == 1:
+            pointer = self._guarded(pointer, mask)
+            mask = None
+        if combine is not None:
+            value = self.inline(COMBINE[combine], self.load(pointer, dtype, stride, lanes, mask), value)
+        value = self.cast(value, _stored(dtype))
         if mask is None:
-            self.lines.append(f"store {value}, {pointer}, align {size}")
+            self.lines.append(f"store {value}, {pointer}, align {dtype.size}")
         else:
-            args = value, pointer, literal(size, "int32"), self.spread(mask, lanes)
-            self.invoke(f"llvm.masked.store.{value.mangled}.p0", None, *args)
+            args = value, pointer, literal(dtype.size, INT32), self.spread(mask, lanes)
+            self.lines.append(self._call(f"llvm.masked.store.{value.mangled}.p0", "void", args))
 
     # Control flow
 
@@ -268,20 +353,21 @@ class Printer:
         self.lines.append(f"{label}:")
         self.block = label
 
-    def _branch(self, condition: Value, otherwise: str) -> tuple[str, dict[Any, Value]]:
+    def _branch(self, condition: Value, otherwise: str) -> _Edge:
         """Go on if `condition` holds. Returns the edge that leaves for `otherwise`."""
-        edge, onward = (self.block, dict(self.state)), self._label()
+        edge = _Edge(self.block, dict(self.state))
+        onward = self._label()
         self.lines.append(f"br {condition}, label %{onward}, label %{otherwise}")
         self._start(onward)
         return edge
 
-    def _join(self, label: str, edges: list[tuple[str, dict[Any, Value]]]) -> None:
+    def _join(self, label: str, edges: list[_Edge]) -> None:
         self._start(label)
-        self.state = dict(edges[0][1])
+        self.state = dict(edges[0].state)
         for key, value in self.state.items():
-            if any(state[key] != value for _, state in edges):
-                sources = ", ".join(f"[{state[key].name}, %{block}]" for block, state in edges)
-                self.state[key] = self.let(f"phi {value.type} {sources}", *value[1:])
+            if any(edge.state[key] != value for edge in edges):
+                sources = ", ".join(f"[{edge.state[key].name}, %{edge.block}]" for edge in edges)
+                self.state[key] = self.let(f"phi {value.type} {sources}", value.dtype, value.lanes)
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -289,29 +375,33 @@ class Printer:
         skipped = self._branch(condition, after)
         yield
         self.lines.append(f"br label %{after}")
-        self._join(after, [skipped, (self.block, self.state)])
+        self._join(after, [skipped, _Edge(self.block, self.state)])
 
     @contextmanager
     def loop(self, start: Value, stop: Value, step: int = 1, plain: bool = False) -> Iterator[Value]:
         """A `plain` loop is compiled as written. Its step is hidden from LLVM's strength reduction, which is slow."""
-        head, after, before = self._label(), self._label(), self.block
+        before = self.block
+        head = self._label()
+        after = self._label()
         self.lines.append(f"br label %{head}")
         self._start(head)
         self.state[head] = start
-        first = len(self.lines)
+        phis = {}  # the line of each, which is finished once the body is
         for key, value in self.state.items():
-            self.state[key] = self.let(f"phi {value.type} [{value.name}, %{before}]", *value[1:])
-        keys, counter = list(self.state), self.state[head]
-        self._exits.append([(after, {}), self._branch(self.op("lt", counter, stop), after)])
+            phis[key] = len(self.lines)
+            self.state[key] = self.let(f"phi {value.type} [{value.name}, %{before}]", value.dtype, value.lanes)
+        counter = self.state[head]
+        self._loops.append(_OpenLoop(after, [self._branch(self.op(opcodes.LT, counter, stop), after)]))
         yield counter
-        amount = self.let(f"freeze {literal(step)}", "int64") if plain else literal(step)
-        self.state[head] = self.op("add", counter, amount)
-        for position, key in enumerate(keys, first):
-            self.lines[position] += f", [{self.state[key].name}, %{self.block}]"
+        amount = self.let(f"freeze {literal(step)}", INT64) if plain else literal(step)
+        self.state[head] = self.op(opcodes.ADD, counter, amount)
+        for key, line in phis.items():
+            self.lines[line] += f", [{self.state[key].name}, %{self.block}]"
         self.lines.append(f"br label %{head}")
-        self._join(after, self._exits.pop()[1:])
+        self._join(after, self._loops.pop().exits)
         del self.state[head]
 
     def leave_if(self, condition: Value) -> None:
-        exits = self._exits[-1]
-        exits.append(self._branch(self.op("xor", condition, literal(1, "bool")), exits[0][0]))
+        """Leave the innermost loop."""
+        loop = self._loops[-1]
+        loop.exits.append(self._branch(self.negated(condition), loop.after))

@@ -24,19 +24,25 @@ class Fused(NamedTuple):
     lanes: int  # threads in a team
     room: int  # bytes of shared memory for a group
     private: tuple[tuple[int, ...], ...]  # for each stage, the operands that lie there
-    guarded: bool
+    guarded: bool = False
     trips: int = 0  # packs of a row that each thread holds in registers
     held: tuple[tuple[tuple[int, int], ...], ...] = ()  # for each stage, (operand, the number of its registers)
 
-    def template(self, bodies: Sequence[Body], dialect: Dialect) -> Chain:
-        return Chain(bodies, self, dialect)
+    def template(self, bodies: Sequence[Body], dialect: Dialect) -> ChainTemplate:
+        return ChainTemplate(bodies, self, dialect)
 
 
 class Stage(Template):
-    def __init__(self, chain: Chain, number: int) -> None:
+    """Writes one kernel of a chain, among the chain's own lines."""
+
+    def __init__(self, chain: ChainTemplate, number: int) -> None:
         super().__init__(chain.bodies[number], chain.fused.stages[number], chain.dialect)
-        self.lines, self.shared, self.depth = chain.lines, chain.shared, chain.depth
-        self.number, self.fused, self.private = number, chain.fused, chain.fused.private[number]
+        self.lines = chain.lines
+        self.shared = chain.shared
+        self.depth = chain.depth
+        self.number = number
+        self.fused = chain.fused
+        self.private = chain.fused.private[number]
         self.kept = range(self.fused.rows, self.variant.kept)
         self.held = dict(self.fused.held[number]) if self.fused.held else {}
         self.kept_in = {k: f"held{array}[t][j]" for k, array in self.held.items()}
@@ -48,19 +54,21 @@ class Stage(Template):
         return "own" if operand in self.private else f"base{self.number}_{operand} + bytes{self.number}_{operand}"
 
     def pointers(self) -> list[str]:
-        return [f"{self.number}_{k}" for k in sorted(self.body.dtypes) if self.dtype(k) and k not in self.private]
+        return [f"{self.number}_{k}" for k in self.in_memory() if k not in self.private]
 
     @contextmanager
     def along(self, axes: range, count: str) -> Iterator[None]:
         """This thread's share of a row. Registers can be indexed only in a loop that is unrolled."""
         lanes = self.fused.lanes
-        unrolled = (
-            f"UNROLL for (int t = 0; t < {self.fused.trips}; t++) if (row < rows && lane + t * {lanes} < {count})"
-        )
-        rolled = f"for ({self.position} k = lane; row < rows && k < {count}; k += {lanes})"
-        with self.block(unrolled if self.held else rolled):
-            self.unravel(f"(lane + t * {lanes})" if self.held else "k", axes)
-            yield
+        if self.held:
+            step = f"lane + t * {lanes}"
+            with self.block(f"UNROLL for (int t = 0; t < {self.fused.trips}; t++) if (row < rows && {step} < {count})"):
+                self.unravel(f"({step})", axes)
+                yield
+        else:
+            with self.block(f"for ({self.position} k = lane; row < rows && k < {count}; k += {lanes})"):
+                self.unravel("k", axes)
+                yield
 
     def run(self, first_word: int, filled: set[int]) -> None:
         """`filled` has the registers that earlier stages have given their values."""
@@ -68,7 +76,8 @@ class Stage(Template):
         self.unravel("row", range(self.fused.rows))
         shares = self.variant.lanes > 1  # the team shares the row's one result
         span = (self.reduced, "reduced") if shares else (self.kept, "kept")
-        if fresh := [k for k, array in self.held.items() if array not in filled and k not in self.body.writes]:
+        fresh = [k for k, array in self.held.items() if array not in filled and k not in self.body.writes]
+        if fresh:
             with self.along(*span):  # a loop of its own, so that no load waits for the use of another
                 self.load_packs(fresh)
                 with self.each(self.variant.pack, inside=False):
@@ -79,7 +88,7 @@ class Stage(Template):
             self.start_totals()
             with self.along(*span):
                 self.point()
-            self.combine(1)
+            self.combine(gap=1)
             self.write_totals("lane == 0 && row < rows")
             return
         with self.along(*span):
@@ -89,14 +98,18 @@ class Stage(Template):
                 self.write_totals("true")
 
 
-class Chain(Printer):
+class ChainTemplate(Printer):
+    """Writes the C kernel for a chain: the loop over rows, and a `Stage` for each body."""
+
     def __init__(self, bodies: Sequence[Body], fused: Fused, dialect: Dialect) -> None:
         super().__init__(dialect)
-        self.bodies, self.fused = bodies, fused
+        self.bodies = bodies
+        self.fused = fused
 
     def function(self, name: str) -> str:
         fused = self.fused
-        teams, position = BLOCK // fused.lanes, "sg_int64" if fused.stages[0].wide else "sg_int32"
+        teams = BLOCK // fused.lanes
+        position = "sg_int64" if fused.stages[0].wide else "sg_int32"
         if fused.guarded:
             self.line(f"if (frame[{ERROR}]) return;")
         self.line(f"const {position} rows = {' * '.join(f'WORDS[{axis}]' for axis in range(fused.rows)) or 1};")
@@ -104,7 +117,9 @@ class Chain(Printer):
         if fused.room:
             self.shared["room"] = f"struct ALIGNED(16) {{ char at[{fused.room}]; }}"
             self.line(f"IN_LOCAL char* own = room.at + team * {fused.room // teams};")
-        pointers, words, filled = [], 0, set[int]()
+        pointers = []
+        words = 0
+        filled: set[int] = set()
         # Teams past the last row idle rather than leave, since every thread must reach each barrier.
         with self.block(f"for ({position} g = GROUP_ID; g < (rows + {teams - 1}) / {teams}; g += GROUPS)"):
             self.line(f"const {position} row = g * {teams} + team;")
@@ -117,13 +132,15 @@ class Chain(Printer):
                     self.line("BARRIER;")
                 pointers += stage.pointers()
                 words += stage.own_words + stage.body.words
-        return kernel_source(name, pointers, words, self, fused.trips > 0 and is_light(self.bodies))
+        return kernel_source(name, pointers, words, self, light=fused.trips > 0 and is_light(self.bodies))
 
     def declare_registers(self) -> None:
-        arrays = {
-            array: f"{ctype(body.dtypes[k] or '')} held{array}[{self.fused.trips}][{variant.pack}]"
-            for body, variant, held in zip(self.bodies, self.fused.stages, self.fused.held, strict=False)
-            for k, array in held
-        }
+        arrays = {}
+        for number, held in enumerate(self.fused.held):
+            pack = self.fused.stages[number].pack
+            for operand, array in held:
+                dtype = self.bodies[number].dtypes[operand]
+                assert dtype is not None
+                arrays[array] = f"{ctype(dtype)} held{array}[{self.fused.trips}][{pack}]"
         for declaration in arrays.values():
             self.line(f"{declaration} = {{{{0}}}};")

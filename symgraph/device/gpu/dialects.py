@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from symgraph.kernel.expr import ITEMSIZE
+from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, DType
 
 
 class Dialect(NamedTuple):
+    """One device's C: the header that makes the templates' text compile, and what its hardware offers."""
+
     name: str
     types: str  # defines sg_int8 ... sg_float64
     macros: str  # those that the templates use
@@ -20,19 +23,16 @@ class Dialect(NamedTuple):
         return self.types + self.macros
 
 
-def _typedefs(long: str) -> str:
-    kinds = {1: "char", 2: "short", 4: "int", 8: long}
-    lines = [
-        f"typedef {'unsigned' if dtype[0] == 'u' else 'signed'} {kinds[size]} sg_{dtype};"
-        for dtype, size in ITEMSIZE.items()
-        if "int" in dtype
-    ]
-    return "\n".join([*lines, "typedef float sg_float32;", ""])
+def _typedefs(dtypes: Iterable[DType], long: str) -> str:
+    """`long` is the dialect's name for a 64-bit integer."""
+    return "".join(f"typedef {dtype.c.format(long=long)} sg_{dtype};\n" for dtype in dtypes if dtype.c is not None)
 
+
+_EVERYWHERE = [*(dtype for dtype in DTYPES.values() if dtype.is_integer), FLOAT32]
 
 OPENCL = Dialect(
-    "opencl",
-    _typedefs("long")
+    name="opencl",
+    types=_typedefs(_EVERYWHERE, "long")
     + """\
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -42,7 +42,7 @@ typedef double sg_float64;
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #endif
 """,
-    """\
+    macros="""\
 #define KERNEL(light) __kernel
 #define GLOBAL __global
 #define LOCAL __local
@@ -66,13 +66,13 @@ typedef double sg_float64;
 #define BITS_OF_FLOAT32 as_uint
 #define BITS_OF_FLOAT64 as_ulong
 """,
-    "",
+    float_suffix="",
 )
 
 CUDA = Dialect(
-    "cuda",
-    _typedefs("long long") + "typedef double sg_float64;\n",
-    """\
+    name="cuda",
+    types=_typedefs([*_EVERYWHERE, FLOAT64], "long long"),
+    macros="""\
 template <int N> struct sg_words { sg_int64 at[N]; };
 #define KERNEL(light) extern "C" __global__ __launch_bounds__(256, 1 - light)
 #define GLOBAL
@@ -98,7 +98,7 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define BITS_OF_FLOAT32 __float_as_uint
 #define BITS_OF_FLOAT64(x) ((sg_uint64)__double_as_longlong(x))
 """,
-    "f",
+    float_suffix="f",
     shuffles=True,
     float_atomics=True,
 )

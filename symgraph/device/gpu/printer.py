@@ -7,39 +7,57 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from symgraph.device.gpu.dialects import Dialect
+from symgraph.dtype import BOOL, FLOAT32, UINT8, UINT32, UINT64, DType
+from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
-from symgraph.kernel.expr import COMBINE, ITEMSIZE, Expr, from_bits
+from symgraph.kernel.expr import COMBINE, Expr, from_bits
 from symgraph.kernel.functions import elementary
 from symgraph.kernel.functions.special import SPECIAL
 
-_EXPANDED = elementary.PORTABLE | SPECIAL
-_INFIX = {"div": "/", "quot": "/", "rem": "%", "and": "&", "or": "|", "xor": "^", "shr": ">>"}
-_INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # signed overflow is undefined in C
+_EXPANDED = {**elementary.PORTABLE, **SPECIAL}
+_INFIX = {
+    opcodes.DIV: "/",
+    opcodes.QUOT: "/",
+    opcodes.REM: "%",
+    opcodes.AND: "&",
+    opcodes.OR: "|",
+    opcodes.XOR: "^",
+    opcodes.SHR: ">>",
+    opcodes.LT: "<",
+    opcodes.LE: "<=",
+    opcodes.EQ: "==",
+    opcodes.NE: "!=",
+}
+# Signed overflow is undefined in C, so these work on the bits of integers.
+_WRAPPING = {opcodes.ADD: "+", opcodes.SUB: "-", opcodes.MUL: "*", opcodes.SHL: "<<", opcodes.NEG: "-"}
 
 
-def ctype(dtype: str) -> str:
-    return "sg_uint8" if dtype == "bool" else f"sg_{dtype}"
+def ctype(dtype: DType) -> str:
+    """The name that a dialect's header gives a dtype."""
+    return f"sg_{UINT8 if dtype is BOOL else dtype}"
 
 
-def unsigned(dtype: str) -> str:
-    return "sg_uint64" if ITEMSIZE[dtype] == 8 else "sg_uint32"
+def _word(dtype: DType) -> DType:
+    """The register that holds a dtype's bits."""
+    return UINT64 if dtype.size == 8 else UINT32
 
 
-def with_bits(pattern: str, dtype: str) -> str:
-    if dtype[0] == "f":
-        return f"{dtype.upper()}_FROM_BITS(({unsigned(dtype)})({pattern}))"
+def with_bits(pattern: str, dtype: DType) -> str:
+    if dtype.is_float:
+        return f"{dtype.upper()}_FROM_BITS(({ctype(_word(dtype))})({pattern}))"
     return f"(({ctype(dtype)})({pattern}))"
 
 
-def bits_of(value: str, dtype: str) -> str:
-    return f"BITS_OF_{dtype.upper()}({value})" if dtype[0] == "f" else f"(({unsigned(dtype)})({value}))"
+def bits_of(value: str, dtype: DType) -> str:
+    if dtype.is_float:
+        return f"BITS_OF_{dtype.upper()}({value})"
+    return f"(({ctype(_word(dtype))})({value}))"
 
 
-def literal(pattern: int, dtype: str) -> str:
-    if dtype[0] == "f" and math.isfinite(number := from_bits(pattern, dtype)):
-        return f"({number!r}{'f' * (dtype == 'float32')})"
-    return with_bits(f"{pattern}UL" if ITEMSIZE[dtype] == 8 else f"{pattern}U", dtype)
+def literal(pattern: int, dtype: DType) -> str:
+    if dtype.is_float and math.isfinite(number := from_bits(pattern, dtype)):
+        return f"({number!r}f)" if dtype is FLOAT32 else f"({number!r})"
+    return with_bits(f"{pattern}UL" if dtype.size == 8 else f"{pattern}U", dtype)
 
 
 class Printer:
@@ -62,71 +80,91 @@ class Printer:
         self.line("}")
 
     def line(self, text: str) -> None:
-        self.depth -= text.startswith("}")
+        if text.startswith("}"):
+            self.depth -= 1
         self.lines.append("  " * self.depth + text)
-        self.depth += text.endswith("{")
+        if text.endswith("{"):
+            self.depth += 1
 
-    def let(self, text: str, dtype: str) -> str:
-        name = f"v{len(self.lines)}"
+    def fresh_name(self) -> str:
+        """A name for what the next line declares."""
+        return f"v{len(self.lines)}"
+
+    def let(self, text: str, dtype: DType) -> str:
+        name = self.fresh_name()
         self.line(f"{ctype(dtype)} {name} = {text};")
         return name
 
-    def pure(self, instr: Instr, args: Sequence[str], dtypes: Sequence[str]) -> str:
-        op, dtype = instr.op, instr.dtype
-        if op == "const":
-            return literal(instr.attr, dtype)
+    def cast(self, value: str, source: DType, dtype: DType) -> str:
+        if dtype is BOOL:
+            return self.let(f"{value} != 0", dtype)
+        if source.is_float and dtype.is_integer and dtype is not UINT64:  # so that narrow results wrap
+            value = f"(sg_int64){value}"
+        return self.let(f"({ctype(dtype)}){value}", dtype)
+
+    def compute(self, instr: Instr, args: Sequence[str], dtypes: Sequence[DType]) -> str:
+        """An instruction whose role is COMPUTE. `dtypes` are those of `args`."""
+        op = instr.op
+        dtype = instr.dtype
         if op in _EXPANDED:
             return self.inline(_EXPANDED[op], args, dtypes)
-        if op == "cast":
-            through = "(sg_int64)" if dtypes[0][0] == "f" and "int" in dtype and dtype != "uint64" else ""
-            text = f"{args[0]} != 0" if dtype == "bool" else f"({ctype(dtype)}){through}{args[0]}"
-        elif op == "bitcast":
+        if op is opcodes.CAST:
+            return self.cast(args[0], dtypes[0], dtype)
+        if op is opcodes.BITCAST:
             text = with_bits(bits_of(args[0], dtypes[0]), dtype)
-        elif op == "select":
+        elif op is opcodes.SELECT:
             text = f"{args[0]} ? {args[1]} : {args[2]}"
-        elif op in _WRAPPING or op == "neg":
-            terms = args if dtype[0] == "f" else [bits_of(arg, dtype) for arg in args]
-            text = f"-{terms[0]}" if op == "neg" else f" {_WRAPPING[op]} ".join(terms)
+        elif op in _WRAPPING:
+            terms = args if dtype.is_float else [bits_of(arg, dtype) for arg in args]
+            text = f"{_WRAPPING[op]}{terms[0]}" if len(terms) == 1 else f" {_WRAPPING[op]} ".join(terms)
         elif op in _INFIX:
             text = f" {_INFIX[op]} ".join(args)
         else:
-            text = f"{op}{self.dialect.float_suffix * (dtype == 'float32')}({', '.join(args)})"
+            suffix = self.dialect.float_suffix if dtype is FLOAT32 else ""
+            text = f"{op}{suffix}({', '.join(args)})"
         return self.let(text, dtype)
 
-    def inline(self, function: Callable[..., Expr], args: Sequence[str], dtypes: Sequence[str]) -> str:
+    def inline(self, function: Callable[..., Expr], args: Sequence[str], dtypes: Sequence[DType]) -> str:
+        """Apply a function of expressions."""
         values: list[str] = []
         instrs = expansion(function, *dtypes)
         for instr in instrs:
-            operands = [values[k] for k in instr.args], [instrs[k].dtype for k in instr.args]
-            values.append(args[instr.attr] if instr.op == "param" else self.pure(instr, *operands))
+            if instr.op is opcodes.ARG:
+                values.append(args[instr.word])
+            elif instr.op is opcodes.CONST:
+                values.append(literal(instr.bits, instr.dtype))
+            else:
+                sources = [k for k in instr.args if k is not None]
+                values.append(self.compute(instr, [values[k] for k in sources], [instrs[k].dtype for k in sources]))
         return values[-1]
 
-    def scatter(self, pointer: str, dtype: str, combine: str | None, value: str) -> None:
+    def scatter(self, pointer: str, dtype: DType, combine: str | None, value: str) -> None:
         """Combine `value` into `*pointer`, or replace it, where other threads may be doing the same."""
-        word = unsigned(dtype)
-        if combine is None and ITEMSIZE[dtype] >= 4:
-            self.line(f"EXCHANGE{8 * ITEMSIZE[dtype]}((GLOBAL {word}*)({pointer}), {bits_of(value, dtype)});")
+        word = ctype(_word(dtype))
+        fills_word = dtype.size >= 4
+        if combine is None and fills_word:
+            self.line(f"EXCHANGE{dtype.bits}((GLOBAL {word}*)({pointer}), {bits_of(value, dtype)});")
         elif combine is None:
             self.atomically(pointer, dtype, lambda old: value)
-        elif combine == "add" and dtype[0] != "f" and ITEMSIZE[dtype] >= 4:
-            self.line(f"ADD{8 * ITEMSIZE[dtype]}((GLOBAL {word}*)({pointer}), ({word}){value});")
-        elif combine == "add" and dtype[0] == "f" and self.dialect.float_atomics:
-            self.line(f"ADD{8 * ITEMSIZE[dtype]}({pointer}, {value});")
+        elif combine == "add" and dtype.is_integer and fills_word:
+            self.line(f"ADD{dtype.bits}((GLOBAL {word}*)({pointer}), ({word}){value});")
+        elif combine == "add" and dtype.is_float and self.dialect.float_atomics:
+            self.line(f"ADD{dtype.bits}({pointer}, {value});")
         else:
-            self.atomically(pointer, dtype, lambda old: self.inline(COMBINE[combine], [old, value], [dtype] * 2))
+            self.atomically(pointer, dtype, lambda old: self.inline(COMBINE[combine], [old, value], [dtype, dtype]))
 
-    def atomically(self, pointer: str, dtype: str, change: Callable[[str], str]) -> None:
+    def atomically(self, pointer: str, dtype: DType, change: Callable[[str], str]) -> None:
         """Replace `*pointer` with `change` of it. Narrow values are changed inside their 32-bit word."""
-        size, word = ITEMSIZE[dtype], unsigned(dtype)
-        self.line("{")
-        self.line(f"GLOBAL char* at = (GLOBAL char*)({pointer});")
-        self.line(f"const int shift = {'8 * (int)((sg_uint64)at & 3)' if size < 4 else 0};")
-        self.line(f"const {word} field = ({word}){2 ** (8 * size) - 1}UL << shift;")
-        self.line(f"{word} seen = 0, assumed;")  # a guess, because reading it first would be a race
-        self.line("do {")
-        self.line("assumed = seen;")
-        changed = change(self.let(with_bits("(assumed & field) >> shift", dtype), dtype))
-        new = f"(assumed & ~field) | (({bits_of(changed, dtype)} << shift) & field)"
-        self.line(f"seen = CAS{64 if size == 8 else 32}(at - shift / 8, assumed, {new});")
-        self.line("} while (seen != assumed);")
-        self.line("}")
+        word = ctype(_word(dtype))
+        shift = "8 * (int)((sg_uint64)at & 3)" if dtype.size < 4 else "0"
+        with self.block(""):
+            self.line(f"GLOBAL char* at = (GLOBAL char*)({pointer});")
+            self.line(f"const int shift = {shift};")
+            self.line(f"const {word} field = ({word}){2**dtype.bits - 1}UL << shift;")
+            self.line(f"{word} seen = 0, assumed;")  # a guess, because reading it first would be a race
+            self.line("do {")
+            self.line("assumed = seen;")
+            changed = change(self.let(with_bits("(assumed & field) >> shift", dtype), dtype))
+            new = f"(assumed & ~field) | (({bits_of(changed, dtype)} << shift) & field)"
+            self.line(f"seen = CAS{_word(dtype).bits}(at - shift / 8, assumed, {new});")
+            self.line("} while (seen != assumed);")

@@ -9,19 +9,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.printer import Printer, ctype, literal, with_bits
+from symgraph.dtype import BOOL, INT32, DType
+from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr
-from symgraph.kernel.expr import COMBINE, ITEMSIZE, identity
-from symgraph.kernel.steps import READS, WRITES
+from symgraph.kernel.dispatch import Dispatcher
+from symgraph.kernel.expr import COMBINE, identity
+
+if TYPE_CHECKING:
+    from symgraph.device.gpu.chain_template import Fused
 
 BLOCK = 256  # threads in a group
 WARP = 32
 TILE = 32  # the side of a transposed tile
 ERROR, SLOTS = 0, 3  # the frame holds the code and two values of a failed check, then the slots
 STRIDED = 2  # the class of any stride but 0 and 1
+MOST_AHEAD = 4  # inputs of a transpose that are fetched early, besides the tiled ones
+
+_SLOT, _OFFSET, _PART_STRIDE, _STRIDES = range(4)  # the words of an operand
 
 
 class Variant(NamedTuple):
@@ -30,28 +38,20 @@ class Variant(NamedTuple):
     kept: int  # how many axes are spread over threads
     reduced: int  # and how many are reduced, or walked in order
     lanes: int  # the threads that share one result
-    columns: bool  # neighbouring threads take neighbouring results, rather than share one
-    partial: bool  # reductions leave partial results, for a second launch
-    wide: bool  # positions need 64 bits
-    guarded: bool
+    columns: bool = False  # neighbouring threads take neighbouring results, rather than share one
+    partial: bool = False  # reductions leave partial results, for a second launch
+    wide: bool = False  # positions need 64 bits
+    guarded: bool = False
     inner: int = -1  # the axis along which neighbouring threads walk, if the code is specialised on it
     classes: tuple[int, ...] = ()  # each operand's stride along it: 0, 1 or STRIDED
     pack: int = 1  # how many of its elements a thread takes at once
     tiled: tuple[int, ...] = ()  # operands that lie along the axis before it, and are turned in shared memory
 
-    def template(self, body: Body, dialect: Dialect) -> Template:
-        return Template(body, self, dialect)
-
 
 def direct(body: Body) -> set[int]:
     """The operands that are only ever loaded or stored at the kernel's own point."""
-    found: dict[int, bool] = {}
-    for instr in body.instrs:
-        if instr.op in (*READS, *WRITES):
-            operand = instr.attr if instr.op in READS else instr.attr[0]
-            plain = instr.op in ("load", "store") and instr.args[:2] == (None, None)
-            found[operand] = found.get(operand, True) and plain
-    return {operand for operand, plain in found.items() if plain}
+    touches = [instr for instr in body.instrs if instr.op.reads or instr.op.writes]
+    return {instr.operand for instr in touches} - {instr.operand for instr in touches if not instr.is_direct}
 
 
 def is_light(bodies: Sequence[Body]) -> bool:
@@ -59,28 +59,47 @@ def is_light(bodies: Sequence[Body]) -> bool:
     return sum(body.cost for body in bodies) <= 48 and sum(len(body.dtypes) for body in bodies) <= 16
 
 
-def kernel_source(name: str, pointers: Sequence[Any], words: int, printer: Printer, light: bool) -> str:
+def kernel_source(name: str, pointers: Sequence[str], words: int, printer: Printer, light: bool) -> str:
+    """The kernel around a printer's lines. `pointers` has the suffix of each operand's two parameters."""
     params = [f"GLOBAL char* base{k}, sg_int64 bytes{k}" for k in pointers]
     params += [f"WORDS_PARAMETER({words})", "GLOBAL sg_int64* frame"]
     return "\n".join([f"KERNEL({light:d}) void {name}({', '.join(params)}) {{", *printer.finished(), "}"])
 
 
-class Template(Printer):
+class Template(Printer, Dispatcher[str]):
+    """Writes the C kernel for one variant of a body: a map, a transpose or a reduction.
+
+    In the C, axis a has extent `n<a>` and index `i<a>`. Operand k starts at `p<k>`, with stride `s<k>_<a>`.
+    """
+
     def __init__(self, body: Body, variant: Variant, dialect: Dialect) -> None:
-        super().__init__(dialect)
-        self.body, self.variant = body, variant
+        Printer.__init__(self, dialect)
+        Dispatcher.__init__(self, body)
+        self.variant = variant
         self.rank = variant.kept + variant.reduced
-        self.kept, self.reduced = range(variant.kept), range(variant.kept, self.rank)
-        self.position = "sg_int64" if variant.wide else "sg_int32"
-        self.own_words = self.rank + 1 + len(body.dtypes) * (3 + self.rank)
+        self.kept = range(variant.kept)
+        self.reduced = range(variant.kept, self.rank)
+        self.position = "sg_int64" if variant.wide else "sg_int32"  # the C type of one
+        self.own_words = self.first_word(len(body.dtypes))
         self.packed = [k for k in sorted(direct(body)) if variant.pack > 1 and variant.classes[k] == 1]
         self.results = variant.pack if variant.inner in self.kept else 1  # that each thread reduces into
         self.in_pack = False  # inside a loop of j over the pack
         self.kept_in: dict[int, str] = {}  # the register or tile that stands for an operand's element
 
-    def dtype(self, operand: int) -> Any:
-        partial = self.variant.partial and operand in self.body.reductions
-        return self.body.accumulator(operand) if partial else self.body.dtypes[operand]
+    def first_word(self, operand: int) -> int:
+        return self.rank + 1 + operand * (_STRIDES + self.rank)
+
+    def in_memory(self) -> list[int]:
+        """The operands that are not indices."""
+        return [k for k, dtype in sorted(self.body.dtypes.items()) if dtype is not None]
+
+    def dtype(self, operand: int) -> DType:
+        """What an operand's memory holds."""
+        if self.variant.partial and operand in self.body.reductions:
+            return self.body.accumulator(operand)
+        dtype = self.body.dtypes[operand]
+        assert dtype is not None
+        return dtype
 
     def space(self, operand: int) -> str:
         return "GLOBAL"
@@ -96,9 +115,9 @@ class Template(Printer):
             self.transpose()
         else:
             self.map()
-        memory = [k for k in sorted(self.body.dtypes) if self.dtype(k)]
+        pointers = [str(k) for k in self.in_memory()]
         light = self.variant.pack > 1 and bool(self.body.reductions) and is_light([self.body])
-        return kernel_source(name, memory, self.own_words + self.body.words, self, light)
+        return kernel_source(name, pointers, self.own_words + self.body.words, self, light)
 
     def prologue(self, words: str = "WORDS") -> None:
         self.line(f"GLOBAL const sg_int64* words = {words};")
@@ -107,36 +126,46 @@ class Template(Printer):
         for axis in range(self.rank):
             self.line(f"const {self.position} n{axis} = words[{axis}];")
         for k in sorted(self.body.dtypes):
-            at = self.rank + 1 + k * (3 + self.rank)
-            start = f"((words[{at}] ? frame[{SLOTS} + words[{at}]] : 0) + words[{at + 1}])"
-            if self.dtype(k):
-                pointer = f"{self.space(k)} {ctype(self.dtype(k))}*"
-                self.line(f"{pointer} p{k} = ({pointer})({self.origin(k)}) + {start};")
-            else:
-                self.line(f"const sg_int64 p{k} = {start};")
-            strides = {f"part_stride{k}": f"words[{at + 2}]"}
-            for axis in range(self.rank):
-                known = axis == self.variant.inner and self.variant.classes[k] != STRIDED
-                strides[f"s{k}_{axis}"] = str(self.variant.classes[k]) if known else f"words[{at + 3 + axis}]"
-            kind = self.position if self.dtype(k) else "sg_int64"
-            self.line(f"const {kind} " + ", ".join(f"{name} = {value}" for name, value in strides.items()) + ";")
+            self.declare_operand(k)
         for name, axes in (("kept", self.kept), ("reduced", self.reduced)):
             self.line(f"const {self.position} {name} = {' * '.join(map(self.steps, axes)) or 1};")
+
+    def declare_operand(self, k: int) -> None:
+        at = self.first_word(k)
+        slot = f"words[{at + _SLOT}]"
+        start = f"(({slot} ? frame[{SLOTS} + {slot}] : 0) + words[{at + _OFFSET}])"
+        if self.body.dtypes[k] is None:
+            stride_type = "sg_int64"
+            self.line(f"const sg_int64 p{k} = {start};")
+        else:
+            stride_type = self.position
+            pointer = f"{self.space(k)} {ctype(self.dtype(k))}*"
+            self.line(f"{pointer} p{k} = ({pointer})({self.origin(k)}) + {start};")
+        strides = [f"part_stride{k} = words[{at + _PART_STRIDE}]"]
+        for axis in range(self.rank):
+            known = axis == self.variant.inner and self.variant.classes[k] != STRIDED
+            stride = self.variant.classes[k] if known else f"words[{at + _STRIDES + axis}]"
+            strides.append(f"s{k}_{axis} = {stride}")
+        self.line(f"const {stride_type} {', '.join(strides)};")
 
     # Positions
 
     def steps(self, axis: int) -> str:
+        """How many steps a thread would take to walk an axis."""
         pack = self.variant.pack if axis == self.variant.inner else 1
         return f"n{axis}" if pack == 1 else f"((n{axis} + {pack - 1}) / {pack})"
 
     def unravel(self, flat: str, axes: range) -> None:
+        """Declare the indices along `axes` of step number `flat`."""
         for axis in reversed(axes):
             value = flat if axis == axes[0] else f"{flat} % {self.steps(axis)}"
-            packed = axis == self.variant.inner and self.variant.pack > 1
-            self.line(f"const {self.position} i{axis} = {value}{f' * {self.variant.pack}' * packed};")
+            if axis == self.variant.inner and self.variant.pack > 1:
+                value += f" * {self.variant.pack}"
+            self.line(f"const {self.position} i{axis} = {value};")
             flat = f"{flat} / {self.steps(axis)}"
 
     def at(self, operand: int, axes: int) -> str:
+        """Where an operand is, at the current indices of so many leading `axes`."""
         indices = [f"(i{a} + j)" if self.in_pack and a == self.variant.inner else f"i{a}" for a in range(axes)]
         return " + ".join([f"p{operand}", *(f"{i} * s{operand}_{axis}" for axis, i in enumerate(indices))])
 
@@ -147,26 +176,31 @@ class Template(Printer):
             yield
             return
         self.in_pack = True
-        with self.block(f"UNROLL for (int j = 0; j < {count}; j++)" + f" if ({self.within()})" * inside):
+        loop = f"UNROLL for (int j = 0; j < {count}; j++)"
+        with self.block(f"{loop} if ({self.within()})" if inside else loop):
             yield
         self.in_pack = False
 
     def within(self, *conditions: str | None) -> str:
         """The conditions, and in a pack that the element does not overhang the end."""
-        inner = self.variant.inner
-        return " && ".join(filter(None, [f"i{inner} + j < n{inner}" * self.in_pack, *conditions]))
+        tests = [condition for condition in conditions if condition is not None]
+        if self.in_pack:
+            tests.insert(0, f"i{self.variant.inner} + j < n{self.variant.inner}")
+        return " && ".join(tests)
 
     # Maps
 
     def map(self) -> None:
-        start, step = f"({self.position})GROUP_ID * {BLOCK} + LOCAL_ID", f"({self.position})GROUPS * {BLOCK}"
+        start = f"({self.position})GROUP_ID * {BLOCK} + LOCAL_ID"
+        step = f"({self.position})GROUPS * {BLOCK}"
         with self.block(f"for ({self.position} row = {start}; row < kept; row += {step})"):
             self.unravel("row", self.kept)
             self.walk("0", "1")
 
-    def walk(self, first: str, step: str, condition: str = "") -> None:
+    def walk(self, first: str, step: str, condition: str | None = None) -> None:
         """Run the body along the reduced axes."""
-        with self.block(f"for ({self.position} r = {first}; {condition}r < reduced; r += {step})"):
+        goes_on = "r < reduced" if condition is None else f"{condition} && r < reduced"
+        with self.block(f"for ({self.position} r = {first}; {goes_on}; r += {step})"):
             self.unravel("r", self.reduced)
             self.point()
 
@@ -181,36 +215,41 @@ class Template(Printer):
 
     def load_packs(self, operands: Sequence[int]) -> None:
         """A pack moves as one access, if it is whole and aligned."""
-        pack, inner = self.variant.pack, self.variant.inner
-        if operands:
-            tests = [f"i{inner} + {pack} <= n{inner}"]
-            for k in operands:
-                size = pack * ITEMSIZE[self.dtype(k)]
-                self.line(f"typedef struct ALIGNED({size}) {{ {ctype(self.dtype(k))} at[{pack}]; }} Pack{k};")
-                self.line(f"Pack{k} pack{k} = {{{{0}}}};")
-                tests.append(f"(sg_uint64)({self.at(k, self.rank)}) % {size} == 0")
-            self.line(f"const bool whole = {' && '.join(tests)};")
-        loaded = {instr.attr for instr in self.body.instrs if instr.op == "load"}
+        if not operands:
+            return
+        pack = self.variant.pack
+        tests = [f"i{self.variant.inner} + {pack} <= n{self.variant.inner}"]
+        for k in operands:
+            size = pack * self.dtype(k).size
+            self.line(f"typedef struct ALIGNED({size}) {{ {ctype(self.dtype(k))} at[{pack}]; }} Pack{k};")
+            self.line(f"Pack{k} pack{k} = {{{{0}}}};")
+            tests.append(f"(sg_uint64)({self.at(k, self.rank)}) % {size} == 0")
+        self.line(f"const bool whole = {' && '.join(tests)};")
+        loaded = {instr.operand for instr in self.body.instrs if instr.op is opcodes.LOAD}
         self.move([k for k in operands if k in loaded], "{own} = {memory};")
 
     def move(self, operands: Sequence[int], assignment: str) -> None:
-        if operands:
-            with self.block("if (whole)"):
-                for k in operands:
-                    memory = f"*({self.space(k)} Pack{k}*)({self.at(k, self.rank)})"
-                    self.line(assignment.format(own=f"pack{k}", memory=memory))
-            with self.block("else"), self.each(self.variant.pack):
-                for k in operands:
-                    self.line(assignment.format(own=f"pack{k}.at[j]", memory=f"*({self.at(k, self.rank)})"))
+        """Copy packs between `own` registers and `memory`, in the direction of `assignment`."""
+        if not operands:
+            return
+        with self.block("if (whole)"):
+            for k in operands:
+                memory = f"*({self.space(k)} Pack{k}*)({self.at(k, self.rank)})"
+                self.line(assignment.format(own=f"pack{k}", memory=memory))
+        with self.block("else"), self.each(self.variant.pack):
+            for k in operands:
+                self.line(assignment.format(own=f"pack{k}.at[j]", memory=f"*({self.at(k, self.rank)})"))
 
     def transpose(self) -> None:
         """A group takes a tile of the last two axes, so that it can read along one and write along the other."""
-        down, across, position, tiled = self.rank - 2, self.rank - 1, self.position, self.variant.tiled
+        down, across = self.rank - 2, self.rank - 1
+        position = self.position
+        tiled = self.variant.tiled
         for k in tiled:  # the extra column keeps a column's elements in different banks
             self.shared[f"tile{k}[{TILE}][{TILE + 1}]"] = ctype(self.dtype(k))
         # Other inputs are fetched before the barrier too, so that the two waits for memory overlap.
         others = sorted(direct(self.body) - {*tiled, *self.body.writes})
-        ahead = [k for k in others if self.variant.classes[k] == 1][:4]
+        ahead = [k for k in others if self.variant.classes[k] == 1][:MOST_AHEAD]
         self.kept_in = {k: f"tile{k}[x][y]" for k in tiled} | {k: f"ahead{k}[t]" for k in ahead}
         self.line(
             f"const {position} high = (n{down} + {TILE - 1}) / {TILE}, broad = (n{across} + {TILE - 1}) / {TILE};"
@@ -247,45 +286,51 @@ class Template(Printer):
     # Reductions
 
     def reduce(self) -> None:
-        lanes, position = self.variant.lanes, self.position
+        position = self.position
+        lanes = self.variant.lanes
         rows = BLOCK // lanes
-        mine, lane, gap = (f"% {rows}", f"/ {rows}", rows) if self.variant.columns else (f"/ {lanes}", f"% {lanes}", 1)
-        self.line(f"const {position} parts = words[{self.rank}], lane = LOCAL_ID {lane};")
+        if self.variant.columns:
+            row, lane = f"LOCAL_ID % {rows}", f"LOCAL_ID / {rows}"
+        else:
+            row, lane = f"LOCAL_ID / {lanes}", f"LOCAL_ID % {lanes}"
+        self.line(f"const {position} parts = words[{self.rank}], lane = {lane};")
         with self.block(f"for ({position} g = GROUP_ID; g < (kept + {rows - 1}) / {rows} * parts; g += GROUPS)"):
-            self.line(f"const {position} part = g % parts, row = g / parts * {rows} + LOCAL_ID {mine};")
+            self.line(f"const {position} part = g % parts, row = g / parts * {rows} + {row};")
             self.unravel("row", self.kept)
             self.start_totals()
-            self.walk(f"part * {lanes} + lane", f"parts * {lanes}", "row < kept && ")
-            self.combine(gap)
+            self.walk(f"part * {lanes} + lane", f"parts * {lanes}", "row < kept")
+            self.combine(gap=rows if self.variant.columns else 1)
             self.write_totals("lane == 0 && row < kept", "part")
 
     def total(self, operand: int) -> str:
-        return f"total{operand}" + "[j]" * (self.results > 1)
+        return f"total{operand}[j]" if self.results > 1 else f"total{operand}"
 
     def start_totals(self) -> None:
-        for k, instr in self.body.reductions.items():
+        for k in self.body.reductions:
             dtype = self.body.accumulator(k)
-            self.line(f"{ctype(dtype)} total{k}{f'[{self.results}]' * (self.results > 1)};")
+            declarator = f"total{k}[{self.results}]" if self.results > 1 else f"total{k}"
+            self.line(f"{ctype(dtype)} {declarator};")
             with self.each(self.results, inside=False):
-                self.line(f"{self.total(k)} = {literal(identity(instr.attr[1], dtype), dtype)};")
+                self.line(f"{self.total(k)} = {literal(identity(self.body.combine(k), dtype), dtype)};")
 
     def combine(self, gap: int) -> None:
         """Leave in lane 0 the totals of a team whose threads are `gap` apart. The whole group must come here."""
-        lanes, reductions = self.variant.lanes, self.body.reductions
+        lanes = self.variant.lanes
         shuffled = min(lanes, max(WARP // gap, 1)) if self.dialect.shuffles else 1  # the lanes within one warp
         with self.each(self.results if lanes > 1 else 1, inside=False):
             if shuffled > 1:
                 with self.block(f"UNROLL for (int span = {shuffled // 2 * gap}; span >= {gap}; span /= 2)"):
-                    for k in reductions:
+                    for k in self.body.reductions:
                         dtype = self.body.accumulator(k)
-                        moved = ctype(dtype if ITEMSIZE[dtype] >= 4 else "int32")
+                        moved = ctype(dtype if dtype.size >= 4 else INT32)
                         self.accumulate(k, self.let(f"SHUFFLE_XOR(({moved}){self.total(k)}, span)", dtype))
             if shuffled < lanes:
                 self.across_warps(shuffled, gap)
 
     def across_warps(self, done: int, gap: int) -> None:
         """Lanes that are `done` apart meet in shared memory: up to 16 at a time."""
-        lanes, names = self.variant.lanes, {}
+        lanes = self.variant.lanes
+        names = {}
         for order, k in enumerate(self.body.reductions):
             names[k] = f"shared{order}_{self.body.accumulator(k)}"
             self.shared[f"{names[k]}[{BLOCK}]"] = ctype(self.body.accumulator(k))
@@ -302,67 +347,110 @@ class Template(Printer):
     def write_totals(self, condition: str, part: str = "0") -> None:
         with self.block(f"if ({condition})"), self.each(self.results):
             for k in self.body.reductions:
-                total = self.pure(Instr("cast", self.dtype(k), (), None), [self.total(k)], [self.body.accumulator(k)])
+                total = self.cast(self.total(k), self.body.accumulator(k), self.dtype(k))
                 self.line(f"*({self.at(k, self.variant.kept)} + {part} * part_stride{k}) = {total};")
 
     def accumulate(self, operand: int, value: str, condition: str = "") -> None:
-        dtype, combine = self.body.accumulator(operand), COMBINE[self.body.reductions[operand].attr[1]]
-        new = self.inline(combine, [self.total(operand), value], [dtype, dtype])
-        self.line(f"if ({condition}) " * bool(condition) + f"{self.total(operand)} = {new};")
+        dtype = self.body.accumulator(operand)
+        new = self.inline(COMBINE[self.body.combine(operand)], [self.total(operand), value], [dtype, dtype])
+        assignment = f"{self.total(operand)} = {new};"
+        self.line(f"if ({condition}) {assignment}" if condition else assignment)
 
     # The body
 
     def statements(self) -> None:
-        values: dict[int | None, Any] = {None: None}
-        for position, instr in enumerate(self.body.instrs):
-            values[position] = self.instruction(instr, [values[k] for k in instr.args])
+        for position in range(len(self.body.instrs)):
+            self.dispatch(position)
 
-    def instruction(self, instr: Instr, args: list[Any]) -> str | None:
-        op, dtype = instr.op, instr.dtype
-        if op == "arg":
-            return self.let(with_bits(f"words[{self.own_words + instr.attr}]", dtype), dtype)
-        if op == "index":
-            return self.let(self.at(instr.attr, self.rank), dtype)
-        if op in ("local", "get"):
-            return self.let(args[0], dtype)
-        if op == "for":
-            counter = f"v{len(self.lines)}"
-            self.line(f"for (sg_int64 {counter} = {args[0]}; {counter} < {args[1]}; {counter}++) {{")
-            return counter
-        if op == "reduce":
-            self.accumulate(instr.attr[0], args[2], self.within())
-        elif op in (*READS, *WRITES):
-            return self.memory(instr, args)
-        elif op == "check":
-            first = f"CAS32(frame + {ERROR}, 0, words[{self.own_words + instr.attr}]) == 0"
-            self.line(f"if ({self.within(f'!{args[0]}', first)}) {{")
-            self.line(f"frame[{ERROR + 1}] = {args[1]}; frame[{ERROR + 2}] = {args[2]};")
-            self.line("}")
-        elif op in ("set", "if", "break", "end"):
-            self.line({"set": "{} = {};", "if": "if ({}) {{", "break": "if ({}) break;", "end": "}}"}[op].format(*args))
-        else:
-            return self.pure(instr, args, [self.body.instrs[k].dtype for k in instr.args])
-        return None
+    def on_const(self, instr: Instr) -> str:
+        return literal(instr.bits, instr.dtype)
 
-    def memory(self, instr: Instr, args: list[Any]) -> str | None:
-        operand, combine = (instr.attr, None) if instr.op in READS else instr.attr
-        pointer, mask, dtype = self.at(operand, self.rank) + (f" + {args[0]}" if args[0] else ""), args[1], instr.dtype
-        element = self.kept_in.get(operand) or (f"pack{operand}.at[j]" if operand in self.packed else f"*({pointer})")
-        repeated = self.in_pack and instr.op in READS and not args[0] and self.variant.classes[operand] == 0
-        if not (operand in self.packed or repeated):
-            mask = self.within(mask)
-        if instr.op in READS:
-            value = element + " != 0" * (dtype == "bool")
-            return self.let(f"{mask} ? {value} : 0" if mask else value, dtype)
+    def on_arg(self, instr: Instr) -> str:
+        return self.let(with_bits(f"words[{self.own_words + instr.word}]", instr.dtype), instr.dtype)
+
+    def on_index(self, instr: Instr) -> str:
+        return self.let(self.at(instr.operand, self.rank), instr.dtype)
+
+    def on_compute(self, instr: Instr) -> str:
+        return self.compute(instr, self.arguments(instr), self.argument_dtypes(instr))
+
+    def pointer(self, instr: Instr) -> str:
+        pointer = self.at(instr.operand, self.rank)
+        offset = self.values.get(instr.args[0])
+        return pointer if offset is None else f"{pointer} + {offset}"
+
+    def element(self, instr: Instr) -> str:
+        if instr.operand in self.kept_in:
+            return self.kept_in[instr.operand]
+        return f"pack{instr.operand}.at[j]" if instr.operand in self.packed else f"*({self.pointer(instr)})"
+
+    def mask(self, instr: Instr) -> str | None:
+        """The instruction's own mask, and what keeps it from memory beyond the end of a pack."""
+        mask = self.values.get(instr.args[1])
+        repeated = (
+            self.in_pack and instr.op.reads and instr.args[0] is None and self.variant.classes[instr.operand] == 0
+        )
+        return mask if instr.operand in self.packed or repeated else self.within(mask)
+
+    def on_read(self, instr: Instr) -> str:
+        value = self.element(instr)
+        if instr.dtype is BOOL:
+            value += " != 0"
+        mask = self.mask(instr)
+        return self.let(f"{mask} ? {value} : 0" if mask else value, instr.dtype)
+
+    def on_write(self, instr: Instr) -> None:
+        value = self.values[instr.args[2]]
+        mask = self.mask(instr)
         with self.block(f"if ({mask})" if mask else ""):
-            if instr.op == "store":
-                self.line(f"{element} = {args[2]};")
+            if instr.op is opcodes.STORE:
+                self.line(f"{self.element(instr)} = {value};")
             else:
-                self.scatter(pointer, dtype, combine, args[2])
-        return None
+                self.scatter(self.pointer(instr), instr.dtype, instr.combine, value)
+
+    def on_reduce(self, instr: Instr) -> None:
+        self.accumulate(instr.operand, self.values[instr.args[2]], self.within())
+
+    def on_check(self, instr: Instr) -> None:
+        holds, first, second = self.arguments(instr)
+        is_first_failure = f"CAS32(frame + {ERROR}, 0, words[{self.own_words + instr.word}]) == 0"
+        with self.block(f"if ({self.within(f'!{holds}', is_first_failure)})"):
+            self.line(f"frame[{ERROR + 1}] = {first}; frame[{ERROR + 2}] = {second};")
+
+    def on_local(self, instr: Instr) -> str:
+        return self.let(self.values[instr.args[0]], instr.dtype)
+
+    def on_get(self, instr: Instr) -> str:
+        return self.let(self.values[instr.args[0]], instr.dtype)
+
+    def on_set(self, instr: Instr) -> None:
+        local, value = self.arguments(instr)
+        self.line(f"{local} = {value};")
+
+    def on_for(self, instr: Instr) -> str:
+        start, stop = self.arguments(instr)
+        counter = self.fresh_name()
+        self.line(f"for (sg_int64 {counter} = {start}; {counter} < {stop}; {counter}++) {{")
+        return counter
+
+    def on_if(self, instr: Instr) -> None:
+        self.line(f"if ({self.values[instr.args[0]]}) {{")
+
+    def on_break(self, instr: Instr) -> None:
+        self.line(f"if ({self.values[instr.args[0]]}) break;")
+
+    def on_end(self, instr: Instr) -> None:
+        self.line("}")
 
 
-def module(kernels: Sequence[tuple[str, Any, Any]], dialect: Dialect) -> str:
-    """Source code that defines each named kernel."""
-    functions = [variant.template(body, dialect).function(name) for name, body, variant in kernels]
+def module(kernels: Sequence[tuple[str, Body | Sequence[Body], Variant | Fused]], dialect: Dialect) -> str:
+    """Source code that defines each named kernel: a body with its `Variant`, or a chain's bodies with their `Fused`."""
+    functions = []
+    for name, code, variant in kernels:
+        if isinstance(variant, Variant):
+            assert isinstance(code, Body)
+            functions.append(Template(code, variant, dialect).function(name))
+        else:
+            assert not isinstance(code, Body)
+            functions.append(variant.template(code, dialect).function(name))
     return "\n\n".join([dialect.header, *functions]) + "\n"
