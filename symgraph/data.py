@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from symgraph.config import config
-from symgraph.device.gpu.prefetch import prefetcher
 from symgraph.split_arrays import SplitArray, as_context, host_shards
 
 __all__ = ["Dataset"]
@@ -76,7 +75,7 @@ class Dataset:
         if isinstance(to, list | tuple):
             contexts = [as_context(context) for context in to]
             return _one_ahead(_start_split(batch, contexts, 0 if split else None) for batch in batches)
-        uploader = prefetcher(as_context(to))
+        uploader = as_context(to).prefetcher()
         return _one_ahead(uploader.start(batch) for batch in batches)
 
     def _classes(self, one_hot: bool | int) -> int:
@@ -101,7 +100,7 @@ class Dataset:
 
 def _start_split(batch: Batch, contexts: Sequence[Any], axis: int | None) -> Callable[[], list[SplitArray]]:
     shards = zip(*(host_shards(array, len(contexts), axis) for array in batch), strict=True)
-    uploads = [prefetcher(context).start(own) for context, own in zip(contexts, shards, strict=True)]
+    uploads = [context.prefetcher().start(own) for context, own in zip(contexts, shards, strict=True)]
     return lambda: [SplitArray(parts, axis) for parts in zip(*(finish() for finish in uploads), strict=True)]
 
 

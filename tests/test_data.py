@@ -3,7 +3,7 @@ import pytest
 
 import symgraph as sg
 from symgraph.data import Dataset
-from symgraph.device.gpu import prefetch
+from symgraph.device.cuda import prefetch
 from symgraph.gpu import GpuArrayType
 from tests import cudasim
 from tests.helpers import rand, same

@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from symgraph.device.base import Device
-from symgraph.device.stopwatch import with_marks
 from symgraph.graph.basic import Apply
 from symgraph.kernel.expr import ITEMSIZE
-from symgraph.kernel.plan import Command, Launch, Plan, Repeat, Routine, Rows
+from symgraph.kernel.plan import Command, Invocation, Launch, Mark, Plan, Repeat, Rows
 from symgraph.link.thunks import NativeThunk
 
 EVENTS = 100_000  # the newest are kept for the trace
@@ -152,8 +151,8 @@ class Timed:
 
     def __init__(self, plan: Plan, device: Device, profile: Profile) -> None:
         began = time.perf_counter()
-        marked, self.watch = with_marks(plan, device)
-        self.executable = device.prepare(marked)
+        self.watch = device.stopwatch(len(plan.commands) + 1)
+        self.executable = device.prepare(plan.with_marks(self.watch))
         profile.compile_seconds["kernels"] += time.perf_counter() - began
         self.plan, self.device, self.profile, self.sources = plan, device, profile, self.executable.sources
         fresh = sum(_size(out) for out in plan.outputs if out.reuses is None)
@@ -165,7 +164,7 @@ class Timed:
         results = self.executable(arrays, slots)
         marks = self.watch.read()
         for k, command in enumerate(self.plan.commands):
-            kind = command.name if isinstance(command, Routine) else _KINDS[type(command)]
+            kind = command.routine.name if isinstance(command, Invocation) else _KINDS[type(command)]
             profile.record(
                 kind, self.device.name, command.nodes, began + marks[k], marks[k + 1] - marks[k], self.sizes[k]
             )
@@ -189,8 +188,10 @@ def _size(array: Any) -> int:
 
 
 def _traffic(command: Command) -> int:
-    if isinstance(command, Routine):
-        return sum(_size(tensor) for tensor in command.tensors if tensor)
+    if isinstance(command, Invocation):
+        return sum(map(_size, command.routine.operands().values()))
+    if isinstance(command, Mark):
+        return 0
     if isinstance(command, Repeat):
         return command.times * sum(map(_traffic, command.body))
     launches, private = (command.launches, dict(command.private)) if isinstance(command, Rows) else ([command], {})

@@ -4,40 +4,64 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from symgraph.config import config
 from symgraph.dtype import DType
 from symgraph.kernel.body import Body
-from symgraph.kernel.plan import Launch, Plan, Tiling
+from symgraph.kernel.plan import Launch, Nodes, Plan, Stopwatch, Tiling
 from symgraph.kernel.target import Target
 from symgraph.progress import progress
+
+Arrays: TypeAlias = Sequence[Any]  # NumPy's, or those of the device's own class
+Results: TypeAlias = list[Any]
+
+
+class Shortcut(Protocol):
+    """Runs a plan on unchecked arguments. It returns None unless they are laid out as the plan expects."""
+
+    def __call__(self, *arguments: object) -> Results | None: ...
 
 
 class Executable(Protocol):
     """A plan, ready to run. Threads may share it."""
 
-    def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
+    def __call__(self, arrays: Arrays, slots: Sequence[int]) -> Results:
         """The outputs, for inputs of the layout that the plan was bound to."""
 
-    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., list[Any] | None] | None:
-        """A faster callable on unchecked arguments, which returns None unless they are laid out like `arrays`."""
+    def shortcut(self, arrays: Arrays) -> Shortcut | None:
+        """A faster way to run it on arguments that are laid out like `arrays`, if there is one."""
 
-    def sources(self) -> list[tuple[Sequence[Any], str]]:
+    def sources(self) -> list[tuple[Nodes, str]]:
         """For each kernel launched, its graph nodes and its source code."""
 
 
 # Runs a plan for sizes, inputs and slots. It returns None for sizes that would have been bound differently.
-Blueprint = Callable[[Sequence[int], Sequence[Any], Sequence[int]], list[Any] | None]
+Blueprint = Callable[[Sequence[int], Arrays, Sequence[int]], Results | None]
 
 
 class Device:
+    """Somewhere to run plans. The compiler sees only its `target()`; the linker calls the other methods.
+
+    A new device must provide:
+
+    - `name`, and `memory`: the bytes beyond which an array is refused at once.
+    - `traits`, the Target that describes it. Set it on the class, so that it can be read without the hardware.
+      `target()` fills in the name, the threads and `deterministic`.
+    - `prepare`, which must take every kind of `plan.Command`. For each of `traits.routines` that takes a binder: see
+      device/binders.py. Only a profile uses a `Mark`.
+    - `stopwatch`, for `profile=True`.
+
+    The other methods have defaults. A GPU gets most of this from `gpu.context.GpuContext`, and adds that class's
+    driver methods and a dialect. It is registered in `registry.DRIVERS`, and `config.device_name` must accept its name.
+    A node runs on the device that its variables' types name, and otherwise on `cpu.device.CPU`.
+    """
+
     name: str
+    memory: int
     traits: Target
-    library: Mapping[str, Callable[..., Any]] = {}  # the routines that `Lowering.call` may name
-    memory: int  # bytes; a request for more is refused at once
 
     @property
     def dtypes(self) -> frozenset[DType]:
@@ -52,9 +76,16 @@ class Device:
         return 1
 
     def prepare(self, plan: Plan) -> Executable:
+        """Compile the plan's kernels, and encode its commands."""
         raise NotImplementedError
 
-    def generalise(self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]) -> Blueprint | None:
+    def stopwatch(self, marks: int) -> Stopwatch:
+        """A stopwatch for a plan with so many marks."""
+        raise NotImplementedError
+
+    def generalise(
+        self, bind: Callable[[Sequence[int]], Plan], sizes: Sequence[int], varies: Sequence[bool]
+    ) -> Blueprint | None:
         """A quicker way to run other sizes that differ only where `varies`, if the device has one."""
         return None
 
@@ -75,34 +106,54 @@ def _settled(traits: Target, name: str, threads: int, deterministic: bool) -> Ta
 
 
 class Compiled:
-    """A kernel's `handle` is valid for as long as this object lives."""
+    """A kernel's `handle` is valid for as long as this object lives. Both it and `owner` are the driver's."""
 
     def __init__(self, handle: Any, owner: Any = None) -> None:
-        self.handle, self.owner = handle, owner
+        self.handle = handle
+        self.owner = owner
 
 
-class KernelStore:
-    """Compiles each (body, variant) once. The newest stay loaded; others go with the last plan that uses them."""
+V = TypeVar("V", bound=Hashable)  # a variant: what a device specialises a body on
+
+
+class KernelStore(Generic[V]):
+    """Compiles each (body, variant) once. The newest stay loaded; others go with the last plan that uses them.
+
+    `build` is given a name, a body and a variant for each kernel of one module.
+    """
 
     KEEP = 512
 
-    def __init__(self, build: Callable[[list[tuple[str, Body, Any]]], list[Compiled]], lock: Any = None) -> None:
+    def __init__(
+        self, build: Callable[[list[tuple[str, Body, V]]], list[Compiled]], lock: threading.RLock | None = None
+    ) -> None:
         self.build = build
-        self.compiled = 0  # how many kernels have been built
-        self._loaded: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
-        self._recent: dict[Any, Compiled] = {}
         self.lock = lock or threading.RLock()
+        self.compiled = 0  # how many kernels have been built
+        self._loaded: weakref.WeakValueDictionary[tuple[Body, V], Compiled] = weakref.WeakValueDictionary()
+        self._recent: dict[tuple[Body, V], Compiled] = {}
 
-    def get(self, keys: Sequence[tuple[Body, Any]]) -> dict[tuple[Body, Any], Compiled]:
+    def get(self, keys: Sequence[tuple[Body, V]]) -> dict[tuple[Body, V], Compiled]:
         """The kernels for `keys`. Those that are new are built together, as one module."""
+        found = {}
+        missing = []
         with self.lock:
-            found: dict[Any, Any] = {key: self._recent.get(key) or self._loaded.get(key) for key in keys}
-            if missing := [key for key, kernel in found.items() if kernel is None]:
-                with progress(lambda: f"compiling {len(missing)} kernels"):
-                    built = self.build([(f"kernel{k}", body, variant) for k, (body, variant) in enumerate(missing)])
-                self.compiled += len(missing)
-                for key, kernel in zip(missing, built, strict=True):
-                    found[key] = self._loaded[key] = self._recent[key] = kernel
-                while len(self._recent) > self.KEEP:
-                    del self._recent[next(iter(self._recent))]
-            return found
+            for key in dict.fromkeys(keys):
+                if kernel := self._recent.get(key) or self._loaded.get(key):
+                    found[key] = kernel
+                else:
+                    missing.append(key)
+            if missing:
+                found.update(self._compile(missing))
+        return found
+
+    def _compile(self, keys: Sequence[tuple[Body, V]]) -> dict[tuple[Body, V], Compiled]:
+        with progress(lambda: f"compiling {len(keys)} kernels"):
+            kernels = self.build([(f"kernel{k}", body, variant) for k, (body, variant) in enumerate(keys)])
+        built = dict(zip(keys, kernels, strict=True))
+        self.compiled += len(built)
+        self._loaded.update(built)
+        self._recent.update(built)
+        while len(self._recent) > self.KEEP:
+            del self._recent[next(iter(self._recent))]
+        return built

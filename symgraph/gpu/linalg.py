@@ -13,6 +13,8 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.routines import Potrf
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.linalg.decompose import eigh, qr, svd
 from symgraph.ops.linalg.solve import TRIANGULAR, Cholesky, Solve, matrix_inverse, one_of
@@ -40,7 +42,7 @@ class LibraryOp(Op):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return self.host.infer_shape(node, shapes)
 
-    def lowers(self, node: Apply, device: Any) -> bool:
+    def lowers(self, node: Apply, device: Target) -> bool:
         return self.host.lowers(node, device)
 
     def lower(self, ctx: Lowering, node: Apply, *views: View) -> View:
@@ -59,6 +61,11 @@ class GpuCusolverSolve(LibraryOp):
     def __init__(self, A_structure: str = "general", trans: str = "N", inplace: bool = False) -> None:
         self.A_structure, self.trans, self.inplace = A_structure, one_of(self, "trans", trans, TRANS), bool(inplace)
         self.host = Solve("general" if A_structure in TRIANGULAR else A_structure, trans=trans != "N")
+
+    def lowers(self, node: Apply, device: Target) -> bool:
+        if self.A_structure == "symmetric" and not device.supports(Potrf, node.inputs[0].type.dtype):
+            return False
+        return super().lowers(node, device)
 
     def lower(self, ctx: Lowering, node: Apply, *views: View) -> View:
         return self.host.lower(ctx, node, *views, symmetric=self.A_structure == "symmetric")

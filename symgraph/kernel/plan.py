@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from symgraph.errors import node_error
+import numpy as np
+
+from symgraph.dtype import DType, as_dtype
+from symgraph.errors import Blamed, node_error
 from symgraph.kernel.body import Body, copy_body, fill_body
-from symgraph.kernel.expr import ITEMSIZE, identity
+from symgraph.kernel.expr import identity
+from symgraph.kernel.routines import Routine
 from symgraph.kernel.steps import Failure
 from symgraph.kernel.view import dense_strides
 
 ARENA = 0  # the base of temporaries; bases from 1 up are a call's inputs, then the constants, then the outputs
 NO_MEMORY = -1  # the base of an index operand
 ALIGNMENT = 64
+
+Nodes: TypeAlias = Sequence[Blamed | None]  # the graph nodes that a command computes
 
 
 class Operand(NamedTuple):
@@ -29,35 +35,51 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]
 
 
+class Region(NamedTuple):
+    """An operand with a shape and a dtype of its own, as a library routine takes it."""
+
+    at: Operand
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def moved(self, elements: int) -> Region:
+        return self._replace(at=self.at._replace(offset=self.at.offset + elements))
+
+    def transposed(self) -> Region:
+        """With its last two axes swapped."""
+        *batch, rows, columns = self.shape
+        *outer, down, across = self.at.strides
+        return Region(self.at._replace(strides=(*outer, across, down)), (*batch, columns, rows), self.dtype)
+
+
 class Launch(NamedTuple):
+    """A kernel: `body` runs once at each point of `extents`, in any order.
+
+    The body names `operands` and `words` by position. A word is the bits of an argument, or the code of a check.
+    Points that differ along a disjoint axis never scatter to one element.
+    """
+
     body: Body
     extents: tuple[int, ...]
     operands: list[Operand]
     words: Sequence[int]
-    nodes: Sequence[Any] = ()
+    nodes: Nodes = ()
     guarded: bool = False  # it may overwrite a shared variable, so must do nothing once a check has failed
-    apart: int = 0  # how many leading axes keep the points of its scatters apart, so that threads may share them
     trips: int = 64  # how often a loop in the body runs, or a guess
-    own: Sequence[int] = ()  # all the axes that keep scatters apart, leading or not, as numbered before `simplify`
+    disjoint_axes: Sequence[int] = ()  # as numbered before `simplify`
+    leading_disjoint: int = 0  # how many axes from the first are disjoint
     ordered: bool = False  # it scatters, and points that may collide must do so in index order
 
 
-class Tensor(NamedTuple):
-    """An argument of a library routine."""
-
-    at: Operand
-    shape: tuple[int, ...]
-    dtype: str
+R_co = TypeVar("R_co", bound=Routine[Region], covariant=True)
 
 
-class Routine(NamedTuple):
-    """The device's library has a binder for each name, unless `options` brings its own "binder"."""
+class Invocation(NamedTuple, Generic[R_co]):
+    """A library routine. `fallback` gives commands that do the same work, for a device that declines it."""
 
-    name: str
-    tensors: list[Any]  # a Tensor, or None for an absent input
-    options: dict[str, Any]
+    routine: R_co
     fallback: Callable[[], list[Command]]
-    nodes: Sequence[Any]
+    nodes: Nodes
 
 
 class Repeat(NamedTuple):
@@ -67,11 +89,13 @@ class Repeat(NamedTuple):
     body: list[Command]
     advances: list[tuple[int, int]]
     stop: Operand | None
-    nodes: Sequence[Any]
-    apart: bool = False  # the runs may take place at once
+    nodes: Nodes
+    parallel: bool = False  # the runs may take place at once
 
 
 class Tiling(NamedTuple):
+    """How the rows of a chain are cut up."""
+
     rows: int  # taken through a chain at a time
     step: int  # rows for each chunk; a chunk runs on one thread
 
@@ -83,35 +107,65 @@ class Rows(NamedTuple):
     tiling: Tiling
     launches: list[Launch]
     private: list[tuple[int, int]]
-    nodes: Sequence[Any]
+    nodes: Nodes
 
 
-Command: TypeAlias = Launch | Routine | Repeat | Rows
+class Stopwatch(Protocol):
+    """Keeps the times at which a device gets to the marks of one plan."""
+
+    def read(self) -> list[float]:
+        """The seconds from the first mark to each, in the latest run."""
 
 
-class Array(NamedTuple):
+class Mark(NamedTuple):
+    """Note the time, by the device's own clock. `stopwatch` came from that device."""
+
+    stopwatch: Stopwatch
+    number: int
+    nodes: Nodes = ()
+
+
+Command: TypeAlias = Launch | Invocation[Routine[Region]] | Repeat | Rows | Mark
+
+
+class Port(NamedTuple):
     """An input or output of a plan. One `on_host` is a NumPy array, whatever the device."""
 
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     on_host: bool
     reuses: int | None = None  # the input that an output overwrites
 
 
 class Plan(NamedTuple):
+    """One segment's work for one layout of its inputs: all that `Device.prepare` is told.
+
+    It holds no addresses, so it serves any call with that layout. A call gives the inputs and the first slots. The
+    device provides the arena and the outputs, which are dense, and runs `commands` in order.
+    """
+
     commands: list[Command]
     arena: int  # bytes
-    inputs: list[Array | None]  # None for those of which only the shape or value was needed
-    constants: list[Any]
-    outputs: list[Array]
+    inputs: list[Port | None]  # None for those of which only the shape or value was needed
+    constants: list[np.ndarray]
+    outputs: list[Port]
     slots: int
     given_slots: int  # slots 1 to this one are passed to each call; the others start at 0
     failures: list[Failure]  # a failed check reports its position here, plus 1
     first_commit: int | None = None  # the commands from this one on may overwrite inputs
 
     def error(self, code: int, first: int, second: int) -> Exception:
+        """What to raise for the three words that a failed check leaves."""
         failure = self.failures[code - 1]
         return node_error(failure.kind, failure.node, failure.message.format(first, second))
+
+    def with_marks(self, stopwatch: Stopwatch) -> Plan:
+        """This plan with a mark before each command, and one after the last."""
+        commands: list[Command] = [Mark(stopwatch, 0)]
+        for number, command in enumerate(self.commands, 1):
+            commands += [command, Mark(stopwatch, number)]
+        first_commit = None if self.first_commit is None else 2 * self.first_commit
+        return self._replace(commands=commands, first_commit=first_commit)
 
 
 class Scratch:
@@ -122,10 +176,16 @@ class Scratch:
 
     def take(self, count: int, dtype: str) -> int:
         """The offset, in elements, of room for `count` of them."""
+        size = as_dtype(dtype).size
         offset = self.next
-        self.next += aligned(count * ITEMSIZE[dtype])
+        self.next += aligned(count * size)
         self.end = max(self.end, self.next)
-        return offset // ITEMSIZE[dtype]
+        return offset // size
+
+    def dense(self, shape: Sequence[int], dtype: DType) -> Region:
+        """Room for an array in C order."""
+        offset = self.take(math.prod(shape), dtype)
+        return Region(Operand(ARENA, 0, offset, dense_strides(shape)), tuple(shape), dtype)
 
     def reset(self) -> None:
         self.next = self.start
@@ -135,44 +195,60 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def _sort_by_stride(order: list[int], operands: Sequence[Operand]) -> None:
+    """Move the axes with the smallest strides last. It is an insertion sort, on which the operands vote."""
+    memory = [operand.strides for operand in operands if operand.base != NO_MEMORY]
+    for end in range(1, len(order)):
+        for k in range(end, 0, -1):
+            outer, inner = order[k - 1], order[k]
+            votes = 0
+            for strides in memory:
+                if strides[outer] and strides[inner]:
+                    votes += 1 if abs(strides[outer]) < abs(strides[inner]) else -1
+            if votes <= 0:
+                break
+            order[k - 1], order[k] = inner, outer
+
+
 def simplify(launch: Launch, keep_first: bool = False) -> Launch:
     """The same work in the fewest loops, with the smallest strides innermost. At least one loop remains.
 
     With `keep_first` the order stays, and loop 0 still starts with axis 0.
     """
-    extents, operands = launch.extents, launch.operands
-    columns = list(zip(*[operand.strides for operand in operands], strict=True))
-    order = [axis for axis, extent in enumerate(extents) if extent != 1 or (keep_first and axis == 0)]
+    operands = launch.operands
+    order = [axis for axis, extent in enumerate(launch.extents) if extent != 1 or (keep_first and axis == 0)]
     if len(order) > 1 and not (keep_first or launch.body.scatters or launch.body.explicit):
-        memory = [operand.strides for operand in operands if operand.base != NO_MEMORY]
-        for end in range(1, len(order)):  # an insertion sort, on which the operands vote
-            for k in range(end, 0, -1):
-                a, b = order[k - 1], order[k]
-                if sum(1 if abs(s[a]) < abs(s[b]) else -1 for s in memory if s[a] and s[b]) <= 0:
-                    break
-                order[k - 1], order[k] = b, a
-    sizes: list[int] = []
-    steps: list[tuple[int, ...]] = []
-    apart = 0
+        _sort_by_stride(order, operands)
+
+    by_axis = list(zip(*[operand.strides for operand in operands], strict=True))
+    extents: list[int] = []
+    by_loop: list[tuple[int, ...]] = []
+    disjoint = 0
     for axis in order:
-        extent, column = extents[axis], columns[axis] if columns else ()
-        if sizes and steps[-1] == tuple([extent * stride for stride in column]):
-            sizes[-1] *= extent
-            steps[-1] = column
+        extent = launch.extents[axis]
+        strides = by_axis[axis] if by_axis else ()
+        if extents and by_loop[-1] == tuple([extent * stride for stride in strides]):  # it joins the last loop
+            extents[-1] *= extent
+            by_loop[-1] = strides
         else:
-            sizes.append(extent)
-            steps.append(column)
-        apart = len(sizes) if axis < launch.apart else min(apart, len(sizes) - 1)
-    strides = zip(*(steps or [(0,) * len(operands)]), strict=True)
-    operands = [Operand(*operand[:3], new) for operand, new in zip(operands, strides, strict=True)]
-    return launch._replace(extents=tuple(sizes or [1]), operands=operands, apart=apart)
+            extents.append(extent)
+            by_loop.append(strides)
+        disjoint = len(extents) if axis < launch.leading_disjoint else min(disjoint, len(extents) - 1)
+    if not extents:
+        extents.append(1)
+        by_loop.append((0,) * len(operands))
+
+    by_operand = zip(*by_loop, strict=True)
+    operands = [Operand(old.base, old.slot, old.offset, new) for old, new in zip(operands, by_operand, strict=True)]
+    return launch._replace(extents=tuple(extents), operands=operands, leading_disjoint=disjoint)
 
 
-def fill(tensor: Tensor, pattern: int, nodes: Sequence[Any] = ()) -> Launch:
-    return Launch(fill_body(tensor.dtype), tensor.shape, [tensor.at], [pattern], nodes)
+def fill(region: Region, pattern: int, nodes: Nodes = ()) -> Launch:
+    """Give every element the bits `pattern`."""
+    return Launch(fill_body(region.dtype), region.shape, [region.at], [pattern], nodes)
 
 
-def copy(source: Tensor, target: Tensor, nodes: Sequence[Any] = ()) -> Launch:
+def copy(source: Region, target: Region, nodes: Nodes = ()) -> Launch:
     return Launch(copy_body(source.dtype, target.dtype), target.shape, [source.at, target.at], [], nodes)
 
 
@@ -187,26 +263,43 @@ class Partials(NamedTuple):
 
 def partials(launch: Launch, number: int, parts: int, scratch: Scratch) -> Partials:
     """Give the reduction into operand `number` room for `parts` results, in its accumulator's dtype."""
-    out, instr, dtype = launch.operands[number], launch.body.reductions[number], launch.body.accumulator(number)
+    out = launch.operands[number]
+    reduction = launch.body.reductions[number]
+    combine = reduction.combine
+    assert combine is not None
+    dtype = launch.body.accumulator(number)
     kept = tuple([extent if stride else 1 for extent, stride in zip(launch.extents, out.strides, strict=True)])
     size = -(-math.prod(kept) // 16) * 16  # threads must not share a cache line
     strides = tuple([new if old else 0 for new, old in zip(dense_strides(kept), out.strides, strict=True)])
-    offset, combine = scratch.take(parts * size, dtype), instr.attr[1]
-    whole = Tensor(Operand(ARENA, 0, offset, (1,)), (parts * size,), dtype)
-    ends = [Operand(ARENA, 0, offset, (*strides, size)), out._replace(strides=(*out.strides, 0))]
-    finish = Launch(copy_body(dtype, instr.dtype, combine), (*kept, parts), ends, [], launch.nodes, launch.guarded)
-    start = fill(whole, identity(combine, dtype), launch.nodes)
-    return Partials(Operand(ARENA, 0, offset, strides), size, start, finish)
+    room = scratch.dense([parts * size], dtype)
+    start = fill(room, identity(combine, dtype), launch.nodes)
+
+    ends = [room.at._replace(strides=(*strides, size)), out._replace(strides=(*out.strides, 0))]
+    body = copy_body(dtype, reduction.dtype, combine)
+    finish = Launch(body, (*kept, parts), ends, [], launch.nodes, guarded=launch.guarded)
+    return Partials(room.at._replace(strides=strides), size, start, finish)
 
 
-def blas_layout(tensor: Tensor) -> tuple[bool, int] | None:
-    """Whether the last two axes are stored column by column, and their leading dimension. None if BLAS cannot say."""
-    (rows, columns), (down, across) = tensor.shape[-2:], tensor.at.strides[-2:]
-    for turned, lines, length, lead, step in (
-        (False, rows, columns, down, across),
-        (True, columns, rows, across, down),
-    ):
-        lead = lead if lines > 1 else max(length, 1)  # the stride of an axis of size 1 means nothing
-        if (step == 1 or length <= 1) and max(length, 1) <= lead < 2**31 and lines < 2**31:
-            return turned, lead
+class BlasLayout(NamedTuple):
+    """How a matrix lies in memory, in the terms of BLAS."""
+
+    turned: bool  # it is stored column by column
+    lead: int  # elements from one row, or column, to the next
+
+
+def blas_layout(region: Region) -> BlasLayout | None:
+    """The layout of the last two axes. None if BLAS cannot describe it."""
+    rows, columns = region.shape[-2:]
+    down, across = region.at.strides[-2:]
+    if (lead := _lead(rows, columns, down, across)) is not None:
+        return BlasLayout(False, lead)
+    if (lead := _lead(columns, rows, across, down)) is not None:
+        return BlasLayout(True, lead)
     return None
+
+
+def _lead(lines: int, length: int, between: int, within: int) -> int | None:
+    """The leading dimension of `lines` of `length` elements, given the strides `between` and `within` them."""
+    lead = between if lines > 1 else max(length, 1)  # the stride of an axis of size 1 means nothing
+    contiguous = within == 1 or length <= 1
+    return lead if contiguous and max(length, 1) <= lead < 2**31 and lines < 2**31 else None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from symgraph.dtype import DType
+from symgraph.kernel.routines import Routine
 
 __all__ = ["Target"]
+
+A = TypeVar("A")
 
 
 class Target(NamedTuple):
@@ -19,7 +22,7 @@ class Target(NamedTuple):
 
     - `name`, such as "cpu" or "cuda0", is for messages.
     - `dtypes` are those that its kernels and arrays may have.
-    - `library` names the routines that it has.
+    - `routines` pairs the name of each library routine that it has with each dtype that this takes. Ask `supports`.
     - `mixes_reductions`: one kernel can reduce along different axes.
 
     How it behaves:
@@ -43,7 +46,7 @@ class Target(NamedTuple):
 
     name: str
     dtypes: frozenset[DType]
-    library: frozenset[str]
+    routines: frozenset[tuple[str, DType]]
     mixes_reductions: bool
 
     queued: bool
@@ -58,6 +61,15 @@ class Target(NamedTuple):
     private_cache: bool
     atomic_scatters: bool
     launch_cost: int
+
+    def supports(self, routine: type[Routine[A]], dtype: str) -> bool:
+        """Whether `Lowering.invoke` may be given this routine for `dtype`, with no fallback."""
+        return (routine.name, dtype) in self.routines
+
+    @property
+    def library(self) -> frozenset[str]:
+        """The names of the routines that it has for some dtype."""
+        return frozenset(name for name, _ in self.routines)
 
     def __str__(self) -> str:
         return self.name

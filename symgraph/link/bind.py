@@ -15,15 +15,15 @@ from symgraph.kernel.expr import ITEMSIZE, Affine, identity
 from symgraph.kernel.plan import (
     ARENA,
     NO_MEMORY,
-    Array,
     Command,
+    Invocation,
     Launch,
     Operand,
     Plan,
+    Port,
+    Region,
     Repeat,
-    Routine,
     Rows,
-    Tensor,
     Tiling,
 )
 from symgraph.kernel.routines import Call
@@ -31,7 +31,7 @@ from symgraph.kernel.steps import Chain, Failure, Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Buffer
 from symgraph.link.arena import Arena
 from symgraph.link.code import Code
-from symgraph.link.unroll import Placed, unroll
+from symgraph.link.unroll import LoopLaunch, unroll
 
 
 class Place(NamedTuple):
@@ -50,8 +50,8 @@ class Form(NamedTuple):
     extents: tuple[int, ...]
     places: list[Place]
     words: list[int]
-    apart: int
-    own: list[int]
+    leading_disjoint: int
+    disjoint_axes: list[int]
 
 
 class Binder:
@@ -115,11 +115,13 @@ class Binder:
             if isinstance(step, Kernel):
                 self.forms[step] = self._form(step, loops)
             elif isinstance(step, Call):
-                self.forms[step] = [
-                    view
-                    and (self._place(view.buffer, view.access.flat(), view.ndim, loops), [*map(self._size, view.shape)])
-                    for view in step.views
-                ]
+                self.forms[step] = {
+                    name: (
+                        self._place(view.buffer, view.access.flat(), view.ndim, loops),
+                        [*map(self._size, view.shape)],
+                    )
+                    for name, view in step.views.items()
+                }
                 self._describe(step.fallback, loops)
             elif isinstance(step, Chain):
                 self.row_slots |= {b.root: self._slot(b.root) for b in step.private if self._is_still(step, b)}
@@ -146,8 +148,8 @@ class Binder:
         places = [self._place(buffer, flat, rank, loops) for buffer, flat in operands]
         own = [store.attr.access.own_axes() for store in kernel.stores if store.op == "scatter"]
         free = [axis for axis in range(rank) if all(axis in axes for axes in own)]
-        apart = next((axis for axis in range(rank) if axis not in free), rank)
-        return Form(body, tuple(map(self._size, kernel.extents)), places, words, apart, free)
+        leading = next((axis for axis in range(rank) if axis not in free), rank)
+        return Form(body, tuple(map(self._size, kernel.extents)), places, words, leading, free)
 
     def _lifetimes(self, steps: Sequence[Step], depth: int) -> dict[Step, tuple[list[Buffer], list[Buffer]]]:
         """The temporaries that each step is the first, and the last, to touch."""
@@ -180,14 +182,14 @@ class Binding:
     def plan(self) -> Plan:
         binder, code, segment = self.binder, self.code, self.code.segment
         inputs = [
-            Array(self.shape(buffer), buffer.dtype, variable.type.device is None) if buffer in binder.shapes else None
+            Port(self.shape(buffer), buffer.dtype, variable.type.device is None) if buffer in binder.shapes else None
             for variable, buffer in zip(segment.inputs, code.inputs, strict=True)
         ]
         outputs = []
         for variable, buffer in zip(segment.outputs, code.outputs, strict=True):
             self.bytes(buffer, self.shape(buffer))
             reuses = binder.bases[code.overwrites[buffer]] - 1 if buffer in code.overwrites else None
-            outputs.append(Array(self.shape(buffer), buffer.dtype, variable.type.device is None, reuses))
+            outputs.append(Port(self.shape(buffer), buffer.dtype, variable.type.device is None, reuses))
         commands = self.commands([step for step in code.steps if not step.commits])
         first_commit, constants = len(commands) if code.overwrites else None, [b.data for b in binder.constants]
         commands += self.commands([step for step in code.steps if step.commits])
@@ -247,13 +249,14 @@ class Binding:
             ]
             return [Rows(launches[0].extents[0], tiling, launches, private, step.nodes)]
         if isinstance(step, Call):
-            tensors: list[Any] = [
-                view and Tensor(self.operand(form[0]), tuple([sizes[k] for k in form[1]]), view.dtype)
-                for view, form in zip(step.views, binder.forms[step], strict=True)
-            ]
-            if all(0 in tensor.shape for tensor in tensors[-len(step.writes) :]):
+            regions = {
+                name: Region(self.operand(place), tuple([sizes[k] for k in shape]), step.views[name].dtype)
+                for name, (place, shape) in binder.forms[step].items()
+            }
+            routine = step.routine.with_operands(regions)
+            if all(0 in region.shape for region in routine.written()):
                 return []
-            return [Routine(step.name, tensors, step.options, lambda: self.commands(step.fallback), step.nodes)]
+            return [Invocation(routine, lambda: self.commands(step.fallback), step.nodes)]
         assert isinstance(step, Loop)
         count, stop = binder.forms[step]
         advances = [(slot, sizes[k]) for slot, k in binder.advances[step].items()]
@@ -262,19 +265,21 @@ class Binding:
         loop = Repeat(sizes[count], self.commands(step.body), advances, stop and self.operand(stop), step.nodes)
         if loop.times == 1 and stop is None:
             return loop.body
-        if step.apart:
-            return [loop._replace(apart=True)]
+        if step.parallel:
+            return [loop._replace(parallel=True)]
         placed = self.placed(step.body)
-        return (placed and unroll(loop, placed, stop and stop.root, step.depth, self.code.target.queued)) or [loop]
+        return (placed and unroll(loop, placed, stop and stop.root, step.depth, self.code.target.launch_cost)) or [loop]
 
-    def placed(self, steps: Sequence[Step]) -> list[Placed] | None:
+    def placed(self, steps: Sequence[Step]) -> list[LoopLaunch] | None:
         """The steps as one launch for each kernel, with no library calls; None if they cannot be."""
-        found: list[Placed] = []
-        inner: list[Placed] | None
+        found: list[LoopLaunch] = []
+        inner: list[LoopLaunch] | None
         for step in steps:
             if isinstance(step, Kernel):
                 form, launches = self.binder.forms[step], self.launches(step)
-                inner = [(x, [place.root for place in form.places]) for x in launches if x.body is form.body] or None
+                inner = [
+                    LoopLaunch(x, [place.root for place in form.places]) for x in launches if x.body is form.body
+                ] or None
             else:
                 inner = self.placed(step.kernels if isinstance(step, Chain) else getattr(step, "fallback", []))
             if not inner:
@@ -298,16 +303,16 @@ class Binding:
                     form.words,
                     kernel.nodes,
                     guarded=guarded,
-                    apart=form.apart,
-                    own=form.own,
+                    leading_disjoint=form.leading_disjoint,
+                    disjoint_axes=form.disjoint_axes,
                     ordered=ordered,
                 )
             ]
         fills = []  # a reduction over nothing still has a result
         for k, instr in form.body.reductions.items():
             root = form.places[k].root
-            assert root is not None
+            assert root is not None and instr.combine is not None
             if size := math.prod(self.shape(root)):
-                whole = Tensor(operands[k]._replace(strides=(1,)), (size,), instr.dtype)
-                fills.append(plan.fill(whole, identity(instr.attr[1], instr.dtype), kernel.nodes))
+                whole = Region(operands[k]._replace(strides=(1,)), (size,), instr.dtype)
+                fills.append(plan.fill(whole, identity(instr.combine, instr.dtype), kernel.nodes))
         return fills

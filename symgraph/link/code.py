@@ -25,6 +25,12 @@ class Options(NamedTuple):
 
 
 class Code(NamedTuple):
+    """What a segment does, for any sizes. A `Binder` makes a plan of it for each layout of the inputs.
+
+    `steps` are in running order, and were chosen for `target`. `facts` holds the checks on sizes and the equalities
+    that follow from them. `inputs` and `outputs` are the buffers of the segment's own, in the same order.
+    """
+
     segment: Segment
     device: Device
     target: Target
@@ -88,7 +94,7 @@ def _simplify_loop(loop: Loop, ctx: GraphLowering, options: Options) -> Loop:
         body, copies = carry_in_place(body, copies, ctx.facts)
         buffers.donate(body, wanted, loop.depth, ctx.facts)
     copies = _order(copies, loop.writes, loop.depth, ctx, options._replace(inplace=False))
-    return Loop(loop.count, [*body, *copies], loop.depth, loop.stop, loop.nodes[0], apart=loop.apart)
+    return Loop(loop.count, [*body, *copies], loop.depth, loop.stop, loop.nodes[0], parallel=loop.parallel)
 
 
 def _order(steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options) -> list[Step]:

@@ -17,6 +17,12 @@ from symgraph.ops.ifelse import IfElse, demands
 
 
 class Segment(NamedTuple):
+    """Nodes, in running order, that become one thunk.
+
+    `inputs` are the variables that it takes from the function or from earlier segments, and `outputs` are those that
+    are needed after it. A `lazy` one runs only when a branch of an `ifelse` asks for its outputs.
+    """
+
     device: Device | None  # None for a single node that runs in Python
     nodes: list[Apply]
     inputs: list[Variable]

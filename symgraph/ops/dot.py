@@ -97,7 +97,7 @@ class Gemm(Op):
             product = lower_matmul(ctx, *_as_batch(x, y))
             return ctx.map(z.shape, lambda i, j: z[i, j] * beta[()] + product[0, i, j] * alpha[()])
         out = ctx.map(z.shape, lambda *i: z[i] * beta[()]) if has_beta else ctx.copy(z)
-        lower_matmul(ctx, *_as_batch(x, y), alpha if has_alpha else None, out.shuffle(["x", 0, 1]))
+        lower_matmul(ctx, *_as_batch(x, y), alpha if has_alpha else None, out.shuffle(["x", 0, 1]), any_alpha=any_alpha)
         return out
 
 

@@ -40,7 +40,7 @@ def _title(step: Step) -> str:
     if isinstance(step, Call):
         return f"library call {step.name}"
     if isinstance(step, Loop):
-        return "parallel loop" if step.apart else "loop"
+        return "parallel loop" if step.parallel else "loop"
     return "chain, a few rows at a time"
 
 

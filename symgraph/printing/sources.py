@@ -13,10 +13,11 @@ from symgraph.device.base import Compiled, KernelStore
 from symgraph.device.cpu.device import CPU
 from symgraph.device.cpu.table import Table
 from symgraph.device.gpu.context import GpuContext
-from symgraph.device.gpu.queue import Queue
+from symgraph.device.gpu.queue import Action, Queue
 from symgraph.device.registry import DRIVERS
 from symgraph.graph.basic import Apply
-from symgraph.kernel.plan import Plan
+from symgraph.kernel.plan import Invocation, Plan, Region
+from symgraph.kernel.routines import Routine
 from symgraph.link.bind import Binder, Form
 from symgraph.link.code import Code, generate
 from symgraph.link.program import Program
@@ -40,7 +41,7 @@ def _unbuilt(kernels: Sequence[Any]) -> list[Compiled]:
 
 
 class StandIn(GpuContext):
-    """A GPU that is only ever planned for. It has a driver's dialect and library, but no memory or compiler."""
+    """A GPU that is only ever planned for. It has a driver's dialect and traits, but no memory or compiler."""
 
     groups, lmemsize = 2048, 48 << 10
 
@@ -49,7 +50,6 @@ class StandIn(GpuContext):
         driver: Any = DRIVERS[kind]
         self.kind, self.dialect, self.kernels = kind, driver.dialect, KernelStore(_unbuilt)
         self.traits = driver.traits
-        self.library = dict.fromkeys(driver.library, lambda queue, routine: [])
 
     def allocate(self, size: int) -> int:
         return 0
@@ -59,6 +59,13 @@ class StandIn(GpuContext):
 
     def upload(self, memory: Any, offset: int, source: np.ndarray) -> None:
         pass
+
+
+class _KernelsOnly(Queue):
+    """Supposes that the device's libraries take every call."""
+
+    def invoke(self, call: Invocation[Routine[Region]]) -> list[Action]:
+        return []
 
 
 def _examples(code: Code) -> list[np.ndarray]:
@@ -105,9 +112,9 @@ def segment_sources(program: Program, thunk: NativeThunk, language: Any) -> list
     if language == own and thunk.latest is not None:
         found = thunk.latest.sources()
     elif isinstance(device, StandIn):
-        found = Queue(_general_plan(code), device).sources()
+        found = _KernelsOnly(_general_plan(code), device).sources()
     else:
-        found = Table(_general_plan(code), KernelStore(_unbuilt), CPU.library).sources()
+        found = Table(_general_plan(code), KernelStore(_unbuilt), CPU.binders).sources()
     distinct = dict.fromkeys((tuple(nodes), text) for nodes, text in found)
     return [Source(list(nodes), language, text) for nodes, text in distinct]
 

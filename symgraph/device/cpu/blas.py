@@ -11,16 +11,21 @@ import importlib.util
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from symgraph.device.binders import REAL, Binders, blas_name
 from symgraph.device.cpu import schedule
-from symgraph.device.cpu.table import ROWS, Entry, Table, Walk
+from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
+from symgraph.dtype import DType
 from symgraph.errors import DeviceError
-from symgraph.kernel.plan import Routine, Tensor, blas_layout
+from symgraph.kernel.body import Body, BodyBuilder
+from symgraph.kernel.plan import Invocation, Launch, Nodes, Region, blas_layout
+from symgraph.kernel.routines import Gemm
 
 SMALL = 40_000  # multiplications; below this, packing the operands costs more than the tiled kernel loses
+TINY = 512  # below this, the tiled kernel wins even if it cannot load whole vectors
+BATCH, ROW, COLUMN = range(3)  # the axes of an operand
 
 
 @cache
@@ -29,76 +34,129 @@ def _library() -> ctypes.CDLL:
     spec = importlib.util.find_spec("scipy_openblas32")
     if spec is None or spec.origin is None:
         raise DeviceError("Matrix products need OpenBLAS: pip install scipy-openblas32")
-    path = next(
-        p for p in Path(spec.origin).parent.glob("lib/libscipy_openblas*") if p.suffix in (".so", ".dylib", ".dll")
-    )
+    candidates = Path(spec.origin).parent.glob("lib/libscipy_openblas*")
+    path = next(path for path in candidates if path.suffix in (".so", ".dylib", ".dll"))
     before = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # read as it loads, which is when it would start its threads
     try:
         return ctypes.CDLL(str(path))
     finally:
-        os.environ.pop("OPENBLAS_NUM_THREADS")
-        os.environ.update({} if before is None else {"OPENBLAS_NUM_THREADS": before})
+        if before is None:
+            del os.environ["OPENBLAS_NUM_THREADS"]
+        else:
+            os.environ["OPENBLAS_NUM_THREADS"] = before
 
 
 def describe() -> str:
+    """OpenBLAS's own account of its build."""
     function = _library().scipy_openblas_get_config
     function.restype = ctypes.c_char_p
-    return function().decode()
+    text: bytes = function()
+    return text.decode()
 
 
 @cache
-def address(name: str, dtype: str) -> int:
-    """Where the Fortran routine for `dtype` is, such as sgemm for ("gemm", "float32")."""
-    function = getattr(_library(), f"scipy_{'s' if dtype == 'float32' else 'd'}{name}_")
+def address(stem: str, dtype: DType) -> int:
+    """Where the Fortran function for `dtype` is, such as sgemm for "gemm" and float32."""
+    function = _library()[f"scipy_{blas_name(dtype, stem)}_"]
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def gemm(table: Table, call: Routine) -> list[Entry] | None:
-    """out = alpha * x @ y, plus out itself with the option `add`. Arrays are (batch, rows, columns)."""
-    x, y, alpha, out = call.tensors
+def transpose_flag(transposed: bool) -> str:
+    return "T" if transposed else "N"
+
+
+def gemm(table: Table, call: Invocation[Gemm[Region]]) -> list[Entry] | None:
+    routine = call.routine
+    usual = _product(table, routine, call.nodes)
+    if usual is None:
+        return None
+    if routine.alpha is None or not routine.any_alpha:
+        return [usual]
+
+    # For an alpha that BLAS would mishandle, the product goes to scratch memory, and a kernel scales it.
+    with table.rarely():
+        out = routine.out
+        product = table.scratch.dense(out.shape, out.dtype)
+        unscaled = _product(table, Gemm(routine.x, routine.y, None, product), call.nodes)
+        assert unscaled is not None  # only the output differs, and it is dense
+        operands = [product.at, routine.alpha.at._replace(strides=(0, 0, 0)), out.at]
+        scaling = table.launch(Launch(_scaling_body(out.dtype, routine.add), out.shape, operands, [], call.nodes))
+    return [table.if_ordinary(routine.alpha, [usual], otherwise=[unscaled, *scaling])]
+
+
+@cache
+def _scaling_body(dtype: DType, add: bool) -> Body:
+    """operand 2 = operand 0 * operand 1, plus operand 2 itself with `add`"""
+    k = BodyBuilder()
+    product, alpha, out = (k.operand(dtype) for _ in range(3))
+    scaled = product[0] * alpha[0]
+    k.store(out, 0, scaled + out[0] if add else scaled)
+    return k.body()
+
+
+def _scales(routine: Gemm[Region]) -> tuple[Region | np.generic, np.generic]:
+    """Alpha and beta."""
+    number = routine.out.dtype.numpy.type
+    return routine.alpha or number(1), number(routine.add)
+
+
+def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
+    x, y, out = routine.x, routine.y, routine.out
     batch, m, n = out.shape
-    k = x.shape[2]
-    layouts = [blas_layout(tensor) for tensor in (y, x, out)]
-    if layouts[0] is None or layouts[1] is None or layouts[2] is None or layouts[2][0] or not k:
+    k = x.shape[COLUMN]
+    x_layout, y_layout, out_layout = map(blas_layout, (x, y, out))
+    if x_layout is None or y_layout is None or out_layout is None or out_layout.turned or not k:
         return None
-    if m * n * k < SMALL and n > 1 and (y.at.strides[2] == 1 or m * n * k < 512):
+    if m * n * k < SMALL and n > 1 and (y.at.strides[COLUMN] == 1 or m * n * k < TINY):
         return None
-    (y_turned, y_lead), (x_turned, x_lead), (_, out_lead) = layouts[0], layouts[1], layouts[2]
-    number = np.dtype(out.dtype).type
-    scale: Any = number(1) if alpha is None else alpha
-    beta, work = number(call.options["add"]), batch * m * n * k
     if batch == 1 and 1 in (m, n):
-        return _gemv(table, call, scale, beta)
+        return _gemv(table, routine, nodes)
 
-    # Fortran sees the transposes, so it is asked for out' = y' x'. Threads take batches, rows or columns.
-    axis = 0 if batch > 1 else 1 if m >= n else 2
-    y_at, x_at, out_at = (
-        Walk(tensor, tensor.at.strides[axis] * (axis != inner)) for tensor, inner in ((y, 1), (x, 2), (out, None))
-    )
-    sizes = ROWS if axis == 2 else n, ROWS if axis == 1 else m, k
-    arguments = "NT"[y_turned], "NT"[x_turned], *sizes, scale, y_at, y_lead, x_at, x_lead, beta, out_at, out_lead
-    step = schedule.chunk_rows(out.shape[axis], work // 2, 8 if axis else 1, per_thread=1)
-    return [table.foreign(address("gemm", out.dtype), arguments, work, call.nodes, out.shape[axis], step)]
+    if batch > 1:
+        shared = BATCH  # the axis of `out` that threads share
+    else:
+        shared = ROW if m >= n else COLUMN
+    alpha, beta = _scales(routine)
+    # Fortran sees the transposes, so it is asked for out' = y' x'.
+    arguments: list[Argument] = [
+        transpose_flag(y_layout.turned),
+        transpose_flag(x_layout.turned),
+        ROWS if shared == COLUMN else n,
+        ROWS if shared == ROW else m,
+        k,
+        alpha,
+        Walk(y, 0 if shared == ROW else y.at.strides[shared]),
+        y_layout.lead,
+        Walk(x, 0 if shared == COLUMN else x.at.strides[shared]),
+        x_layout.lead,
+        beta,
+        Walk(out, out.at.strides[shared]),
+        out_layout.lead,
+    ]
+    work = batch * m * n * k
+    step = schedule.chunk_rows(out.shape[shared], work // 2, 1 if shared == BATCH else 8, per_thread=1)
+    return table.foreign(address("gemm", out.dtype), arguments, work, nodes, out.shape[shared], step)
 
 
-def _gemv(table: Table, call: Routine, scale: Any, beta: Any) -> list[Entry] | None:
-    x, y, _, out = call.tensors
-    if out.shape[2] != 1:
-        x, y, out = (_transposed(tensor) for tensor in (y, x, out))
-    (_, m, k), layout = x.shape, blas_layout(x)
-    y_step, out_step = y.at.strides[1] if k > 1 else 1, out.at.strides[1] if m > 1 else 1
-    if layout is None or y_step <= 0 or out_step <= 0:
+def _gemv(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
+    matrix, vector, out = routine.x, routine.y, routine.out
+    if out.shape[COLUMN] != 1:
+        matrix, vector, out = vector.transposed(), matrix.transposed(), out.transposed()
+    _, m, k = matrix.shape
+    layout = blas_layout(matrix)
+    vector_step = vector.at.strides[ROW] if k > 1 else 1
+    out_step = out.at.strides[ROW] if m > 1 else 1
+    if layout is None or vector_step <= 0 or out_step <= 0:
         return None
-    shape = ("N", ROWS, k) if layout[0] else ("T", k, ROWS)
-    arguments = *shape, scale, Walk(x, x.at.strides[1]), layout[1], y, y_step, beta, Walk(out, out_step), out_step
-    step = schedule.chunk_rows(m, 4 * m * k, 16, per_thread=1)
-    return [table.foreign(address("gemv", out.dtype), arguments, 4 * m * k, call.nodes, m, step)]
+    alpha, beta = _scales(routine)
+    arguments: list[Argument] = ["N", ROWS, k] if layout.turned else ["T", k, ROWS]
+    arguments += [alpha, Walk(matrix, matrix.at.strides[ROW]), layout.lead, vector, vector_step]
+    arguments += [beta, Walk(out, out_step), out_step]
+    work = 4 * m * k
+    step = schedule.chunk_rows(m, work, 16, per_thread=1)
+    return table.foreign(address("gemv", out.dtype), arguments, work, nodes, m, step)
 
 
-def _transposed(tensor: Tensor) -> Tensor:
-    (batch, rows, columns), (a, b, c) = tensor.shape, tensor.at.strides
-    return Tensor(tensor.at._replace(strides=(a, c, b)), (batch, columns, rows), tensor.dtype)
-
-
-ROUTINES = {"gemm": gemm}
+BINDERS: Binders[Table, Entry] = Binders()
+BINDERS.add(Gemm, REAL, gemm)

@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symgraph.device.base import Blueprint, KernelStore
+from symgraph.device.binders import Binders
 from symgraph.device.cpu.entry import Loaded
-from symgraph.device.cpu.table import Table
+from symgraph.device.cpu.table import Entry, Table
+from symgraph.device.cpu.template import Variant
 from symgraph.device.cpu.trace import Trace, Traced, concrete, settled, source
 from symgraph.kernel.plan import Plan
 
@@ -23,10 +25,10 @@ class Address(int):
 
 
 class TracedTable(Table):
-    def __init__(self, plan: Plan, kernels: KernelStore, library: Any) -> None:
+    def __init__(self, plan: Plan, kernels: KernelStore[Variant], binders: Binders[Table, Entry]) -> None:
         self.blocks: list[array.array[int]] = []
         self.values: list[Any] = []
-        super().__init__(plan, kernels, library)
+        super().__init__(plan, kernels, binders)
 
     def words(self, values: Iterable[Any]) -> int:
         values = list(values)
@@ -41,13 +43,13 @@ def blueprint(
     bind: Callable[[Sequence[Any]], Plan],
     sizes: Sequence[int],
     varies: Sequence[bool],
-    kernels: KernelStore,
-    library: Any,
+    kernels: KernelStore[Variant],
+    binders: Binders[Table, Entry],
 ) -> Blueprint:
     trace = Trace()
     unknowns = [trace.let(f"sizes[{k}]", size) for k, size in enumerate(sizes)]
     table = TracedTable(
-        bind([u if free else int(u) for u, free in zip(unknowns, varies, strict=True)]), kernels, library
+        bind([u if free else int(u) for u, free in zip(unknowns, varies, strict=True)]), kernels, binders
     )
     values = list(enumerate(map(settled, table.values)))
     template, start = array.array("q", b"".join(table.blocks)), len(table.values) - len(table.blocks[-1])

@@ -398,7 +398,42 @@ done:
   ret void
 }
 
-; A C function of up to 16 word-sized arguments, such as a Fortran routine. Its words: the function; the position of
+; Runs one table if a float is finite and not zero, and otherwise another. Its words: the two tables; then the float's
+; base, slot, item size and offset, as for an argument of `foreign`.
+define void @if_ordinary(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
+entry:
+  %base = word %words, 2
+  %slot = word %words, 3
+  %size = word %words, 4
+  %offset = word %words, 5
+  %origin = pointer %frame, %base
+  %elements = word %frame, %slot
+  %bytes = mul i64 %elements, %size
+  %distance = add i64 %bytes, %offset
+  %address = getelementptr i8, ptr %origin, i64 %distance
+  %is_single = icmp eq i64 %size, 4
+  br i1 %is_single, label %single, label %double
+single:
+  %narrow = load float, ptr %address
+  %widened = fpext float %narrow to double
+  br label %choose
+double:
+  %wide = load double, ptr %address
+  br label %choose
+choose:
+  %value = phi double [%widened, %single], [%wide, %double]
+  %difference = fsub double %value, %value
+  %finite = fcmp oeq double %difference, 0.0
+  %nonzero = fcmp one double %value, 0.0
+  %ordinary = and i1 %finite, %nonzero
+  %usual = pointer %words, 0
+  %unusual = pointer %words, 1
+  %table = select i1 %ordinary, ptr %usual, ptr %unusual
+  call void @run_table(ptr %table, ptr %frame)
+  ret void
+}
+
+; A C function of up to 32 word-sized arguments, such as a Fortran routine. Its words: the function; the position of
 ; the argument that points to the number of rows, or -1 to call it once for each row; the number of arguments; then
 ; for each, (base, slot, item size, offset, row stride), which give frame[base] + frame[slot] * item size + offset
 ; + row * row stride.
@@ -408,7 +443,7 @@ entry:
   %rows_at = word %words, 1
   %count = word %words, 2
   %first = getelementptr i64, ptr %words, i64 3
-  %arguments = alloca [16 x i64]
+  %arguments = alloca [32 x i64]
   %rows = alloca i64
   %row_count = sub i64 %end, %begin
   store i64 %row_count, ptr %rows
@@ -440,25 +475,42 @@ argument:
   %more = icmp ult i64 %next, %count
   br i1 %more, label %argument, label %ready
 ready:
-  %all = load [16 x i64], ptr %arguments
-  %a0 = extractvalue [16 x i64] %all, 0
-  %a1 = extractvalue [16 x i64] %all, 1
-  %a2 = extractvalue [16 x i64] %all, 2
-  %a3 = extractvalue [16 x i64] %all, 3
-  %a4 = extractvalue [16 x i64] %all, 4
-  %a5 = extractvalue [16 x i64] %all, 5
-  %a6 = extractvalue [16 x i64] %all, 6
-  %a7 = extractvalue [16 x i64] %all, 7
-  %a8 = extractvalue [16 x i64] %all, 8
-  %a9 = extractvalue [16 x i64] %all, 9
-  %a10 = extractvalue [16 x i64] %all, 10
-  %a11 = extractvalue [16 x i64] %all, 11
-  %a12 = extractvalue [16 x i64] %all, 12
-  %a13 = extractvalue [16 x i64] %all, 13
-  %a14 = extractvalue [16 x i64] %all, 14
-  %a15 = extractvalue [16 x i64] %all, 15
+  %a0 = word %arguments, 0
+  %a1 = word %arguments, 1
+  %a2 = word %arguments, 2
+  %a3 = word %arguments, 3
+  %a4 = word %arguments, 4
+  %a5 = word %arguments, 5
+  %a6 = word %arguments, 6
+  %a7 = word %arguments, 7
+  %a8 = word %arguments, 8
+  %a9 = word %arguments, 9
+  %a10 = word %arguments, 10
+  %a11 = word %arguments, 11
+  %a12 = word %arguments, 12
+  %a13 = word %arguments, 13
+  %a14 = word %arguments, 14
+  %a15 = word %arguments, 15
+  %a16 = word %arguments, 16
+  %a17 = word %arguments, 17
+  %a18 = word %arguments, 18
+  %a19 = word %arguments, 19
+  %a20 = word %arguments, 20
+  %a21 = word %arguments, 21
+  %a22 = word %arguments, 22
+  %a23 = word %arguments, 23
+  %a24 = word %arguments, 24
+  %a25 = word %arguments, 25
+  %a26 = word %arguments, 26
+  %a27 = word %arguments, 27
+  %a28 = word %arguments, 28
+  %a29 = word %arguments, 29
+  %a30 = word %arguments, 30
+  %a31 = word %arguments, 31
   call void %function(i64 %a0, i64 %a1, i64 %a2, i64 %a3, i64 %a4, i64 %a5, i64 %a6, i64 %a7,
-                      i64 %a8, i64 %a9, i64 %a10, i64 %a11, i64 %a12, i64 %a13, i64 %a14, i64 %a15)
+                      i64 %a8, i64 %a9, i64 %a10, i64 %a11, i64 %a12, i64 %a13, i64 %a14, i64 %a15,
+                      i64 %a16, i64 %a17, i64 %a18, i64 %a19, i64 %a20, i64 %a21, i64 %a22, i64 %a23,
+                      i64 %a24, i64 %a25, i64 %a26, i64 %a27, i64 %a28, i64 %a29, i64 %a30, i64 %a31)
   %next_row = add i64 %row, 1
   %each = icmp slt i64 %rows_at, 0
   %rows_left = icmp slt i64 %next_row, %end

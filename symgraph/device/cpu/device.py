@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgraph.device.base import Compiled, Device, KernelStore
+from symgraph.device.binders import Binders
 from symgraph.device.cpu import blas, jit, lapack, schedule
 from symgraph.device.cpu import template as cpu_template
 from symgraph.device.cpu.blueprint import blueprint
 from symgraph.device.cpu.entry import Loaded
 from symgraph.device.cpu.runtime import release_arena, wanted_threads
+from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.device.cpu.table import Table
 from symgraph.dtype import IN_KERNELS
 from symgraph.kernel.body import Body
@@ -27,11 +29,11 @@ def _build(kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
 
 class Cpu(Device):
     name = "cpu"
-    library = blas.ROUTINES | lapack.ROUTINES
+    binders = Binders(blas.BINDERS, lapack.BINDERS)
     traits = Target(
         name=name,
         dtypes=IN_KERNELS,
-        library=frozenset(library),
+        routines=binders.supported(),
         mixes_reductions=True,
         queued=False,
         shares_host_memory=True,
@@ -55,10 +57,13 @@ class Cpu(Device):
         return wanted_threads()
 
     def prepare(self, plan: Plan) -> Loaded:
-        return Table(plan, self.kernels, self.library).load()
+        return Table(plan, self.kernels, self.binders).load()
+
+    def stopwatch(self, marks: int) -> HostStopwatch:
+        return HostStopwatch(marks)
 
     def generalise(self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]) -> Callable[..., Any]:
-        return blueprint(bind, sizes, varies, self.kernels, self.library)
+        return blueprint(bind, sizes, varies, self.kernels, self.binders)
 
     def release_scratch(self) -> None:
         release_arena()

@@ -1,67 +1,75 @@
-"""The routines of kernel/algorithms/factor.py on the CPU. Rows and columns here are Fortran's: those of the transpose.
+"""Factorisations and solves on the CPU. Rows and columns here are Fortran's: those of the transpose.
 
 OpenBLAS has one thread, so a large matrix is factored a panel at a time, and our pool shares out the updates.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cache
 
-import numpy as np
-
+from symgraph.device.binders import REAL, Binders
 from symgraph.device.cpu import schedule
-from symgraph.device.cpu.blas import address
+from symgraph.device.cpu.blas import address, transpose_flag
 from symgraph.device.cpu.runtime import runtime
-from symgraph.device.cpu.table import ROWS, Entry, Table, Walk
-from symgraph.kernel.body import Body, Instr, copy_body
-from symgraph.kernel.plan import ARENA, Launch, Operand, Routine, Tensor, blas_layout
+from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
+from symgraph.dtype import INT32, DType
+from symgraph.kernel.body import Body, BodyBuilder, copy_body
+from symgraph.kernel.plan import Invocation, Launch, Nodes, Operand, Region, blas_layout
+from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 
 LARGE = 256  # rows; a smaller matrix is factored in one call
 
-# operand 0 += word 0
-_ADD_WORD = Body(
-    [
-        Instr("load", "int32", (None, None), 0),
-        Instr("arg", "int32", (), 0),
-        Instr("add", "int32", (0, 1), None),
-        Instr("store", "int32", (None, None, 2), (0, None)),
-    ]
-)
+
+@cache
+def _add_word() -> Body:
+    """operand 0 += word 0"""
+    k = BodyBuilder()
+    number = k.operand(INT32)
+    k.store(number, 0, number[0] + k.word(INT32))
+    return k.body()
 
 
 class Calls:
     """Collects the entries of one routine."""
 
-    def __init__(self, table: Table, call: Routine, dtype: str) -> None:
-        self.table, self.nodes, self.dtype = table, call.nodes, dtype
-        self.one = np.dtype(dtype).type(1)
+    def __init__(self, table: Table, nodes: Nodes, dtype: DType) -> None:
+        self.table = table
+        self.nodes = nodes
+        self.dtype = dtype
+        self.one = dtype.numpy.type(1)
+        self.minus_one = dtype.numpy.type(-1)
         self.entries: list[Entry] = []
 
-    def add(self, name: str, *arguments: Any, work: int, split: int = 1) -> None:
-        """Call a Fortran routine. Threads share `split` rows, of which each call gets ROWS."""
+    def add(self, stem: str, *arguments: Argument, work: int, split: int = 1) -> None:
+        """Call a Fortran function. Threads share `split` rows, of which each call gets ROWS."""
         if split:
             step = schedule.chunk_rows(split, work // 2, 8, per_thread=1)
-            self.entries.append(self.table.foreign(address(name, self.dtype), arguments, work, self.nodes, split, step))
+            self.entries.append(self.table.foreign(address(stem, self.dtype), arguments, work, self.nodes, split, step))
 
     def launch(self, body: Body, count: int, operands: list[Operand], *words: int) -> None:
         self.entries += self.table.launch(Launch(body, (count,), operands, words, self.nodes))
 
 
+def _panel_width(n: int) -> int:
+    if n < LARGE or runtime().threads() == 1:
+        return n
+    return 64 if n < 1500 else 128
+
+
 class Panels(Calls):
-    """A blocked factorisation of the dense matrix `a`. Each panel reports its own `info`."""
+    """A blocked factorisation of the dense matrix `a`. Each panel reports to its own element of `infos`."""
 
-    def __init__(self, table: Table, call: Routine, a: Tensor) -> None:
-        super().__init__(table, call, a.dtype)
-        self.a, self.n = a, a.shape[0]
-        width = self.n if self.n < LARGE or runtime().threads() == 1 else 64 if self.n < 1500 else 128
+    def __init__(self, table: Table, nodes: Nodes, a: Region, info: Region) -> None:
+        super().__init__(table, nodes, a.dtype)
+        self.a = a
+        self.n = a.shape[0]
+        width = _panel_width(self.n)
         self.spans = [(start, min(width, self.n - start)) for start in range(0, self.n, width)]
-        self.info = self.infos = call.tensors[-1]
-        if len(self.spans) > 1:
-            room = Operand(ARENA, 0, table.scratch.take(len(self.spans), "int32"), (1,))
-            self.infos = Tensor(room, (len(self.spans),), "int32")
+        self.info = info
+        self.infos = table.scratch.dense([len(self.spans)], INT32) if len(self.spans) > 1 else info
 
-    def at(self, row: int, column: int) -> Tensor:
-        return _moved(self.a, row + column * self.n)
+    def at(self, row: int, column: int) -> Region:
+        return self.a.moved(row + column * self.n)
 
     def columns(self, row: int, column: int) -> Walk:
         """The block that starts here, of which each thread takes some columns."""
@@ -70,69 +78,78 @@ class Panels(Calls):
     def finish(self) -> list[Entry]:
         if len(self.spans) > 1:
             ends = [self.infos.at, self.info.at._replace(strides=(0,))]
-            self.launch(copy_body("int32", "int32", "maximum"), len(self.spans), ends)
+            self.launch(copy_body(INT32, INT32, "maximum"), len(self.spans), ends)
         return self.entries
 
 
-def _moved(tensor: Tensor, elements: int) -> Tensor:
-    return tensor._replace(at=tensor.at._replace(offset=tensor.at.offset + elements))
-
-
-def getrf(table: Table, call: Routine) -> list[Entry]:
+def getrf(table: Table, call: Invocation[Getrf[Region]]) -> list[Entry]:
     """Factor a panel, swap the same rows of the other columns, and update those to its right."""
-    _, a, pivots, _ = call.tensors
-    calls = Panels(table, call, a)
-    n, one, at, columns = calls.n, calls.one, calls.at, calls.columns
-    for number, (k, width) in enumerate(calls.spans):
-        end, own, info = k + width, _moved(pivots, k), _moved(calls.infos, number)
+    panels = Panels(table, call.nodes, call.routine.a, call.routine.info)
+    n = panels.n
+    for number, (k, width) in enumerate(panels.spans):
+        end = k + width
         rest = n - end
-        calls.add("getrf", n - k, width, at(k, k), n, own, info, work=(n - k) * width**2)
+        corner = panels.at(k, k)
+        pivots = call.routine.pivots.moved(k)
+        panels.add("getrf", n - k, width, corner, n, pivots, panels.infos.moved(number), work=(n - k) * width**2)
         for first, count in ((0, k), (end, rest)):
-            calls.add("laswp", ROWS, columns(k, first), n, 1, width, own, 1, work=64 * width * count, split=count)
-        top, below = columns(k, end), columns(end, end)
-        calls.add("trsm", *"LLNU", width, ROWS, one, at(k, k), n, top, n, work=rest * width**2, split=rest)
-        product = rest, ROWS, width, -one, at(end, k), n, top, n, one, below, n
-        calls.add("gemm", *"NN", *product, work=rest**2 * width, split=rest)
+            others = panels.columns(k, first)
+            panels.add("laswp", ROWS, others, n, 1, width, pivots, 1, work=64 * width * count, split=count)
+        top = panels.columns(k, end)
+        panels.add("trsm", *"LLNU", width, ROWS, panels.one, corner, n, top, n, work=rest * width**2, split=rest)
+        product = rest, ROWS, width, panels.minus_one, panels.at(end, k), n, top, n
+        panels.add("gemm", *"NN", *product, panels.one, panels.columns(end, end), n, work=rest**2 * width, split=rest)
         if k:  # the panel counted its pivots from its own first row
-            calls.launch(_ADD_WORD, width, [own.at], k)
-    return calls.finish()
+            panels.launch(_add_word(), width, [pivots.at], k)
+    return panels.finish()
 
 
-def potrf(table: Table, call: Routine) -> list[Entry]:
+def potrf(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
     """Update a band of rows from those above it, factor its diagonal block, and solve for the rest of the band."""
-    calls = Panels(table, call, call.tensors[0])
-    n, one, at, columns = calls.n, calls.one, calls.at, calls.columns
-    for number, (k, width) in enumerate(calls.spans):
+    panels = Panels(table, call.nodes, call.routine.a, call.routine.info)
+    n = panels.n
+    for number, (k, width) in enumerate(panels.spans):
         rest = n - k - width
+        corner = panels.at(k, k)
         if k:
-            product = width, ROWS, k, -one, at(0, k), n, columns(0, k), n, one, columns(k, k), n
-            calls.add("gemm", *"TN", *product, work=width * (n - k) * k, split=n - k)
-        calls.add("potrf", "U", width, at(k, k), n, _moved(calls.infos, number), work=width**3)
-        band = columns(k, k + width)
-        calls.add("trsm", *"LUTN", width, ROWS, one, at(k, k), n, band, n, work=rest * width**2, split=rest)
-    return calls.finish()
+            product = width, ROWS, k, panels.minus_one, panels.at(0, k), n, panels.columns(0, k), n
+            band = panels.columns(k, k)
+            panels.add("gemm", *"TN", *product, panels.one, band, n, work=width * (n - k) * k, split=n - k)
+        panels.add("potrf", "U", width, corner, n, panels.infos.moved(number), work=width**3)
+        right = panels.columns(k, k + width)
+        panels.add("trsm", *"LUTN", width, ROWS, panels.one, corner, n, right, n, work=rest * width**2, split=rest)
+    return panels.finish()
 
 
-def getrs(table: Table, call: Routine) -> list[Entry]:
-    lu, pivots, b = call.tensors
-    calls, (count, n) = Calls(table, call, b.dtype), b.shape
-    trans = "N" if call.options["transposed"] else "T"
-    calls.add("getrs", trans, n, ROWS, lu, n, pivots, Walk(b, n), n, 0, work=count * n * n, split=count)
+def getrs(table: Table, call: Invocation[Getrs[Region]]) -> list[Entry]:
+    routine = call.routine
+    count, n = routine.b.shape
+    calls = Calls(table, call.nodes, routine.b.dtype)
+    trans = transpose_flag(not routine.transposed)
+    info = 0  # it reports only bad arguments
+    rows = Walk(routine.b, n)
+    calls.add("getrs", trans, n, ROWS, routine.lu, n, routine.pivots, rows, n, info, work=count * n * n, split=count)
     return calls.entries
 
 
-def trsm(table: Table, call: Routine) -> list[Entry] | None:
-    a, b = call.tensors
-    if (layout := blas_layout(a)) is None:
+def trsm(table: Table, call: Invocation[Trsm[Region]]) -> list[Entry] | None:
+    a, b = call.routine.a, call.routine.b
+    layout = blas_layout(a)
+    if layout is None:
         return None
-    calls, (n, count), (turned, lead) = Calls(table, call, b.dtype), b.shape, layout
-    triangle = "L" if call.options["lower"] == turned else "U"
+    n, count = b.shape
+    calls = Calls(table, call.nodes, b.dtype)
+    triangle = "L" if call.routine.lower == layout.turned else "U"
     if count == 1:
-        calls.add("trsv", triangle, "N" if turned else "T", "N", n, a, lead, b, 1, work=n * n)
+        calls.add("trsv", triangle, transpose_flag(not layout.turned), "N", n, a, layout.lead, b, 1, work=n * n)
     else:  # Fortran is asked for x.T a.T = b.T
-        form = "R", triangle, "T" if turned else "N", "N"
-        calls.add("trsm", *form, ROWS, n, calls.one, a, lead, Walk(b, 1), count, work=count * n * n, split=count)
+        form = "R", triangle, transpose_flag(layout.turned), "N"
+        calls.add("trsm", *form, ROWS, n, calls.one, a, layout.lead, Walk(b, 1), count, work=count * n * n, split=count)
     return calls.entries
 
 
-ROUTINES = {"getrf": getrf, "getrs": getrs, "potrf": potrf, "trsm": trsm}
+BINDERS: Binders[Table, Entry] = Binders()
+BINDERS.add(Getrf, REAL, getrf)
+BINDERS.add(Getrs, REAL, getrs)
+BINDERS.add(Potrf, REAL, potrf)
+BINDERS.add(Trsm, REAL, trsm)

@@ -19,12 +19,14 @@ from symgraph.device.cpu import jit
 from symgraph.errors import DeviceError
 
 MAX_THREADS, MAX_CHUNKS = 256, 1024  # the lengths of the pool's arrays
+MAX_ARGUMENTS = 32  # of a foreign function
 _EXPORTS = (
     "enter",
     "repeat",
     "share",
     "chain",
     "foreign",
+    "if_ordinary",
     "poll_signals",
     "set_threads",
     "forget_workers",

@@ -10,7 +10,7 @@ from symgraph.device.cpu import jit
 from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
 from symgraph.device.cpu.template import STRIDED, Variant, can_vectorise, widest
 from symgraph.kernel.body import Body
-from symgraph.kernel.plan import ARENA, NO_MEMORY, Launch, Operand, Scratch, Tensor, Tiling, copy
+from symgraph.kernel.plan import ARENA, NO_MEMORY, Launch, Operand, Region, Scratch, Tiling, copy
 from symgraph.kernel.view import dense_strides
 
 GRAIN = 200_000  # the least work, in additions, that is worth a chunk of its own
@@ -96,7 +96,7 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
             shape = tuple([launch.extents[axis] for axis in order])
             target = Operand(ARENA, 0, scratch.take(math.prod(shape), dtype), dense_strides(shape))
             source = operands[k]._replace(strides=tuple([strides[axis] for axis in order]))
-            copies.append(copy(Tensor(source, shape, dtype), Tensor(target, shape, dtype), launch.nodes))
+            copies.append(copy(Region(source, shape, dtype), Region(target, shape, dtype), launch.nodes))
             steps = dict(zip(order, target.strides, strict=True))
             operands[k] = target._replace(strides=tuple([steps.get(axis, 0) for axis in range(len(strides))]))
     return launch._replace(operands=operands), copies

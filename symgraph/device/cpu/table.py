@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgraph.device.base import KernelStore
+from symgraph.device.binders import Binders
 from symgraph.device.cpu import jit, schedule
 from symgraph.device.cpu import template as cpu_template
 from symgraph.device.cpu.entry import Loaded
-from symgraph.device.cpu.runtime import MAX_CHUNKS, runtime
-from symgraph.kernel.expr import ITEMSIZE
+from symgraph.device.cpu.runtime import MAX_ARGUMENTS, MAX_CHUNKS, runtime
+from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.kernel.plan import (
     NO_MEMORY,
     Command,
+    Invocation,
     Launch,
+    Mark,
     Plan,
+    Region,
     Repeat,
-    Routine,
     Rows,
     Scratch,
-    Tensor,
     partials,
     simplify,
 )
@@ -44,18 +48,25 @@ class Entry(NamedTuple):
 class Walk(NamedTuple):
     """A pointer argument of a foreign function, which moves `stride` elements for each row."""
 
-    tensor: Tensor
+    region: Region
     stride: int = 0
 
 
-ROWS = object()  # the argument of a foreign function that points to the number of rows in its chunk
+class Chunk(Enum):
+    """An argument of a foreign function that differs from chunk to chunk."""
+
+    ROWS = "the number of rows"
+
+
+ROWS = Chunk.ROWS
+Argument: TypeAlias = Region | Walk | Chunk | int | str | np.generic
 
 
 class Table:
     """A plan as native memory. The layouts are described in commands.ll, entry.ll and template.py."""
 
-    def __init__(self, plan: Plan, kernels: KernelStore, library: Any) -> None:
-        self.plan, self.library = plan, library
+    def __init__(self, plan: Plan, kernels: KernelStore[cpu_template.Variant], binders: Binders[Table, Entry]) -> None:
+        self.plan, self.binders = plan, binders
         self.scratch = Scratch(plan.arena)
         self.work = 0
         self._on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
@@ -133,9 +144,11 @@ class Table:
             self.scratch.reset()
             if isinstance(command, Launch):
                 entries += self.launch(command)
-            elif isinstance(command, Routine):
-                called = (command.options.get("binder") or self.library[command.name])(self, command)
+            elif isinstance(command, Invocation):
+                called = self.binders.bind(self, command)
                 entries += self.encode(command.fallback()) if called is None else called
+            elif isinstance(command, Mark):
+                entries.append(self._mark(command))
             else:
                 entries += self._repeat(command) if isinstance(command, Repeat) else self._rows(command)
         return entries
@@ -143,7 +156,7 @@ class Table:
     def launch(self, launch: Launch) -> list[Entry]:
         launch = schedule.long_loop_last(simplify(launch))
         rows = step = launch.extents[0]
-        if launch.apart or not launch.body.scatters:
+        if launch.leading_disjoint or not launch.body.scatters:
             multiple = 64 if len(launch.extents) == 1 else 8 if schedule.reduces_rows(launch) else 1
             step = schedule.chunk_rows(rows, schedule.work(launch), multiple)
         before, entry, after = self._kernel(launch, -(-rows // step), step >= rows)
@@ -197,7 +210,7 @@ class Table:
         ]
 
     def _repeat(self, loop: Repeat) -> list[Entry]:
-        if loop.apart and loop.times <= MAX_CHUNKS and not self._on_worker:
+        if loop.parallel and loop.times <= MAX_CHUNKS and not self._on_worker:
             return self._share(loop)
         outside = self.work
         body = self.encode(loop.body)
@@ -215,30 +228,63 @@ class Table:
         self.work, self._on_worker = outside + (self.work - outside) * loop.times, False
         return [Entry(runtime().addresses["share"], words, loop.times, 1, loop.nodes)]
 
-    def foreign(
-        self, function: int, arguments: Sequence[Any], work: int, nodes: Sequence[Any], rows: int = 1, step: int = 1
-    ) -> Entry:
-        """A call to a Fortran routine, once for each row unless an argument is ROWS.
+    def _mark(self, mark: Mark) -> Entry:
+        assert isinstance(mark.stopwatch, HostStopwatch)
+        function, arguments = mark.stopwatch.mark(mark.number)
+        words = self._foreign_words(function, -1, [_by_value(argument) for argument in arguments])
+        return Entry(runtime().addresses["foreign"], words, 1, 1)
 
-        Every argument is passed by address: a Tensor or Walk, ROWS, an int, a letter or a NumPy scalar.
-        """
+    @contextmanager
+    def rarely(self) -> Iterator[None]:
+        """What the block encodes will seldom run, so does not count as work."""
+        work = self.work
+        yield
+        self.work = work
+
+    def if_ordinary(self, number: Region, entries: list[Entry], otherwise: list[Entry]) -> Entry:
+        """Run `entries` if the float `number` is finite and not zero."""
+        words = self.words([self.table(entries), self.table(otherwise), *self._pointer(number, 0)])
+        return Entry(runtime().addresses["if_ordinary"], words, 1, 1)
+
+    def foreign(
+        self,
+        function: int,
+        arguments: Sequence[Argument],
+        work: int,
+        nodes: Sequence[Any],
+        rows: int = 1,
+        step: int = 1,
+    ) -> Entry:
+        """A call to a Fortran function, once for each row unless an argument is ROWS. Each is passed by address."""
         self.work += work
-        words = [function, next((k for k, value in enumerate(arguments) if value is ROWS), -1), 0]
-        for value in arguments:
-            value = Walk(value) if isinstance(value, Tensor) else value
-            if isinstance(value, Walk):
-                at, size = value.tensor.at, ITEMSIZE[value.tensor.dtype]
-                words += (FIRST_BASE + at.base, self._slot(at.slot), size, at.offset * size, value.stride * size)
-            elif isinstance(value, np.generic):
-                words += (0, 0, 0, self.words([int.from_bytes(value.tobytes(), "little", signed=True)]), 0)
-            else:
-                words += (
-                    0,
-                    0,
-                    0,
-                    self.words([0 if value is ROWS else ord(value) if isinstance(value, str) else value]),
-                    0,
-                )
-        words += (0, 0, 0, 1, 0) * sum(isinstance(value, str) for value in arguments)  # Fortran's string lengths
-        words[2] = (len(words) - 3) // 5
-        return Entry(runtime().addresses["foreign"], self.words(words), rows, step, nodes)
+        passed = [self._by_address(value) for value in arguments]
+        passed += [_by_value(len(value)) for value in arguments if isinstance(value, str)]  # Fortran's hidden lengths
+        rows_at = next((k for k, value in enumerate(arguments) if value is ROWS), -1)
+        return Entry(runtime().addresses["foreign"], self._foreign_words(function, rows_at, passed), rows, step, nodes)
+
+    def _foreign_words(self, function: int, rows_at: int, passed: Sequence[Sequence[int]]) -> int:
+        if len(passed) > MAX_ARGUMENTS:
+            raise ValueError(f"A foreign function can take {MAX_ARGUMENTS} arguments, but was given {len(passed)}.")
+        return self.words([function, rows_at, len(passed), *(word for argument in passed for word in argument)])
+
+    def _pointer(self, region: Region, stride: int) -> tuple[int, ...]:
+        at, size = region.at, region.dtype.size
+        return FIRST_BASE + at.base, self._slot(at.slot), size, at.offset * size, stride * size
+
+    def _by_address(self, value: Argument) -> tuple[int, ...]:
+        if isinstance(value, Region):
+            return self._pointer(value, 0)
+        if isinstance(value, Walk):
+            return self._pointer(value.region, value.stride)
+        if isinstance(value, np.generic):
+            word = int.from_bytes(value.tobytes(), "little", signed=True)
+        elif isinstance(value, str):
+            word = ord(value)
+        else:
+            word = 0 if value is ROWS else value
+        return _by_value(self.words([word]))
+
+
+def _by_value(word: int) -> tuple[int, ...]:
+    """A foreign function's argument that depends on no base, slot or row."""
+    return 0, 0, 0, word, 0

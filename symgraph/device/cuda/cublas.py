@@ -1,92 +1,121 @@
-"""Matrix products through cuBLAS. It is column-major, so it is asked for out' = y' x'; transposes are flags."""
+"""Products and triangular solves through cuBLAS.
+
+It is column-major, so it is asked for the transpose of each result. The operands' own transposes are flags.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
+from symgraph.device.binders import REAL, Binders, blas_name
 from symgraph.device.cuda.api import bindings
 from symgraph.device.cuda.replay import Replay
-from symgraph.device.cuda.staging import Staging
+from symgraph.device.cuda.staging import Argument, Staging
 from symgraph.device.gpu.queue import Action, Bound
-from symgraph.kernel.plan import Routine, Tensor, blas_layout
+from symgraph.kernel.plan import BlasLayout, Invocation, Region, blas_layout
+from symgraph.kernel.routines import Gemm, Trsm
 
+MODULE = "nvmath.bindings.cublas"
+
+# The values of cuBLAS's enumerations.
 HOST_POINTERS, DEVICE_POINTERS = 0, 1
+AS_IT_IS, TRANSPOSE = 0, 1
+LOWER, UPPER = 0, 1
+RIGHT = 1
+NON_UNIT = 0
 
 
-def _transposed(tensor: Tensor) -> Tensor:
-    (batch, rows, columns), (a, b, c) = tensor.shape, tensor.at.strides
-    return Tensor(tensor.at._replace(strides=(a, c, b)), (batch, columns, rows), tensor.dtype)
+def transpose_flag(transposed: bool) -> int:
+    return TRANSPOSE if transposed else AS_IT_IS
 
 
-def _usable(tensor: Tensor) -> bool:
-    return blas_layout(tensor) is not None and (tensor.shape[0] == 1 or tensor.at.strides[0] >= 0)
+def _usable(matrices: Region) -> bool:
+    return blas_layout(matrices) is not None and (matrices.shape[0] == 1 or matrices.at.strides[0] >= 0)
 
 
-def _layout(tensor: Tensor) -> tuple[int, int]:
-    """The transpose flag and the leading dimension."""
-    layout = blas_layout(tensor)
+def _layout(usable: Region) -> BlasLayout:
+    layout = blas_layout(usable)
     assert layout is not None
-    return int(layout[0]), layout[1]
+    return layout
 
 
-def _step(column: Tensor) -> int:
+def _step(column: Region) -> int:
     return column.at.strides[1] if column.shape[1] > 1 else 1
 
 
-def gemm(queue: Replay, call: Routine) -> list[Action] | None:
-    """out = alpha * x @ y, plus out itself with the option `add`. Arrays are (batch, rows, columns)."""
-    x, y, alpha, out = call.tensors
-    if not x.shape[2] or max(*x.shape, *y.shape) >= 2**31:
+def gemm(queue: Replay, call: Invocation[Gemm[Region]]) -> list[Action] | None:
+    routine = call.routine
+    if routine.any_alpha or not routine.x.shape[2] or max(*routine.x.shape, *routine.y.shape) >= 2**31:
         return None
-    staging, add = Staging(queue, call), call.options["add"]
-    x, y = staging.read(x, _usable(x)), staging.read(y, _usable(y))
-    out = staging.write(out, _usable(out), read=add)
-    name, arguments = _routine(x, y, out)
-    cublas = bindings("nvmath.bindings.cublas")
-    function = getattr(cublas, ("s" if out.dtype == "float32" else "d") + name)
-    if alpha is None:
-        scales: Any = np.array([1, add], out.dtype)
-        arguments = arguments(scales[:1], scales[1:])
+    staging = Staging(queue, call)
+    x = staging.read(routine.x, _usable(routine.x))
+    y = staging.read(routine.y, _usable(routine.y))
+    out = staging.write(routine.out, _usable(routine.out), read=routine.add)
+    beta = np.array(routine.add, out.dtype)
+    if routine.alpha is None:
+        stem, arguments = _product(x, y, out, np.array(1, out.dtype), beta)
     else:  # it stays on the device, so beta must be there too
-        arguments = arguments(staging.read(alpha), queue.constant(np.array(add, out.dtype)))
+        stem, arguments = _product(x, y, out, staging.read(routine.alpha), queue.constant(beta))
+    cublas = bindings(MODULE)
+    function = getattr(cublas, blas_name(out.dtype, stem))
 
     def action(bound: Bound) -> None:
         handle = queue.context.blas()
-        values = [
-            queue.address(bound, a) if isinstance(a, Tensor) else a.ctypes.data if isinstance(a, np.ndarray) else a
-            for a in arguments
-        ]
-        if alpha is None:
-            return function(handle, *values)
+        values = staging.values(bound, arguments)
+        if routine.alpha is None:
+            function(handle, *values)
+            return
         cublas.set_pointer_mode(handle, DEVICE_POINTERS)
         try:
-            return function(handle, *values)
+            function(handle, *values)
         finally:
             cublas.set_pointer_mode(handle, HOST_POINTERS)
 
     return staging.around(action)
 
 
-def _routine(x: Tensor, y: Tensor, out: Tensor) -> tuple[str, Any]:
-    """The routine's name, and its arguments as a function of alpha and beta."""
+def _product(x: Region, y: Region, out: Region, alpha: Argument, beta: Argument) -> tuple[str, list[Argument]]:
+    """The function that suits these shapes, and its arguments."""
     batch, m, n = out.shape
-    vector = batch == 1 and 1 in (m, n)
-    if n != 1 if vector else _layout(out)[0]:
-        x, y, out, m, n = _transposed(y), _transposed(x), _transposed(out), n, m
-    k, (x_turned, x_lead) = x.shape[2], _layout(x)
-    if vector:
-        shape = (0, m, k) if x_turned else (1, k, m)
-        return "gemv", lambda alpha, beta: (*shape, alpha, x, x_lead, y, _step(y), beta, out, _step(out))
-    (y_turned, y_lead), out_lead = _layout(y), _layout(out)[1]
-    head = y_turned, x_turned, n, m, k
+    is_vector = batch == 1 and 1 in (m, n)
+    wrong_way = n != 1 if is_vector else _layout(out).turned
+    if wrong_way:
+        x, y, out = y.transposed(), x.transposed(), out.transposed()
+        m, n = n, m
+    k = x.shape[2]
+    x_turned, x_lead = _layout(x)
+    if is_vector:
+        form = (AS_IT_IS, m, k) if x_turned else (TRANSPOSE, k, m)
+        return "gemv", [*form, alpha, x, x_lead, y, _step(y), beta, out, _step(out)]
+    y_turned, y_lead = _layout(y)
+    out_lead = _layout(out).lead
+    head = transpose_flag(y_turned), transpose_flag(x_turned), n, m, k, alpha
     if batch == 1:
-        return "gemm", lambda alpha, beta: (*head, alpha, y, y_lead, x, x_lead, beta, out, out_lead)
-    operands = y, y_lead, y.at.strides[0], x, x_lead, x.at.strides[0]
-    result = out, out_lead, out.at.strides[0], batch
-    return "gemm_strided_batched", lambda alpha, beta: (*head, alpha, *operands, beta, *result)
+        return "gemm", [*head, y, y_lead, x, x_lead, beta, out, out_lead]
+    factors = y, y_lead, y.at.strides[0], x, x_lead, x.at.strides[0]
+    return "gemm_strided_batched", [*head, *factors, beta, out, out_lead, out.at.strides[0], batch]
 
 
-ROUTINES: dict[str, Callable[..., Any]] = {"gemm": gemm}
+def trsm(queue: Replay, call: Invocation[Trsm[Region]]) -> list[Action] | None:
+    """cuBLAS is asked for x.T a.T = b.T."""
+    staging = Staging(queue, call)
+    a = staging.read(call.routine.a)
+    b = staging.write(call.routine.b)
+    layout = blas_layout(a)
+    if layout is None:
+        return None
+    n, count = b.shape
+    triangle = LOWER if call.routine.lower == layout.turned else UPPER
+    arguments: list[Argument] = [RIGHT, triangle, transpose_flag(layout.turned), NON_UNIT]
+    arguments += [count, n, np.array(1, b.dtype), a, layout.lead, b, count]
+    function = getattr(bindings(MODULE), blas_name(b.dtype, "trsm"))
+
+    def action(bound: Bound) -> None:
+        function(queue.context.blas(), *staging.values(bound, arguments))
+
+    return staging.around(action)
+
+
+BINDERS: Binders[Replay, Action] = Binders()
+BINDERS.add(Gemm, REAL, gemm)
+BINDERS.add(Trsm, REAL, trsm)

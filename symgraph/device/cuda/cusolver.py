@@ -1,110 +1,102 @@
-"""The routines of kernel/algorithms/factor.py on CUDA: cuSOLVER, which stays outside graphs, and cuBLAS for triangles.
+"""Factorisations and solves through cuSOLVER, which stays outside graphs.
 
 Workspaces lie in the arena, so a call allocates nothing. A kernel checks `info`, so the host need not wait.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
+from symgraph.device.binders import REAL, Binders, blas_name
 from symgraph.device.cuda.api import INSTALL, bindings
 from symgraph.device.cuda.context import CudaContext
+from symgraph.device.cuda.cublas import UPPER, transpose_flag
 from symgraph.device.cuda.replay import Replay
-from symgraph.device.cuda.staging import Staging
+from symgraph.device.cuda.staging import Argument, Staging
 from symgraph.device.gpu.queue import Action, Bound
+from symgraph.dtype import INT32, DType
 from symgraph.errors import DeviceError
-from symgraph.kernel.plan import Routine, Tensor, blas_layout
+from symgraph.kernel.plan import Invocation, Region
+from symgraph.kernel.routines import Getrf, Getrs, Potrf
 
-LOWER, UPPER = 0, 1
-RIGHT = 1
-NON_UNIT = 0
-
-
-def _function(library: str, name: str, tensor: Tensor) -> Any:
-    return getattr(bindings(f"nvmath.bindings.{library}"), ("s" if tensor.dtype == "float32" else "d") + name)
+MODULE = "nvmath.bindings.cusolverDn"
 
 
 def _handle(context: CudaContext) -> int:
     if "cusolver" not in context.handles:
-        cusolver = bindings("nvmath.bindings.cusolverDn")
+        cusolver = bindings(MODULE)
         try:
-            handle = cusolver.create()
+            created = cusolver.create()
         except (OSError, RuntimeError) as error:
             raise DeviceError(f"cuSOLVER cannot be loaded ({str(error).splitlines()[0]}): {INSTALL}") from None
-        cusolver.set_stream(handle, context.compute_stream)
-        context.handles["cusolver"] = handle
-    return context.handles["cusolver"]
+        cusolver.set_stream(created, context.compute_stream)
+        context.handles["cusolver"] = created
+    handle: int = context.handles["cusolver"]
+    return handle
 
 
-def _workspace(queue: Replay, name: str, a: Tensor, first: int) -> Tensor:
-    """Room for the routine `name`, whose first argument is `first`, to factor `a`."""
-    with queue.context.current:
-        count = _function("cusolverDn", f"{name}_buffer_size", a)(
-            _handle(queue.context), first, a.shape[0], 0, a.shape[0]
-        )
-    return queue.temporary([max(count, 1)], a.dtype)
-
-
-def _addresses(queue: Replay, bound: Bound, *arguments: Any) -> list[Any]:
-    return [queue.address(bound, value) if isinstance(value, Tensor) else value for value in arguments]
-
-
-def _action(queue: Replay, name: str, a: Tensor, *arguments: Any) -> Action:
-    function = _function("cusolverDn", name, a)
-    return lambda bound: function(_handle(queue.context), *_addresses(queue, bound, *arguments))
-
-
-def getrf(queue: Replay, call: Routine) -> list[Action]:
-    staging, failed = Staging(queue, call), call.tensors[0]
-    a, pivots, info = map(staging.write, call.tensors[1:])
+def _workspace(queue: Replay, stem: str, a: Region, first: int) -> Region:
+    """Room for the function `stem`, whose first argument is `first`, to factor `a`."""
+    buffer_size = getattr(bindings(MODULE), blas_name(a.dtype, f"{stem}_buffer_size"))
     n = a.shape[0]
-    factor = _action(queue, "getrf", a, n, n, a, n, _workspace(queue, "getrf", a, n), pivots, info)
-    if failed is None:
-        return staging.around(factor, capturable=False)
-    failed = staging.read(failed)
+    with queue.context.current:
+        count = buffer_size(_handle(queue.context), first, n, 0, n)
+    return queue.scratch.dense([max(count, 1)], a.dtype)
 
-    def if_failed(bound: Bound) -> None:
-        flag, memory = np.zeros(1, "int32"), bound.bases[failed.at.base][0]
-        queue.context.download([(flag, memory, queue.address(bound, failed) - memory.handle)])
+
+def _action(staging: Staging, stem: str, dtype: DType, *arguments: Argument) -> Action:
+    function = getattr(bindings(MODULE), blas_name(dtype, stem))
+
+    def action(bound: Bound) -> None:
+        function(_handle(staging.queue.context), *staging.values(bound, arguments))
+
+    return action
+
+
+def getrf(queue: Replay, call: Invocation[Getrf[Region]]) -> list[Action]:
+    staging = Staging(queue, call)
+    a = staging.write(call.routine.a)
+    pivots = staging.write(call.routine.pivots)
+    info = staging.write(call.routine.info)
+    n = a.shape[0]
+    factor = _action(staging, "getrf", a.dtype, n, n, a, n, _workspace(queue, "getrf", a, n), pivots, info)
+    if call.routine.needed is None:
+        return staging.around(factor, capturable=False)
+    needed = staging.read(call.routine.needed)
+
+    def if_needed(bound: Bound) -> None:
+        flag = np.zeros(1, INT32)
+        memory, _ = bound.bases[needed.at.base]
+        queue.context.download([(flag, memory, queue.address(bound, needed) - memory.handle)])
         if flag[0]:
             factor(bound)
 
-    return staging.around(if_failed, capturable=False)
+    return staging.around(if_needed, capturable=False)
 
 
-def getrs(queue: Replay, call: Routine) -> list[Action]:
+def getrs(queue: Replay, call: Invocation[Getrs[Region]]) -> list[Action]:
     staging = Staging(queue, call)
-    (lu, pivots), b = map(staging.read, call.tensors[:2]), staging.write(call.tensors[2])
-    (count, n), trans = b.shape, int(not call.options["transposed"])
-    info = queue.temporary([1], "int32")  # it reports only bad arguments, as the status does
-    return staging.around(_action(queue, "getrs", b, trans, n, count, lu, n, pivots, b, n, info), capturable=False)
+    lu = staging.read(call.routine.lu)
+    pivots = staging.read(call.routine.pivots)
+    b = staging.write(call.routine.b)
+    count, n = b.shape
+    trans = transpose_flag(not call.routine.transposed)
+    info = queue.scratch.dense([1], INT32)  # it reports only bad arguments, as the status does
+    solve = _action(staging, "getrs", b.dtype, trans, n, count, lu, n, pivots, b, n, info)
+    return staging.around(solve, capturable=False)
 
 
-def potrf(queue: Replay, call: Routine) -> list[Action]:
+def potrf(queue: Replay, call: Invocation[Potrf[Region]]) -> list[Action]:
     staging = Staging(queue, call)
-    a, info = map(staging.write, call.tensors)
-    n, work = a.shape[0], _workspace(queue, "potrf", a, UPPER)
-    return staging.around(_action(queue, "potrf", a, UPPER, n, a, n, work, work.shape[0], info), capturable=False)
+    a = staging.write(call.routine.a)
+    info = staging.write(call.routine.info)
+    n = a.shape[0]
+    work = _workspace(queue, "potrf", a, UPPER)
+    factor = _action(staging, "potrf", a.dtype, UPPER, n, a, n, work, work.shape[0], info)
+    return staging.around(factor, capturable=False)
 
 
-def trsm(queue: Replay, call: Routine) -> list[Action] | None:
-    """cuBLAS is asked for x.T a.T = b.T."""
-    staging = Staging(queue, call)
-    a, b = staging.read(call.tensors[0]), staging.write(call.tensors[1])
-    if (layout := blas_layout(a)) is None:
-        return None
-    (n, count), (turned, lead) = b.shape, layout
-    form = RIGHT, LOWER if call.options["lower"] == turned else UPPER, int(turned), NON_UNIT
-    function, one = _function("cublas", "trsm", b), np.ones(1, b.dtype)
-
-    def action(bound: Bound) -> None:
-        operands = _addresses(queue, bound, a, lead, b, count)
-        function(queue.context.blas(), *form, count, n, one.ctypes.data, *operands)
-
-    return staging.around(action)
-
-
-ROUTINES: dict[str, Callable[..., Any]] = {"getrf": getrf, "getrs": getrs, "potrf": potrf, "trsm": trsm}
+BINDERS: Binders[Replay, Action] = Binders()
+BINDERS.add(Getrf, REAL, getrf)
+BINDERS.add(Getrs, REAL, getrs)
+BINDERS.add(Potrf, REAL, potrf)

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from symgraph.device.binders import Binders
 from symgraph.device.cuda import cublas, cusolver
 from symgraph.device.cuda.context import CudaContext
+from symgraph.device.cuda.prefetch import CudaPrefetcher
 from symgraph.device.cuda.replay import Replay
+from symgraph.device.cuda.stopwatch import CudaStopwatch
 from symgraph.kernel.plan import Plan
+
+BINDERS = Binders(cublas.BINDERS, cusolver.BINDERS)
 
 
 class CudaDevice(CudaContext):
-    library = cublas.ROUTINES | cusolver.ROUTINES
-    traits = CudaContext.traits._replace(library=frozenset(library), lu_hides_nan=True)
+    """An NVIDIA GPU."""
+
+    traits = CudaContext.traits._replace(routines=BINDERS.supported(), lu_hides_nan=True)
 
     def prepare(self, plan: Plan) -> Replay:
-        return Replay(plan, self)
+        return Replay(plan, self, BINDERS)
+
+    def stopwatch(self, marks: int) -> CudaStopwatch:
+        return CudaStopwatch(self, marks)
+
+    def _new_prefetcher(self) -> CudaPrefetcher:
+        return CudaPrefetcher(self)

@@ -14,6 +14,7 @@ from itertools import groupby
 import numpy as np
 
 from symgraph.config import config
+from symgraph.device.binders import Binders
 from symgraph.device.cuda.api import cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray
@@ -22,7 +23,8 @@ from symgraph.device.gpu.queue import Action, Bound, Queue
 from symgraph.device.gpu.schedule import Grid
 from symgraph.device.gpu.template import BLOCK
 from symgraph.kernel.expr import ITEMSIZE
-from symgraph.kernel.plan import Command, Launch, Plan, Repeat, Rows, Tensor
+from symgraph.kernel.plan import Command, Invocation, Launch, Plan, Region, Repeat, Rows
+from symgraph.kernel.routines import Routine
 
 GRAPHS = 8  # kept for each run of launches
 UNROLLED = 1024  # launches in the graph of a loop
@@ -92,7 +94,8 @@ def _length(commands: Sequence[Command]) -> float:
 class Replay(Queue):
     context: CudaContext
 
-    def __init__(self, plan: Plan, context: CudaContext) -> None:
+    def __init__(self, plan: Plan, context: CudaContext, binders: Binders[Replay, Action]) -> None:
+        self._binders = binders
         self.moving = set(range(1, plan.given_slots + 1))  # slots whose value a capture cannot know
         self._overwritten = {out.reuses for out in plan.outputs}
         self._addresses: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=GRAPHS // 2))  # each input's latest
@@ -102,10 +105,13 @@ class Replay(Queue):
 
     def _runs(self, actions: Sequence[Action]) -> list[Action]:
         runs: list[Action] = []
-        for apart, group in groupby(actions, lambda action: isinstance(action, Uncaptured)):
+        for uncaptured, group in groupby(actions, lambda action: isinstance(action, Uncaptured)):
             members = list(group)
-            runs += members if apart else [Run(self.context, members)]
+            runs += members if uncaptured else [Run(self.context, members)]
         return runs
+
+    def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
+        return self._binders.bind(self, call)
 
     def base(self, position: int, array: GpuArray) -> tuple[Memory, int]:
         """An input that keeps moving, such as a view of the next minibatch, is copied to one fixed place."""
@@ -123,10 +129,10 @@ class Replay(Queue):
         cu.MemcpyDtoDAsync(home.handle, array.memory.handle + low, high - low, self.context.stream)
         return home, array.offset - low
 
-    def address(self, bound: Bound, tensor: Tensor) -> int:
-        """Where a tensor starts. Its slot must not be `moving`."""
-        (memory, start), at = bound.bases[tensor.at.base], tensor.at
-        return memory.handle + start + (at.offset + bound.shifts[at.slot]) * ITEMSIZE[tensor.dtype]
+    def address(self, bound: Bound, region: Region) -> int:
+        """Where a region starts. Its slot must not be `moving`."""
+        (memory, start), at = bound.bases[region.at.base], region.at
+        return memory.handle + start + (at.offset + bound.shifts[at.slot]) * ITEMSIZE[region.dtype]
 
     def grid_action(self, grid: Grid) -> Action:
         def action(bound: Bound) -> None:

@@ -1,8 +1,11 @@
-"""Hand tensors to a library, which takes fixed addresses and only some layouts."""
+"""Hand regions to a library, which takes fixed addresses and only some layouts."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
 
 from symgraph.config import config
 from symgraph.device.cuda.api import cu
@@ -10,34 +13,47 @@ from symgraph.device.cuda.replay import Replay, Uncaptured
 from symgraph.device.gpu.queue import Action, Bound
 from symgraph.errors import DeviceError
 from symgraph.kernel import plan
-from symgraph.kernel.plan import Routine, Tensor
+from symgraph.kernel.plan import Invocation, Region
+from symgraph.kernel.routines import Routine
+
+Argument: TypeAlias = Region | np.ndarray | int  # of a library's function; an array is a number in the host's memory
 
 
 class Staging:
-    """Copies a tensor through the arena if its slot moves on the device, or if the caller finds it not `usable`."""
+    """Copies a region through the arena if its slot moves on the device, or if the caller finds it not `usable`."""
 
-    def __init__(self, queue: Replay, call: Routine) -> None:
+    def __init__(self, queue: Replay, call: Invocation[Routine[Region]]) -> None:
         self.queue, self.call = queue, call
         self.before: list[Action] = []
         self.after: list[Action] = []
 
-    def read(self, tensor: Tensor, usable: bool = True) -> Tensor:
-        if usable and tensor.at.slot not in self.queue.moving:
-            return tensor
-        dense = self.queue.temporary(tensor.shape, tensor.dtype)
-        self.before += self.queue.launch(plan.copy(tensor, dense, self.call.nodes))
+    def read(self, region: Region, usable: bool = True) -> Region:
+        if usable and region.at.slot not in self.queue.moving:
+            return region
+        dense = self.queue.scratch.dense(region.shape, region.dtype)
+        self.before += self.queue.launch(plan.copy(region, dense, self.call.nodes))
         return dense
 
-    def write(self, tensor: Tensor, usable: bool = True, read: bool = True) -> Tensor:
-        if usable and tensor.at.slot not in self.queue.moving:
-            return tensor
-        dense = self.read(tensor, False) if read else self.queue.temporary(tensor.shape, tensor.dtype)
-        self.after += self.queue.launch(plan.copy(dense, tensor, self.call.nodes))
+    def write(self, region: Region, usable: bool = True, read: bool = True) -> Region:
+        if usable and region.at.slot not in self.queue.moving:
+            return region
+        dense = self.read(region, False) if read else self.queue.scratch.dense(region.shape, region.dtype)
+        self.after += self.queue.launch(plan.copy(dense, region, self.call.nodes))
         return dense
 
-    def around(self, action: Action, capturable: bool = True) -> list[Any]:
+    def values(self, bound: Bound, arguments: Sequence[Argument]) -> list[int]:
+        """The arguments, with an address in place of each region and array."""
+        values = []
+        for argument in arguments:
+            if isinstance(argument, Region):
+                values.append(self.queue.address(bound, argument))
+            else:
+                values.append(argument.ctypes.data if isinstance(argument, np.ndarray) else argument)
+        return values
+
+    def around(self, action: Action, capturable: bool = True) -> list[Action]:
         """`action` between the copies that it needs, and with its errors blamed on the routine's node."""
-        context, name, nodes = self.queue.context, self.call.name, self.call.nodes
+        context, name, nodes = self.queue.context, self.call.routine.name, self.call.nodes
 
         def checked(bound: Bound) -> None:
             try:

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.pool import Memory
+from symgraph.dtype import as_dtype
 from symgraph.kernel import plan
 from symgraph.kernel.view import dense_strides
 
@@ -142,12 +143,14 @@ class GpuArray:
         value = value.copy() if may_share_memory(target, value) else value
         source = value._with(target.shape, np.broadcast_to(value._outline(), target.shape).strides)
         if target.size:
-            tensors = [
-                plan.Tensor(plan.Operand(base, 0, 0, tuple(s // a.itemsize for s in a.strides)), a.shape, a.dtype.name)
+            regions = [
+                plan.Region(
+                    plan.Operand(base, 0, 0, tuple(s // a.itemsize for s in a.strides)), a.shape, as_dtype(a.dtype)
+                )
                 for base, a in enumerate((source, target), 1)
             ]
-            inputs: list[Any] = [plan.Array(t.shape, t.dtype, False) for t in tensors]
-            self.context.prepare(plan.Plan([plan.copy(*tensors)], 0, inputs, [], [], 0, 0, []))([source, target], ())
+            inputs: list[Any] = [plan.Port(t.shape, t.dtype, False) for t in regions]
+            self.context.prepare(plan.Plan([plan.copy(*regions)], 0, inputs, [], [], 0, 0, []))([source, target], ())
 
     def astype(self, dtype: Any, order: str = "A", copy: bool = True) -> GpuArray:
         if order in ("A", "K"):

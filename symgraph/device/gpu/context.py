@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from symgraph.errors import DeviceError, built_at
 from symgraph.kernel.body import Body
 from symgraph.kernel.plan import Launch, Tiling
 from symgraph.kernel.target import Target
+
+if TYPE_CHECKING:
+    from symgraph.device.gpu.prefetch import Prefetcher
 
 
 class _Entered(threading.local):
@@ -43,7 +46,7 @@ class GpuContext(Device):
     traits = Target(
         name="gpu",
         dtypes=IN_KERNELS,
-        library=frozenset(),
+        routines=frozenset(),
         mixes_reductions=False,
         queued=True,
         shares_host_memory=False,
@@ -71,6 +74,7 @@ class GpuContext(Device):
         self.kernels = KernelStore(self._build)
         self.garbage: deque[Callable[[], Any]] = deque()  # to be called at the next synchronisation
         self._process = _process[0]
+        self._prefetcher: Prefetcher | None = None
 
     @property
     def total_gmem(self) -> int:
@@ -96,6 +100,13 @@ class GpuContext(Device):
     def check_process(self) -> None:
         if _process[0] != self._process:
             raise DeviceError(f"{self.name} was opened before a fork, which drivers do not survive. Use 'spawn'.")
+
+    def prefetcher(self) -> Prefetcher:
+        """What uploads batches to this device while it computes."""
+        with self.lock:
+            if self._prefetcher is None:
+                self._prefetcher = self._new_prefetcher()
+            return self._prefetcher
 
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling:
         """One tile, so that a chain's kernels can still run apart where that is better."""
@@ -140,4 +151,7 @@ class GpuContext(Device):
         raise NotImplementedError
 
     def synchronize(self) -> None:
+        raise NotImplementedError
+
+    def _new_prefetcher(self) -> Prefetcher:
         raise NotImplementedError

@@ -18,22 +18,25 @@ from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.schedule import Grid, grids
 from symgraph.device.gpu.template import BLOCK, ERROR, SLOTS
+from symgraph.dtype import INT64, as_dtype
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import (
     ARENA,
-    Array,
     Command,
+    Invocation,
     Launch,
+    Mark,
     Operand,
     Plan,
+    Port,
+    Region,
     Repeat,
-    Routine,
     Rows,
     Scratch,
-    Tensor,
     copy,
 )
+from symgraph.kernel.routines import Routine
 from symgraph.kernel.view import dense_strides
 
 # operand 0 += operand 1
@@ -57,6 +60,13 @@ class Bound(NamedTuple):
 Action = Callable[[Bound], None]
 
 
+class QueueStopwatch:
+    """A GPU's stopwatch, whose marks take their place in its queue."""
+
+    def mark(self, number: int) -> Action:
+        raise NotImplementedError
+
+
 class Pace:
     """How many steps of a loop to queue before waiting for them. Ctrl-C cannot take back what is queued."""
 
@@ -76,7 +86,7 @@ def _layout(array: Any) -> tuple[Any, ...]:
 
 
 class Queue:
-    """A plan as a list of actions. A library routine's binder is given this and the Routine, and returns actions.
+    """A plan as a list of actions.
 
     Calls share one frame, since they take turns on the device's queue.
     """
@@ -101,28 +111,23 @@ class Queue:
         self._arena_size = above.end
 
     @staticmethod
-    def _room(scratch: Scratch, spec: Array | None) -> int:
+    def _room(scratch: Scratch, spec: Port | None) -> int:
         if spec is None or not spec.on_host or spec.reuses is not None:
             return 0
         return scratch.take(math.prod(spec.shape) * ITEMSIZE[spec.dtype], "uint8")
 
-    def _allocator(self, spec: Array) -> Callable[[], Any]:
+    def _allocator(self, spec: Port) -> Callable[[], Any]:
         if spec.on_host:
             return partial(np.empty, spec.shape, np.dtype(spec.dtype))
         return GpuArray.allocator(self.context, spec.shape, spec.dtype)
 
     # Encoding
 
-    def temporary(self, shape: Sequence[int], dtype: str) -> Tensor:
-        """Dense room in the arena, until the next command."""
-        offset = self.scratch.take(math.prod(shape), dtype)
-        return Tensor(Operand(ARENA, 0, offset, dense_strides(shape)), tuple(shape), dtype)
-
-    def constant(self, value: np.ndarray) -> Tensor:
+    def constant(self, value: np.ndarray) -> Region:
         """A copy of `value` that lasts as long as the queue."""
         self._extra_bases.append((GpuArray.from_host(self.context, value).memory, 0))
         base = self._frame_base + len(self._extra_bases) - 1
-        return Tensor(Operand(base, 0, 0, dense_strides(value.shape)), value.shape, value.dtype.name)
+        return Region(Operand(base, 0, 0, dense_strides(value.shape)), value.shape, as_dtype(value.dtype))
 
     def encode(self, commands: Sequence[Command], times: int = 1) -> list[Action]:
         actions: list[Action] = []
@@ -132,12 +137,19 @@ class Queue:
                 actions += self.actions_of([command])
             elif isinstance(command, Launch):
                 actions += self.launch(command)
-            elif isinstance(command, Routine):
-                called = (command.options.get("binder") or self.context.library[command.name])(self, command)
+            elif isinstance(command, Invocation):
+                called = self.invoke(command)
                 actions += self.encode(command.fallback()) if called is None else called
+            elif isinstance(command, Mark):
+                assert isinstance(command.stopwatch, QueueStopwatch)
+                actions.append(command.stopwatch.mark(command.number))
             else:
                 actions += self.repeat(command) if isinstance(command, Repeat) else self.rows(command)
         return actions
+
+    def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
+        """The actions of a library routine; None declines it. A device that has libraries asks its binders."""
+        return None
 
     def rows(self, chain: Rows) -> list[Action]:
         actions = []
@@ -174,8 +186,8 @@ class Queue:
         body = self.encode(loop.body, loop.times) + self.advance(loop, 1)
         return self.restoring([self.looped(body, loop.times, loop.stop)])
 
-    def _slots(self) -> Tensor:
-        return Tensor(Operand(self._frame_base, 0, SLOTS + 1, (1,)), (self.plan.slots,), "int64")
+    def _slots(self) -> Region:
+        return Region(Operand(self._frame_base, 0, SLOTS + 1, (1,)), (self.plan.slots,), INT64)
 
     def advance(self, loop: Repeat, steps: int) -> list[Action]:
         """Move the slots on by `steps` runs of the loop."""

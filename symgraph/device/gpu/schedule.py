@@ -38,7 +38,7 @@ def kept_axes(launch: Launch) -> list[int]:
     if body.reductions:
         return [axis for axis in axes if launch.operands[next(iter(body.reductions))].strides[axis]]
     # One thread takes all the points that might collide, if their order must be fixed.
-    return list(axes[: launch.apart] if launch.ordered else axes)
+    return list(axes[: launch.leading_disjoint] if launch.ordered else axes)
 
 
 def kept_first(launch: Launch) -> Launch:
@@ -105,8 +105,8 @@ def words_of(launch: Launch, parts: int = 1, gaps: dict[int, int] | None = None)
 def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
     """The launch, then whatever finishes its reductions."""
     if launch.ordered:
-        others = [axis for axis in range(len(launch.extents)) if axis not in launch.own]
-        launch = permuted(launch, [*launch.own, *others])._replace(apart=len(launch.own))
+        others = [axis for axis in range(len(launch.extents)) if axis not in launch.disjoint_axes]
+        launch = permuted(launch, [*launch.disjoint_axes, *others])._replace(leading_disjoint=len(launch.disjoint_axes))
     launch = simplify(launch)
     body, last, points = launch.body, len(launch.extents) - 1, math.prod(launch.extents)
     kept = kept_axes(launch)

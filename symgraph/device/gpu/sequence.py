@@ -16,8 +16,8 @@ from symgraph.device.gpu.rows import MOST_OPERANDS, chain_grid
 from symgraph.device.gpu.schedule import Grid, is_wide, kept_axes, kept_first
 from symgraph.device.gpu.template import BLOCK, Variant
 from symgraph.kernel.body import Body, Instr
-from symgraph.kernel.plan import ARENA, Command, Launch, Operand, Routine, Rows, Scratch, Tensor, copy, simplify
-from symgraph.kernel.view import dense_strides
+from symgraph.kernel.plan import Command, Invocation, Launch, Nodes, Region, Rows, Scratch, copy, simplify
+from symgraph.kernel.routines import Gemm
 
 MOST_RESULTS = 4 * BLOCK
 MOST_TERMS = 64  # that one thread adds up
@@ -45,21 +45,21 @@ def _product_body(dtype: str, terms: int, steps: tuple[int, int], scaled: bool, 
     return Body(instrs)
 
 
-def _product(call: Routine, scratch: Scratch) -> list[Launch] | None:
-    x, y, alpha, out = call.tensors
+def _product(gemm: Gemm[Region], nodes: Nodes, scratch: Scratch) -> list[Launch] | None:
+    x, y, alpha, out = gemm.x, gemm.y, gemm.alpha, gemm.out
     _, terms, columns = y.shape
     if not 0 < terms <= MOST_TERMS or max(math.prod(out.shape), math.prod(y.shape)) > MOST_RESULTS:
         return None
     before = []
     if columns > 1 and y.at.strides[2] != 1:  # neighbouring threads must read neighbouring elements
         scratch.reset()
-        at = Operand(ARENA, 0, scratch.take(math.prod(y.shape), y.dtype), dense_strides(y.shape))
-        before, y = [copy(y, dense := Tensor(at, y.shape, y.dtype), call.nodes)], dense
+        dense = scratch.dense(y.shape, y.dtype)
+        before, y = [copy(y, dense, nodes)], dense
     (x_batch, x_row, x_term), (y_batch, y_term, y_column) = x.at.strides, y.at.strides
     operands = [x.at._replace(strides=(x_batch, x_row, 0)), y.at._replace(strides=(y_batch, 0, y_column)), out.at]
     operands += [alpha.at._replace(strides=(0, 0, 0))] if alpha else []
-    body = _product_body(out.dtype, terms, (x_term, y_term), alpha is not None, call.options["add"])
-    return [*before, Launch(body, out.shape, operands, [], call.nodes)]
+    body = _product_body(out.dtype, terms, (x_term, y_term), alpha is not None, gemm.add)
+    return [*before, Launch(body, out.shape, operands, [], nodes)]
 
 
 def _is_tiny(launch: Launch) -> bool:
@@ -71,8 +71,8 @@ def _is_tiny(launch: Launch) -> bool:
 
 def _stages(command: Command, scratch: Scratch) -> list[Launch] | None:
     """The command as launches that one group runs quickly, if it can be."""
-    if isinstance(command, Routine):
-        launches = _product(command, scratch) if command.name == "gemm" else None
+    if isinstance(command, Invocation):
+        launches = _product(command.routine, command.nodes, scratch) if isinstance(command.routine, Gemm) else None
     else:
         members = command.launches if isinstance(command, Rows) else [command]
         tiny = [member for member in members if isinstance(member, Launch) and _is_tiny(member)]

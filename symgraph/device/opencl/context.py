@@ -17,6 +17,8 @@ from symgraph.device.gpu.dialects import OPENCL
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Queue
 from symgraph.device.opencl.loops import OpenClQueue
+from symgraph.device.opencl.prefetch import OpenClPrefetcher
+from symgraph.device.opencl.stopwatch import OpenClStopwatch
 from symgraph.dtype import FLOAT64
 from symgraph.errors import DeviceError
 from symgraph.kernel.plan import Plan
@@ -64,6 +66,12 @@ class OpenClContext(GpuContext):
 
     def prepare(self, plan: Plan) -> Queue:
         return OpenClQueue(plan, self)
+
+    def stopwatch(self, marks: int) -> OpenClStopwatch:
+        return OpenClStopwatch(self, marks)
+
+    def _new_prefetcher(self) -> OpenClPrefetcher:
+        return OpenClPrefetcher(self)
 
     def allocate(self, size: int) -> Any:
         try:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from symgraph import dim
 from symgraph.dim import Dim
+from symgraph.dtype import DType
 from symgraph.kernel.algorithms.matmul import matmul
 from symgraph.kernel.expr import Affine, along
 from symgraph.kernel.lowering import Lowering
@@ -51,7 +52,9 @@ class Geometry(NamedTuple):
 
 
 def forward(ctx: Lowering, sizes: Geometry, images: View, filters: View) -> View:
-    images, weights = _padded(ctx, sizes, images), _filter_matrix(ctx, sizes, filters)
+    """The convolution, as (batch, groups * filters, *out)."""
+    images = _padded(ctx, sizes, images)
+    weights = _filter_matrix(ctx, sizes, filters)
     out = ctx.empty((sizes.batch, sizes.groups * sizes.filters, *sizes.out), images.dtype)
     with _chunks(ctx, sizes, _cut(ctx, sizes), images.dtype) as chunk:
         ctx.assign(chunk.unfolded, chunk.patches(images))
@@ -61,7 +64,9 @@ def forward(ctx: Lowering, sizes: Geometry, images: View, filters: View) -> View
 
 
 def filter_gradient(ctx: Lowering, sizes: Geometry, images: View, gradient: View) -> View:
-    images, cut = _padded(ctx, sizes, images), _cut(ctx, sizes)
+    """The gradient of the filters, given that of the output. Each part of the batch keeps a total of its own."""
+    images = _padded(ctx, sizes, images)
+    cut = _cut(ctx, sizes)
     totals = ctx.full((cut.parts, sizes.groups, sizes.filters, sizes.taps), 0, images.dtype)
     with _chunks(ctx, sizes, cut, images.dtype) as chunk:
         ctx.assign(chunk.unfolded, chunk.patches(images))
@@ -75,6 +80,7 @@ def filter_gradient(ctx: Lowering, sizes: Geometry, images: View, gradient: View
 
 
 def image_gradient(ctx: Lowering, sizes: Geometry, filters: View, gradient: View) -> View:
+    """The gradient of the images, given that of the output."""
     weights = _filter_matrix(ctx, sizes, filters).shuffle((0, 2, 1))
     total = ctx.full((sizes.batch, sizes.groups, sizes.channels, *sizes.padded), 0, filters.dtype)
     with _chunks(ctx, sizes, _cut(ctx, sizes), filters.dtype) as chunk:
@@ -106,11 +112,12 @@ def _padded(ctx: Lowering, sizes: Geometry, images: View) -> View:
 
 
 class Chunk(NamedTuple):
-    """The output pixels, (images, *out), that start at the image and row `origin`; and scratch arrays for them."""
+    """The output pixels, (images, *out), from `first_image` and `first_row` on; and scratch arrays for them."""
 
     sizes: Geometry
     part: Affine
-    origin: tuple[Affine, Affine]
+    first_image: Affine
+    first_row: Affine
     unfolded: View  # (groups, channels, *window, images, *out)
     columns: View  # the same, as a matrix for each group
     result: View  # (groups, filters, images, *out)
@@ -118,7 +125,7 @@ class Chunk(NamedTuple):
 
     def _walk(self, first_axis: int) -> list[Affine]:
         images, rows, *rest = (along(first_axis + k) for k in range(1 + len(self.sizes.out)))
-        return [images.plus(self.origin[0]), rows.plus(self.origin[1]), *rest]
+        return [images.plus(self.first_image), rows.plus(self.first_row), *rest]
 
     def pixels(self, out: View) -> View:
         """This chunk of an array like the output, in the shape of `result`."""
@@ -137,9 +144,11 @@ class Chunk(NamedTuple):
 
     def fold(self, ctx: Lowering, padded: View) -> None:
         """Add each element of `unfolded` to the pixel that it stands for."""
-        images, rank = 2 + len(self.sizes.window), self.unfolded.ndim
+        images = 2 + len(self.sizes.window)  # the axis that walks them
+        rank = self.unfolded.ndim
         order = [0, 1, images, *range(2, images), *range(images + 1, rank)]  # no two images or channels collide
-        source, target = self.unfolded.shuffle(order), self.patches(padded).shuffle(order)
+        source = self.unfolded.shuffle(order)
+        target = self.patches(padded).shuffle(order)
         with ctx.kernel(target.shape) as k:
             k.scatter(target, k.index, source[k.index])
 
@@ -153,8 +162,10 @@ class Cut(NamedTuple):
 
 
 def _cut(ctx: Lowering, sizes: Geometry) -> Cut:
-    (height, *rest), pixels = sizes.out, dim.product(sizes.out)
-    depth, threads = sizes.groups * dim.maximum(sizes.taps, sizes.filters), ctx.target.threads
+    height, *rest = sizes.out
+    pixels = dim.product(sizes.out)
+    depth = sizes.groups * dim.maximum(sizes.taps, sizes.filters)
+    threads = ctx.target.threads
     wanted = dim.maximum(CACHED_ELEMENTS, depth * FEWEST_COLUMNS) if ctx.target.private_cache else MOST_ELEMENTS
     parts = 1 if threads == 1 else dim.apply(part_count, sizes.batch, pixels, depth, sizes.filters, threads)
     rows = dim.apply(chunk_size, height, dim.product(rest) * depth, wanted, parts)
@@ -162,19 +173,36 @@ def _cut(ctx: Lowering, sizes: Geometry) -> Cut:
     return Cut(parts, dim.select(dim.equal(rows, height), images, 1), rows)
 
 
+def _scratch(ctx: Lowering, sizes: Geometry, cut: Cut, lines: tuple[Dim, ...], dtype: DType) -> tuple[View, View]:
+    """An array of (parts, groups, *lines, *pixels of a chunk), and the same as a matrix for each part and group."""
+    pixels = cut.images, cut.rows, *sizes.out[1:]
+    width = dim.product(pixels)
+    matrix = ctx.empty((cut.parts, sizes.groups, dim.product(lines), width + ROW_GAP), dtype)
+    position = along(0), along(1), _flat(lines, 2), _flat(pixels, 2 + len(lines))
+    return matrix.reindex((cut.parts, sizes.groups, *lines, *pixels), position), matrix.narrow(3, 0, width)
+
+
 @contextmanager
-def _chunks(ctx: Lowering, sizes: Geometry, cut: Cut, dtype: str) -> Iterator[Chunk]:
+def _chunks(ctx: Lowering, sizes: Geometry, cut: Cut, dtype: DType) -> Iterator[Chunk]:
     """Repeat the block for each chunk."""
-    extents, share, scratch = (cut.images, cut.rows, *sizes.out[1:]), sizes.batch // cut.parts, []
-    for lines in ((sizes.channels, *sizes.window), (sizes.filters,)):
-        matrix = ctx.empty((cut.parts, sizes.groups, dim.product(lines), dim.product(extents) + ROW_GAP), dtype)
-        position = along(0), along(1), _flat(lines, 2), _flat(extents, 2 + len(lines))
-        scratch.append(matrix.reindex((cut.parts, sizes.groups, *lines, *extents), position))
-        scratch.append(matrix.narrow(3, 0, dim.product(extents)))
-    with ctx.parallel(cut.parts) as part, ctx.loop(share // cut.images) as image:
-        with ctx.loop(sizes.out[0] // cut.rows) as row:
-            origin = part.times(share).plus(image.times(cut.images)), row.times(cut.rows)
-            yield Chunk(sizes, part, origin, *(view.pick(0, part) for view in scratch))
+    share = sizes.batch // cut.parts
+    unfolded, columns = _scratch(ctx, sizes, cut, (sizes.channels, *sizes.window), dtype)
+    result, product = _scratch(ctx, sizes, cut, (sizes.filters,), dtype)
+    with (
+        ctx.parallel(cut.parts) as part,
+        ctx.loop(share // cut.images) as image,
+        ctx.loop(sizes.out[0] // cut.rows) as row,
+    ):
+        yield Chunk(
+            sizes,
+            part,
+            first_image=part.times(share).plus(image.times(cut.images)),
+            first_row=row.times(cut.rows),
+            unfolded=unfolded.pick(0, part),
+            columns=columns.pick(0, part),
+            result=result.pick(0, part),
+            product=product.pick(0, part),
+        )
 
 
 def _flat(shape: tuple[Dim, ...], first_axis: int) -> Affine:
@@ -191,7 +219,8 @@ def _divisors(total: int) -> list[int]:
 def part_count(batch: int, pixels: int, depth: int, filters: int, threads: int) -> int:
     """The fewest equal parts that keep the threads busy. If there are none it is 1, and threads share each step."""
     for parts in _divisors(batch):
-        columns, turns = batch // parts * pixels, -(-parts // threads)
+        columns = batch // parts * pixels
+        turns = -(-parts // threads)
         worthwhile = columns >= FEWEST_COLUMNS and columns * depth >= CACHED_ELEMENTS // 4
         if not worthwhile or turns > 4 or parts * depth * filters > MOST_ELEMENTS:
             break

@@ -1,27 +1,21 @@
-"""LU and Cholesky factorisations and the solves that use them, as calls to a device's library.
-
-Our arrays lie row by row and the libraries' column by column, so a library sees every matrix transposed. Rather than
-transpose, we let it factor the transpose. Each routine works in place, on a dense array:
-
-    getrf  [failed], [a, pivots, info]   a.T = P L U; if `failed` is given and 0, it leaves everything as it is
-    getrs  [lu, pivots], [b]             each row of b becomes the x of a x = b, or of a.T x = b if `transposed`
-    potrf  [], [a, info]                 the lower triangle becomes the L of a = L L.T; the rest is undefined
-    trsm   [a], [b]                      b becomes the x of a x = b, for the `lower` or upper triangle of a, where a
-                                         may have any strides; it declines those that BLAS cannot describe
-"""
+"""LU and Cholesky factorisations and the solves that use them, as calls to a device's library."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from numpy.linalg import LinAlgError
 
 from symgraph import dim
 from symgraph.dim import Dim
+from symgraph.dtype import INT32, INT64
 from symgraph.kernel.expr import Expr, const, where
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.routines import Getrf, Getrs, Potrf, Routine, Trsm
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 
 NOT_SQUARE = "expected a square matrix, but the shape is {}."
@@ -29,16 +23,25 @@ MISFIT = "cannot solve a system of shape {} for a right-hand side of shape {}."
 SINGULAR = "the matrix is singular."
 INDEFINITE = "the matrix is not positive definite."
 
+# What the functions below need of a target. A symmetric `lu` also needs what `cholesky` does.
+Routines: TypeAlias = Sequence[type[Routine[View]]]
+FOR_LU: Routines = (Getrf,)
+FOR_SOLVE: Routines = (Getrf, Getrs)
+FOR_TRIANGULAR: Routines = (Trsm,)
+FOR_CHOLESKY: Routines = (Potrf,)
+
 
 class Factors(NamedTuple):
+    """An LU factorisation, as `Getrf` leaves it."""
+
     lu: View
     pivots: View  # counted from 1
     info: View  # not 0 if the matrix is singular; empty if the matrix is
     transposed: bool = False  # these are the factors of the matrix's transpose
 
 
-def available(device: Any) -> bool:
-    return "getrf" in device.library
+def available(target: Target, routines: Routines, dtype: str) -> bool:
+    return all(target.supports(routine, dtype) for routine in routines)
 
 
 def side(ctx: Lowering, a: View) -> Dim:
@@ -48,32 +51,34 @@ def side(ctx: Lowering, a: View) -> Dim:
 
 def _new_info(ctx: Lowering, n: Dim) -> View:
     """Empty for an empty matrix, so that the call and its check are both skipped."""
-    return ctx.empty([dim.minimum(n, 1)], "int32")
+    return ctx.empty([dim.minimum(n, 1)], INT32)
 
 
 def lu(ctx: Lowering, a: View, symmetric: bool = False) -> Factors:
     """The factors of `a`. Every op that asks about this matrix or its transpose gets the same ones."""
     n = side(ctx, a)
     key = "lu", symmetric, frozenset([a.access, a.T.access]), frozenset(a.shape)
-    first, factors = ctx.once(key, lambda: (a, (_lu_by_cholesky if symmetric else _lu)(ctx, a, n)))
+    factorise = _lu_by_cholesky if symmetric else _lu
+    first, factors = ctx.once(key, lambda: (a, factorise(ctx, a, n)))
     return factors._replace(transposed=first.access != a.access)
 
 
 def _lu(ctx: Lowering, a: View, n: Dim) -> Factors:
-    factors = Factors(ctx.copy(a), ctx.empty([n], "int32"), _new_info(ctx, n))
+    factors = Factors(ctx.copy(a), ctx.empty([n], INT32), _new_info(ctx, n))
     return _getrf(ctx, None, factors)
 
 
-def _getrf(ctx: Lowering, failed: View | None, factors: Factors) -> Factors:
-    if not ctx.target.lu_hides_nan:
-        ctx.call("getrf", [failed], factors[:3])
-        return factors
-    # cuSOLVER can take a NaN for zero, and so return finite factors.
+def _getrf(ctx: Lowering, needed: View | None, factors: Factors) -> Factors:
     a = factors.lu
+    routine = Getrf(needed, a, factors.pivots, factors.info)
+    if not ctx.target.lu_hides_nan:
+        ctx.invoke(routine)
+        return factors
     spoilt = ctx.reduce(a.shape, [0, 1], "or", lambda i, j: a[i, j].ne(a[i, j]))
-    ctx.call("getrf", [failed], factors[:3])
+    ctx.invoke(routine)
     with ctx.kernel(a.shape[:1]) as k, k.when(spoilt[()]):
-        k.store(a, k.index * 2, math.nan)
+        [i] = k.index
+        k.store(a, (i, i), math.nan)
     return factors
 
 
@@ -82,23 +87,25 @@ def _lu_by_cholesky(ctx: Lowering, a: View, n: Dim) -> Factors:
     root, failed = _potrf(ctx, a)
 
     def element(i: Expr, j: Expr) -> Expr:
-        return where(failed[0].eq(0), where(j > i, root[j, i] / root[i, i], root[i, j] * root[j, j]), a[i, j])
+        factored = where(j > i, root[j, i] / root[i, i], root[i, j] * root[j, j])
+        return where(failed[0].eq(0), factored, a[i, j])
 
-    factors = Factors(ctx.map([n, n], element), ctx.map([n], lambda i: (i + 1).cast("int32")), ctx.copy(failed))
+    factors = Factors(ctx.map([n, n], element), ctx.map([n], lambda i: (i + 1).cast(INT32)), ctx.copy(failed))
     return _getrf(ctx, failed, factors)
 
 
 def _require_regular(ctx: Lowering, factors: Factors) -> None:
     # OpenBLAS also reports a pivot that is NaN, which should spread as it does through any other op.
     with ctx.kernel(factors.pivots.shape) as k:
-        k.check(factors.info[0].eq(0) | factors.lu[k.index * 2].ne(0), LinAlgError, SINGULAR)
+        [i] = k.index
+        k.check(factors.info[0].eq(0) | factors.lu[i, i].ne(0), LinAlgError, SINGULAR)
 
 
 def solve(ctx: Lowering, factors: Factors, b: View, transposed: bool = False) -> View:
     """The x of a x = b, or of a.T x = b, for matrices whose sizes have been checked."""
     ctx.once(("regular", factors.info.buffer), partial(_require_regular, ctx, factors))
     rows = ctx.copy(b.T)
-    ctx.call("getrs", factors[:2], [rows], transposed=transposed != factors.transposed)
+    ctx.invoke(Getrs(factors.lu, factors.pivots, rows, transposed=transposed != factors.transposed))
     return rows.T
 
 
@@ -108,7 +115,7 @@ def determinant_terms(ctx: Lowering, a: View) -> View:
 
     def term(i: Expr) -> Expr:
         pivot = factors.lu[i, i]
-        return where(factors.pivots[i].cast("int64").eq(i + 1), pivot, -pivot)
+        return where(factors.pivots[i].cast(INT64).eq(i + 1), pivot, -pivot)
 
     return ctx.map(factors.pivots.shape, term)
 
@@ -116,17 +123,19 @@ def determinant_terms(ctx: Lowering, a: View) -> View:
 def solve_triangular(ctx: Lowering, a: View, b: View, lower: bool) -> View:
     """The x of a x = b, reading only one triangle of `a`."""
     with ctx.kernel(b.shape[:1]) as k:
-        k.check(a[k.index * 2].ne(0), LinAlgError, SINGULAR)
+        [i] = k.index
+        k.check(a[i, i].ne(0), LinAlgError, SINGULAR)
     x = ctx.copy(b)
     with ctx.aside() as with_copy:
-        ctx.call("trsm", [ctx.copy(a)], [x], lower=lower)
-    ctx.call("trsm", [a], [x], with_copy, lower=lower)
+        ctx.invoke(Trsm(ctx.copy(a), x, lower=lower))
+    ctx.invoke(Trsm(a, x, lower=lower), fallback=with_copy)
     return x
 
 
 def _potrf(ctx: Lowering, a: View) -> tuple[View, View]:
-    root, info = ctx.copy(a), _new_info(ctx, side(ctx, a))
-    ctx.call("potrf", [], [root, info])
+    root = ctx.copy(a)
+    info = _new_info(ctx, side(ctx, a))
+    ctx.invoke(Potrf(root, info))
     return root, info
 
 

@@ -2,64 +2,91 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symgraph import dim
+from symgraph.dim import Dim
+from symgraph.dtype import DType
 from symgraph.kernel.expr import Expr, const, fma, index, minimum
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.routines import Gemm
 from symgraph.kernel.view import View
 
 TILE = 4
 
 
 def matmul(
-    ctx: Lowering, x: View, y: View, alpha: View | None = None, into: View | None = None, add: bool = True
+    ctx: Lowering,
+    x: View,
+    y: View,
+    alpha: View | None = None,
+    into: View | None = None,
+    add: bool = True,
+    any_alpha: bool = False,
 ) -> View:
     """alpha * x @ y for arrays of (batch, rows, columns), whose sizes have been checked.
 
-    If `into` is given the product is added to it, or without `add` stored in it.
+    If `into` is given the product is added to it, or without `add` stored in it. `any_alpha` is as for `Gemm`.
     """
-    add = add and into is not None
-    batch, m, n, k = map(ctx.facts.find, (*x.shape[:2], y.shape[2], x.shape[2]))
-    library = "gemm" in ctx.target.library and x.dtype[0] == "f"
-    if into is None and alpha is None and (m == n == 1 or k == 1 or (1 in (m, n) and not library)):
+    batch, m, k = map(ctx.facts.find, x.shape)
+    n = ctx.facts.find(y.shape[2])
+    inner_or_outer = m == n == 1 or k == 1
+    plain_gemv = 1 in (m, n) and not ctx.target.supports(Gemm, x.dtype)
+    if into is None and alpha is None and (inner_or_outer or plain_gemv):
         return ctx.reduce((batch, m, n, k), [3], "add", lambda b, i, j, p: x[b, i, p] * y[b, p, j])
-    kept = [axis for axis, size in enumerate((batch, m, n)) if size != 1]
-    out = into or ctx.empty([(batch, m, n)[axis] for axis in kept], x.dtype).shuffle(
-        [kept.index(axis) if axis in kept else "x" for axis in range(3)]
-    )
+    out = into or _squeezed_empty(ctx, (batch, m, n), x.dtype)
+    product = Gemm(x, y, alpha, out, add=add and into is not None, any_alpha=any_alpha)
     with ctx.aside() as tiled:
-        _tiled(ctx, x, y, alpha, out, add)
-    if library:
-        ctx.call("gemm", [x, y, alpha], [out], tiled, add=add)
-    else:
-        ctx.steps += tiled
+        _tiled(ctx, product)
+    ctx.invoke(product, fallback=tiled)
     return out
 
 
-def _tiled(ctx: Lowering, x: View, y: View, alpha: View | None, out: View, add: bool) -> None:
-    """Each point keeps a tile of sums in registers. On a CPU, the vector's lanes are the tile's columns."""
+def _squeezed_empty(ctx: Lowering, shape: tuple[Dim, ...], dtype: DType) -> View:
+    """A new array whose buffer has no axes of size 1, as that of a vector or a matrix would not."""
+    kept = [axis for axis, size in enumerate(shape) if size != 1]
+    squeezed = ctx.empty([shape[axis] for axis in kept], dtype)
+    return squeezed.shuffle([kept.index(axis) if axis in kept else "x" for axis in range(len(shape))])
+
+
+def _tiled(ctx: Lowering, product: Gemm[View]) -> None:
+    """Each point keeps a tile of sums in registers. Where there are vectors, their lanes are the tile's columns."""
+    x, y, out = product.x, product.y, product.out
     batch, m, n = out.shape
-    height, width = 1 if m == 1 else TILE, 1 if ctx.target.vectorises or n == 1 else TILE
+    height = 1 if m == 1 else TILE
+    width = 1 if ctx.target.vectorises or n == 1 else TILE
     across = dim.ceil_div(n, width)
     with ctx.kernel((batch, dim.ceil_div(m, height), across)) as k:
         b, i, j = k.index
-        rows, columns = [i * height + r for r in range(height)], [j + across * c for c in range(width)]
+        rows = [i * height + r for r in range(height)]
+        columns = [j + across * c for c in range(width)]
         # A tile that overhangs the edge computes the last row or column again, and does not store it.
-        safe_rows, safe_columns = _clamped(rows, m), _clamped(columns, n)
+        safe_rows = _clamped(rows, m)
+        safe_columns = _clamped(columns, n)
         sums = [[k.local(const(0, x.dtype)) for _ in columns] for _ in rows]
         with k.loop(0, x.shape[2]) as p:
             right = [y[b, p, column] for column in safe_columns]
             for row, line in zip(safe_rows, sums, strict=True):
                 left = x[b, row, p]
                 for value, total in zip(right, line, strict=True):
-                    total.set(fma(left, value, total.get()) if left.is_float else left * value + total.get())
+                    total.set(_multiply_add(left, value, total.get()))
+
         for row, line in zip(rows, sums, strict=True):
-            for c, (column, total) in enumerate(zip(columns, line, strict=True)):
-                with k.when((row < index(m)) & (column < index(n)) if c else row < index(m)):
-                    value = total.get() if alpha is None else total.get() * alpha[()]
-                    k.store(out, (b, row, column), value + k.read(out, (b, row, column)) if add else value)
+            for column, total in zip(columns, line, strict=True):
+                inside = row < index(m)
+                if column is not columns[0]:
+                    inside &= column < index(n)
+                with k.when(inside):
+                    value = total.get()
+                    if product.alpha is not None:
+                        value *= product.alpha[()]
+                    if product.add:
+                        value += k.read(out, (b, row, column))
+                    k.store(out, (b, row, column), value)
 
 
-def _clamped(positions: list[Expr], size: Any) -> list[Expr]:
+def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
+    return fma(a, b, c) if a.is_float else a * b + c
+
+
+def _clamped(positions: list[Expr], size: Dim) -> list[Expr]:
+    """The first position is known to be inside."""
     return [positions[0], *(minimum(position, index(size - 1)) for position in positions[1:])]

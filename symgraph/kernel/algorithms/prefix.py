@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 from symgraph import dim
 from symgraph.dim import Dim
@@ -13,13 +14,15 @@ from symgraph.kernel.view import View
 
 # An associative function of two states, the earlier first. A state has an element of each array.
 Combine = Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
+T = TypeVar("T")
 
 
 def prefix(ctx: Lowering, arrays: Sequence[View], axis: int, combine: Combine) -> list[View]:
     """The running `combine` of arrays of one shape, along `axis`.
 
-    A CPU walks each line once. A GPU gives a thread to each short run of a line, takes the prefix of the runs' totals
-    in the same way, and combines the two. With runs of the cube root of the length, no thread walks more than that.
+    Each line is walked once, unless the target is fine-grained. That gives a thread to each short run of a line, takes
+    the prefix of the runs' totals in the same way, and combines the two. With runs of the cube root of the length, no
+    thread walks more than that.
     """
     length = arrays[0].shape[axis]
     if not ctx.target.fine_grained:
@@ -39,7 +42,7 @@ def _cube_root(length: int) -> int:
     return int(length ** (1 / 3)) + 1
 
 
-def _moved(position: Sequence[Any], axis: int, to: Any) -> list[Any]:
+def _moved(position: Sequence[T], axis: int, to: T) -> list[T]:
     return [to if k == axis else at for k, at in enumerate(position)]
 
 
@@ -75,4 +78,4 @@ def _after_runs(
         before = [x.load(_moved(i, axis, previous), previous >= 0) for x in totals]
         return where(previous >= 0, combine(before, [x[i] for x in parts])[which], parts[which][i])
 
-    return [ctx.map(x.shape, lambda *i, which=which: element(which, *i)) for which, x in enumerate(parts)]
+    return [ctx.map(x.shape, partial(element, which)) for which, x in enumerate(parts)]

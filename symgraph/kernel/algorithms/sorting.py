@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symgraph import dim
-from symgraph.dim import Dim
+from symgraph.dtype import INT64
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, const, index, maximum, minimum, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 
-GPU_TILE, CPU_TILE = 16, 4096  # the elements that one thread merges in a pass; powers of two
+# The elements that one thread merges in a pass; powers of two.
+FINE_TILE = 16
+COARSE_TILE = 4096
 
 
 def precedes(a: Expr, b: Expr) -> Expr:
-    return (a < b) | (b.ne(b) & a.eq(a)) if a.is_float else a < b
+    """Whether `a` sorts before `b`."""
+    if a.is_float:
+        return (a < b) | (b.ne(b) & a.eq(a))
+    return a < b
 
 
 def bisect(k: Builder, low: Expr, high: Expr, is_before: Callable[[Expr], Expr]) -> Expr:
@@ -51,21 +55,25 @@ def _merge(ctx: Lowering, sources: Sequence[View], targets: Sequence[View], leve
 
     Each thread fills one tile of the result. A search tells it how much of the left run comes before that tile.
     """
-    keys, tile = sources[0], GPU_TILE if ctx.target.fine_grained else CPU_TILE
-    size: Dim = keys.shape[-1]
+    keys = sources[0]
+    tile = FINE_TILE if ctx.target.fine_grained else COARSE_TILE
+    size = keys.shape[-1]
     with ctx.kernel([*keys.shape[:-1], dim.ceil_div(size, tile)]) as k:
         *line, number = k.index
-        length, width = index(size), const(1, "int64") << level
+        length = index(size)
+        width = const(1, INT64) << level
 
-        def key(at: Any) -> Expr:
+        def key(at: Expr) -> Expr:
             return keys[[*line, at]]
 
         # A tile holds either many pairs of runs, or a part of one pair.
-        piece, tile_end = minimum(width * 2, tile), minimum(number * tile + tile, length)
+        piece = minimum(width * 2, tile)
+        tile_end = minimum(number * tile + tile, length)
         with k.loop(0, (tile_end - number * tile + piece - 1) // piece) as count:
             first = number * tile + count * piece
             start = first & -(width * 2)
-            middle, end = minimum(start + width, length), minimum(start + width * 2, length)
+            middle = minimum(start + width, length)
+            end = minimum(start + width * 2, length)
             # When the left run stands at `at`, the right one stands at `middle + first - at`.
             split = bisect(
                 k,
@@ -73,11 +81,13 @@ def _merge(ctx: Lowering, sources: Sequence[View], targets: Sequence[View], leve
                 minimum(first, middle),
                 lambda at: ~precedes(key(middle + first - at - 1), key(at)),
             )
-            left, last = k.local(split), end - 1
+            left = k.local(split)
+            last = end - 1
             with k.loop(first, minimum(first + piece, length)) as out:
                 i = left.get()
                 j = middle + out - i
-                from_right = (i >= middle) | ((j < end) & precedes(key(minimum(j, last)), key(minimum(i, last))))
+                right_is_less = precedes(key(minimum(j, last)), key(minimum(i, last)))
+                from_right = (i >= middle) | ((j < end) & right_is_less)
                 for source, target in zip(sources, targets, strict=True):
                     k.store(target, [*line, out], source[[*line, where(from_right, j, i)]])
-                left.set(i + (~from_right).cast("int64"))
+                left.set(i + (~from_right).cast(INT64))

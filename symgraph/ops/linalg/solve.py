@@ -86,10 +86,13 @@ def for_real_matrices(method: Any) -> Any:
 
 
 class Factoring(Op):
-    """An op that runs on any device whose library can factor a matrix."""
+    """An op that runs on any device whose library has the routines that it uses."""
+
+    def _routines(self) -> factor.Routines:
+        raise NotImplementedError
 
     def lowers(self, node: Apply, device: Any) -> bool:
-        return factor.available(device) and super().lowers(node, device)
+        return factor.available(device, self._routines(), node.inputs[0].type.dtype) and super().lowers(node, device)
 
 
 class Solve(Factoring):
@@ -137,6 +140,9 @@ class Solve(Factoring):
         left, right = (outputs[0], -b_grad) if self.trans else (-b_grad, outputs[0])
         a_grad = outer(left, right) if b_grad.ndim == 1 else dot(left, right.T)
         return [triangle(a_grad, self.lower_triangle) if self.A_structure in TRIANGULAR else a_grad, b_grad]
+
+    def _routines(self) -> factor.Routines:
+        return factor.FOR_TRIANGULAR if self.A_structure in TRIANGULAR else factor.FOR_SOLVE
 
     def lower(self, ctx: Lowering, node: Apply, a: View, b: View, symmetric: bool = False) -> View:
         ctx.same(factor.side(ctx, a), b.shape[0], factor.MISFIT, a.shape, b.shape)
@@ -186,6 +192,9 @@ class Cholesky(Factoring):
         gradient = folded(back(root, back(root, half_triangle(dot(root.T, g), True)).T), self.is_lower)
         return [switch(isnan(root), root, gradient) if self.on_error == "nan" else gradient]
 
+    def _routines(self) -> factor.Routines:
+        return factor.FOR_CHOLESKY
+
     def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
         factor.side(ctx, x)
         return factor.cholesky(ctx, x, self.on_error) if self.is_lower else factor.cholesky(ctx, x.T, self.on_error).T
@@ -208,6 +217,9 @@ class MatrixInverse(Factoring):
 
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return [-dot(outputs[0].T, dot(output_grads[0], outputs[0].T))]
+
+    def _routines(self) -> factor.Routines:
+        return factor.FOR_SOLVE
 
     def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
         # The rows of the inverse solve x.T row = e, so they come out in order.
@@ -232,6 +244,9 @@ class Det(Factoring):
 
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return [output_grads[0] * outputs[0] * matrix_inverse(inputs[0]).T]
+
+    def _routines(self) -> factor.Routines:
+        return factor.FOR_LU
 
     def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
         # A plain product could overflow on its way to a result that does not.
@@ -258,6 +273,9 @@ class SLogDet(Factoring):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         [x], g = inputs, output_grads[1]
         return [zeros_like(x) if is_disconnected(g) else g * matrix_inverse(x).T]
+
+    def _routines(self) -> factor.Routines:
+        return factor.FOR_LU
 
     def lower(self, ctx: Lowering, node: Apply, x: View) -> list[View]:
         sign, logarithm = _sign_and_logarithm(ctx, x)

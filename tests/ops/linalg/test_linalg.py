@@ -8,7 +8,8 @@ from numpy.linalg import LinAlgError
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.compile.verify import verify_grad
-from symgraph.kernel.steps import Call, leaves
+from symgraph.kernel.routines import Call
+from symgraph.kernel.steps import leaves
 from symgraph.tensor import nlinalg, slinalg
 from tests.helpers import op_names, rand, run, same
 
