@@ -9,6 +9,7 @@ from symgraph.config import change_flags, config
 from symgraph.errors import MissingInputError, UnusedInputError
 from symgraph.gpu.type import transfer as _transfer
 from symgraph.graph.basic import Apply, Constant, Type, Variable
+from symgraph.graph.basic import higher_floors as _higher_floors
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.shared import shared, shared_constructor
@@ -21,7 +22,7 @@ from symgraph.ops.builders import OpFromGraph, as_op
 from symgraph.ops.dot import dot
 from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
 from symgraph.ops.scan.interface import OrderedUpdates, scan, until
-from symgraph.ops.type import TensorOperators as _TensorOperators
+from symgraph.ops.tensor_op import TensorOp
 from symgraph.printing import explain, pp
 from symgraph.printing.graphviz import notebook_picture as _notebook_picture
 from symgraph.printing.listing import listing as _listing
@@ -30,9 +31,10 @@ from symgraph.storage import load, save
 __version__ = "0.1.0"
 
 # What variables, functions and programs can do only with the help of higher floors.
-Variable.eval = _evaluate  # type: ignore[attr-defined]
-_TensorOperators.transfer = _transfer  # type: ignore[attr-defined]
-Variable._repr_svg_ = _Function._repr_svg_ = _notebook_picture  # type: ignore[attr-defined]
+_higher_floors.evaluate = _evaluate
+_higher_floors.transfer = _transfer
+_higher_floors.draw = _notebook_picture
+_Function._repr_svg_ = _notebook_picture  # type: ignore[attr-defined]
 for _kind in _Program, _Reference:
     _kind.listing = _kind.__str__ = _listing  # type: ignore[union-attr, method-assign, assignment]
 shared_constructor(gpu.gpuarray_shared_constructor)
@@ -40,8 +42,8 @@ _keep_old_names()
 
 __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
-    "OrderedUpdates", "Out", "Rop", "Type", "UnusedInputError", "Variable", "as_op", "change_flags", "clone", "compile",
-    "config", "dot", "explain", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse", "load", "map", "pp",
-    "printing", "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared", "shared_constructor", "sparse",
-    "subgraph_grad", "tensor", "until",
+    "OrderedUpdates", "Out", "Rop", "TensorOp", "Type", "UnusedInputError", "Variable", "as_op", "change_flags",
+    "clone", "compile", "config", "dot", "explain", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse",
+    "load", "map", "pp", "printing", "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared",
+    "shared_constructor", "sparse", "subgraph_grad", "tensor", "until",
 ]  # fmt: skip

@@ -6,10 +6,15 @@ A `Dim` is a plain int or a `Sym`. Equal expressions are one object, so `==` mea
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
-from symgraph.errors import node_error
+from symgraph.errors import Blamed, node_error
+
+__all__ = [
+    "Dim", "Dims", "Require", "Shapes", "at_most", "ceil_div", "equal", "less", "maximum", "minimum", "product",
+    "select",
+]  # fmt: skip
 
 
 class Sym:
@@ -17,9 +22,11 @@ class Sym:
 
     __slots__ = ("__weakref__", "args", "depth", "dynamic", "natural", "op")
 
-    def __init__(self, op: Any, args: tuple[Dim, ...], natural: bool = False, dynamic: bool = False) -> None:
+    def __init__(self, op: Operation, args: Dims, natural: bool = False, dynamic: bool = False) -> None:
         inner = [arg for arg in args if isinstance(arg, Sym)]
-        self.op, self.args, self.natural = op, args, natural
+        self.op = op
+        self.args = args
+        self.natural = natural  # known not to be negative
         self.dynamic: bool = dynamic or any(arg.dynamic for arg in inner)
         self.depth: int = 1 + max((arg.depth for arg in inner), default=0)
 
@@ -64,10 +71,13 @@ class Sym:
         if not self.args:
             return str(self.op)
         parts = [repr(arg) if self.depth < 6 else "..." for arg in self.args]
-        return _SOURCE[self.op].format(*parts) if self.op in _SOURCE else f"f({', '.join(parts)})"
+        return f"f({', '.join(parts)})" if callable(self.op) else _SOURCE[self.op].format(*parts)
 
 
-Dim: TypeAlias = "int | Sym"
+Dim: TypeAlias = int | Sym
+Dims: TypeAlias = tuple[Dim, ...]
+Shapes: TypeAlias = Sequence[Sequence[Dim]]  # what a shape rule gives: the sizes of each output
+Operation: TypeAlias = str | Callable[..., object]  # a key of _SOURCE, a function, or the source that reads a symbol
 
 # Every operation is total, so that all sizes can be worked out before any of them is checked.
 _SOURCE = {
@@ -83,11 +93,11 @@ _SOURCE = {
     "size": "{}.size",
     "item": "(int({0}.item({1})) if {1} < {0}.size else 0)",
 }
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Sym] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[tuple[Operation, Dims], Sym] = weakref.WeakValueDictionary()
 
 
-def _make(op: Any, *args: Dim, natural: bool = False) -> Sym:
-    found = _interned.get((op, args))  # needs no lock, since threads never share symbols
+def _make(op: Operation, *args: Dim, natural: bool = False) -> Sym:
+    found = _interned.get((op, args))  # needs no lock: threads that compile never share symbols
     if found is None:
         found = _interned[op, args] = Sym(op, args, natural)
     return found
@@ -98,7 +108,7 @@ def symbol(source: str, natural: bool = False, dynamic: bool = False) -> Sym:
     return Sym(source, (), natural, dynamic)
 
 
-def apply(function: Callable[..., Any], *args: Dim) -> Sym:
+def apply(function: Callable[..., object], *args: Dim) -> Sym:
     """Whatever `function` makes of the values of `args`; an array, if `item` and `size` are to read it."""
     return _make(function, *args)
 
@@ -122,36 +132,61 @@ def is_dynamic(a: Dim) -> bool:
 
 def _below(a: Dim, b: Dim) -> bool:
     """Whether a <= b is known."""
-    return a == b or (isinstance(a, int) and (a <= b if isinstance(b, int) else a <= 0 and b.natural))
+    if isinstance(a, Sym):
+        return a is b
+    return a <= b if isinstance(b, int) else a <= 0 and b.natural
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return a if _below(a, b) else b if _below(b, a) else _make("min", a, b, natural=is_natural(a) and is_natural(b))
+    """The smaller of two sizes."""
+    if _below(a, b):
+        return a
+    if _below(b, a):
+        return b
+    return _make("min", a, b, natural=is_natural(a) and is_natural(b))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return b if _below(a, b) else a if _below(b, a) else _make("max", a, b, natural=is_natural(a) or is_natural(b))
+    """The larger of two sizes."""
+    if _below(a, b):
+        return b
+    if _below(b, a):
+        return a
+    return _make("max", a, b, natural=is_natural(a) or is_natural(b))
 
 
 def less(a: Dim, b: Dim) -> Dim:
-    return 0 if _below(b, a) else 1 if isinstance(a, int) and _below(a + 1, b) else _make("<", a, b, natural=True)
+    """1 if a < b, else 0. Multiply such conditions for "and", and add them for "or"."""
+    if _below(b, a):
+        return 0
+    if isinstance(a, int) and _below(a + 1, b):
+        return 1
+    return _make("<", a, b, natural=True)
 
 
 def at_most(a: Dim, b: Dim) -> Dim:
+    """1 if a <= b, else 0."""
     return equal(less(b, a), 0)
 
 
 def equal(a: Dim, b: Dim) -> Dim:
-    return int(a == b) if a == b or (isinstance(a, int) and isinstance(b, int)) else _make("==", a, b, natural=True)
+    """1 if a == b, else 0."""
+    if a == b:
+        return 1
+    if isinstance(a, int) and isinstance(b, int):
+        return 0
+    return _make("==", a, b, natural=True)
 
 
 def select(condition: Dim, a: Dim, b: Dim) -> Dim:
+    """`a` unless the condition is 0, else `b`."""
     if isinstance(condition, int) or a == b:
         return a if condition else b
     return _make("?", condition, a, b, natural=is_natural(a) and is_natural(b))
 
 
 def product(dims: Iterable[Dim]) -> Dim:
+    """The product of any number of sizes."""
     result: Dim = 1
     for factor in dims:
         result = result * factor
@@ -159,17 +194,88 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
+    """a / b, rounded up."""
     return (a + (b - 1)) // b
 
 
+def ints(dims: Iterable[Dim]) -> tuple[int, ...]:
+    """Sizes that are all known, as they are in `perform`."""
+    known = tuple(dims)
+    assert all(isinstance(size, int) for size in known), known
+    return tuple([size for size in known if isinstance(size, int)])
+
+
+def postorder(root: Dim, known: Container[Dim]) -> list[Dim]:
+    """`root` and every Dim under it that is not `known`, operands first."""
+    order: dict[Dim, None] = {}
+    stack = [root]
+    while stack:
+        top = stack[-1]
+        operands = top.args if isinstance(top, Sym) and top not in known else ()
+        if missing := [arg for arg in operands if arg not in order and arg not in known]:
+            stack += missing
+        elif stack.pop() not in known:
+            order[top] = None
+    return list(order)
+
+
+class Require:
+    """What a shape rule checks sizes with, and asks about its node.
+
+    One rule serves four uses, each a subclass: the sizes in types, inferred shapes, the checks before `perform`, and
+    those of compiled code. So a size may be an int or a Sym, and a rule never branches on one that could be either:
+    it computes with this module's functions. A failed check need not raise at once, so the rule must be able to go on.
+
+    A message has a `{}` for each of its `values`, which are Dims or tuples of them.
+    """
+
+    def __call__(self, holds: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> None:
+        """Refuse sizes for which `holds` is 0."""
+        raise NotImplementedError
+
+    def same(self, a: Dim, b: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> Dim:
+        """Require two sizes to be equal, and return the better known."""
+        if a != b:
+            self(equal(a, b), message, *values, kind=kind)
+        return b if isinstance(b, int) and not isinstance(a, int) else a
+
+    def natural(self, size: Dim) -> Dim:
+        """Require a size that the user gave not to be negative, and return it."""
+        self(at_most(0, size), NEGATIVE, size)
+        return maximum(size, 0)
+
+    def sizes(self, position: int, count: int) -> Dims:
+        """The `count` elements of the input at `position`, which is one of the op's `size_inputs`."""
+        raise NotImplementedError
+
+    def size(self, position: int) -> Dim:
+        """The value of the scalar input at `position`, which is one of the op's `size_inputs`."""
+        return self.sizes(position, 1)[0]
+
+    def broadcastable(self, position: int) -> tuple[bool, ...]:
+        """Which axes of the input at `position` are repeated to fit. Having size 1 is not enough."""
+        raise NotImplementedError
+
+    def simplest(self, size: Dim) -> Dim:
+        """The best known size that earlier checks have made equal to this one."""
+        return size
+
+    def unknown(self) -> Dim:
+        """A size that depends on the data, so that only running the op can tell it."""
+        return symbol("?", natural=True)
+
+
+NEGATIVE = "a size cannot be negative, but is {}."
+
+
 class Check(NamedTuple):
-    """A condition on sizes. `message` has a `{}` for each of `values`, which are Dims or tuples of Dims."""
+    """A condition on sizes. `message` has a `{}` for each of `values`."""
 
     holds: Dim
     kind: type[Exception]
     message: str
-    values: tuple[Any, ...]
-    node: Any
+    values: tuple[Dim | Dims, ...]
+    node: Blamed | None
 
 
 class Facts:
@@ -194,46 +300,52 @@ class Facts:
 
     def unite(self, a: Dim, b: Dim) -> Dim:
         """Record that a check has made `a` and `b` equal."""
-        a, b = sorted((self.find(a), self.find(b)), key=lambda d: (d.dynamic, d.depth) if isinstance(d, Sym) else ())
-        if a != b and isinstance(b, Sym):
-            self._parent[b] = a
-        return a
+        simpler, other = sorted((self.find(a), self.find(b)), key=_complexity)
+        if simpler != other and isinstance(other, Sym):
+            self._parent[other] = simpler
+        return simpler
 
 
-def evaluator(groups: Sequence[Sequence[Dim]], checks: Sequence[Check] = ()) -> Callable[[Sequence[Any]], Any]:
+def _complexity(a: Dim) -> tuple[int, ...]:
+    return (a.dynamic, a.depth) if isinstance(a, Sym) else ()
+
+
+Evaluate: TypeAlias = Callable[[Sequence[object]], tuple[tuple[int, ...], ...]]
+
+
+def evaluator(groups: Sequence[Sequence[Dim]], checks: Sequence[Check] = ()) -> Evaluate:
     """Compile a function of `arrays` that makes `checks` and returns one tuple of ints for each group."""
     names: dict[Dim, str] = {}
-    scope: dict[str, Any] = {"fail": lambda number, arrays: _failure(checks[number], arrays)}
+    scope: dict[str, object] = {"fail": lambda number, arrays: _failure(checks[number], arrays)}
     lines = ["def evaluate(arrays):"]
 
     def name(root: Dim) -> str:
-        stack = [root]
-        while stack:
-            top = stack[-1]
-            if isinstance(top, int):
-                names[stack.pop()] = f"({top})"
-            elif top in names:
-                stack.pop()
-            elif missing := [arg for arg in top.args if arg not in names]:
-                stack += missing
-            else:
-                args, names[top] = [names[arg] for arg in top.args], f"d{len(lines)}"
-                if callable(top.op):
-                    scope[f"f{len(lines)}"] = top.op
-                    source = f"f{len(lines)}({', '.join(args)})"
-                else:
-                    source = _SOURCE[top.op].format(*args) if args else top.op
-                lines.append(f" {names[top]} = {source}")
+        if root not in names:
+            for size in postorder(root, names):
+                names[size] = f"({size})" if isinstance(size, int) else define(size)
         return names[root]
 
+    def define(size: Sym) -> str:
+        number = len(lines)
+        args = [names[arg] for arg in size.args]
+        if callable(size.op):
+            scope[f"f{number}"] = size.op
+            source = f"f{number}({', '.join(args)})"
+        else:
+            source = _SOURCE[size.op].format(*args) if args else size.op
+        lines.append(f" d{number} = {source}")
+        return f"d{number}"
+
     for number, check in enumerate(checks):
-        lines.append(f" if not {name(check.holds)}: raise fail({number}, arrays)")
+        holds = name(check.holds)
+        lines.append(f" if not {holds}: raise fail({number}, arrays)")
     results = ["(" + "".join(f"{name(dim)}, " for dim in group) + "), " for group in groups]
-    exec("\n".join([*lines, f" return ({''.join(results)})"]), scope)
-    return scope.pop("evaluate")
+    defined: dict[str, Evaluate] = {}
+    exec("\n".join([*lines, f" return ({''.join(results)})"]), scope, defined)
+    return defined["evaluate"]
 
 
-def _failure(check: Check, arrays: Sequence[Any]) -> Exception:
+def _failure(check: Check, arrays: Sequence[object]) -> Exception:
     found = evaluator([value if isinstance(value, tuple) else (value,) for value in check.values])(arrays)
     shown = [got if isinstance(value, tuple) else got[0] for value, got in zip(check.values, found, strict=True)]
     return node_error(check.kind, check.node, check.message.format(*shown))

@@ -85,7 +85,7 @@ PATHS = {
     "theano.tensor.sort": "tensor:sort,argsort",
     "theano.tensor.subtensor": "tensor",
     "theano.tensor.type": "tensor:TensorType",
-    "theano.tensor.var": "tensor:TensorVariable,TensorConstant _tensor_py_operators=ops.type:TensorOperators",
+    "theano.tensor.var": "tensor:TensorVariable,TensorConstant _tensor_py_operators=ops.methods:Tensor",
     "theano.tensor.xlogx": "tensor.xlogx",
     "theano.tensor.nnet": "tensor.nnet",
     "theano.tensor.nnet.abstract_conv": "tensor.nnet.abstract_conv",

@@ -36,9 +36,12 @@ def GpuArray_unpickler(array: np.ndarray, context_name: str | None = None) -> An
     return array if config.device == "cpu" else gpuarray.array(array)
 
 
+_restore_own_type = TensorType.__setstate__
+
+
 def _restore_type(kind: TensorType, state: dict[str, Any]) -> None:
     if "device" in state or ("ndim" in state and not isinstance(kind, GpuArrayType)):  # one of ours
-        vars(kind).update(state)
+        _restore_own_type(kind, state)
         return
     kind.__class__ = TensorType
     TensorType.__init__(kind, state.get("dtype", "float32"), state.get("broadcastable", ()), state.get("name"))

@@ -11,6 +11,7 @@ from symgraph.compile.mode import MODES, Mode
 from symgraph.errors import built_at
 from symgraph.graph.basic import Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
+from symgraph.graph.op import Op, defines
 from symgraph.link.program import Program
 from symgraph.link.thunks import checked_run
 from symgraph.ops.alloc import AllocEmpty
@@ -123,7 +124,7 @@ def _values(values: dict[Variable, Any], roots: Sequence[Variable]) -> dict[Vari
     values |= {x: x.data for x in (*roots, *(x for node in nodes for x in node.inputs)) if isinstance(x, Constant)}
     for node in nodes:
         inputs, results = [values[x] for x in node.inputs], [None] * len(node.outputs)
-        known = all(value is not None for value in inputs) or hasattr(node.op, "lazy_inputs")
+        known = all(value is not None for value in inputs) or defines(node.op, Op.lazy_inputs)
         if known and not isinstance(node.op, AllocEmpty):
             try:
                 results = checked_run(node, inputs)

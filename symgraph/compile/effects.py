@@ -1,8 +1,4 @@
-"""Ops that other processes can observe, such as collectives, must all run, and in an order that rewrites cannot change.
-
-Such an op has a number, `turn`, and its last input and last output are a token. Passing one token through all of them,
-and into a shared variable, turns both demands into ordinary data flow.
-"""
+"""Chain the nodes of `Effect` ops, so that all run, in an order that rewrites cannot change."""
 
 from __future__ import annotations
 
@@ -14,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.graph.op import Effect
 from symgraph.graph.shared import shared
 
 
 def has_effect(node: Apply | None) -> bool:
-    return node is not None and hasattr(node.op, "turn")
+    return node is not None and isinstance(node.op, Effect)
 
 
 def _in_turn(nodes: Sequence[Apply]) -> list[Apply]:
@@ -31,7 +28,7 @@ def _in_turn(nodes: Sequence[Apply]) -> list[Apply]:
             readers[source].append(node)
 
     def entry(node: Apply) -> tuple[int, int]:
-        return getattr(node.op, "turn", -1), position[node]
+        return node.op.turn if isinstance(node.op, Effect) else -1, position[node]
 
     ready, order = sorted(entry(node) for node in nodes if not waiting[node]), []
     while ready:

@@ -11,6 +11,7 @@ from symgraph.compile.mode import MODES, Mode
 from symgraph.errors import built_at, node_error
 from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
+from symgraph.graph.op import InnerGraphOp
 from symgraph.link.program import Reference
 from symgraph.link.thunks import checked_run
 from symgraph.ops.alloc import AllocEmpty
@@ -56,12 +57,12 @@ class NanGuardMode(Mode):
             # Constants may well hold infinities, as masks or bounds.
             if variable.owner is None and not hasattr(variable, "data") and (fault := self._fault(value)):
                 raise AssertionError(f"The input {variable} has {fault}.{built_at(variable)}")
-        if hasattr(node.op, "linked"):
+        if isinstance(node.op, InnerGraphOp):
             cells: list[list[Any]] = [[None] for _ in node.outputs]
             node.op.linked(lambda ins, outs: Reference(ins, outs, self._run))(node, inputs, cells)
             return [out.type.filter(cell[0]) for out, cell in zip(node.outputs, cells, strict=True)]
         results = checked_run(node, inputs)
-        if not isinstance(node.op, AllocEmpty) and getattr(node.op, "repeats_input", None) is None:
+        if not isinstance(node.op, AllocEmpty) and node.op.repeats_input is None:
             for fault in filter(None, map(self._fault, results)):
                 raise node_error(AssertionError, node, f"made {fault}, from inputs {', '.join(map(_range, inputs))}.")
         return results

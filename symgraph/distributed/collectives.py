@@ -14,7 +14,7 @@ import numpy as np
 
 from symgraph.distributed import job
 from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
+from symgraph.graph.op import Effect
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected
@@ -24,10 +24,9 @@ from symgraph.ops.type import as_tensor_variable
 _turns = itertools.count()
 
 
-class Collective(Op):
+class Collective(Effect):
     """One use of a collective. Each is an op of its own, whose `turn` fixes its order (see `compile/effects.py`)."""
 
-    mergeable = False
     default_output = 0
     new_axes: Sequence[bool] = ()
 

@@ -22,7 +22,7 @@ from symgraph.gpu.type import GpuArrayType, as_gpuarray_variable
 from symgraph.graph.basic import on_behalf_of
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.link.program import Program
-from symgraph.ops import dot, join, math, methods, reduce
+from symgraph.ops import dot, join, math, reduce
 
 __all__ = [
     "GpuArray", "GpuArrayException", "GpuContext", "GpuKernel", "SIZE", "SSIZE", "UnsupportedException", "array",
@@ -258,15 +258,20 @@ def _rows(x: Any, rows: Any) -> Any:
     return x[rows]
 
 
+_BINARY = {
+    "add": math.plus, "sub": math.sub, "mul": math.times, "truediv": math.true_div, "floordiv": math.int_div,
+    "mod": math.mod, "pow": math.pow, "and": math.and_, "or": math.or_, "xor": math.xor, "matmul": dot.matmul,
+}  # fmt: skip
+_COMPARISONS = {"lt": math.lt, "le": math.le, "gt": math.gt, "ge": math.ge}
+
+
 def _attach() -> None:
     members: dict[str, Any] = {"take1": lambda self, idx: _compute(_rows, [self, asarray(idx, context=self.context)])}
-    for name, function in methods.BINARY.items():
+    for name, function in _BINARY.items():
         if name != "divmod":
             members[f"__{name}__"], members[f"__r{name}__"] = _arithmetic(function), _arithmetic(function, True)
             members[f"__i{name}__"] = _arithmetic(function, in_place=True)
-    members |= {
-        f"__{name}__": _arithmetic(op) for name, op in (methods.COMPARISONS | {"eq": math.eq, "ne": math.neq}).items()
-    }
+    members |= {f"__{name}__": _arithmetic(op) for name, op in (_COMPARISONS | {"eq": math.eq, "ne": math.neq}).items()}
     for name, function in {"neg": math.neg, "abs": math.abs_, "invert": math.invert}.items():
         members[f"__{name}__"] = lambda self, function=function: _compute(function, [self])
     members |= {name: _reduction(getattr(reduce, name)) for name in ("sum", "prod", "max", "min", "all", "any")}

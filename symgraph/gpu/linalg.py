@@ -45,8 +45,8 @@ class LibraryOp(Op):
     def lowers(self, node: Apply, device: Target) -> bool:
         return self.host.lowers(node, device)
 
-    def lower(self, ctx: Lowering, node: Apply, *views: View) -> View:
-        return self.host.lower(ctx, node, *views)
+    def lower_to(self, ctx: Lowering, node: Apply, *views: View) -> View:
+        return self.host._lower(ctx, node, *views)
 
 
 class GpuCusolverSolve(LibraryOp):
@@ -67,8 +67,8 @@ class GpuCusolverSolve(LibraryOp):
             return False
         return super().lowers(node, device)
 
-    def lower(self, ctx: Lowering, node: Apply, *views: View) -> View:
-        return self.host.lower(ctx, node, *views, symmetric=self.A_structure == "symmetric")
+    def lower_to(self, ctx: Lowering, node: Apply, *views: View) -> View:
+        return self.host.lower_to(ctx, node, *views, symmetric=self.A_structure == "symmetric")
 
 
 class GpuCublasTriangularSolve(LibraryOp):

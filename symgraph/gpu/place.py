@@ -11,7 +11,7 @@ from symgraph.gpu.twins import GpuAlloc, Twin, twin_node
 from symgraph.gpu.type import GpuFromHost, HostFromGpu, Transfer, as_gpuarray_variable, host_from_gpu
 from symgraph.graph.basic import Apply, Constant, Variable, building
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
-from symgraph.graph.sizes import floating_nodes
+from symgraph.graph.sizes import size_nodes
 from symgraph.ops.static import uniform_value
 from symgraph.ops.type import as_tensor_variable
 from symgraph.opt.registry import rewrite
@@ -39,7 +39,7 @@ class Placement:
 
     def __init__(self, fgraph: FunctionGraph) -> None:
         self.fgraph, self.nodes = fgraph, fgraph.toposort()
-        self.floating = floating_nodes(self.nodes)
+        self.floating = size_nodes(self.nodes)
         self.home: dict[Variable, Any] = {}
         self.copies: dict[tuple[Variable, Any], Any] = {}
         self.for_sizes: set[Apply] = set()  # nodes whose results are only ever needed on the host, as sizes
@@ -92,7 +92,7 @@ class Placement:
                 if isinstance(node.op, HostFromGpu)
                 else self.at(node.inputs[0], node.op.context_name)
             ]
-        if getattr(node.op, "reads_shape_only", False):
+        if node.op.reads_shape_only:
             copy = Apply(node.op, [self.home.get(node.inputs[0], node.inputs[0])], [node.outputs[0].clone()])
             _on_host(copy, "it reads only a shape, which the host knows")
             return copy.outputs

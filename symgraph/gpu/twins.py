@@ -86,9 +86,7 @@ def twin_of(host: Op, context_name: str | None) -> Any:
 
 
 def twin_node(node: Apply, inputs: Sequence[Any], context_name: str | None, op: Op | None = None) -> Apply:
-    outputs = [
-        GpuArrayType(out.type.dtype, out.type.broadcastable, context_name).make_variable() for out in node.outputs
-    ]
+    outputs = [GpuArrayType.like(out.type, context_name).make_variable() for out in node.outputs]
     return Apply(op or twin_of(node.op, context_name), inputs, outputs)
 
 

@@ -15,7 +15,17 @@ from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Op
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.type import TensorConstant, TensorSharedVariable, TensorType, TensorVariable, as_tensor_variable
+from symgraph.ops.methods import DTypeLike
+from symgraph.ops.type import (
+    Pattern,
+    Sizes,
+    TensorConstant,
+    TensorSharedVariable,
+    TensorType,
+    TensorVariable,
+    as_tensor_variable,
+    shared_pattern,
+)
 
 __all__ = [
     "GpuArrayConstant", "GpuArraySharedVariable", "GpuArrayType", "GpuArrayVariable", "GpuFromHost", "GpuToGpu",
@@ -30,28 +40,37 @@ class GpuArrayType(TensorType):
     """Like TensorType, for GpuArrays in the context named `context_name`. Host data is uploaded."""
 
     def __init__(
-        self, dtype: Any, broadcastable: Iterable[Any], context_name: str | None = None, name: str | None = None
+        self,
+        dtype: DTypeLike,
+        broadcastable: Pattern | None = None,
+        context_name: str | None = None,
+        name: str | None = None,
+        shape: Sizes | None = None,
     ) -> None:
-        super().__init__(dtype, broadcastable, name)
+        super().__init__(dtype, broadcastable, name, shape)
         self.context_name = context_name
         self.device = self.context = get_context(context_name)
         if self.dtype not in self.device.dtypes:
             raise TypeError(f"{self.device} has no arrays of dtype {self.dtype}.")
 
-    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> GpuArrayType:
-        host = super().clone(dtype, broadcastable)
-        return GpuArrayType(host.dtype, host.broadcastable, self.context_name)
+    @classmethod
+    def like(cls, kind: TensorType, context_name: str | None) -> GpuArrayType:
+        """The type of the same values in the context named `context_name`."""
+        return cls(kind.dtype, kind.broadcastable, context_name, shape=kind.shape if kind.has_sizes else None)
+
+    def _like(self, dtype: DTypeLike, broadcastable: Pattern, shape: Sizes | None) -> GpuArrayType:
+        return GpuArrayType(dtype, broadcastable, self.context_name, shape=shape)
 
     def on_host(self) -> TensorType:
-        return TensorType(self.dtype, self.broadcastable)
+        return TensorType(self.dtype, self.broadcastable, shape=self.shape if self.has_sizes else None)
 
-    def __eq__(self, other: Any) -> bool:
-        return super().__eq__(other) and (self.context_name, self.device) == (other.context_name, other.device)
-
-    __hash__ = TensorType.__hash__
+    def _equal_but_for_sizes(self, other: TensorType) -> bool:
+        if not (isinstance(other, GpuArrayType) and super()._equal_but_for_sizes(other)):
+            return False
+        return self.context_name == other.context_name and self.device == other.device
 
     def __repr__(self) -> str:
-        return self.name or repr(self.on_host()).replace("TensorType", f"GpuArrayType<{self.context_name}>")
+        return self.name or f"GpuArrayType<{self.context_name}>({self.dtype}, {self._axes()})"
 
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         if not isinstance(value := adopted(value), GpuArray):
@@ -114,6 +133,7 @@ def gpuarray_shared_constructor(
     borrow: bool = False,
     broadcastable: Iterable[Any] | None = None,
     target: str | None = UNSET,
+    shape: Sizes | None = None,
 ) -> GpuArraySharedVariable:
     """A shared variable in the context named `target`. By default integer scalars (counters) stay on the host."""
     if target == "cpu" or not isinstance(value, GpuArray | np.ndarray | np.generic | float | int):
@@ -125,7 +145,7 @@ def gpuarray_shared_constructor(
         if config.device == "cpu" or not config.gpuarray.move_shared or (not value.ndim and value.dtype.kind != "f"):
             raise TypeError("it stays on the host")
         target = None
-    kind = GpuArrayType(value.dtype, [False] * value.ndim if broadcastable is None else broadcastable, target)
+    kind = GpuArrayType(value.dtype, shared_pattern(value.ndim, broadcastable, shape), target, shape=shape)
     return GpuArraySharedVariable(name, kind, value, strict, allow_downcast)
 
 
@@ -153,7 +173,7 @@ class Transfer(Op):
         return Apply(self, [x], [self._type(x.type).make_variable()])
 
     def _type(self, source: Any) -> TensorType:
-        return GpuArrayType(source.dtype, source.broadcastable, self.context_name)
+        return GpuArrayType.like(source, self.context_name)
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         output_storage[0][0] = node.outputs[0].type.filter(np.asarray(inputs[0]))
@@ -167,7 +187,7 @@ class Transfer(Op):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return list(output_grads)  # gradients are built on the host, and placed with the rest
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         return x
 
 
@@ -209,7 +229,7 @@ def as_gpuarray_variable(x: Any, context_name: str | None) -> Any:
     if isinstance(x, GpuArray):
         x = GpuArrayConstant(GpuArrayType(x.dtype, [n == 1 for n in x.shape], name_of(x.context)), x.copy())
     x = x if isinstance(x, Variable) and isinstance(x.type, TensorType) else as_tensor_variable(x)
-    return _placed(x, GpuArrayType(x.type.dtype, x.type.broadcastable, context_name))
+    return _placed(x, GpuArrayType.like(x.type, context_name))
 
 
 def infer_context_name(*variables: Any) -> str | None:

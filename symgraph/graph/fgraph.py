@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Final, Literal, Protocol, TypeAlias
 
 from symgraph.config import get_flag
 from symgraph.errors import MissingInputError, RewriteError, built_at
@@ -13,8 +13,16 @@ from symgraph.graph.walk import substitute
 
 __all__ = ["FunctionGraph"]
 
-OUTPUT = "output"  # stands in a client pair where the reader is the graph's own output list
+OUTPUT: Final = "output"  # stands in a client where the reader is the graph's own output list
 REWRITE_FLAGS = ("device", "floatX", "contexts", "gpuarray.move_computation")
+
+Client: TypeAlias = tuple[Apply | Literal["output"], int]  # a reader, and the position at which it reads
+
+
+class Selection(Protocol):
+    """A choice of rewrites."""
+
+    def selects(self, name: str) -> bool: ...
 
 
 class FunctionGraph:
@@ -27,20 +35,21 @@ class FunctionGraph:
         began = time.perf_counter()
         if clone:
             copies = {variable: variable.clone() for variable in inputs}
-            inputs, outputs = list(copies.values()), substitute(outputs, copies, copy_all=True)
-        self.inputs: list[Any] = list(inputs)
-        self.clients: dict[Variable, dict[tuple[Any, int], None]] = {variable: {} for variable in inputs}
+            inputs = list(copies.values())
+            outputs = substitute(outputs, copies, copy_all=True)
+        self.inputs = list(inputs)
+        self.clients: dict[Variable, dict[Client, None]] = {variable: {} for variable in inputs}
         self.apply_nodes: dict[Apply, None] = {}
         self.on_change: Callable[[Apply], None] | None = None  # hears of each node that is new or has new inputs
         self.on_replace: Callable[[Variable, Variable, str | None], None] | None = None
-        self.on_place: Callable[[dict[Variable, Any]], None] | None = None  # hears what each variable has become
+        self.on_place: Callable[[Mapping[Variable, Variable]], None] | None = None  # hears what each has become
         self.on_inner: Callable[[FunctionGraph], None] | None = None  # hears of a loop's body before it is rewritten
         self.flags = {name: get_flag(name) for name in REWRITE_FLAGS}  # so that its rewriting can be repeated
         self.rewrite_steps = 0
         self.phases = [("copy", began)]  # of compiling, each with the time that it began
-        self.query: Any = None  # what chose the running rewrites, so that inner graphs can be given the same
+        self.query: Selection | None = None  # the running rewrites, so that inner graphs can be given the same
         self._constants: dict[Hashable, Constant] = {}
-        self.outputs: list[Any] = [self._adopt(output) for output in outputs]
+        self.outputs = [self._adopt(output) for output in outputs]
         for position, output in enumerate(self.outputs):
             self.clients[output][OUTPUT, position] = None
 
@@ -48,7 +57,12 @@ class FunctionGraph:
     def variables(self) -> list[Variable]:
         return list(self.clients)
 
+    def readers(self, variable: Variable) -> list[Apply]:
+        """The nodes that read a variable, once for each time that they do. The output list is not among them."""
+        return [node for node, _ in self.clients[variable] if isinstance(node, Apply)]
+
     def begin(self, phase: str) -> None:
+        """Note the time at which a phase of compiling begins."""
         self.phases.append((phase, time.perf_counter()))
 
     def toposort(self) -> list[Apply]:
@@ -57,7 +71,7 @@ class FunctionGraph:
 
     def replace(self, old: Variable, new: Variable, reason: str | None = None) -> None:
         """Make every reader of `old` read `new`, and drop the nodes that are no longer needed."""
-        if new.type != old.type:
+        if not new.type.agrees_with(old.type):
             raise RewriteError(f"{reason}: cannot replace {old} of type {old.type} with {new} of type {new.type}.")
         readers = list(self.clients.get(old, ()))
         if new is old or not readers:
@@ -67,18 +81,22 @@ class FunctionGraph:
         new = self._adopt(new)
         for reader in readers:
             node, position = reader
-            (self.outputs if node is OUTPUT else node.inputs)[position] = new
             del self.clients[old][reader]
             self.clients[new][reader] = None
-            if node is not OUTPUT and self.on_change:
-                self.on_change(node)
+            if isinstance(node, Apply):
+                node.inputs[position] = new
+                if self.on_change:
+                    self.on_change(node)
+            else:
+                self.outputs[position] = new
         self._prune(old)
 
     replace_validate = replace  # Theano's name: types are all that there is to check
 
     def replace_outputs(self, outputs: Sequence[Variable]) -> None:
         """Compute `outputs` instead, and drop the nodes that are no longer needed."""
-        before, self.outputs = self.outputs, [self._adopt(output) for output in outputs]
+        before = self.outputs
+        self.outputs = [self._adopt(output) for output in outputs]
         for position, (old, new) in enumerate(zip(before, self.outputs, strict=True)):
             del self.clients[old][OUTPUT, position]
             self.clients[new][OUTPUT, position] = None
@@ -111,7 +129,9 @@ class FunctionGraph:
         stack = [variable]
         while stack:
             node = stack.pop().owner
-            if node in self.apply_nodes and not any(self.clients[output] for output in node.outputs):
+            if node is None or node not in self.apply_nodes:
+                continue
+            if not any(self.clients[output] for output in node.outputs):
                 del self.apply_nodes[node]
                 for output in node.outputs:
                     del self.clients[output]

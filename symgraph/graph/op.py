@@ -1,29 +1,46 @@
-"""The Op base class."""
+"""The Op protocol: every hook through which the compiler asks something of an op."""
 
 from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from symgraph.config import config
-from symgraph.errors import TestValueError, built_at
-from symgraph.graph.basic import Apply, Constant, Variable, building
+from symgraph.dim import Dim
+from symgraph.errors import ShapeError, TestValueError, built_at
+from symgraph.graph.basic import Apply, Constant, Type, Variable, VariableT, building, dense_type
 from symgraph.graph.shared import SharedVariable
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
+from symgraph.kernel.view import View
 
 __all__ = ["Op", "get_test_value"]
+
+Cell: TypeAlias = list[Any]  # a list of one value, through which an op hands that value over
+StorageMap: TypeAlias = Mapping[Variable, Cell]
+ComputeMap: TypeAlias = Mapping[Variable, list[bool]]
+Evaluator: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]  # from the values of inputs to those of outputs
+Linker: TypeAlias = Callable[[Sequence[Variable], Sequence[Variable]], Evaluator]
+SymbolicShape: TypeAlias = Sequence[Variable | int]
 
 
 class PureOp:
     """What calling an op does. It is a class of its own because Theano programs call `super(Op, self).__call__`."""
 
     default_output: int | None = None
-    make_node: Any
+
+    if TYPE_CHECKING:
+
+        def make_node(self, *inputs: Any, **options: Any) -> Apply: ...
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        return_list, name = options.pop("return_list", False), options.pop("name", None)
+        """The output of a new node, or the list of them if there are several or `return_list` is set."""
+        return_list = options.pop("return_list", False)
+        name = options.pop("name", None)
         node = self.make_node(*inputs, **options)
         if config.compute_test_value != "off" and not building.rewriting:
             compute_test_values(node)
@@ -35,43 +52,82 @@ class PureOp:
         return [result] if return_list else result
 
 
-class Op(PureOp):
-    """An operation. `make_node` and `perform` are enough to run in every mode; the rest is optional.
+class Op(PureOp, Generic[VariableT]):
+    """An operation. `make_node` and `perform` are enough to run in every mode; every other hook has a default.
 
-    - `__props__` names the attributes that make two instances the same op.
-    - `grad(inputs, output_grads)` or `L_op(inputs, outputs, output_grads)` gives one gradient for each input.
-    - `infer_shape(node, input_shapes)` gives each output's shape, so that asking for it need not run the op.
-    - `lower(ctx, node, *inputs)` describes the op as kernels, for every device (see `kernel.lowering`).
+    This class declares all that the compiler ever asks of an op:
+
+    - Identity: `__props__` names the attributes that make two instances the same op. See also `mergeable`.
+    - Building: `make_node`, or `itypes` and `otypes`.
+    - Running in Python: `perform` or `make_thunk`, with `prepare_node`, `get_params`, `destroy_map`, `lazy_inputs`
+      and `do_constant_folding`.
+    - Derivatives: `grad` or `L_op`, `connection_pattern`, `R_op`.
+    - Shapes: `infer_shape`. A `TensorOp` gives one shape rule instead, from which its types and checks follow too.
+    - Kernels, for every device: `lower_to`, with `lowers` and `size_inputs`.
+    - Arithmetic on sizes: `is_size_arithmetic`, `as_sizes`, `reads_shape_only`.
+    - Facts for rewrites: `repeats_input`, `has_steady_shapes`.
+
+    Roles that bind the compiler are base classes, so that no attribute can claim one by accident: `Effect` and
+    `InnerGraphOp`.
     """
 
-    itypes: Sequence[Any] | None = None
-    otypes: Sequence[Any] | None = None
+    __props__: tuple[str, ...]  # an op that leaves it out equals only itself
+    itypes: Sequence[Type] | None = None
+    otypes: Sequence[Type] | None = None
 
-    if TYPE_CHECKING:  # subclasses narrow these signatures to their own inputs
-        __props__: tuple[str, ...]
-        lower: Any
-    else:
+    # For an output, the inputs that `perform` overwrites. The graph is pure, so the op is given copies of those.
+    destroy_map: Mapping[int, Sequence[int]] = MappingProxyType({})
+    # Two nodes of equal ops on the same inputs may become one.
+    mergeable: bool = True
+    # The op needs the shape of its one input, which may be on any device and need never be computed.
+    reads_shape_only: bool = False
+    # The output holds only elements of the input at this position.
+    repeats_input: int | None = None
+    # Its kernels give outputs of the same sizes whenever the inputs' are the same, so that a loop could stack them.
+    has_steady_shapes: bool = True
 
-        def make_node(self, *inputs):
-            """Check the inputs and return the Apply node. The default needs `itypes` and `otypes`."""
-            if self.itypes is None or self.otypes is None:
-                raise NotImplementedError(f"{self} needs either a make_node method, or itypes and otypes.")
-            if len(inputs) != len(self.itypes):
-                raise ValueError(f"{self}: expected {len(self.itypes)} inputs, got {len(inputs)}.")
-            inputs = [kind.filter_variable(value) for kind, value in zip(self.itypes, inputs, strict=True)]
-            return Apply(self, inputs, [kind() for kind in self.otypes])
+    # Building
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Sequence[list[Any]]) -> None:
+    def make_node(self, *inputs: Any, **options: Any) -> Apply:
+        """Check the inputs and return the Apply node. The default needs `itypes` and `otypes`."""
+        if self.itypes is None or self.otypes is None:
+            raise NotImplementedError(f"{self} needs either a make_node method, or itypes and otypes.")
+        if options:
+            raise TypeError(f"{self}: unexpected keyword arguments {', '.join(options)}.")
+        if len(inputs) != len(self.itypes):
+            raise ValueError(f"{self}: expected {len(self.itypes)} inputs, got {len(inputs)}.")
+        variables = [kind.filter_variable(value) for kind, value in zip(self.itypes, inputs, strict=True)]
+        return Apply(self, variables, [kind() for kind in self.otypes])
+
+    # Running in Python
+
+    def perform(self, node: Apply[Op, VariableT], inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
         """Compute with NumPy: put output `i` in `output_storage[i][0]`."""
         raise NotImplementedError(f"{self} has no perform method. (C code is never used.)")
 
-    def prepare_node(self, node: Apply, storage_map: Any, compute_map: Any, impl: str | None) -> None:
+    def _check_inputs(self, node: Apply[Op, VariableT], inputs: Sequence[Any]) -> None:
+        """Called before each `perform`. An op with a shape rule applies it here."""
+
+    def prepare_node(
+        self, node: Apply[Op, VariableT], storage_map: StorageMap, compute_map: ComputeMap, impl: str | None
+    ) -> None:
         """Called once for each node, before it is first run."""
 
-    def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None) -> Any:
+    def get_params(self, node: Apply[Op, VariableT]) -> object:
+        """If an op defines this, its `perform` gets the result as a further argument."""
+        raise NotImplementedError(f"{self} has no params.")
+
+    def make_thunk(
+        self,
+        node: Apply[Op, VariableT],
+        storage_map: StorageMap,
+        compute_map: ComputeMap,
+        no_recycling: Sequence[Variable],
+        impl: str | None = None,
+    ) -> Callable[[], object]:
         """A callable that runs the node, in place of `perform`. `storage_map[variable]` is a list of one value."""
         self.prepare_node(node, storage_map, compute_map, "py")
-        params = [self.get_params(node)] if hasattr(self, "get_params") else []
+        params = [self.get_params(node)] if defines(self, Op.get_params) else []
 
         def thunk() -> None:
             inputs = [storage_map[variable][0] for variable in node.inputs]
@@ -83,47 +139,91 @@ class Op(PureOp):
 
     make_py_thunk = make_thunk
 
-    def L_op(self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
-        """The gradient of the cost for each input, given that for each output."""
-        if not hasattr(self, "grad"):
-            raise NotImplementedError(f"{self} has no gradient: give it a grad method.{built_at(outputs[0].owner)}")
-        return self.grad(inputs, output_grads)
+    def lazy_inputs(self, node: Apply[Op, VariableT], values: Sequence[Any]) -> Sequence[int]:
+        """The positions of the inputs that are needed, given the values known so far, with None for the rest.
 
-    def do_constant_folding(self, node: Apply) -> bool:
+        The reference linker asks until it has them all, and computes no others.
+        """
+        return range(len(node.inputs))
+
+    def do_constant_folding(self, node: Apply[Op, VariableT]) -> bool:
         """Whether to compute the node at compile time when all its inputs are constants."""
         return True
 
-    def lowers(self, node: Apply, device: Any) -> bool:
-        """Whether `lower` can describe this node on `device`. If not, `perform` runs on the host."""
-        kind: Any = type(self)
-        return _has_kernels(kind) and all(
-            getattr(v.type, "dense", False) and v.type.dtype in device.dtypes for v in (*node.inputs, *node.outputs)
-        )
+    # Derivatives
 
-    def size_inputs(self, node: Apply) -> Sequence[int]:
+    def grad(self, inputs: Sequence[VariableT], output_grads: Sequence[VariableT]) -> Sequence[Variable | None]:
+        """`L_op`, for a gradient that does not need the outputs."""
+        raise NotImplementedError(f"{self} has no gradient: give it a grad method.")
+
+    def L_op(
+        self, inputs: Sequence[VariableT], outputs: Sequence[VariableT], output_grads: Sequence[VariableT]
+    ) -> Sequence[Variable | None]:
+        """The gradient of the cost for each input, given that for each output. None stands for zero."""
+        if not defines(self, Op.grad):
+            raise NotImplementedError(f"{self} has no gradient: give it a grad method.{built_at(outputs[0].owner)}")
+        return self.grad(inputs, output_grads)
+
+    def connection_pattern(self, node: Apply[Op, VariableT]) -> list[list[bool]]:
+        """For each input and each output, whether the input's values affect the output's."""
+        return [[True] * len(node.outputs) for _ in node.inputs]
+
+    def R_op(self, inputs: Sequence[VariableT], eval_points: Sequence[VariableT | None]) -> Sequence[Variable | None]:
+        """The Jacobian times `eval_points`. If an op does not define this, `Rop` differentiates its gradient."""
+        raise NotImplementedError(f"{self} has no R_op method.")
+
+    # Shapes
+
+    def infer_shape(
+        self, node: Apply[Op, VariableT], input_shapes: Sequence[SymbolicShape | None]
+    ) -> Sequence[SymbolicShape | None]:
+        """Each output's shape, so that asking for it need not run the op. None stands for what is not a tensor."""
+        raise ShapeError(f"{self} has no infer_shape method.")
+
+    # Kernels
+
+    def lower_to(self, ctx: Lowering, node: Apply[Op, VariableT], *inputs: Any, **_: Any) -> View | Sequence[View]:
+        """Describe the node to `ctx`, once for all devices, and return a view of each output.
+
+        An op names its own inputs in place of `*inputs`. Each is a View, or None if it is among `size_inputs`.
+        A method called `lower` is taken for this one.
+        """
+        raise NotImplementedError(f"{self} has no lower_to method.")
+
+    def _lower(self, ctx: Lowering, node: Apply[Op, VariableT], *inputs: View | None) -> View | Sequence[View]:
+        """How the linker calls `lower_to`. An op with a shape rule applies it here."""
+        return self.lower_to(ctx, node, *inputs)
+
+    def lowers(self, node: Apply[Op, VariableT], device: Target) -> bool:
+        """Whether `lower_to` can describe this node for `device`. If not, `perform` runs on the host."""
+        return has_kernels(self) and all(fits(variable, device) for variable in (*node.inputs, *node.outputs))
+
+    def size_inputs(self, node: Apply[Op, VariableT]) -> Sequence[int]:
         """The positions of inputs whose values decide sizes or offsets, and so stay on the host."""
         return ()
 
-    def is_size_arithmetic(self, node: Apply) -> bool:
+    # Arithmetic on sizes
+
+    def is_size_arithmetic(self, node: Apply[Op, VariableT]) -> bool:
         """Whether the node is cheap enough to work out with the sizes, should its inputs be sizes."""
         return False
 
-    def as_sizes(self, node: Apply, inputs: Sequence[Sequence[Any]]) -> Sequence[Any] | None:
-        """The output's elements as Dims, given those of each input; None leaves it to `perform`."""
+    def as_sizes(self, node: Apply[Op, VariableT], inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim] | None:
+        """The output's elements as Dims, given those of each input; None leaves it to `perform`.
+
+        An op that `reads_shape_only` is given its input's shape.
+        """
         return None
 
-    @staticmethod
-    def _get_test_value(variable: Any) -> Any:
-        """Private in Theano too, but its programs' ops call it."""
-        return get_test_value(variable)
+    # Identity
 
-    def _props(self) -> tuple[Any, ...]:
+    def _props(self) -> tuple[object, ...]:
         return tuple([getattr(self, name) for name in self.__props__])
 
-    def __eq__(self, other: Any) -> bool:
-        return self is other or (
-            type(self) is type(other) and hasattr(self, "__props__") and self._props() == other._props()
-        )
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return type(other) is type(self) and hasattr(self, "__props__") and self._props() == other._props()
 
     def __hash__(self) -> int:
         return hash((type(self), self._props())) if hasattr(self, "__props__") else id(self)
@@ -135,34 +235,94 @@ class Op(PureOp):
     def __repr__(self) -> str:
         return str(self)
 
+    @staticmethod
+    def _get_test_value(variable: object) -> object:
+        """Private in Theano too, but its programs' ops call it."""
+        return get_test_value(variable)
+
+
+class Effect(Op[VariableT]):
+    """An op that other processes can observe, such as a collective. All such nodes run, in the order of `turn`.
+
+    Its last input and last output are a token. `function` passes one token through all of them and into a shared
+    variable, which turns both demands into ordinary data flow.
+    """
+
+    turn: int
+    mergeable = False
+
+    def do_constant_folding(self, node: Apply[Op, VariableT]) -> bool:
+        return False
+
+
+class InnerGraphOp(Op[VariableT]):
+    """An op that runs a graph of its own, such as a loop's body. Each mode links that graph in its own way."""
+
+    def linked(self, link: Linker) -> Callable[[Apply, Sequence[Any], Sequence[Cell]], None]:
+        """A `perform` that runs the inner graph as `link` compiles it, for when Python has to drive the op."""
+        raise NotImplementedError
+
+
+def defines(op: Op, hook: Callable[..., object]) -> bool:
+    """Whether `op` has another version of a base class's method, as in `defines(op, Op.R_op)`."""
+    name = hook.__name__
+    return getattr(type(op), name) is not hook or name in vars(op)
+
+
+def fits(variable: Variable, target: Target) -> bool:
+    """Whether kernels on `target` can hold the variable."""
+    kind = dense_type(variable)
+    return kind is not None and kind.dtype in target.dtypes
+
+
+def is_users(kind: type) -> bool:
+    return not kind.__module__.startswith("symgraph.")
+
 
 @cache
-def _has_kernels(kind: type) -> bool:
-    """Whether the class has a `lower` method that no user's subclass has since overruled with a body of its own."""
+def _kernel_hook(kind: type) -> str | None:
+    """The method that gives a class's kernels. None if it has none, or a user's subclass has since overruled it."""
     for base in kind.__mro__:
-        if "lower" in vars(base):
-            return callable(vars(base)["lower"])  # in a factorisation, `lower` may be a flag
-        if vars(base).keys() & {"perform", "make_thunk"} and not base.__module__.startswith("symgraph."):
-            return False
-    return False
+        own = vars(base)
+        if "lower_to" in own:
+            return None if base is Op else "_lower"
+        if is_users(base) and callable(own.get("lower")):  # in a factorisation, `lower` may be a flag
+            return "lower"
+        if is_users(base) and ("perform" in own or "make_thunk" in own):
+            return None
+    return None
+
+
+def has_kernels(op: Op) -> bool:
+    """Whether the op can describe itself as kernels, for some nodes and devices at least."""
+    kind: type = type(op)
+    return _kernel_hook(kind) is not None
+
+
+def lower_node(ctx: Lowering, node: Apply, inputs: Sequence[View | None]) -> object:
+    """Whatever the op's `lower_to` returns, which the caller must check."""
+    kind: type = type(node.op)
+    hook = _kernel_hook(kind) or "_lower"
+    return getattr(node.op, hook)(ctx, node, *inputs)
 
 
 @cache
-def _needs_thunk(kind: type[Op]) -> bool:
-    return (
-        kind.make_thunk is not Op.make_thunk or kind.prepare_node is not Op.prepare_node or hasattr(kind, "get_params")
-    )
+def _needs_thunk(kind: type) -> bool:
+    return any(getattr(kind, hook.__name__) is not hook for hook in (Op.make_thunk, Op.prepare_node, Op.get_params))
 
 
-class _Thunk:
+class NodeThunk:
     """A node's `make_thunk`, with the cells that it reads and writes."""
 
     def __init__(self, node: Apply) -> None:
-        self.cells: dict[Variable, list[Any]] = {variable: [None] for variable in (*node.inputs, *node.outputs)}
-        self.inputs, self.outputs, self.lock = list(node.inputs), list(node.outputs), threading.Lock()
-        self.run = node.op.make_thunk(node, self.cells, {v: [v in node.inputs] for v in self.cells}, [])
+        self.inputs = list(node.inputs)
+        self.outputs = list(node.outputs)
+        self.cells: dict[Variable, Cell] = {variable: [None] for variable in (*self.inputs, *self.outputs)}
+        self.lock = threading.Lock()
+        computed = {variable: [variable in self.inputs] for variable in self.cells}
+        self.run = node.op.make_thunk(node, self.cells, computed, [])
 
-    def __call__(self, inputs: Sequence[Any]) -> list[list[Any]]:
+    def __call__(self, inputs: Sequence[object]) -> list[Cell]:
         with self.lock:
             try:
                 for variable, value in zip(self.inputs, inputs, strict=True):
@@ -174,36 +334,43 @@ class _Thunk:
                     cell[0] = None
 
 
-def _thunk_of(node: Any) -> _Thunk:
-    if getattr(node, "thunk", None) is None or node.thunk.inputs != node.inputs:
-        node.thunk = _Thunk(node)
+def _thunk_of(node: Apply) -> NodeThunk:
+    if node.thunk is None or node.thunk.inputs != node.inputs:
+        node.thunk = NodeThunk(node)
     return node.thunk
 
 
-def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+def run_node(node: Apply, inputs: Sequence[object]) -> list[Any]:
     """Call the op's `perform`. An exception keeps its class and gains the op, the values and the user's line."""
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    op = node.op
+    kind: type = type(op)
+    storage: list[Cell] = [[None] for _ in node.outputs]
     inputs = list(inputs)
-    for destroyed in getattr(node.op, "destroy_map", {}).values():  # the graph is pure, so such an op gets copies
+    for destroyed in op.destroy_map.values():
         for k in destroyed:
             inputs[k] = node.inputs[k].type.copy_value(inputs[k])
     try:
-        if _needs_thunk(node.op.__class__):
+        op._check_inputs(node, inputs)
+        if _needs_thunk(kind):
             storage = _thunk_of(node)(inputs)
         else:
-            node.op.perform(node, inputs, storage)
+            op.perform(node, inputs, storage)
     except Exception as error:
         shapes = ", ".join(str(getattr(value, "shape", type(value).__name__)) for value in inputs)
-        context = f"In {node.op}, on inputs of shapes {shapes}.{built_at(node)}"
-        if len(error.args) == 1 and str(error) == error.args[0]:
-            error.args = (f"{error}\n{context}",)
-        else:
-            error.add_note(context)
+        add_context(error, f"In {op}, on inputs of shapes {shapes}.{built_at(node)}")
         raise
     return [cell[0] for cell in storage]
 
 
-def get_test_value(variable: Any) -> Any:
+def add_context(error: Exception, context: str) -> None:
+    """Add a line to an exception's message, or as a note if its class builds the message itself."""
+    if len(error.args) == 1 and str(error) == error.args[0]:
+        error.args = (f"{error}\n{context}",)
+    else:
+        error.add_note(context)
+
+
+def get_test_value(variable: object) -> Any:
     """The value that stands for `variable` under `compute_test_value`. AttributeError if it has none."""
     if isinstance(variable, Constant):
         return variable.data
@@ -220,10 +387,11 @@ def compute_test_values(node: Apply) -> None:
     try:
         values = [get_test_value(variable) for variable in node.inputs]
     except AttributeError as error:
+        message = f"{node.op}: cannot compute a test value: {error}"
         if config.compute_test_value == "raise":
-            raise ValueError(f"{node.op}: cannot compute a test value: {error}") from None
+            raise ValueError(message) from None
         if config.compute_test_value == "warn":
-            warnings.warn(f"{node.op}: cannot compute a test value: {error}", stacklevel=3)
+            warnings.warn(message, stacklevel=3)
         return
     for output, value in zip(node.outputs, run_node(node, values), strict=True):
         output.tag.test_value = value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from symgraph.graph.basic import Type, Variable
 
@@ -27,28 +27,35 @@ class Generic(Type):
 class Container:
     """The cell that holds a shared value. A function holds `lock` from reading the value to updating it."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: object) -> None:
+        self.value: Any = value
         self.lock = threading.RLock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Container], tuple[object]]:
         return Container, (self.value,)
 
 
 class SharedVariable(Variable):
-    """A variable with a value that functions read without being passed it, and may update."""
+    """A variable with a value that functions read without being passed it, and may update.
+
+    Once given a `default_update`, it is updated by every function that reads it. As in Theano, it has no such
+    attribute until then.
+    """
+
+    default_update: Variable
 
     def __init__(
         self,
         name: str | None,
         type: Type,
-        value: Any,
+        value: object,
         strict: bool | None = False,
         allow_downcast: bool | None = None,
         container: Container | None = None,
     ) -> None:
         super().__init__(type, name=name)
-        self.strict, self.allow_downcast = bool(strict), allow_downcast
+        self.strict = bool(strict)
+        self.allow_downcast = allow_downcast
         self.container = container or Container(type.filter(value, self.strict, allow_downcast))
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
@@ -56,29 +63,42 @@ class SharedVariable(Variable):
         with self.container.lock:
             return self.container.value if borrow else self.type.copy_value(self.container.value)
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: object, borrow: bool = False) -> None:
         """Replace the value with a copy of `new_value`, or with `borrow` possibly with `new_value` itself."""
         value = self.type.filter(new_value, self.strict, self.allow_downcast)
         with self.container.lock:
             self.container.value = value if borrow else self.type.copy_value(value)
 
-    def clone(self) -> Any:
+    def clone(self) -> Self:
         return type(self)(self.name, self.type, None, self.strict, self.allow_downcast, self.container)
 
+
+def default_update_of(variable: Variable) -> Variable | None:
+    """What a shared variable becomes on each call unless `updates` says otherwise, if anything."""
+    return getattr(variable, "default_update", None) if isinstance(variable, SharedVariable) else None
+
+
+ConstructorT = TypeVar("ConstructorT", bound=Callable[..., SharedVariable])
 
 _constructors: list[Callable[..., SharedVariable]] = []
 
 
-def shared_constructor(constructor: Callable[..., Any], remove: bool = False) -> Callable[..., Any]:
+def shared_constructor(constructor: ConstructorT, remove: bool = False) -> ConstructorT:
     """Register a function that `shared` tries before the earlier ones. It declines a value with TypeError."""
-    (_constructors.remove if remove else _constructors.append)(constructor)
+    if remove:
+        _constructors.remove(constructor)
+    else:
+        _constructors.append(constructor)
     return constructor
 
 
 def shared(
-    value: Any, name: str | None = None, strict: bool = False, allow_downcast: bool | None = None, **options: Any
+    value: object, name: str | None = None, strict: bool = False, allow_downcast: bool | None = None, **options: object
 ) -> Any:
-    """A shared variable that starts as a copy of `value`. Arrays take `borrow`, `broadcastable` and `target`."""
+    """A shared variable that starts as a copy of `value`, of whichever class suits that.
+
+    Arrays take the options `borrow`, `broadcastable`, `shape` and `target`.
+    """
     if isinstance(value, Variable):
         raise TypeError(f"shared() needs a value, such as an array, not the symbolic variable {value}.")
     reasons = []
@@ -92,6 +112,10 @@ def shared(
 
 @shared_constructor
 def generic_constructor(
-    value: Any, name: str | None = None, strict: bool = False, allow_downcast: bool | None = None, borrow: bool = False
+    value: object,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
 ) -> SharedVariable:
     return SharedVariable(name, Generic(), value, strict, allow_downcast)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 import numpy as np
 
 from symgraph import dim
-from symgraph.dim import Check, Dim, Facts
+from symgraph.dim import Check, Dim, Dims, Facts, Require
 from symgraph.dtype import INT64, as_dtype
 from symgraph.errors import Blamed
 from symgraph.kernel import opcodes
@@ -47,6 +47,8 @@ class Lowering(Generic[Variable]):
         self.facts = Facts()
         self.steps: list[Step] = []
         self.node: Blamed | None = None  # the node being lowered
+        self.rule = Require()  # what its shape rule ran with, for an op that needs more of that geometry
+        self.shapes: list[Dims] = []  # what that rule gave
         self.depth = 0  # how many loops are open
         self._made: dict[Hashable, object] = {}
 

@@ -2,92 +2,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from symgraph import dim
-from symgraph.dim import Dim, Sym
-from symgraph.graph.basic import Apply, Constant, Variable, toposort
-from symgraph.graph.op import run_node
-from symgraph.kernel.expr import ITEMSIZE
+from symgraph.dim import Dim, Dims, Require, Sym
+from symgraph.errors import built_at, node_error
+from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
+from symgraph.graph.op import add_context, lower_node, run_node
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer, View
 
 STATIC_SIZES = 64  # an integer constant with more elements than this is data, not a list of sizes
 
+Elements: TypeAlias = list[Dim] | Sym  # a variable's value as sizes: each element, or one Sym for the whole array
 
-class GraphLowering(Lowering):
+
+def _array_type(variable: Variable) -> ArrayType:
+    assert isinstance(variable.type, ArrayType), "an op that lowers has only arrays"
+    return variable.type
+
+
+def _data(variable: Variable) -> np.ndarray:
+    assert isinstance(variable, Constant), "every other leaf is an input of the segment"
+    return np.asarray(variable.data)
+
+
+class OnDims(Require):
+    """Runs a shape rule on a program's sizes. Its checks become the program's, made before anything runs."""
+
+    def __init__(self, ctx: GraphLowering, node: Apply) -> None:
+        self.ctx = ctx
+        self.node = node
+
+    def __call__(self, holds: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> None:
+        self.ctx.require(holds, message, *values, kind=kind)
+
+    def same(self, a: Dim, b: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> Dim:
+        return self.ctx.same(a, b, message, *values, kind=kind)
+
+    def sizes(self, position: int, count: int) -> Dims:
+        return self.ctx.sizes(self.node.inputs[position], count)
+
+    def broadcastable(self, position: int) -> tuple[bool, ...]:
+        return _array_type(self.node.inputs[position]).broadcastable
+
+    def simplest(self, size: Dim) -> Dim:
+        return self.ctx.facts.find(size)
+
+
+class GraphLowering(Lowering[Variable]):
     """Gives each variable a view, and on demand its value as Dims."""
 
-    def __init__(self, device: Any, inputs: Sequence[Variable]) -> None:
-        super().__init__(device)
-        self.inputs = [self._input(k, variable) for k, variable in enumerate(inputs)]
-        self.views: dict[Variable, View] = {v: buffer.view() for v, buffer in zip(inputs, self.inputs, strict=True)}
-        # A value is a list of Dims, or one Sym that stands for a whole array.
-        self.values: dict[Variable, Any] = {v: dim.symbol(f"arrays[{k}]", dynamic=True) for k, v in enumerate(inputs)}
+    def __init__(self, target: Target, inputs: Sequence[Variable]) -> None:
+        super().__init__(target)
+        self.inputs = [self._input(k, _array_type(variable)) for k, variable in enumerate(inputs)]
+        self.views = {variable: buffer.view() for variable, buffer in zip(inputs, self.inputs, strict=True)}
+        self.values: dict[Variable, Elements] = {
+            variable: dim.symbol(f"arrays[{k}]", dynamic=True) for k, variable in enumerate(inputs)
+        }
 
-    def _input(self, k: int, variable: Variable) -> Buffer:
-        dtype, pattern = variable.type.dtype, variable.type.broadcastable
-        shape = [1 if one else dim.symbol(f"arrays[{k}].shape[{axis}]", True) for axis, one in enumerate(pattern)]
-        if variable.type.device is None and not self.target.shares_host_memory:
-            return Buffer(dtype, shape, "input")  # it is uploaded densely
-        size = ITEMSIZE.get(dtype, 1)
-        strides = [
-            0 if one else dim.symbol(f"arrays[{k}].strides[{axis}] // {size}") for axis, one in enumerate(pattern)
-        ]
-        return Buffer(dtype, shape, "input", strides)
+    def _input(self, k: int, kind: ArrayType) -> Buffer:
+        axes = list(enumerate(kind.broadcastable))
+        shape = tuple([1 if one else dim.symbol(f"arrays[{k}].shape[{axis}]", natural=True) for axis, one in axes])
+        if kind.has_sizes:
+            self._hold_to_sizes(shape, kind)
+        if kind.device is None and not self.target.shares_host_memory:
+            return Buffer(kind.dtype, shape, "input")  # it is uploaded densely
+        size = kind.element.size
+        strides = [0 if one else dim.symbol(f"arrays[{k}].strides[{axis}] // {size}") for axis, one in axes]
+        return Buffer(kind.dtype, shape, "input", strides)
+
+    def _hold_to_sizes(self, shape: Dims, kind: ArrayType) -> None:
+        """Rewrites have relied on the sizes in types, so those are checked, and from here on are constants."""
+        for actual, declared in zip(shape, kind.shape, strict=True):
+            if declared is not None:
+                self.same(actual, declared, f"expected shape {kind.shape}, got {{}}.", shape)
 
     def run(self, nodes: Sequence[Apply]) -> None:
+        """Lower sorted nodes."""
         for node in nodes:
             self.node = node
+            self.rule = OnDims(self, node)
             sizes = node.op.size_inputs(node)
             views = [None if k in sizes else self.view(variable) for k, variable in enumerate(node.inputs)]
-            result = node.op.lower(self, node, *views)
-            for variable, view in zip(node.outputs, [result] if isinstance(result, View) else result, strict=True):
-                self.views[variable] = self._typed(view, variable)
+            try:
+                result = lower_node(self, node, views)
+            except Exception as error:
+                add_context(error, f"While compiling {node.op}.{built_at(node)}")
+                raise
+            for variable, view in zip(node.outputs, _as_views(result, node), strict=True):
+                self.views[variable] = self._typed(view, _array_type(variable), node)
 
     def view(self, variable: Variable) -> View:
         if variable not in self.views:
-            self.views[variable] = self.constant(np.asarray(variable.data))
+            self.views[variable] = self.constant(_data(variable))
         return self.views[variable]
 
-    def _typed(self, view: View, variable: Variable) -> View:
+    def _typed(self, view: View, kind: ArrayType, node: Apply) -> View:
         """Hold an op to its output's type. Broadcasting goes by sizes that are the constant 1, so those are made so."""
-        pattern = variable.type.broadcastable
-        if (view.dtype, view.ndim) != (variable.type.dtype, len(pattern)):
-            raise TypeError(f"{self.node.op}: lower gave {view.dtype} of rank {view.ndim} for a {variable.type}.")
+        if view.dtype != kind.dtype or view.ndim != kind.ndim:
+            raise node_error(TypeError, node, f"its kernels give {view.dtype} of rank {view.ndim} for a {kind}.")
         for axis, size in enumerate(view.shape):
-            if pattern[axis] and size != 1:
-                self.same(
-                    size, 1, f"axis {axis} is broadcastable, so must have size 1, but the shape is {{}}.", view.shape
-                )
+            if kind.broadcastable[axis] and size != 1:
+                message = f"axis {axis} is broadcastable, so must have size 1, but the shape is {{}}."
+                self.same(size, 1, message, view.shape)
                 view = view.narrow(axis, 0, 1)
+        if kind.has_sizes:
+            self._hold_to_sizes(view.shape, kind)
         return view
 
-    def inline(self, inputs: Sequence[Any], outputs: Sequence[Any], views: Sequence[View]) -> list[View]:
+    def inline(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], views: Sequence[View | Variable]
+    ) -> list[View]:
         """An input that the inner graph needs as a size must be given as the outer variable, not as a view."""
-        outer = self.node, self.views, self.values
-        values = {v: self._value(x) for v, x in zip(inputs, views, strict=True) if isinstance(x, Variable)}
-        self.views = {v: self.view(x) if isinstance(x, Variable) else x for v, x in zip(inputs, views, strict=True)}
+        outer = self.node, self.rule, self.shapes, self.views, self.values
+        given = list(zip(inputs, views, strict=True))
+        values = {inner: self._value(x) for inner, x in given if isinstance(x, Variable)}
+        self.views = {inner: self.view(x) if isinstance(x, Variable) else x for inner, x in given}
         self.values = values
         self.run(toposort(outputs, set(inputs)))
         results = [self.view(output) for output in outputs]
-        self.node, self.views, self.values = outer
+        self.node, self.rule, self.shapes, self.views, self.values = outer
         return results
 
-    def sizes(self, variable: Any, count: int) -> tuple[Dim, ...]:
+    def sizes(self, variable: Variable, count: int) -> Dims:
         value = self._value(variable)
         length = dim.size(value) if isinstance(value, Sym) else len(value)
-        if variable.type.broadcastable:
+        if _array_type(variable).ndim:
             self.require(dim.equal(length, count), f"expected {count} sizes, got {{}}.", length)
         if isinstance(value, Sym):
             return tuple(dim.item(value, k) for k in range(count))
-        return (*value, *[0] * count)[:count]
+        return (*value, *[0] * count)[:count]  # if the length is wrong, that check fails before these are used
 
-    def _value(self, root: Variable) -> Any:
+    def _value(self, root: Variable) -> Elements:
         stack = [root]
         while stack:
             variable = stack[-1]
@@ -95,36 +147,56 @@ class GraphLowering(Lowering):
             if variable in self.values:
                 stack.pop()
             elif node is None:
-                data = np.asarray(variable.data)
-                small = data.dtype.kind in "iub" and data.size <= STATIC_SIZES
-                self.values[variable] = [int(n) for n in data.flat] if small else dim.apply(data.copy)
-            elif getattr(node.op, "reads_shape_only", False):
-                self.values[variable] = list(node.op.as_sizes(node, [self.view(node.inputs[0]).shape]))
+                self.values[variable] = _constant_elements(_data(variable))
+            elif node.op.reads_shape_only:
+                self.values[variable] = list(node.op.as_sizes(node, [self.view(node.inputs[0]).shape]) or ())
             elif missing := [source for source in node.inputs if source not in self.values]:
                 stack += missing
             else:
-                self.values[variable] = self._apply(node)
+                found = self._as_dims(node)
+                self.values[variable] = self._by_perform(node) if found is None else found
         return self.values[root]
 
-    def _apply(self, node: Apply) -> Any:
-        values = [self.values[variable] for variable in node.inputs]
-        whole = all(np.dtype(v.type.dtype).kind in "iub" for v in (*node.inputs, *node.outputs))
-        lists = [
-            [dim.item(value, 0)] if isinstance(value, Sym) and all(v.type.broadcastable) else value
-            for v, value in zip(node.inputs, values, strict=True)
-        ]
-        if whole and not any(isinstance(value, Sym) for value in lists):
-            if (result := node.op.as_sizes(node, lists)) is not None:
-                return list(result)
-        arrays = [
-            value if isinstance(value, Sym) else dim.apply(partial(_pack, v), *value)
-            for v, value in zip(node.inputs, values, strict=True)
-        ]
+    def _as_dims(self, node: Apply) -> list[Dim] | None:
+        """The node's result as arithmetic on Dims, which later checks can see through."""
+        if not all(_array_type(variable).element.is_discrete for variable in (*node.inputs, *node.outputs)):
+            return None
+        operands = []
+        for variable in node.inputs:
+            value = self.values[variable]
+            if isinstance(value, Sym) and not all(_array_type(variable).broadcastable):
+                return None
+            operands.append([dim.item(value, 0)] if isinstance(value, Sym) else value)
+        result = node.op.as_sizes(node, operands)
+        return None if result is None else list(result)
+
+    def _by_perform(self, node: Apply) -> Sym:
+        """The node's result as a call to its `perform`, made when sizes are bound."""
+        arrays = []
+        for variable in node.inputs:
+            value = self.values[variable]
+            arrays.append(value if isinstance(value, Sym) else dim.apply(partial(_pack, variable), *value))
         return dim.apply(lambda *inputs: np.asarray(run_node(node, inputs)[0]), *arrays)
+
+
+def _as_views(result: object, node: Apply) -> Sequence[View]:
+    given = list(result) if isinstance(result, Iterable) and not isinstance(result, View) else [result]
+    views = [view for view in given if isinstance(view, View)]
+    if not len(given) == len(views) == len(node.outputs):
+        got = ", ".join(type(view).__name__ for view in given) or "nothing"
+        message = f"lower_to must return a View for each of the {len(node.outputs)} output(s), but gave {got}."
+        raise node_error(TypeError, node, message)
+    return views
+
+
+def _constant_elements(data: np.ndarray) -> Elements:
+    if data.dtype.kind in "iub" and data.size <= STATIC_SIZES:
+        return [int(n) for n in data.flat]
+    return dim.apply(data.copy)
 
 
 def _pack(variable: Variable, *elements: int) -> np.ndarray:
     if isinstance(variable, Constant):
-        return variable.data
-    pattern = variable.type.broadcastable
-    return np.array(elements).astype(variable.type.dtype).reshape([1 if one else -1 for one in pattern])
+        return _data(variable)
+    kind = _array_type(variable)
+    return np.array(elements).astype(kind.dtype).reshape([1 if one else -1 for one in kind.broadcastable])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from symgraph.device.base import Device
 from symgraph.device.cpu.device import CPU
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
-from symgraph.graph.sizes import floating_nodes
+from symgraph.graph.sizes import size_nodes
 from symgraph.ops.ifelse import IfElse, demands
 
 
@@ -42,7 +42,7 @@ def site(node: Apply) -> Device | None:
 def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Segment]:
     """Segments in running order. Between them they compute every one of `outputs` into an array of its own."""
     nodes = toposort(outputs, set(inputs))
-    floating, results = floating_nodes(nodes), set(outputs)
+    floating, results = size_nodes(nodes), set(outputs)
     branches = demands(nodes, outputs)
     places: list[tuple[Device | None, list[Apply]]] = []
     position: dict[Apply, int] = {}

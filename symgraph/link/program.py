@@ -9,6 +9,7 @@ from typing import Any
 
 from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.interpret import Interpreter
+from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
 from symgraph.link.partition import Segment, partition
 from symgraph.link.thunks import NativeThunk, PythonThunk, checked_run
@@ -83,7 +84,7 @@ class Program:
         node = segment.nodes[0]
         if isinstance(node.op, IfElse):
             return Choice(node, segment.inputs)
-        if hasattr(node.op, "linked"):  # Python drives the op, but its inner graph is compiled
+        if isinstance(node.op, InnerGraphOp):  # Python drives the op, but its inner graph is compiled
             op = copy.copy(node.op)
             op.perform = node.op.linked(partial(Program, options=options))
             node = node.clone_with_new_inputs(node.inputs)

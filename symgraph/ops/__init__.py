@@ -1,1 +1,21 @@
-"""What each op means, a file for each family: make_node, perform, infer_shape, L_op and lower."""
+"""What each op means, a file for each family. `graph/op.py` declares the hooks, and `tensor_op.py` the shape rule."""
+
+# The methods of tensors call into these, which in turn need tensors. So methods.py looks them up here, when called.
+from symgraph.ops import (  # noqa: F401
+    alloc,
+    arrange,
+    cumulative,
+    diagonal,
+    dot,
+    elemwise,
+    indexing,
+    inferred_sizes,
+    join,
+    math,
+    positions,
+    reduce,
+    shape,
+    sort,
+    static,
+    type,
+)

@@ -45,7 +45,7 @@ class Alloc(SizedOp):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return self.with_sizes([unbroadcast_gradient(output_grads[0], inputs[0])], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, value: View, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, value: View, *_: None) -> View:
         shape = tuple(ctx.natural(ctx.size(size)) for size in node.inputs[1:])
         require_fit(ctx, value, node.inputs[0].type.broadcastable, shape)
         return ctx.map(shape, lambda *i: value.element(i))
@@ -94,7 +94,7 @@ class AllocEmpty(Generator):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [node.inputs]
 
-    def lower(self, ctx: Lowering, node: Apply, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, *_: None) -> View:
         return ctx.empty([ctx.natural(ctx.size(size)) for size in node.inputs], self.dtype)
 
 
@@ -109,7 +109,7 @@ class ARange(Generator):
             raise ValueError("the step cannot be 0.")
         output_storage[0][0] = np.arange(*map(int, inputs)).astype(self.dtype)
 
-    def lower(self, ctx: Lowering, node: Apply, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, *_: None) -> View:
         start, stop, step = map(ctx.size, node.inputs)
         ctx.require(dim.equal(dim.equal(step, 0), 0), "the step cannot be 0.")
         return ctx.map([range_length(start, stop, step)], lambda i: (i * step + start).cast(self.dtype))

@@ -68,7 +68,7 @@ class CumOp(Op):
             return [_backwards(cumsum(_backwards(g, self.axis), self.axis), self.axis)]
         return [_delayed(outputs[0], self.axis, ones_like) * _sent_back(x, g, self.axis)]  # nothing divides by a zero
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> list[View]:
         return prefix(ctx, [x], self.axis, lambda a, b: [COMBINE[self.mode](a[0], b[0])])
 
 
@@ -100,7 +100,7 @@ class Recurrence(Op):
         back = _sent_back(inputs[0], output_grads[0], self.axis)
         return [back * _delayed(outputs[0], self.axis, zeros_like), back]
 
-    def lower(self, ctx: Lowering, node: Apply, a: View, b: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, a: View, b: View) -> View:
         for sizes in zip(a.shape, b.shape, strict=True):
             ctx.same(*sizes, self.MISFIT, a.shape, b.shape)
         return prefix(ctx, [a, b], self.axis, lambda p, q: [p[0] * q[0], p[1] * q[0] + q[1]])[1]

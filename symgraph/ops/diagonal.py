@@ -62,7 +62,7 @@ class ExtractDiag(Diagonal):
         square = self.spread(rest, slice(self.row, self.row + length), slice(self.column, self.column + length))
         return [inc_subtensor(zeros_like(x, g.dtype)[tuple(square)], AllocDiag(0, self.axis1, self.axis2)(g))]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         (rows, columns), last = self.axes(x.ndim), x.ndim - 2
         length = dim.maximum(dim.minimum(x.shape[rows] - self.row, x.shape[columns] - self.column), 0)
         steps = (Affine(start).plus(along(last)) for start in (self.row, self.column))
@@ -89,7 +89,7 @@ class AllocDiag(Diagonal):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return [ExtractDiag(self.offset, self.axis1, self.axis2)(output_grads[0])]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         rows, columns = self.axes(x.ndim + 1)
 
         def element(*i: Any) -> Any:

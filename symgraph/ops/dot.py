@@ -14,9 +14,10 @@ from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import normalize_axis, output, pad_left
 from symgraph.ops.math import cast, mul, second
+from symgraph.ops.methods import Tensor
 from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape, shape_padleft, shape_padright, swapaxes
 from symgraph.ops.static import uniform_value
-from symgraph.ops.type import TensorOperators, as_tensor_variable, upcast
+from symgraph.ops.type import as_tensor_variable, upcast
 
 MISALIGNED = "shapes {} and {} are not aligned."
 
@@ -55,7 +56,7 @@ class Dot(Op):
             dot(x.T, g) if x.ndim == 2 else (shape_padright(x) if g.ndim else x) * g,
         ]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, y: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, y: View) -> View:
         ctx.same(x.shape[-1], y.shape[0], MISALIGNED, x.shape, y.shape)
         return lower_matmul(ctx, *_as_batch(x, y)).shuffle([1] * (x.ndim - 1) + [2] * (y.ndim - 1))
 
@@ -87,7 +88,7 @@ class Gemm(Op):
         (z, alpha, x, y, beta), [g] = inputs, output_grads
         return [beta * g, (g * dot(x, y)).sum(), alpha * dot(g, y.T), alpha * dot(x.T, g), (g * z).sum()]
 
-    def lower(self, ctx: Lowering, node: Apply, z: View, alpha: View, x: View, y: View, beta: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, z: View, alpha: View, x: View, y: View, beta: View) -> View:
         ctx.same(x.shape[1], y.shape[0], MISALIGNED, x.shape, y.shape)
         for own, size in zip(z.shape, (x.shape[0], y.shape[1]), strict=True):
             ctx.same(own, size, self.MISFIT, z.shape, x.shape, y.shape)
@@ -124,7 +125,7 @@ class BatchedDot(Op):
         (x, y), [g] = inputs, output_grads
         return [BatchedDot()(g, swapaxes(y, 1, 2)), BatchedDot()(swapaxes(x, 1, 2), g)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, y: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, y: View) -> View:
         for a, b in zip((x.shape[0], x.shape[2]), y.shape[:2], strict=True):
             ctx.same(a, b, MISALIGNED, x.shape, y.shape)
         return lower_matmul(ctx, x, y)
@@ -133,7 +134,7 @@ class BatchedDot(Op):
 def dot(a: Any, b: Any) -> Any:
     """`numpy.dot`: a sum over the last axis of `a` and the second to last of `b`."""
     for x, method, other in ((a, "__dot__", b), (b, "__rdot__", a)):
-        if hasattr(x, method) and not isinstance(x, TensorOperators):  # a sparse matrix, say
+        if hasattr(x, method) and not isinstance(x, Tensor):  # a sparse matrix, say
             return getattr(x, method)(other)
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if not a.ndim or not b.ndim:
@@ -196,7 +197,7 @@ class SameSize(Op):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return [output_grads[0], None]
 
-    def lower(self, ctx: Lowering, node: Apply, a: View, b: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, a: View, b: View) -> View:
         ctx.same(a.shape[self.left], b.shape[self.right], MISALIGNED, a.shape, b.shape)
         return a
 

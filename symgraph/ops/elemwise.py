@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from symgraph.graph.basic import Apply, Constant
-from symgraph.graph.op import Op
+from symgraph import dim
+from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.dtype import DTYPES
+from symgraph.graph.basic import Constant, Variable
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import grad_not_implemented
-from symgraph.ops.scalar import ScalarOp
-from symgraph.ops.type import TensorType, TensorVariable, as_tensor_variable, constant
+from symgraph.ops.methods import Axes, DTypeLike, NewAxis, Tensor, TensorLike, Tensors
+from symgraph.ops.scalar import Composite, ScalarOp
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
+from symgraph.ops.type import (
+    Pattern,
+    TensorConstant,
+    TensorType,
+    TensorVariable,
+    as_pattern,
+    as_tensor_variable,
+    constant,
+)
 
 MISMATCH = "inputs of shapes {} and {} differ on axis %d. Only an axis declared broadcastable is repeated."
+_MOST_SIZES = 64  # a longer constant vector is data, not a list of sizes
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "neq")
 
 
-def output(dtype: str, broadcastable: Sequence[Any]) -> TensorVariable:
-    """A variable for `make_node` to give its Apply."""
+def output(dtype: DTypeLike, broadcastable: Pattern) -> TensorVariable:
+    """A variable for the Apply of an op that has no shape rule."""
     return TensorVariable(TensorType(dtype, broadcastable))
 
 
@@ -32,34 +47,37 @@ def as_int(value: Any, what: str) -> int:
         raise TypeError(f"{what} must be an integer known when the graph is built, not {value!r}.") from None
 
 
-def normalize_axis(axis: Any, ndim: int) -> int:
-    axis = as_int(axis, "An axis")
-    if not -ndim <= axis < ndim:
-        raise np.exceptions.AxisError(axis, ndim)
-    return axis % ndim
+def normalize_axis(axis: object, ndim: int) -> int:
+    """An axis of an array of rank `ndim`, counted from the front."""
+    number = as_int(axis, "An axis")
+    if not -ndim <= number < ndim:
+        raise np.exceptions.AxisError(number, ndim)
+    return number % ndim
 
 
-def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def normalize_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     """None (every axis), one axis or several, as a sorted tuple of non-negative ones."""
-    axis = axis.data if isinstance(axis, Constant) else axis
-    axes = range(ndim) if axis is None else [normalize_axis(a, ndim) for a in (axis if np.iterable(axis) else [axis])]
+    given = axis.data if isinstance(axis, Constant) else axis
+    if given is None:
+        return tuple(range(ndim))
+    axes = [normalize_axis(one, ndim) for one in (given if np.iterable(given) else [given])]
     if len(set(axes)) != len(axes):
-        raise ValueError(f"An axis is repeated in {axis}.")
+        raise ValueError(f"An axis is repeated in {given}.")
     return tuple(sorted(axes))
 
 
-class DimShuffle(Op):
+class DimShuffle(TensorOp):
     """Reorder axes, add broadcastable ones ("x" in `new_order`), and drop broadcastable ones."""
 
     __props__ = ("input_broadcastable", "new_order")
-    repeats_input = 0  # its output holds only elements of this input
+    repeats_input = 0
 
-    def __init__(self, input_broadcastable: Sequence[Any], new_order: Sequence[Any], inplace: bool = True) -> None:
-        self.input_broadcastable = pattern = tuple(map(bool, input_broadcastable))
-        self.new_order = tuple(
-            k if isinstance(k, str) and k == "x" else normalize_axis(k, len(pattern)) for k in new_order
+    def __init__(self, input_broadcastable: Pattern, new_order: Iterable[object], inplace: bool = True) -> None:
+        self.input_broadcastable = pattern = as_pattern(input_broadcastable)
+        self.new_order: tuple[int | Literal["x"], ...] = tuple(
+            ["x" if isinstance(k, str) and k == "x" else normalize_axis(k, len(pattern)) for k in new_order]
         )
-        self.shuffle: list[Any] = [k for k in self.new_order if k != "x"]
+        self.shuffle = [k for k in self.new_order if k != "x"]
         self.drop = [k for k in range(len(pattern)) if k not in self.shuffle]
         if len(set(self.shuffle)) != len(self.shuffle):
             raise ValueError(f"{self}: an axis is repeated.")
@@ -69,54 +87,56 @@ class DimShuffle(Op):
     def __str__(self) -> str:
         return f"{type(self).__name__}{{{','.join(map(str, self.new_order))}}}"
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         x = as_tensor_variable(x)
         if x.broadcastable != self.input_broadcastable:
             return DimShuffle(x.broadcastable, self.new_order).make_node(x)
-        return Apply(self, [x], [output(x.dtype, [k == "x" or x.broadcastable[k] for k in self.new_order])])
+        return self.apply_to([x], x.dtype)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [[1 if k == "x" else x[k] for k in self.new_order]]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         x = np.asarray(inputs[0])
-        output_storage[0][0] = x.transpose(self.shuffle + self.drop).reshape(self.infer_shape(node, [x.shape])[0])
+        [shape] = self.shapes(Require(), x.shape)
+        output_storage[0][0] = x.transpose(self.shuffle + self.drop).reshape(dim.ints(shape))
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [[1 if k == "x" else shapes[0][k] for k in self.new_order]]
-
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         order = [self.new_order.index(k) if k in self.shuffle else "x" for k in range(inputs[0].ndim)]
         return [output_grads[0].dimshuffle(order)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return x.shuffle(self.new_order)
 
-    def is_size_arithmetic(self, node: Apply) -> bool:
-        return node.inputs[0].type.broadcastable.count(False) < 2
+    def is_size_arithmetic(self, node: Node) -> bool:
+        return node.inputs[0].broadcastable.count(False) < 2
 
-    def as_sizes(self, node: Apply, inputs: Any) -> Any:
+    def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim]:
         return inputs[0]
 
 
-def dimshuffle(x: Any, *pattern: Any) -> Any:
+def dimshuffle(x: TensorLike, *pattern: NewAxis | Sequence[NewAxis | str]) -> Tensor:
     """`x` with its axes in the order `pattern`, where "x" makes a new broadcastable one."""
     x = as_tensor_variable(x)
+    order: Iterable[object] = pattern
     if len(pattern) == 1 and not isinstance(pattern[0], str) and np.iterable(pattern[0]):
-        pattern = tuple(pattern[0])
-    op = DimShuffle(x.broadcastable, pattern)
+        order = pattern[0]
+    op = DimShuffle(x.broadcastable, order)
     return x if op.new_order == tuple(range(x.ndim)) else op(x)
 
 
-def pad_left(x: Any, ndim: int) -> Any:
+def pad_left(x: Tensor, ndim: int) -> Tensor:
     """`x` with leading broadcastable axes, up to rank `ndim`."""
-    if x.ndim >= ndim:
+    extra = ndim - x.ndim
+    if extra <= 0:
         return x
-    if isinstance(x, Constant):
-        return x.type.clone(None, (True,) * (ndim - x.ndim) + x.broadcastable).make_constant(
-            x.data.reshape((1,) * (ndim - x.ndim) + x.data.shape), x.name
-        )
-    return dimshuffle(x, ["x"] * (ndim - x.ndim) + list(range(x.ndim)))
+    if isinstance(x, TensorConstant):
+        kind = x.type.clone(broadcastable=(True,) * extra + x.broadcastable)
+        return kind.make_constant(x.data.reshape((1,) * extra + x.data.shape), x.name)
+    return dimshuffle(x, [*["x"] * extra, *range(x.ndim)])
 
 
-def unbroadcast_gradient(gradient: Any, x: Any) -> Any:
+def unbroadcast_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     """Sum `gradient` over the axes along which `x` was repeated to make it."""
     extra = gradient.ndim - x.ndim
     axes = [k for k, one in enumerate((True,) * extra + x.broadcastable) if one and not gradient.broadcastable[k]]
@@ -124,33 +144,38 @@ def unbroadcast_gradient(gradient: Any, x: Any) -> Any:
     return total.dimshuffle(range(extra, gradient.ndim))
 
 
-class Elemwise(Op):
+class Elemwise(TensorOp):
     """Apply `scalar_op` to each element. Inputs of lower rank gain leading axes; broadcastable axes are repeated."""
 
     __props__ = ("scalar_op",)
 
-    def __init__(self, scalar_op: ScalarOp, inplace_pattern: Any = None, name: str | None = None) -> None:
-        self.scalar_op, self.name = scalar_op, name
+    def __init__(self, scalar_op: ScalarOp, inplace_pattern: object = None, name: str | None = None) -> None:
+        self.scalar_op = scalar_op
+        self.name = name
         self.repeats_input = 1 if type(scalar_op) is ScalarOp and scalar_op.name in ("second", "spread") else None
 
     def __str__(self) -> str:
-        return f"{type(self).__name__}{{{self.scalar_op}{'' if hasattr(self.scalar_op, 'steps') else ',no_inplace'}}}"
+        suffix = "" if isinstance(self.scalar_op, Composite) else ",no_inplace"
+        return f"{type(self).__name__}{{{self.scalar_op}{suffix}}}"
 
-    def __eq__(self, other: Any) -> bool:
-        if self is other or type(other) is not type(self):
-            return self is other
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        if type(other) is not type(self):
+            return False
         # A user's scalar op may have a loose `__eq__` that counts on each built-in one having a class of its own.
         return type(self.scalar_op) is type(other.scalar_op) and self._props() == other._props()
 
     def __hash__(self) -> int:
         return hash(self.scalar_op)
 
-    def make_node(self, *values: Any) -> Apply:
+    def make_node(self, *values: TensorLike) -> Node:
         if len(values) != self.scalar_op.nin:
             raise TypeError(f"{self}: expected {self.scalar_op.nin} inputs, got {len(values)}.")
-        inputs = [as_tensor_variable(value) for value in values]
         if all(type(value) is int for value in values):
-            inputs = self._without_wrapping(inputs)
+            inputs: Tensors = self._without_wrapping([constant(value) for value in values])
+        else:
+            inputs = [as_tensor_variable(value) for value in values]
         ndim = max(x.type.ndim for x in inputs)
         inputs = [pad_left(x, ndim) for x in inputs]
         dtypes = [x.type.dtype for x in inputs]
@@ -158,81 +183,84 @@ class Elemwise(Op):
             dtype = self.scalar_op.output_dtype(dtypes)
         except TypeError as error:
             raise TypeError(f"{self}: {error}; the inputs are {', '.join(dtypes)}.") from None
-        return Apply(
-            self, inputs, [output(dtype, list(map(all, zip(*(x.type.broadcastable for x in inputs), strict=True))))]
-        )
+        return self.apply_to(inputs, dtype)
 
-    def _without_wrapping(self, inputs: list[Any]) -> list[Any]:
+    def _without_wrapping(self, narrow: list[TensorConstant]) -> list[TensorConstant]:
         """Python ints are given the smallest dtype, which their result may outgrow."""
-        wide = [constant(x.data, dtype="int64") for x in inputs]
         op = self.scalar_op
-        if "int" not in op.output_dtype(["int64"] * op.nin) or op.name.startswith("Cast"):
-            return inputs
-        with np.errstate(all="ignore"):
-            a, b = (op.compute([x.data for x in xs], op.output_dtype([x.dtype for x in xs])) for xs in (inputs, wide))
-        return inputs if a == b else wide
+        if not DTYPES[op.output_dtype(["int64"] * op.nin)].is_integer or op.name.startswith("Cast"):
+            return narrow
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        inputs = [np.asarray(x) for x in inputs]
-        for axis in range(inputs[0].ndim):
-            shapes = [x.shape for x, v in zip(inputs, node.inputs, strict=True) if not v.type.broadcastable[axis]]
-            for shape in shapes[1:]:
-                if shape[axis] != shapes[0][axis]:
-                    raise ValueError((MISMATCH % axis).format(shapes[0], shape))
+        def result(operands: list[TensorConstant]) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return op.compute([x.data for x in operands], op.output_dtype([x.dtype for x in operands]))
+
+        wide = [constant(x.data, dtype="int64") for x in narrow]
+        return narrow if result(narrow) == result(wide) else wide
+
+    def shapes(self, require: Require, *inputs: Dims) -> Shapes:
+        if len(inputs) == 1:
+            return inputs
+        sizes: list[Dim] = [1] * len(inputs[0])
+        models: list[Dims | None] = [None] * len(sizes)  # for each axis, the first input that is not repeated along it
+        for position, shape in enumerate(inputs):
+            for axis, repeated in enumerate(require.broadcastable(position)):
+                if repeated:
+                    continue
+                model = models[axis]
+                if model is None:
+                    models[axis] = shape
+                    sizes[axis] = shape[axis]
+                elif sizes[axis] != shape[axis]:
+                    sizes[axis] = require.same(sizes[axis], shape[axis], MISMATCH % axis, model, shape)
+        return [sizes]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        arrays = [np.asarray(x) for x in inputs]
         with np.errstate(all="ignore"):
-            result = self.scalar_op.compute(inputs, node.outputs[0].type.dtype)
-        shape = np.broadcast_shapes(*{x.shape for x in inputs})
+            result = self.scalar_op.compute(arrays, node.outputs[0].type.dtype)
+        shape = np.broadcast_shapes(*{x.shape for x in arrays})
         output_storage[0][0] = result if result.shape == shape else np.broadcast_to(result, shape).copy()
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        pairs = list(zip(node.inputs, shapes, strict=True))
-        axes = range(node.outputs[0].type.ndim)
-        return [[next((shape[k] for v, shape in pairs if not v.type.broadcastable[k]), 1) for k in axes]]
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[self.repeats_input in (None, k)] for k in range(len(node.inputs))]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         if self.scalar_op.gradient is None:
             return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
-        grads = self.scalar_op.gradient(outputs[0], output_grads[0], *inputs)
-        grads = grads if isinstance(grads, list | tuple) else [grads]
+        found = self.scalar_op.gradient(outputs[0], output_grads[0], *inputs)
+        terms: Sequence[Variable | None] = found if isinstance(found, list | tuple) else [found]
         return [
-            unbroadcast_gradient(g, x) if isinstance(g, TensorVariable) else g
-            for g, x in zip(grads, inputs, strict=True)
+            unbroadcast_gradient(term, x) if isinstance(term, TensorVariable) else term
+            for term, x in zip(terms, inputs, strict=True)
         ]
 
-    def lowers(self, node: Apply, device: Any) -> bool:
-        dtypes = [x.type.dtype for x in node.inputs]
-        return super().lowers(node, device) and self.scalar_op.lowers(dtypes, node.outputs[0].type.dtype)
+    def lowers(self, node: Node, device: Target) -> bool:
+        return super().lowers(node, device) and self._scalar_op_lowers(node)
 
-    def lower(self, ctx: Lowering, node: Apply, *inputs: View) -> View:
-        shape = []
-        for axis in range(inputs[0].ndim):
-            full = [x for x, v in zip(inputs, node.inputs, strict=True) if not v.type.broadcastable[axis]]
-            for x in full[1:]:
-                ctx.same(full[0].shape[axis], x.shape[axis], MISMATCH % axis, full[0].shape, x.shape)
-            shape.append(full[0].shape[axis] if full else 1)
+    def _scalar_op_lowers(self, node: Node) -> bool:
+        return self.scalar_op.lowers([x.type.dtype for x in node.inputs], node.outputs[0].type.dtype)
+
+    def lower_to(self, ctx: Lowering, node: Node, *inputs: View) -> View:
         dtype = node.outputs[0].type.dtype
-        return ctx.map(shape, lambda *i: self.scalar_op.expression([x.element(i) for x in inputs], dtype))
+        return ctx.map(ctx.shapes[0], lambda *i: self.scalar_op.expression([x.element(i) for x in inputs], dtype))
 
-    def is_size_arithmetic(self, node: Apply) -> bool:
+    def is_size_arithmetic(self, node: Node) -> bool:
         kind = node.outputs[0].type
-        small = all(kind.broadcastable) or (
-            kind.ndim == 1 and all(np.size(getattr(x, "data", 0)) <= 64 for x in node.inputs)
-        )
-        return small and self.scalar_op.lowers([x.type.dtype for x in node.inputs], kind.dtype)
+        if all(kind.broadcastable):
+            return self._scalar_op_lowers(node)
+        if kind.ndim != 1 or any(isinstance(x, Constant) and x.data.size > _MOST_SIZES for x in node.inputs):
+            return False
+        return self._scalar_op_lowers(node)
 
-    def as_sizes(self, node: Apply, inputs: Any) -> Any:
-        length = max(map(len, inputs))
-        lengths = {len(x) for x, v in zip(inputs, node.inputs, strict=True) if not all(v.type.broadcastable)}
+    def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim] | None:
+        on_sizes = self.scalar_op.on_sizes
+        dtype = node.outputs[0].type.dtype
         # Dims never wrap, so they stand only for arithmetic that is too wide to.
-        if (
-            self.scalar_op.on_sizes is None
-            or lengths - {length}
-            or node.outputs[0].type.dtype not in ("bool", "int32", "int64")
-        ):
+        exact = dtype in ("int32", "int64") or (dtype == "bool" and on_sizes and self.scalar_op.name in _COMPARISONS)
+        if on_sizes is None or not exact:
             return None
-        if node.outputs[0].type.dtype == "bool" and self.scalar_op.name not in ("lt", "le", "gt", "ge", "eq", "neq"):
+        length = max(map(len, inputs))
+        if any(len(x) != length and not all(v.broadcastable) for x, v in zip(inputs, node.inputs, strict=True)):
             return None
-        return [self.scalar_op.on_sizes(*(x[k % len(x)] for x in inputs)) for k in range(length)]
+        return [on_sizes(*(x[k % len(x)] for x in inputs)) for k in range(length)]

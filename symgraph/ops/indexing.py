@@ -42,7 +42,7 @@ class Nonzero(SizedOp):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [[node.inputs[0].type.ndim, node.inputs[1]]]
 
-    def lower(self, ctx: Lowering, node: Apply, a: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, a: View, _: None) -> View:
         count = ctx.natural(ctx.size(node.inputs[1]))
         flags = ctx.reshape(ctx.cast(a, "int64"), [dim.product(a.shape)])
         ranks = ctx.reshape(prefix(ctx, [flags], 0, lambda p, q: [p[0] + q[0]])[0], a.shape)

@@ -63,7 +63,7 @@ class Join(Op):
     def as_sizes(self, node: Apply, inputs: Any) -> Any:
         return [size for part in inputs[1:] for size in part]
 
-    def lower(self, ctx: Lowering, node: Apply, _: None, *parts: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, _: None, *parts: View) -> View:
         axis, shape = int(node.inputs[0].data), list(parts[0].shape)
         message = f"shapes {{}} and {{}} may differ only on axis {axis}."
         for part in parts[1:]:
@@ -108,7 +108,7 @@ class Split(SizedOp):
         grads = [zeros_like(out) if is_disconnected(g) else g for out, g in zip(outputs, output_grads, strict=True)]
         return self.with_sizes([join(inputs[1], *grads)], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, *_: None) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, *_: None) -> list[View]:
         axis, sizes = int(node.inputs[1].data), ctx.sizes(node.inputs[2], self.len_splits)
         for holds in (dim.equal(sum(sizes), x.shape[axis]), *(dim.at_most(0, size) for size in sizes)):
             ctx.require(holds, self.MISFIT, sizes, x.shape[axis])

@@ -1,156 +1,512 @@
-"""Attaches operators and methods to tensor variables. A new method is one line in METHODS."""
+"""Tensor: the operators and methods of symbolic arrays. Each method is the function of the same name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from types import EllipsisType
+from typing import TYPE_CHECKING, Literal, NoReturn, ParamSpec, TypeAlias, TypeVar
 
-from symgraph.graph.basic import Variable
-from symgraph.ops import alloc, arrange, cumulative, diagonal, dot, indexing, join, math, positions, reduce, shape, sort
-from symgraph.ops.elemwise import dimshuffle
-from symgraph.ops.static import get_scalar_constant_value, get_vector_length
-from symgraph.ops.type import TensorOperators, as_tensor_variable, constant
+import numpy as np
 
-BINARY: dict[str, Any] = {
-    "add": math.plus, "sub": math.sub, "mul": math.times, "truediv": math.true_div, "floordiv": math.int_div,
-    "mod": math.mod, "pow": math.pow, "and": math.and_, "or": math.or_, "xor": math.xor, "matmul": dot.matmul,
-    "divmod": lambda a, b: (math.int_div(a, b), math.mod(a, b)),
-}  # fmt: skip
-COMPARISONS = {"lt": math.lt, "le": math.le, "gt": math.gt, "ge": math.ge}
+from symgraph import ops
+from symgraph.graph.basic import Variable, higher_floors
 
-# NumPy's functions call the methods of the same name, so np.exp(x) works too.
-_ELEMENTWISE = """arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh deg2rad exp exp2 expm1 floor log log10
-    log1p log2 rad2deg sin sinh sqrt tan tanh trunc"""
-_REDUCTIONS = "sum prod mean var std max min all any argmax argmin ptp norm"
+if TYPE_CHECKING:
+    from symgraph.ops.type import TensorType
 
+    _Mixin = Variable
+else:
+    _Mixin = object  # so that a user's class can list it before or after its other bases
 
-def _operator(function: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        if type(other) is not int:
-            try:
-                other = as_tensor_variable(other)
-            except TypeError:
-                return NotImplemented
-        return function(other, self) if reflected else function(self, other)
+Tensors: TypeAlias = Sequence["Tensor"]
+TensorLike: TypeAlias = Variable | np.ndarray | np.generic | complex | Sequence["TensorLike"]
+DTypeLike: TypeAlias = str | type | np.dtype | None  # None and "floatX" mean `config.floatX`
+Integer: TypeAlias = int | np.integer | Variable  # the variable must be a constant wherever an axis is meant
+Axes: TypeAlias = Integer | Sequence[Integer] | np.ndarray | None  # None means all of them
+NewAxis: TypeAlias = Integer | Literal["x"]
+IndexItem: TypeAlias = TensorLike | slice | EllipsisType | None
+Index: TypeAlias = IndexItem | Sequence[IndexItem]
 
-    return method
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def _comparison(function: Any) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        result = function(self, other)
-        result._is_comparison = True
-        return result
+def _called_by_numpy(method: Callable[P, R]) -> Callable[P, R]:
+    """A NumPy function such as `np.max` calls the method of its name, and adds `out=None` or `dtype=None`."""
 
-    return method
+    @wraps(method)
+    def without_those(*args: P.args, **options: P.kwargs) -> R:
+        for name in ("out", "dtype"):
+            if name in options and options[name] is None:
+                del options[name]
+        return method(*args, **options)
 
-
-def _method(function: Any) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **options: Any) -> Any:
-        options = {name: value for name, value in options.items() if value is not None or name not in ("out", "dtype")}
-        return function(self, *args, **options)
-
-    method.__doc__ = function.__doc__
-    return method
+    return without_those
 
 
-def _truth(self: Any) -> bool:
-    if getattr(self, "_is_comparison", False):
-        raise TypeError("A symbolic comparison has no truth value yet: use switch or ifelse, and & or |.")
-    return True
+def _operate(
+    function: Callable[[TensorLike, TensorLike], R], x: Tensor, other: TensorLike, reflected: bool = False
+) -> R:
+    """Apply a binary operator, or let Python ask `other` if that cannot be a tensor."""
+    if type(other) is not int:  # the op chooses a dtype for it
+        try:
+            other = ops.type.as_tensor_variable(other)
+        except TypeError:
+            return NotImplemented  # type: ignore[no-any-return]  # only operators call this
+    return function(other, x) if reflected else function(x, other)
 
 
-def _iterate(self: Any) -> Iterator[Any]:
-    if self.ndim != 1:
-        raise TypeError(f"Cannot iterate over {self}: only vectors of known length unpack. Use scan, or indexing.")
-    for position in range(get_vector_length(self)):
-        yield self[position]
+def _divmod(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
+    return ops.math.int_div(a, b), ops.math.mod(a, b)
 
 
-def _assign(self: Any, key: Any, value: Any) -> None:
-    raise TypeError("Variables cannot be changed: use `x = set_subtensor(x[i], value)`.")
+def _comparison(result: Tensor) -> Tensor:
+    result._is_comparison = True
+    return result
 
 
-def _reshape(x: Any, shape_: Any = None, *more: Any, ndim: int | None = None, **options: Any) -> Any:
-    """`x` in another shape, given as one sequence or as separate sizes."""
-    shape_ = options.pop("shape", shape_)
-    is_size = isinstance(shape_, int) or getattr(shape_, "ndim", None) == 0
-    if more and is_size:
-        return shape.reshape(x, (shape_, *more), ndim)
-    return shape.reshape(x, shape_, *more or [ndim])
+class Tensor(_Mixin):
+    """A symbolic array: what TensorVariable, TensorConstant and TensorSharedVariable have in common."""
 
+    __array_priority__ = 1000
+    _is_comparison = False
+    type: TensorType
 
-def _transpose(x: Any, *axes: Any) -> Any:
-    """`x` with its axes reversed, or in the given order."""
-    single = len(axes) == 1 and not isinstance(axes[0], int)
-    return shape.transpose(x, axes[0] if single else axes or None)
+    # What is known as the graph is built
 
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
 
-def _copy(x: Any, name: str | None = None) -> Any:
-    """A new variable with the same value."""
-    return math.identity(x, name=name)
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
 
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        return self.type.broadcastable
 
-METHODS: dict[str, Any] = {
-    "__neg__": math.neg,
-    "__pos__": as_tensor_variable,
-    "__abs__": math.abs_,
-    "__invert__": math.invert,
-    "__ceil__": math.ceil,
-    "__floor__": math.floor,
-    "__trunc__": math.trunc,
-    "__getitem__": indexing.getitem,
-    "argsort": sort.argsort,
-    "astype": math.cast,
-    "choose": positions.choose,
-    "clip": lambda x, a_min, a_max: math.clip(x, a_min, a_max),
-    "compress": lambda x, a, axis=None: positions.compress(a, x, axis),
-    "conj": math.conj,
-    "conjugate": math.conj,
-    "copy": _copy,
-    "cumprod": cumulative.cumprod,
-    "cumsum": cumulative.cumsum,
-    "diagonal": diagonal.diagonal,
-    "dimshuffle": dimshuffle,
-    "dot": dot.dot,
-    "fill": math.second,
-    "flatten": shape.flatten,
-    "get_scalar_constant_value": get_scalar_constant_value,
-    "nonzero": indexing.nonzero,
-    "nonzero_values": indexing.nonzero_values,
-    "ones_like": alloc.ones_like,
-    "patternbroadcast": shape.patternbroadcast,
-    "ravel": shape.flatten,
-    "repeat": arrange.repeat,
-    "reshape": _reshape,
-    "round": math.round,
-    "searchsorted": sort.searchsorted,
-    "sort": sort.sort,
-    "squeeze": shape.squeeze,
-    "swapaxes": shape.swapaxes,
-    "take": indexing.take,
-    "trace": diagonal.trace,
-    "transpose": _transpose,
-    "zeros_like": alloc.zeros_like,
-    **{name: getattr(math, name) for name in _ELEMENTWISE.split()},
-    **{name: getattr(reduce, name) for name in _REDUCTIONS.split()},
-}
+    def get_scalar_constant_value(self) -> np.ndarray:
+        return ops.static.get_scalar_constant_value(self)
 
+    # Python's protocols
 
-def _size(x: Variable) -> Any:
-    return math.mul(*[shape.Shape_i(k)(x) for k in range(x.ndim)] or [constant(1, dtype="int64")])
+    def __bool__(self) -> bool:
+        if self._is_comparison:
+            raise TypeError("A symbolic comparison has no truth value yet: use switch or ifelse, and & or |.")
+        return True
 
+    def __iter__(self) -> Iterator[Tensor]:
+        if self.ndim != 1:
+            raise TypeError(f"Cannot iterate over {self}: only vectors of known length unpack. Use scan, or indexing.")
+        for position in range(ops.static.get_vector_length(self)):
+            yield self[position]
 
-def attach() -> None:
-    members: dict[str, Any] = {name: _method(function) for name, function in METHODS.items()}
-    for name, function in BINARY.items():
-        members |= {f"__{name}__": _operator(function), f"__r{name}__": _operator(function, reflected=True)}
-    members |= {f"__{name}__": _comparison(function) for name, function in COMPARISONS.items()}
-    members |= {"__bool__": _truth, "__iter__": _iterate, "__setitem__": _assign, "_stack": staticmethod(join.stack)}
-    members |= {"T": property(shape.transpose), "shape": property(shape.shape), "size": property(_size)}
-    members |= {"real": property(math.real), "imag": property(math.imag)}
-    for name, member in members.items():
-        setattr(TensorOperators, name, member)
+    def __getitem__(self, key: Index) -> Tensor:
+        return ops.indexing.getitem(self, key)
 
+    def __setitem__(self, key: Index, value: TensorLike) -> NoReturn:
+        raise TypeError("Variables cannot be changed: use `x = set_subtensor(x[i], value)`.")
 
-attach()
+    # Operators
+
+    def __pos__(self) -> Tensor:
+        return ops.type.as_tensor_variable(self)
+
+    def __neg__(self) -> Tensor:
+        return ops.math.neg(self)
+
+    def __abs__(self) -> Tensor:
+        return ops.math.abs_(self)
+
+    def __invert__(self) -> Tensor:
+        return ops.math.invert(self)
+
+    def __ceil__(self) -> Tensor:
+        return ops.math.ceil(self)
+
+    def __floor__(self) -> Tensor:
+        return ops.math.floor(self)
+
+    def __trunc__(self) -> Tensor:
+        return ops.math.trunc(self)
+
+    def __add__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.plus, self, other)
+
+    def __radd__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.plus, self, other, reflected=True)
+
+    def __sub__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.sub, self, other)
+
+    def __rsub__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.sub, self, other, reflected=True)
+
+    def __mul__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.times, self, other)
+
+    def __rmul__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.times, self, other, reflected=True)
+
+    def __truediv__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.true_div, self, other)
+
+    def __rtruediv__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.true_div, self, other, reflected=True)
+
+    def __floordiv__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.int_div, self, other)
+
+    def __rfloordiv__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.int_div, self, other, reflected=True)
+
+    def __mod__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.mod, self, other)
+
+    def __rmod__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.mod, self, other, reflected=True)
+
+    def __pow__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.pow, self, other)
+
+    def __rpow__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.pow, self, other, reflected=True)
+
+    def __and__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.and_, self, other)
+
+    def __rand__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.and_, self, other, reflected=True)
+
+    def __or__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.or_, self, other)
+
+    def __ror__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.or_, self, other, reflected=True)
+
+    def __xor__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.xor, self, other)
+
+    def __rxor__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.math.xor, self, other, reflected=True)
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.dot.matmul, self, other)
+
+    def __rmatmul__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.dot.matmul, self, other, reflected=True)
+
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return _operate(_divmod, self, other)
+
+    def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return _operate(_divmod, self, other, reflected=True)
+
+    def __lt__(self, other: TensorLike) -> Tensor:
+        return _comparison(ops.math.lt(self, other))
+
+    def __le__(self, other: TensorLike) -> Tensor:
+        return _comparison(ops.math.le(self, other))
+
+    def __gt__(self, other: TensorLike) -> Tensor:
+        return _comparison(ops.math.gt(self, other))
+
+    def __ge__(self, other: TensorLike) -> Tensor:
+        return _comparison(ops.math.ge(self, other))
+
+    # Elementwise functions. NumPy's call the methods of the same name, so np.exp(x) works too.
+
+    def arccos(self, name: str | None = None) -> Tensor:
+        return ops.math.arccos(self, name=name)
+
+    def arccosh(self, name: str | None = None) -> Tensor:
+        return ops.math.arccosh(self, name=name)
+
+    def arcsin(self, name: str | None = None) -> Tensor:
+        return ops.math.arcsin(self, name=name)
+
+    def arcsinh(self, name: str | None = None) -> Tensor:
+        return ops.math.arcsinh(self, name=name)
+
+    def arctan(self, name: str | None = None) -> Tensor:
+        return ops.math.arctan(self, name=name)
+
+    def arctanh(self, name: str | None = None) -> Tensor:
+        return ops.math.arctanh(self, name=name)
+
+    def ceil(self, name: str | None = None) -> Tensor:
+        return ops.math.ceil(self, name=name)
+
+    def conj(self, name: str | None = None) -> Tensor:
+        return ops.math.conj(self, name=name)
+
+    def cos(self, name: str | None = None) -> Tensor:
+        return ops.math.cos(self, name=name)
+
+    def cosh(self, name: str | None = None) -> Tensor:
+        return ops.math.cosh(self, name=name)
+
+    def deg2rad(self, name: str | None = None) -> Tensor:
+        return ops.math.deg2rad(self, name=name)
+
+    def exp(self, name: str | None = None) -> Tensor:
+        return ops.math.exp(self, name=name)
+
+    def exp2(self, name: str | None = None) -> Tensor:
+        return ops.math.exp2(self, name=name)
+
+    def expm1(self, name: str | None = None) -> Tensor:
+        return ops.math.expm1(self, name=name)
+
+    def floor(self, name: str | None = None) -> Tensor:
+        return ops.math.floor(self, name=name)
+
+    def log(self, name: str | None = None) -> Tensor:
+        return ops.math.log(self, name=name)
+
+    def log10(self, name: str | None = None) -> Tensor:
+        return ops.math.log10(self, name=name)
+
+    def log1p(self, name: str | None = None) -> Tensor:
+        return ops.math.log1p(self, name=name)
+
+    def log2(self, name: str | None = None) -> Tensor:
+        return ops.math.log2(self, name=name)
+
+    def rad2deg(self, name: str | None = None) -> Tensor:
+        return ops.math.rad2deg(self, name=name)
+
+    def sin(self, name: str | None = None) -> Tensor:
+        return ops.math.sin(self, name=name)
+
+    def sinh(self, name: str | None = None) -> Tensor:
+        return ops.math.sinh(self, name=name)
+
+    def sqrt(self, name: str | None = None) -> Tensor:
+        return ops.math.sqrt(self, name=name)
+
+    def tan(self, name: str | None = None) -> Tensor:
+        return ops.math.tan(self, name=name)
+
+    def tanh(self, name: str | None = None) -> Tensor:
+        return ops.math.tanh(self, name=name)
+
+    def trunc(self, name: str | None = None) -> Tensor:
+        return ops.math.trunc(self, name=name)
+
+    conjugate = conj
+
+    @property
+    def real(self) -> Tensor:
+        return ops.math.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        return ops.math.imag(self)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return ops.math.cast(self, dtype)
+
+    @_called_by_numpy
+    def clip(self, a_min: TensorLike, a_max: TensorLike) -> Tensor:
+        return ops.math.clip(self, a_min, a_max)
+
+    def copy(self, name: str | None = None) -> Tensor:
+        """A new variable with the same value."""
+        return ops.math.identity(self, name=name)
+
+    def fill(self, value: TensorLike) -> Tensor:
+        """`value`, in this tensor's shape."""
+        return ops.math.second(self, value)
+
+    @_called_by_numpy
+    def round(self, mode: str | None = None) -> Tensor:
+        return ops.math.round(self, mode)
+
+    def ones_like(self, dtype: DTypeLike = None, opt: bool = False) -> Tensor:
+        return ops.alloc.ones_like(self, dtype, opt)
+
+    def zeros_like(self, dtype: DTypeLike = None, opt: bool = False) -> Tensor:
+        return ops.alloc.zeros_like(self, dtype, opt)
+
+    # Shapes
+
+    @property
+    def shape(self) -> Tensor:
+        """The sizes, as a symbolic vector. `type.shape` has those that are known already."""
+        return ops.shape.shape(self)
+
+    @property
+    def size(self) -> Tensor:
+        """The number of elements, as a symbolic scalar."""
+        if not self.ndim:
+            return ops.type.constant(1, dtype="int64")
+        return ops.math.mul(*[ops.shape.Shape_i(axis)(self) for axis in range(self.ndim)])
+
+    @property
+    def T(self) -> Tensor:
+        return ops.shape.transpose(self)
+
+    def dimshuffle(self, *pattern: NewAxis | Sequence[NewAxis | str]) -> Tensor:
+        return ops.elemwise.dimshuffle(self, *pattern)
+
+    def flatten(self, ndim: int | None = None, outdim: int | None = None) -> Tensor:
+        return ops.shape.flatten(self, ndim, outdim)
+
+    ravel = flatten
+
+    def patternbroadcast(self, broadcastable: Sequence[bool]) -> Tensor:
+        return ops.shape.patternbroadcast(self, broadcastable)
+
+    def reshape(self, shape: TensorLike, *more: Integer | None, ndim: int | None = None) -> Tensor:
+        """The tensor in another shape, given as one sequence, which its length may follow, or as separate sizes."""
+        is_size = isinstance(shape, int) or getattr(shape, "ndim", None) == 0
+        if more and is_size:
+            return ops.shape.reshape(self, (shape, *more), ndim)  # type: ignore[arg-type]  # None is refused there
+        if len(more) > 1:
+            raise TypeError(f"reshape: give the sizes in one sequence or separately, not as {(shape, *more)}.")
+        if more and more[0] is not None:
+            ndim = ops.elemwise.as_int(more[0], "ndim")
+        return ops.shape.reshape(self, shape, ndim)
+
+    def squeeze(self) -> Tensor:
+        return ops.shape.squeeze(self)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return ops.shape.swapaxes(self, axis1, axis2)
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> Tensor:
+        """The tensor with its axes reversed, or in the given order: one sequence, or separate numbers."""
+        if not axes or axes[0] is None:
+            return ops.shape.transpose(self)
+        in_one = len(axes) == 1 and not isinstance(axes[0], int)
+        return ops.shape.transpose(self, axes[0] if in_one else axes)  # type: ignore[arg-type]  # checked there
+
+    def transfer(self, target: str | None) -> Tensor:
+        """The tensor in the device context named `target`, or for "cpu" on the host."""
+        moved = higher_floors.transfer(self, target)
+        assert isinstance(moved, Tensor)
+        return moved
+
+    # Selecting and arranging
+
+    def argsort(self, axis: Integer | None = -1, kind: str = "quicksort", order: None = None) -> Tensor:
+        return ops.sort.argsort(self, axis, kind, order)
+
+    def choose(self, choices: TensorLike, out: None = None, mode: str = "raise") -> Tensor:
+        return ops.positions.choose(self, choices, out, mode)
+
+    @_called_by_numpy
+    def compress(self, a: TensorLike, axis: int | None = None) -> Tensor:
+        """The slices along `axis` at which the vector `a` is true."""
+        return ops.positions.compress(a, self, axis)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return ops.diagonal.diagonal(self, offset, axis1, axis2)
+
+    def nonzero(self, return_matrix: bool = False) -> Tensor | tuple[Tensor, ...]:
+        return ops.indexing.nonzero(self, return_matrix)
+
+    def nonzero_values(self) -> Tensor:
+        return ops.indexing.nonzero_values(self)
+
+    def repeat(self, repeats: TensorLike, axis: int | None = None) -> Tensor:
+        return ops.arrange.repeat(self, repeats, axis)
+
+    def searchsorted(self, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Tensor:
+        return ops.sort.searchsorted(self, v, side, sorter)
+
+    def sort(self, axis: Integer | None = -1, kind: str = "quicksort", order: None = None) -> Tensor:
+        return ops.sort.sort(self, axis, kind, order)
+
+    @_called_by_numpy
+    def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
+        return ops.indexing.take(self, indices, axis, mode)
+
+    # Products and reductions
+
+    @_called_by_numpy
+    def dot(self, b: TensorLike) -> Tensor:
+        return ops.dot.dot(self, b)
+
+    @_called_by_numpy
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return ops.diagonal.trace(self, offset, axis1, axis2)
+
+    @_called_by_numpy
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        return ops.cumulative.cumsum(self, axis)
+
+    @_called_by_numpy
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        return ops.cumulative.cumprod(self, axis)
+
+    @_called_by_numpy
+    def sum(
+        self, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, acc_dtype: DTypeLike = None
+    ) -> Tensor:
+        return ops.reduce.sum(self, axis, dtype, keepdims, acc_dtype)
+
+    @_called_by_numpy
+    def prod(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        keepdims: bool = False,
+        acc_dtype: DTypeLike = None,
+        no_zeros_in_input: bool = False,
+    ) -> Tensor:
+        return ops.reduce.prod(self, axis, dtype, keepdims, acc_dtype, no_zeros_in_input)
+
+    @_called_by_numpy
+    def mean(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        op: bool = False,
+        keepdims: bool = False,
+        acc_dtype: DTypeLike = None,
+    ) -> Tensor:
+        return ops.reduce.mean(self, axis, dtype, op, keepdims, acc_dtype)
+
+    @_called_by_numpy
+    def var(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+        return ops.reduce.var(self, axis, ddof, keepdims, corrected)
+
+    @_called_by_numpy
+    def std(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+        return ops.reduce.std(self, axis, ddof, keepdims, corrected)
+
+    @_called_by_numpy
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.max(self, axis, keepdims)
+
+    @_called_by_numpy
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.min(self, axis, keepdims)
+
+    @_called_by_numpy
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.all(self, axis, keepdims)
+
+    @_called_by_numpy
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.any(self, axis, keepdims)
+
+    @_called_by_numpy
+    def argmax(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.argmax(self, axis, keepdims)
+
+    @_called_by_numpy
+    def argmin(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.argmin(self, axis, keepdims)
+
+    @_called_by_numpy
+    def ptp(self, axis: Axes = None) -> Tensor:
+        return ops.reduce.ptp(self, axis)
+
+    @_called_by_numpy
+    def norm(self, L: float, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.reduce.norm(self, L, axis, keepdims)

@@ -102,7 +102,7 @@ class CAReduce(Reduction):
     def lowers(self, node: Apply, device: Any) -> bool:
         return super().lowers(node, device) and (self.acc_dtype in device.dtypes or self.acc_dtype == "float64")
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         self._check(x.shape, ctx)
         wide = self.acc_dtype if self.acc_dtype in ctx.device.dtypes else "float32"
         return ctx.reduce(x.shape, self.axis, self.scalar_op.name.rstrip("_"), lambda *i: x[i].cast(wide), self.dtype)
@@ -198,7 +198,7 @@ class Argmax(Reduction):
         length = np.prod([x.shape[k] for k in self.axis], dtype=int)
         output_storage[0][0] = np.asarray(moved.reshape(*moved.shape[: x.ndim - len(self.axis)], length).argmax(-1))
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         self._check(x.shape, ctx)
         best = ctx.reduce(x.shape, self.axis, "maximum", lambda *i: x[i], keepdims=True)
 

@@ -48,7 +48,7 @@ class Sorting(Op):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [False]]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, _: None) -> View:
         axis, last = int(node.inputs[1].data), x.ndim - 1
         swap = [{axis: last, last: axis}.get(k, k) for k in range(x.ndim)]
         arrays = [x.shuffle(swap)]
@@ -140,7 +140,7 @@ class SearchsortedOp(Op):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return shapes[1:]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, v: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, v: View) -> View:
         out = ctx.empty(v.shape, "int64")
         with ctx.kernel(v.shape) as k:
 

@@ -203,7 +203,7 @@ class Reading(Indexing):
         [g], (x, *indices) = output_grads, inputs
         return [writer(self.idx_list)(zeros_like(x, g.dtype), g, *indices), *(disconnected() for _ in indices)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, *indices: Any) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, *indices: Any) -> View:
         part = self._part(ctx, node, x, indices)
         return ctx.map(part.shape, lambda *i: part.view[part.position(i)]) if part.arrays else part.view
 
@@ -280,7 +280,7 @@ class Writing(Indexing):
         kept = writer(self.idx_list, True)(g, 0, *indices) if self.set_instead_of_inc else g
         return [kept, unbroadcast_gradient(reader(self.idx_list)(g, *indices), y), *(disconnected() for _ in indices)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, y: View, *indices: Any) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, y: View, *indices: Any) -> View:
         out = ctx.copy(x)
         part = self._part(ctx, node, out, indices)
         require_fit(ctx, y, node.inputs[1].type.broadcastable, part.shape)

@@ -4,77 +4,201 @@ from __future__ import annotations
 
 import hashlib
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
+from symgraph import ops
 from symgraph.config import config
+from symgraph.dtype import DTYPES, Kind, as_dtype
 from symgraph.errors import user_line
-from symgraph.graph.basic import Apply, Constant, Type, Variable, building
+from symgraph.graph.basic import Apply, ArrayType, Constant, StaticShape, Type, Variable, building
 from symgraph.graph.shared import SharedVariable, shared_constructor
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
 
-int_dtypes = ["int8", "int16", "int32", "int64"]
-uint_dtypes = ["uint8", "uint16", "uint32", "uint64"]
+Pattern: TypeAlias = Iterable[bool | int | np.bool_]  # which axes are broadcastable
+Sizes: TypeAlias = Iterable[int | np.integer | None]  # a static shape, as users give it
+
+
+def _names(kind: Kind) -> list[str]:
+    return [name for name, row in DTYPES.items() if row.kind is kind]
+
+
+int_dtypes = _names(Kind.SIGNED)
+uint_dtypes = _names(Kind.UNSIGNED)
 integer_dtypes = int_dtypes + uint_dtypes
-discrete_dtypes = ["bool", *integer_dtypes]
-float_dtypes = ["float16", "float32", "float64"]
-complex_dtypes = ["complex64", "complex128"]
+discrete_dtypes = _names(Kind.BOOL) + integer_dtypes
+float_dtypes = _names(Kind.FLOAT)
+complex_dtypes = _names(Kind.COMPLEX)
 continuous_dtypes = float_dtypes + complex_dtypes
 all_dtypes = discrete_dtypes + continuous_dtypes
-_NUMPY = {name: np.dtype(name) for name in all_dtypes}
-_NAMES = {dtype: name for name, dtype in _NUMPY.items()}
+_NUMPY = {name: row.numpy for name, row in DTYPES.items()}
+_PLAIN = {name: name for name in DTYPES}  # finds the plain string for a row too
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DTypeLike) -> str:
     """The name of a supported dtype. None and "floatX" mean `config.floatX`."""
+    if isinstance(dtype, str) and dtype in _PLAIN:
+        return _PLAIN[dtype]
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
-        return config.floatX
-    if isinstance(dtype, str) and dtype in _NUMPY:
-        return dtype
-    name = _NAMES.get(np.dtype(dtype)) or np.dtype(dtype).name
-    if name not in _NUMPY:
-        raise TypeError(f"Tensors cannot have dtype {name}; the choices are {', '.join(all_dtypes)}.")
-    return name
+        return _PLAIN[config.floatX]
+    return _PLAIN[as_dtype(dtype)]
 
 
 @cache
-def upcast(*dtypes: Any) -> str:
+def upcast(*dtypes: str | type | np.dtype) -> str:
     """The smallest dtype that can hold all of `dtypes`."""
-    return np.result_type(*map(np.dtype, dtypes)).name
+    return np.result_type(*[np.dtype(dtype) for dtype in dtypes]).name
 
 
-class TensorType(Type):
-    """Arrays of one dtype and rank. An axis marked `broadcastable` always has size 1, and only such axes broadcast."""
+def as_pattern(broadcastable: Pattern) -> tuple[bool, ...]:
+    """A flag for each axis. Sizes in their place would all read as True, so they are refused."""
+    flags = tuple(broadcastable)
+    for flag in flags:
+        if flag is not True and flag is not False and not _is_flag(flag):
+            raise TypeError(
+                f"A broadcastable pattern holds True or False for each axis, but this is {flags}. "
+                f"To give sizes, write shape={flags}.\nAt {user_line()}"
+            )
+    return tuple(map(bool, flags))
+
+
+def _is_flag(flag: object) -> bool:
+    return isinstance(flag, int | float | np.generic | np.ndarray) and np.ndim(flag) == 0 and flag in (0, 1)
+
+
+def as_static_shape(shape: Sizes) -> StaticShape:
+    """A size or None for each axis."""
+    if not isinstance(shape, Variable | str) and np.iterable(shape):
+        sizes = tuple(shape)
+        if all(size is None or _is_size(size) for size in sizes):
+            return tuple([None if size is None else int(size) for size in sizes])
+    raise TypeError(
+        f"A type's shape holds a whole number, 0 or more, or None for each axis, but this is {shape}.\nAt {user_line()}"
+    )
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, int | np.integer) and not isinstance(size, bool) and bool(size >= 0)
+
+
+@cache
+def _implied_shape(broadcastable: tuple[bool, ...]) -> StaticShape:
+    return tuple([1 if flag else None for flag in broadcastable])
+
+
+def shapes_agree(a: StaticShape, b: StaticShape) -> bool:
+    """Whether one array could have both shapes."""
+    return len(a) == len(b) and all(m is None or n is None or m == n for m, n in zip(a, b, strict=True))
+
+
+def common_shape(a: StaticShape, b: StaticShape) -> StaticShape:
+    """What is known of an array that has one shape or the other."""
+    return tuple([m if m == n else None for m, n in zip(a, b, strict=True)])
+
+
+class TensorType(ArrayType):
+    """Arrays of one dtype and rank. An axis marked `broadcastable` always has size 1, and only such axes broadcast.
+
+    `shape` gives sizes as well, with None for each that may vary. If it comes alone, its 1s are broadcastable.
+    """
 
     dense = True
 
-    def __init__(self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> None:
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        broadcastable: Pattern | None = None,
+        name: str | None = None,
+        shape: Sizes | None = None,
+    ) -> None:
         self.dtype = dtype_name(dtype)
-        self.broadcastable = tuple(map(bool, broadcastable))
+        sizes = None if shape is None else as_static_shape(shape)
+        if broadcastable is not None:
+            self.broadcastable = as_pattern(broadcastable)
+        elif sizes is not None:
+            self.broadcastable = tuple([size == 1 for size in sizes])
+        else:
+            raise TypeError("A tensor type needs `shape`, such as (None, 3), or `broadcastable`.")
         self.ndim = len(self.broadcastable)
         self.name = name
+        self.shape = _implied_shape(self.broadcastable)
+        if sizes is not None:
+            self._learn(sizes)
+
+    def _learn(self, sizes: StaticShape) -> None:
+        implied = self.shape
+        if not shapes_agree(sizes, implied):
+            raise ValueError(f"The shape {sizes} does not fit the broadcastable pattern {self.broadcastable}.")
+        self.shape = tuple([one or size for one, size in zip(implied, sizes, strict=True)])
+        self.has_sizes = self.shape != implied
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if "shape" not in state:  # as release 0.1.0 pickled it
+            self.shape = _implied_shape(self.broadcastable)
 
     @property
-    def numpy_dtype(self) -> np.dtype[Any]:
+    def numpy_dtype(self) -> np.dtype:
         return _NUMPY[self.dtype]
 
-    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
-        return TensorType(dtype or self.dtype, self.broadcastable if broadcastable is None else broadcastable)
+    def clone(
+        self, dtype: DTypeLike = None, broadcastable: Pattern | None = None, shape: Sizes | None = None
+    ) -> TensorType:
+        """The same type but for what is given. A new pattern forgets the sizes; new sizes keep the pattern."""
+        if broadcastable is None:
+            broadcastable = self.broadcastable
+            if shape is None and self.has_sizes:
+                shape = self.shape
+        return self._like(dtype or self.dtype, broadcastable, shape)
 
-    def __eq__(self, other: Any) -> bool:
+    def _like(self, dtype: DTypeLike, broadcastable: Pattern, shape: Sizes | None) -> TensorType:
+        """A type whose values live where this one's do."""
+        return TensorType(dtype, broadcastable, shape=shape)
+
+    def on_host(self) -> TensorType:
+        """The type of these values once they are NumPy arrays."""
+        return self
+
+    def to_host(self, variable: Tensor) -> Tensor:
+        """A variable of this type, as one of the type `on_host`."""
+        return variable
+
+    def _equal_but_for_sizes(self, other: TensorType) -> bool:
         return type(other) is type(self) and self.dtype == other.dtype and self.broadcastable == other.broadcastable
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorType) and self._equal_but_for_sizes(other) and self.shape == other.shape
+
     def __hash__(self) -> int:
-        return hash((self.dtype, self.broadcastable))
+        return hash((self.dtype, self.shape))
+
+    def is_subtype_of(self, other: Type) -> bool:
+        if not (isinstance(other, TensorType) and self._equal_but_for_sizes(other)):
+            return False
+        return not other.has_sizes or common_shape(self.shape, other.shape) == other.shape
+
+    def agrees_with(self, other: Type) -> bool:
+        if not (isinstance(other, TensorType) and self._equal_but_for_sizes(other)):
+            return False
+        return not (self.has_sizes and other.has_sizes) or shapes_agree(self.shape, other.shape)
 
     def __repr__(self) -> str:
-        names = {(): "scalar", (False,): "vector", (False, True): "col", (True, False): "row", (False, False): "matrix"}
-        pattern = names.get(self.broadcastable) or (self.broadcastable if any(self.broadcastable) else f"{self.ndim}D")
-        return self.name or f"TensorType({self.dtype}, {pattern})"
+        return self.name or f"TensorType({self.dtype}, {self._axes()})"
 
-    def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
+    def _axes(self) -> str:
+        if self.has_sizes:
+            by_size = tuple([size == 1 for size in self.shape])
+            return (
+                f"shape={self.shape}" if by_size == self.broadcastable else f"{self.broadcastable}, shape={self.shape}"
+            )
+        if self.broadcastable in _COMMON_PATTERNS:
+            return _COMMON_PATTERNS[self.broadcastable]
+        return str(self.broadcastable) if any(self.broadcastable) else f"{self.ndim}D"
+
+    def filter(self, value: object, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         if type(value) is not np.ndarray or value.dtype is not _NUMPY[self.dtype] or not value.flags.aligned:
             value = self._convert(value, strict, allow_downcast)
         self.check_shape(value.shape)
@@ -85,8 +209,10 @@ class TensorType(Type):
             raise TypeError(f"{self} has {self.ndim} dimensions, but the value has shape {shape}.")
         if True in self.broadcastable and any(n != 1 for n, one in zip(shape, self.broadcastable, strict=True) if one):
             raise TypeError(f"{self} needs size 1 on its broadcastable axes, but the value has shape {shape}.")
+        if self.has_sizes and not shapes_agree(self.shape, shape):
+            raise TypeError(f"{self} needs the shape {self.shape}, but the value has shape {shape}.")
 
-    def _convert(self, value: Any, strict: bool, allow_downcast: bool | None) -> np.ndarray:
+    def _convert(self, value: object, strict: bool, allow_downcast: bool | None) -> np.ndarray:
         if isinstance(value, Variable):
             raise TypeError(f"Expected a value such as an array, not the symbolic variable {value}.")
         dtype = _NUMPY[self.dtype]
@@ -96,7 +222,8 @@ class TensorType(Type):
             raise TypeError(f"{self} cannot hold masked values: fill them first.")
         try:
             given = np.asarray(value)
-            given = np.array(given.tolist()) if given.dtype == object else given
+            if given.dtype == object:
+                given = np.array(given.tolist())
         except ValueError as error:
             raise TypeError(f"{self} cannot hold this {type(value).__name__}: {error}") from None
         if given.dtype.kind not in "biufc":
@@ -112,69 +239,82 @@ class TensorType(Type):
             raise TypeError(f"{self} cannot hold {_describe(value)} without losing precision. {advice}")
         return result
 
-    def convert_variable(self, variable: Any) -> Any:
-        if variable.type == self:
-            return variable
+    def convert_variable(self, variable: Variable) -> Tensor | None:
+        """Sizes that only this type knows are checked when the function runs."""
+        if not is_tensor(variable):
+            return None
         kind = variable.type
-        if not isinstance(kind, TensorType) or (kind.dtype, kind.ndim) != (self.dtype, self.ndim):
+        if kind == self:
+            return variable
+        if kind.dtype != self.dtype or not shapes_agree(kind.shape, self.shape):
             return None
         if any(mine and not theirs for mine, theirs in zip(self.broadcastable, kind.broadcastable, strict=True)):
             return None
-        return as_tensor_variable(variable).patternbroadcast(self.broadcastable)
+        return ops.shape.with_axes_of(variable, self)
 
-    def make_variable(self, name: str | None = None) -> Any:
+    def filter_variable(self, other: object, allow_convert: bool = True) -> Tensor:
+        converted = super().filter_variable(other, allow_convert)
+        assert is_tensor(converted)
+        return converted
+
+    def make_variable(self, name: str | None = None) -> TensorVariable:
         return TensorVariable(self, name=name)
 
-    def make_constant(self, value: Any, name: str | None = None) -> Any:
+    def make_constant(self, value: object, name: str | None = None) -> TensorConstant:
         return TensorConstant(self, value, name)
 
-    def copy_value(self, value: Any) -> Any:
+    def __call__(self, name: str | None = None) -> Tensor:
+        variable = self.make_variable(name)
+        variable.line = building.line or user_line()
+        return variable
+
+    def copy_value(self, value: np.ndarray) -> np.ndarray:
         return value.copy()
 
-    def signature(self, value: Any) -> Hashable:
+    def signature(self, value: np.ndarray) -> Hashable:
         data = value.tobytes()
         return value.shape, data if len(data) <= 64 else hashlib.sha256(data).digest()
 
-    def value_zeros(self, shape: Any) -> Any:
+    def value_zeros(self, shape: Sequence[int]) -> np.ndarray:
         return np.zeros(shape, self.dtype)
 
     @staticmethod
-    def values_eq(a: Any, b: Any) -> bool:
+    def values_eq(a: np.ndarray, b: np.ndarray) -> bool:
         return np.array_equal(a, b, equal_nan=True)
 
     @staticmethod
-    def values_eq_approx(a: Any, b: Any, rtol: float | None = None, atol: float | None = None) -> bool:
-        a, b = np.asarray(a), np.asarray(b)
-        near = {"float16": 1e-2, "float32": 1e-4, "complex64": 1e-4}.get(a.dtype.name, 1e-8 * (a.dtype.kind in "fc"))
-        rtol, atol = near if rtol is None else rtol, near if atol is None else atol
+    def values_eq_approx(a: np.ndarray, b: np.ndarray, rtol: float | None = None, atol: float | None = None) -> bool:
+        a = np.asarray(a)
+        b = np.asarray(b)
+        near = _NEAR[np.finfo(a.dtype).bits] if a.dtype.kind in "fc" else 0.0
+        rtol = near if rtol is None else rtol
+        atol = near if atol is None else atol
         return a.shape == b.shape and np.allclose(a, b, rtol, atol, equal_nan=True)
 
 
-def _describe(value: Any) -> str:
+_COMMON_PATTERNS = {
+    (): "scalar",
+    (False,): "vector",
+    (False, True): "col",
+    (True, False): "row",
+    (False, False): "matrix",
+}
+_NEAR = {16: 1e-2, 32: 1e-4, 64: 1e-8}  # by the bits of a real number
+
+
+def _describe(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} and shape {value.shape}"
     text = repr(value)
     return text if len(text) < 60 else f"{text[:57]}..."
 
 
-class TensorOperators:
-    """What every tensor variable can do. Its operators and methods are attached in methods.py."""
-
-    __array_priority__ = 1000
-    type: Any
-    dtype = property(lambda self: self.type.dtype)
-    ndim = property(lambda self: self.type.ndim)
-    broadcastable = property(lambda self: self.type.broadcastable)
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-class TensorVariable(TensorOperators, Variable):
+class TensorVariable(Tensor, Variable):
     """A symbolic array."""
 
-    def __init__(self, type: Any, owner: Any = None, index: int | None = None, name: str | None = None) -> None:
+    def __init__(
+        self, type: TensorType, owner: Apply | None = None, index: int | None = None, name: str | None = None
+    ) -> None:
         super().__init__(type, owner, index, name)
         if config.warn_float64 != "ignore" and type.dtype == "float64" and not building.rewriting:
             message = f"A float64 variable is being made, and the flag warn_float64 is set.\nAt {user_line()}"
@@ -183,11 +323,13 @@ class TensorVariable(TensorOperators, Variable):
             warnings.warn(message, stacklevel=2)
 
 
-class TensorConstant(TensorOperators, Constant):
+class TensorConstant(Tensor, Constant):
     """A fixed array in a graph."""
 
+    data: np.ndarray
 
-class TensorSharedVariable(TensorOperators, SharedVariable):
+
+class TensorSharedVariable(Tensor, SharedVariable):
     """An array that keeps its value between calls."""
 
     def zero(self, borrow: bool = False) -> None:
@@ -195,12 +337,19 @@ class TensorSharedVariable(TensorOperators, SharedVariable):
         self.set_value(self.type.value_zeros(self.container.value.shape), borrow=True)
 
 
-def tensor(dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> Any:
-    """A new variable."""
-    return TensorType(dtype, broadcastable)(name)
+def is_tensor(variable: Variable) -> TypeGuard[Tensor]:
+    """Whether a variable has a tensor type, on any device."""
+    return isinstance(variable.type, TensorType)
 
 
-def _python_scalar(value: Any) -> Any:
+def tensor(
+    dtype: DTypeLike = None, broadcastable: Pattern | None = None, name: str | None = None, shape: Sizes | None = None
+) -> Tensor:
+    """A new variable. Give its `shape`, with None for each size that may vary, or which axes are `broadcastable`."""
+    return TensorType(dtype, broadcastable, shape=shape)(name)
+
+
+def _python_scalar(value: float) -> np.ndarray:
     """Python numbers take the smallest dtype that holds them; floats are float32 if exact, or if floatX is."""
     if isinstance(value, int):
         for name in (*int_dtypes, "uint64"):
@@ -208,11 +357,15 @@ def _python_scalar(value: Any) -> Any:
                 return np.asarray(value, name)
         raise TypeError(f"The integer {value} does not fit in 64 bits.")
     with np.errstate(over="ignore"):
-        narrow = np.asarray(value, "float32" if config.floatX == "float64" else config.floatX)
-    return narrow if config.floatX != "float64" or float(narrow) == value else np.asarray(value, "float64")
+        if config.floatX != "float64":
+            return np.asarray(value, config.floatX)
+        narrow = np.asarray(value, "float32")
+    return narrow if float(narrow) == value else np.asarray(value, "float64")
 
 
-def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Any:
+def constant(
+    x: TensorLike, name: str | None = None, ndim: int | None = None, dtype: DTypeLike = None
+) -> TensorConstant:
     """A constant that holds a copy of `x`. Its axes of size 1 are broadcastable."""
     if isinstance(x, Variable):
         if not isinstance(x, Constant):
@@ -220,50 +373,59 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
         x = x.data
     if dtype is not None:
         data = np.asarray(x).astype(dtype_name(dtype))
+    elif isinstance(x, int | float) and type(x) in (int, float, bool):  # not NumPy's float64, which is a float too
+        data = _python_scalar(x)
     else:
-        data = _python_scalar(x) if type(x) in (int, float, bool) else np.array(x, order="C")
+        data = np.array(x, order="C")
     if data.dtype.kind not in "biufc":
         raise TypeError(f"Cannot make a tensor of {_describe(x)}.")
     if ndim is not None:
-        if any(size != 1 for size in data.shape[: max(data.ndim - ndim, 0)]):
+        surplus = max(data.ndim - ndim, 0)
+        if any(size != 1 for size in data.shape[:surplus]):
             raise ValueError(f"A value of shape {data.shape} does not fit in {ndim} dimensions.")
-        data = data.reshape(((1,) * ndim + data.shape)[data.ndim :])
+        data = data.reshape((1,) * (ndim - data.ndim) + data.shape[surplus:])
     return TensorConstant(TensorType(data.dtype, [size == 1 for size in data.shape]), data, name)
 
 
-def _holds_variable(x: Any) -> bool:
+def _holds_variable(x: object) -> bool:
     return isinstance(x, Variable) or (isinstance(x, list | tuple) and any(map(_holds_variable, x)))
 
 
-def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Any:
+def as_tensor_variable(x: TensorLike | Apply, name: str | None = None, ndim: int | None = None) -> Tensor:
     """`x` as a host tensor variable: itself, a constant, or the stack of a list of variables."""
     if isinstance(x, Apply):
         x = x.default_output()
     if isinstance(x, list | tuple) and _holds_variable(x):
-        x = TensorOperators._stack(x)  # type: ignore[attr-defined]
+        x = ops.join.stack(x)
     elif not isinstance(x, Variable):
         return constant(x, name, ndim)
-    if x.type.device is not None:
-        x = x.type.to_host(x)
-    if not isinstance(x.type, TensorType):
+    if not is_tensor(x):
         raise TypeError(f"Expected a tensor, but {x} has type {x.type}.")
-    if ndim is None or ndim == x.ndim:
-        return x
-    return x.dimshuffle(["x"] * (ndim - x.ndim) + list(range(max(x.ndim - ndim, 0), x.ndim)))
+    result = x if x.type.device is None else x.type.to_host(x)
+    if ndim is None or ndim == result.ndim:
+        return result
+    surplus = max(result.ndim - ndim, 0)
+    return result.dimshuffle([*["x"] * (ndim - result.ndim), *range(surplus, result.ndim)])
+
+
+def shared_pattern(ndim: int, broadcastable: Pattern | None, shape: Sizes | None) -> Pattern | None:
+    """No axis of a shared variable is broadcastable unless its pattern or its shape says so."""
+    return [False] * ndim if broadcastable is None and shape is None else broadcastable
 
 
 @shared_constructor
 def tensor_constructor(
-    value: Any,
+    value: object,
     name: str | None = None,
     strict: bool = False,
     allow_downcast: bool | None = None,
     borrow: bool = False,
-    broadcastable: Iterable[Any] | None = None,
+    broadcastable: Pattern | None = None,
     target: str | None = "cpu",
+    shape: Sizes | None = None,
 ) -> TensorSharedVariable:
     if target != "cpu" or not isinstance(value, np.ndarray | np.generic | int | float | complex):
         raise TypeError("a host tensor needs an array or a number")
     array = np.asarray(value) if borrow else np.array(value, order="C")
-    kind = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
+    kind = TensorType(array.dtype, shared_pattern(array.ndim, broadcastable, shape), shape=shape)
     return TensorSharedVariable(name, kind, array, strict, allow_downcast)

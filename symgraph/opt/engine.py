@@ -59,7 +59,7 @@ class Worklist:
             self.fgraph.on_change = None
 
     def visit(self, node: Apply) -> None:
-        if self.merge and getattr(node.op, "mergeable", True):
+        if self.merge and node.op.mergeable:
             key = node.op, *node.inputs
             twin = self.seen.get(key)
             if twin is not node and twin in self.fgraph.apply_nodes and twin.inputs == node.inputs:

@@ -6,7 +6,7 @@ from typing import Any
 
 from symgraph.graph.basic import Apply, Constant, building
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.graph.sizes import floating_nodes
+from symgraph.graph.sizes import size_nodes
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.scalar import Composite, Number
 from symgraph.opt.registry import rewrite
@@ -69,7 +69,7 @@ def _can_fuse(node: Apply) -> bool:
 def elemwise_fusion(fgraph: FunctionGraph) -> None:
     """A node joins the cluster that holds all its readers."""
     nodes = fgraph.toposort()
-    floating = floating_nodes(nodes)
+    floating = size_nodes(nodes)
     cluster_of: dict[Any, Cluster] = {}
     clusters = []
     for node in reversed(nodes):

@@ -2,83 +2,137 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from symgraph.errors import ShapeError
 from symgraph.graph.basic import Apply, Constant, Variable, building, toposort
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.ops import math
+from symgraph.graph.op import Op, SymbolicShape, defines
+from symgraph.ops import inferred_sizes, math
 from symgraph.ops.alloc import alloc
-from symgraph.ops.shape import Shape, Shape_i, make_vector, patternbroadcast
-from symgraph.ops.type import TensorType, constant
+from symgraph.ops.elemwise import Elemwise
+from symgraph.ops.methods import Tensor, Tensors
+from symgraph.ops.shape import Shape, Shape_i, WithSizes, make_vector, patternbroadcast
+from symgraph.ops.tensor_op import Node, ShapedOp, has_rule, is_node_of
+from symgraph.ops.type import constant, is_tensor
 from symgraph.opt.registry import rewrite
 
 
-class Shapes:
+def _is_fill(node: Apply) -> bool:
+    return isinstance(node.op, Elemwise) and node.op in (math.second, math.spread)
+
+
+def _always_run(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> set[Apply | None]:
+    """Of sorted `nodes`, those whose values every call needs."""
+    needed = {output.owner for output in outputs}
+    for node in reversed(nodes):
+        if node not in needed or node.op.reads_shape_only:
+            continue
+        if _is_fill(node):
+            needed.add(node.inputs[1].owner)
+        else:
+            needed.update([node.inputs[k].owner for k in node.op.lazy_inputs(node, [None] * len(node.inputs))])
+    return needed
+
+
+class InferredShapes:
     """Infers each variable's sizes once, when first asked."""
 
-    def __init__(self) -> None:
-        self.known: dict[Variable, Any] = {}
+    def __init__(self, nodes: Sequence[Apply], outputs: Sequence[Variable]) -> None:
+        self.known: dict[Variable, Tensors | None] = {}
+        self.always_run = _always_run(nodes, outputs)
         self.one = constant(1, dtype="int64")
 
-    def __getitem__(self, variable: Variable) -> Any:
-        for node in toposort([variable], self.known, lambda node: not hasattr(node.op, "infer_shape")):
-            try:
-                shapes = node.op.infer_shape(node, [self._settled(x) for x in node.inputs])
-            except (ShapeError, NotImplementedError):
-                shapes = [None] * len(node.outputs)
-            for out, sizes in zip(node.outputs, shapes, strict=True):
-                self._settled(out, sizes)
-        return self._settled(variable)
+    def __getitem__(self, variable: Tensor) -> Tensors:
+        for node in toposort([variable], self.known, lambda node: not defines(node.op, Op.infer_shape)):
+            for output, sizes in zip(node.outputs, self._infer(node), strict=True):
+                self._settle(output, sizes)
+        return self._settle(variable) or ()
 
-    def _settled(self, variable: Variable, sizes: Any = None) -> Any:
-        if variable not in self.known and isinstance(variable.type, TensorType):
-            pattern = variable.type.broadcastable
-            sizes = variable.data.shape if isinstance(variable, Constant) else sizes
-            if sizes is not None and len(sizes) != len(pattern):
-                raise ValueError(f"{variable.owner.op}: infer_shape gave {len(sizes)} sizes for a {variable.type}.")
-            self.known[variable] = tuple(
-                self.one if one else Shape_i(k)(variable) if sizes is None else _as_int64(sizes[k])
-                for k, one in enumerate(pattern)
-            )
-        return self.known.setdefault(variable, None)
+    def _infer(self, node: Apply) -> Sequence[SymbolicShape | None]:
+        op = node.op
+        input_shapes = [self._settle(x) for x in node.inputs]
+        if node in self.always_run and has_rule(op) and not defines(op, ShapedOp.infer_shape):
+            return inferred_sizes.infer(op, node, input_shapes, runs_anyway=True)
+        try:
+            return op.infer_shape(node, input_shapes)
+        except (ShapeError, NotImplementedError):
+            return [None] * len(node.outputs)
+
+    def _settle(self, variable: Variable, sizes: SymbolicShape | None = None) -> Tensors | None:
+        """The variable's sizes, which are `sizes` unless they are known already. None if it is not a tensor."""
+        if variable not in self.known:
+            self.known[variable] = self._sizes(variable, sizes) if is_tensor(variable) else None
+        return self.known[variable]
+
+    def _sizes(self, variable: Tensor, inferred: SymbolicShape | None) -> Tensors:
+        node = variable.owner
+        if isinstance(variable, Constant):
+            inferred = variable.data.shape
+        if node is not None and inferred is not None and len(inferred) != variable.ndim:
+            raise ValueError(f"{node.op}: infer_shape gave {len(inferred)} sizes for a {variable.type}.")
+        # A size in a type stands for a check, which a node that does not run leaves to its inferred shape.
+        is_checked = node is None or node in self.always_run
+        sizes: list[Tensor] = []
+        for axis, static in enumerate(variable.type.shape):
+            if variable.broadcastable[axis]:
+                sizes.append(self.one)
+            elif static is not None and is_checked:
+                sizes.append(constant(static, dtype="int64"))
+            elif inferred is None:
+                sizes.append(Shape_i(axis)(variable))
+            else:
+                sizes.append(_as_int64(inferred[axis]))
+        return tuple(sizes)
 
 
-def _as_int64(size: Any) -> Any:
+def _as_int64(size: Variable | int) -> Tensor:
     return math.cast(size, "int64") if isinstance(size, Variable) else constant(size, dtype="int64")
 
 
 @rewrite(None, "shape", tags=["ShapeOpt", "fast_compile"])
 def local_shape_to_shape_i(fgraph: FunctionGraph) -> None:
-    """Shape(x) becomes a MakeVector of inferred sizes: 1, or Shape_i of an input, or arithmetic on those."""
-    shapes = Shapes()
-    for node in fgraph.toposort():  # inputs first, so that nothing under an inferred shape changes afterwards
-        fgraph.rewrite_steps += 1
-        if isinstance(node.op, Shape | Shape_i) and node in fgraph.apply_nodes:
-            building.line, sizes = node.line, shapes[node.inputs[0]]
-            if sizes is not None:
-                new = sizes[node.op.i] if isinstance(node.op, Shape_i) else make_vector(*sizes)
-                fgraph.replace(
-                    node.outputs[0], patternbroadcast(new, node.outputs[0].broadcastable), "local_shape_to_shape_i"
-                )
+    """Shape(x) becomes a MakeVector of inferred sizes: constants, Shape_i of inputs, or arithmetic on those."""
+    nodes = fgraph.toposort()  # inputs first, so that nothing under an inferred shape changes afterwards
+    readers = [node for node in nodes if isinstance(node.op, Shape | Shape_i)]
+    if not readers:
+        return
+    shapes = InferredShapes(nodes, fgraph.outputs)
+    for node in readers:
+        [x], [old] = node.inputs, node.outputs
+        if node in fgraph.apply_nodes and is_tensor(x) and is_tensor(old):
+            building.line = node.line
+            sizes = shapes[x]
+            new = sizes[node.op.i] if isinstance(node.op, Shape_i) else make_vector(*sizes)
+            fgraph.replace(old, patternbroadcast(new, old.broadcastable), "local_shape_to_shape_i")
+
+
+@rewrite([WithSizes], "canonicalize")
+def local_useless_with_sizes(fgraph: FunctionGraph, node: Node) -> Tensor | None:
+    """Forgetting sizes matters only while a graph is being built."""
+    [x], [converted] = node.inputs, node.outputs
+    return x if x.type.is_subtype_of(converted.type) else None
 
 
 @rewrite(None, "blas")
 def local_fill_to_alloc(fgraph: FunctionGraph) -> None:
     """A fill needs only its model's shape."""
-    shapes = Shapes()
-    for node in fgraph.toposort():
-        fgraph.rewrite_steps += 1
-        if node.op in (math.second, math.spread) and node in fgraph.apply_nodes:
+    nodes = fgraph.toposort()
+    fills = [node for node in nodes if is_node_of(node, Elemwise) and _is_fill(node)]
+    if not fills:
+        return
+    shapes = InferredShapes(nodes, fgraph.outputs)
+    for node in fills:
+        if node in fgraph.apply_nodes:
             building.line = node.line
             fgraph.replace(node.outputs[0], _without_fill(node, shapes), "local_fill_to_alloc")
 
 
-def _without_fill(node: Apply, shapes: Shapes) -> Any:
-    (model, value), out = node.inputs, node.outputs[0]
-    sizes = [
-        own if one else size for one, size, own in zip(model.broadcastable, shapes[model], shapes[value], strict=True)
-    ]
-    if value.type == out.type and all(a is b for a, b in zip(sizes, shapes[value], strict=True)):
+def _without_fill(node: Node, shapes: InferredShapes) -> Tensor:
+    model, value = node.inputs
+    [out] = node.outputs
+    own_sizes = shapes[value]
+    sizes = [own_sizes[k] if model.broadcastable[k] else size for k, size in enumerate(shapes[model])]
+    if value.type.agrees_with(out.type) and all(a is b for a, b in zip(sizes, own_sizes, strict=True)):
         return value
     return patternbroadcast(alloc(value, *sizes), out.broadcastable)

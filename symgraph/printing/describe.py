@@ -53,7 +53,7 @@ def body_of(op: Any) -> Body | None:
 def device_of(thing: Apply | Variable) -> str:
     """The name of the device that a node works on, or that a variable lives on."""
     variables = [*thing.outputs, *thing.inputs] if isinstance(thing, Apply) else [thing]
-    if isinstance(thing, Apply) and getattr(thing.op, "reads_shape_only", False):
+    if isinstance(thing, Apply) and thing.op.reads_shape_only:
         return "cpu"
     return next((v.type.device.name for v in variables if v.type.device is not None), "cpu")
 

@@ -13,6 +13,7 @@ from symgraph.errors import Line
 from symgraph.gpu.type import GpuFromHost, HostFromGpu, Transfer
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.graph.fgraph import OUTPUT
+from symgraph.graph.op import has_kernels
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.steps import Kernel
 from symgraph.link.partition import site
@@ -29,7 +30,7 @@ def _obstacle(node: Apply) -> str:
     inner = [other for other in toposort(body.outputs if body else []) if not other.op.lowers(other, CPU.target())]
     if inner:
         return f"its body holds {inner[0].op}, which has no kernel" + f" ({inner[0].line})" * bool(inner[0].line)
-    if not callable(getattr(node.op, "lower", None)):
+    if not has_kernels(node.op):
         return "the op has no `lower` method"
     types = dict.fromkeys(str(v.type) for v in (*node.inputs, *node.outputs))
     return f"the op has no kernel for these settings and types: {', '.join(types)}"

@@ -12,7 +12,7 @@ from typing import Any
 
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply, toposort
-from symgraph.graph.sizes import floating_nodes
+from symgraph.graph.sizes import size_nodes
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Loop
 from symgraph.printing import describe
@@ -117,7 +117,7 @@ class Report:
         return entry | self.facts.get(subject, {})
 
     def _view(self, title: str, boxes: list[Box], device: str | None) -> dict[str, Any]:
-        sizes = floating_nodes([box.subject for box in boxes if box.kind == "op"])
+        sizes = size_nodes([box.subject for box in boxes if box.kind == "op"])
         entries = [self._box(box, device) | {"isSize": box.subject in sizes} for box in boxes]
         placed = layout([box.sources for box in boxes], [entry["width"] for entry in entries])
         for entry, row, centre, lane in zip(entries, *placed, strict=True):

@@ -13,7 +13,7 @@ from symgraph.config import config
 from symgraph.errors import FormatError
 from symgraph.graph.shared import SharedVariable, shared
 from symgraph.ops.scalar import ScalarOp
-from symgraph.ops.shape import patternbroadcast
+from symgraph.ops.shape import with_axes_of
 from symgraph.ops.type import TensorType
 from symgraph.opt.registry import Query
 from symgraph.storage.vocabulary import CLASSES, EXCEPTIONS
@@ -73,7 +73,9 @@ class Reader:
         if "shared" not in record:
             return kind.make_variable()
         value, (strict, allow_downcast) = kind.filter(self.value(record["shared"])), record["options"]
-        options: dict[str, Any] = {"broadcastable": kind.broadcastable} if isinstance(kind, TensorType) else {}
+        options: dict[str, Any] = (
+            {"broadcastable": kind.broadcastable, "shape": kind.shape} if isinstance(kind, TensorType) else {}
+        )
         variable = shared(value, borrow=True, **options)
         if not isinstance(kind, TensorType) and variable.type != kind:
             variable = SharedVariable(None, kind, value)
@@ -86,7 +88,7 @@ class Reader:
         if getattr(op, "scalar_op", None) is ScalarOp.registry["true_div"] and node.out.dtype == config.floatX:
             node.out.type = node.out.type.clone(_quotient_dtype(node, types[0].dtype))
         outputs = [
-            patternbroadcast(out, kind.broadcastable) if isinstance(kind, TensorType) else out
+            with_axes_of(out, kind) if isinstance(kind, TensorType) else out
             for out, kind in zip(node.outputs, types, strict=True)
         ]
         if [out.type for out in outputs] != types:

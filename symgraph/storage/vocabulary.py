@@ -21,6 +21,7 @@ from symgraph.ops import (
     elemwise,
     ifelse,
     indexing,
+    inferred_sizes,
     join,
     math,
     printing,
@@ -90,6 +91,7 @@ CLASSES: dict[str, type] = {
     "RandomFunction": host_random.RandomFunction,
     "RandomStateType": host_random.RandomStateType,
     "IfElse": ifelse.IfElse,
+    "CheckedSize": inferred_sizes.CheckedSize,
     "Nonzero": indexing.Nonzero,
     "Join": join.Join,
     "Split": join.Split,
@@ -116,6 +118,7 @@ CLASSES: dict[str, type] = {
     "Shape": shape.Shape,
     "Shape_i": shape.Shape_i,
     "SpecifyShape": shape.SpecifyShape,
+    "WithSizes": shape.WithSizes,
     "LogSoftmax": softmax.LogSoftmax,
     "Softmax": softmax.Softmax,
     "Cholesky": solve.Cholesky,
@@ -193,6 +196,8 @@ def describe(thing: object) -> tuple[str, list[object], dict[str, object]]:
         raise TypeError(f"Cannot save {thing}: a file cannot hold a {type(thing).__name__}. Use pickle.")
     stored_as = _NAMES[type(thing)]
     state = thing._asdict() if hasattr(thing, "_asdict") else vars(thing)
+    if isinstance(thing, tensor_type.TensorType) and not thing.has_sizes:  # so that format 1's first readers open it
+        state = state | {"shape": None}
     positional, named = [], {}
     for name, parameter in inspect.signature(CLASSES[stored_as]).parameters.items():
         value = state.get(name, state.get(f"is_{name}", parameter.default))  # `lower` is kept as `is_lower`

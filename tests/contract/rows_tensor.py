@@ -48,6 +48,8 @@ ROWS = [
     both("shape", lambda m, x: [m.as_tensor(x.shape) if m is T else np.array(x.shape), x.size], CUBE),
     both("0-d reshape", lambda m, x: [x.reshape((1, 1)), x.reshape((1,)).reshape(())], 1.5),
     Row("rebroadcast", lambda x: T.addbroadcast(T.unbroadcast(x, 0), 0), np.copy, [M[:1]]),
+    Row("with_sizes", lambda x: T.TensorType(x.dtype, shape=(None, 4)).filter_variable(x), np.copy, [M]),
+    Row("size of a reshape", lambda x: x.reshape((-1, 2)).shape, lambda x: np.array([x.size // 2, 2]), [M], 0),
     Row("specify_shape", lambda x: T.specify_shape(x, (3, 4)), np.copy, [M]),
     Row("assert", lambda x, n: Assert()(x, n > 0), lambda x, n: x, [M, N(1)]),
     both("stack scalars", lambda m, a, b: m.stack([a, b * a, a]), 0.5, -2.0),

@@ -47,6 +47,10 @@ def accepts_all_calls(old, new):
     return required <= {p.name for p in before if p.default is p.empty}
 
 
+def without_self(method):
+    return method.replace(parameters=list(method.parameters.values())[1:])
+
+
 def resolve(reference):
     """What `module:name` or `module:Class.member` stands for."""
     module, _, path = reference.partition(":")

@@ -41,7 +41,12 @@ def breaks(lines):
         except (ImportError, AttributeError):
             yield f"{reference} is gone"
             continue
-        if recorded and (now is None or not surface.accepts_all_calls(surface.parse(recorded), now)):
+        if not recorded:
+            continue
+        before = surface.parse(recorded)
+        if now and "." in reference.partition(":")[2]:  # a method, whose first argument no caller names
+            before, now = surface.without_self(before), surface.without_self(now)
+        if now is None or not surface.accepts_all_calls(before, now):
             yield f"{reference} took {recorded}, and now takes {now}"
 
 

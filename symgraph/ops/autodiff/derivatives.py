@@ -9,6 +9,7 @@ from typing import Any
 from symgraph.config import config
 from symgraph.errors import DisconnectedInputError
 from symgraph.graph.basic import toposort
+from symgraph.graph.op import Op, defines
 from symgraph.graph.walk import substitute
 from symgraph.ops.alloc import arange, zeros_like
 from symgraph.ops.autodiff.grad import Terms, check_choice, grad
@@ -59,7 +60,7 @@ def Rop(
     outputs, points = [as_tensor_variable(x) for x in _listed(f)], _seeds("Rop", _listed(wrt), _listed(eval_points))
     settled: list[Any] = []
     for node in toposort(outputs, set(points)):
-        if hasattr(node.op, "R_op"):  # from here on its outputs count as variables with points of their own
+        if defines(node.op, Op.R_op):  # from here on its outputs count as variables with points of their own
             given = _forward(node.inputs, points, settled)
             if any(point is not None for point in given):
                 pairs = zip(node.outputs, node.op.R_op(list(node.inputs), given), strict=True)

@@ -13,7 +13,7 @@ from symgraph.ops.alloc import ones_like, zeros_like
 from symgraph.ops.autodiff.markers import NullType, disconnected, is_disconnected
 from symgraph.ops.ifelse import add_gradients, guarded, unguarded
 from symgraph.ops.math import cast
-from symgraph.ops.shape import patternbroadcast
+from symgraph.ops.shape import patternbroadcast, with_axes_of
 from symgraph.ops.type import TensorType, as_tensor_variable, complex_dtypes, discrete_dtypes
 
 # Among gradients, None is a zero that has not been built. A variable with no entry is disconnected.
@@ -40,8 +40,6 @@ def _zeros(variable: Any) -> Any:
 
 def connection_pattern(node: Apply) -> list[list[bool]]:
     """For each input and each output, whether the input's values affect the output's."""
-    if not hasattr(node.op, "connection_pattern"):
-        return [[True] * len(node.outputs) for _ in node.inputs]
     pattern = node.op.connection_pattern(node)
     if [len(row) for row in pattern] != [len(node.outputs)] * len(node.inputs):
         raise node_error(ValueError, node, "connection_pattern must give a row for each input, a flag for each output.")
@@ -167,7 +165,10 @@ def grad(
             if return_disconnected.lower() != "zero":
                 results.append(None if return_disconnected.lower() == "none" else disconnected())
                 continue
-        results.append(_zeros(variable) if gradient is None else gradient)
+        gradient = _zeros(variable) if gradient is None else gradient
+        if isinstance(variable.type, TensorType) and isinstance(gradient.type, TensorType):
+            gradient = with_axes_of(gradient, variable.type)
+        results.append(gradient)
         if add_names and getattr(cost, "name", None) and variable.name and results[-1].owner and not results[-1].name:
             results[-1].name = f"(d{cost.name}/d{variable.name})"
     return (

@@ -32,7 +32,7 @@ class ViewOp(Op):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return output_grads
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         return x
 
 

@@ -144,7 +144,7 @@ class Solve(Factoring):
     def _routines(self) -> factor.Routines:
         return factor.FOR_TRIANGULAR if self.A_structure in TRIANGULAR else factor.FOR_SOLVE
 
-    def lower(self, ctx: Lowering, node: Apply, a: View, b: View, symmetric: bool = False) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, a: View, b: View, symmetric: bool = False) -> View:
         ctx.same(factor.side(ctx, a), b.shape[0], factor.MISFIT, a.shape, b.shape)
         system, columns = a.T if self.trans else a, b if b.ndim == 2 else b.shuffle([0, "x"])
         if self.A_structure in TRIANGULAR:
@@ -195,7 +195,7 @@ class Cholesky(Factoring):
     def _routines(self) -> factor.Routines:
         return factor.FOR_CHOLESKY
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         factor.side(ctx, x)
         return factor.cholesky(ctx, x, self.on_error) if self.is_lower else factor.cholesky(ctx, x.T, self.on_error).T
 
@@ -221,7 +221,7 @@ class MatrixInverse(Factoring):
     def _routines(self) -> factor.Routines:
         return factor.FOR_SOLVE
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         # The rows of the inverse solve x.T row = e, so they come out in order.
         factors = factor.lu(ctx, x)
         return factor.solve(ctx, factors, ctx.map(x.shape, lambda i, j: i.eq(j).cast(x.dtype)), transposed=True).T
@@ -248,7 +248,7 @@ class Det(Factoring):
     def _routines(self) -> factor.Routines:
         return factor.FOR_LU
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         # A plain product could overflow on its way to a result that does not.
         sign, logarithm = _sign_and_logarithm(ctx, x)
         return ctx.map((), lambda: sign[()] * call("exp", logarithm[()]).cast(x.dtype))
@@ -277,7 +277,7 @@ class SLogDet(Factoring):
     def _routines(self) -> factor.Routines:
         return factor.FOR_LU
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> list[View]:
         sign, logarithm = _sign_and_logarithm(ctx, x)
         return [sign, ctx.cast(logarithm, x.dtype)]
 

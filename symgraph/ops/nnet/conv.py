@@ -195,7 +195,7 @@ class AbstractConv(BaseAbstractConv):
         (images, filters), [g] = inputs, output_grads
         return [self._to_images(filters, g, images), self._to_filters(images, g, filters)]
 
-    def lower(self, ctx: Lowering, node: Apply, images: View, filters: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, images: View, filters: View) -> View:
         return convolution.forward(ctx, self._geometry(ctx.require, images.shape, filters.shape), images, filters)
 
 
@@ -226,7 +226,7 @@ class AbstractConv_gradWeights(BaseAbstractConv):
         (images, gradient, _), [g] = inputs, output_grads
         return self.with_sizes([self._to_images(g, gradient, images), self._forward(images, g)], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, images: View, gradient: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, images: View, gradient: View, _: None) -> View:
         sizes = self._sizes(ctx.require, images, gradient, ctx.sizes(node.inputs[2], self.convdim))
         return convolution.filter_gradient(ctx, sizes, images, gradient)
 
@@ -257,7 +257,7 @@ class AbstractConv_gradInputs(BaseAbstractConv):
         (filters, gradient, _), [g] = inputs, output_grads
         return self.with_sizes([self._to_filters(g, gradient, filters), self._forward(g, filters)], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, filters: View, gradient: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, filters: View, gradient: View, _: None) -> View:
         sizes = self._sizes(ctx.require, filters, gradient, ctx.sizes(node.inputs[2], self.convdim))
         return convolution.image_gradient(ctx, sizes, filters, gradient)
 

@@ -56,7 +56,7 @@ class Softmax(Normalizing):
         weighted = output_grads[0] * outputs[0]  # where the gradient divides by the output, a rewrite cancels the two
         return [weighted - outputs[0] * weighted.sum(self.axis, keepdims=True)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         top = self._along(ctx, x, "maximum", lambda *i: x[i])
         e = ctx.map(x.shape, lambda *i: call("decay", x[i] - top.element(i)))
         total = self._along(ctx, x, "add", lambda *i: e[i])
@@ -74,7 +74,7 @@ class LogSoftmax(Normalizing):
         [g] = output_grads
         return [g - math.exp(outputs[0]) * g.sum(self.axis, keepdims=True)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         top = self._along(ctx, x, "maximum", lambda *i: x[i])
         total = self._along(ctx, x, "add", lambda *i: call("decay", x[i] - top.element(i)))
         logarithm = ctx.map(total.shape, lambda *i: call("log", total[i]))

@@ -154,7 +154,7 @@ class WindowMax(WindowOp):
         spread = WindowSpread(self.axis, self.ignore_border)
         return self._grads(spread(output_grads[0], inputs[0], outputs[0], *inputs[-3:]), inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, *_: None) -> View:
         windows = self._on_device(ctx, node, x)
         values = windows.view(windows.pad_view(ctx, x, _lowest(x.dtype)))
         return _combine(ctx, windows, x.shape, "maximum", lambda i, place: values[windows.at(i, place)])
@@ -176,7 +176,7 @@ class WindowSum(WindowOp):
         spread = WindowSpread(self.axis, self.ignore_border)
         return self._grads(spread(output_grads[0], *(inputs[1:-3] or inputs[:1]), *inputs[-3:]), inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, v: View, x: View | None, top: View | None, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, v: View, x: View | None, top: View | None, *_: None) -> View:
         windows = self._on_device(ctx, node, v)
         if x is not None:
             _same_shape(ctx, v.shape, x.shape)
@@ -205,7 +205,7 @@ class WindowSpread(WindowOp):
         selection = inputs[1:3] if len(inputs) == 6 else []
         return self._grads(WindowSum(self.axis, self.ignore_border)(output_grads[0], *selection, *inputs[-3:]), inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, g: View, x: View, top: View | None, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, g: View, x: View, top: View | None, *_: None) -> View:
         windows = self._on_device(ctx, node, x)
         _same_shape(ctx, g.shape, windows.resized(x.shape, windows.number))
         keep, shape = _selector(ctx, windows, x, top), windows.padded_shape(x.shape)

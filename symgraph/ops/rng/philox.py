@@ -52,7 +52,7 @@ class PhiloxUniform(SizedOp):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return self.with_sizes([None], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, state: View, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, state: View, *_: None) -> View:
         ctx.same(state.shape[0], 2, BAD_STATE, state.shape[0])
         shape = [ctx.natural(ctx.size(size)) for size in node.inputs[1:]]
         kind = np.finfo(self.dtype)

@@ -57,7 +57,7 @@ def steady_form(body: Body) -> Steady | None:
 
 
 def _reads_shape(node: Apply) -> bool:
-    return getattr(node.op, "reads_shape_only", False)
+    return node.op.reads_shape_only
 
 
 def _gather(node: Apply, varying: set[Variable]) -> Indexing:

@@ -10,7 +10,7 @@ import numpy as np
 
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.graph.interpret import Interpreter
-from symgraph.graph.op import Op
+from symgraph.graph.op import InnerGraphOp, has_kernels
 from symgraph.graph.shared import Generic
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -26,7 +26,7 @@ from symgraph.ops.type import TensorType
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 
 
-class Scan(Op):
+class Scan(InnerGraphOp):
     """`(steps, *carries, *sequences, *constants)` gives `(*final carries, *stacks)`, by repeating `body`.
 
     Sequences and stacks have a row for each step; rows after an early stop are zero. With `reverse`, the first step
@@ -62,8 +62,7 @@ class Scan(Op):
     def has_steady_shapes(self) -> bool:
         """Whether every value in the body is known to keep its shape, and so could be stacked."""
         return self.steady is not None and all(
-            callable(getattr(node.op, "lower", None)) and getattr(node.op, "has_steady_shapes", True)
-            for node in self.steady.nodes
+            has_kernels(node.op) and node.op.has_steady_shapes for node in self.steady.nodes
         )
 
     def make_node(self, steps: Any, *values: Any) -> Apply:
@@ -160,7 +159,7 @@ class Scan(Op):
         on_host = all(x.type.device is None for inner in toposort(self.outputs) for x in inner.outputs)
         return on_host and all(inner.op.lowers(inner, device) for inner in self.steady.nodes)
 
-    def lower(self, ctx: Lowering, node: Apply, _: None, *views: Any) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, _: None, *views: Any) -> list[View]:
         return lower_loop(ctx, node, views)
 
 
@@ -179,7 +178,7 @@ class StepRows(SizedOp):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return shapes[:1]
 
-    def lower(self, ctx: Lowering, node: Apply, sequence: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, sequence: View, _: None) -> View:
         count_steps(ctx, node.inputs[1], [sequence])
         return sequence
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgraph.graph.basic import Apply, Constant, Type, Variable
+from symgraph.graph.basic import Apply, ArrayType, Constant, Variable
 from symgraph.graph.shared import SharedVariable, shared_constructor
 from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name
 
@@ -33,11 +33,12 @@ def check_format(format: Any) -> str:
     return format
 
 
-class SparseType(Type):
+class SparseType(ArrayType):
     """Matrices of one dtype, compressed by row ("csr") or by column ("csc"). Indices are kept sorted and distinct."""
 
     ndim = 2
     broadcastable = (False, False)
+    shape = (None, None)
 
     def __init__(self, format: str, dtype: Any) -> None:
         self.format, self.dtype = check_format(format), dtype_name(dtype)

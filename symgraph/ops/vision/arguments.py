@@ -105,6 +105,6 @@ class CheckLayout(SizedOp):
     def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         return self.with_sizes(output_grads, inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, _: None) -> View:
         ctx.require(ctx.size(node.inputs[1]), self.message, x.shape)
         return x

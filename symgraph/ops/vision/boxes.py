@@ -85,7 +85,7 @@ class NonMaxSuppression(SizedOp):
     def infer_shape(self, node: Apply, shapes: Any) -> Any:
         return [(shapes[0][0], node.inputs[3])]
 
-    def lower(self, ctx: Lowering, node: Apply, boxes: View, scores: View, classes: View, _: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, boxes: View, scores: View, classes: View, _: None) -> View:
         """Each turn keeps the best box of every image, and sets the scores of those that it covers to -inf."""
         most, shape = ctx.size(node.inputs[3]), scores.shape
         self._check(ctx, boxes.shape, shape, classes.shape, most)

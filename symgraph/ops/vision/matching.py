@@ -202,7 +202,7 @@ class YoloMatch(SizedOp):
     def lowers(self, node: Apply, device: Any) -> bool:
         return super().lowers(node, device) and "float64" in device.dtypes
 
-    def lower(self, ctx: Lowering, node: Apply, truth: View, *_: None) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, truth: View, *_: None) -> list[View]:
         height, width = map(ctx.size, node.inputs[1:])
         self._check(ctx, truth.shape, height, width)
         search = Search(ctx, self, truth, height, width)

@@ -95,7 +95,7 @@ class RoiPool(SizedOp):
         slope = RoiPoolGrad()(output_grads[0], outputs[1], x.shape[0], boxes.shape[1], x.shape[2], x.shape[3])
         return [slope, disconnected(), disconnected(), disconnected()]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, boxes: View, *_: None) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, boxes: View, *_: None) -> list[View]:
         bins, (batch, channels, height, width) = tuple(map(ctx.size, node.inputs[2:])), x.shape
         self._check(ctx, x.shape, boxes.shape, bins)
         tops, bottoms = _kernel_bins(ctx, boxes.pick(2, 1), boxes.pick(2, 3), height, bins[0])
@@ -145,7 +145,7 @@ class RoiPoolGrad(SizedOp):
         picked = output_grads[0][image, channel, winners // width, winners % width]
         return self.with_sizes([picked, disconnected()], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, g: View, winners: View, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, g: View, winners: View, *_: None) -> View:
         require_like(ctx, g.shape, winners.shape)
         batch, count, height, width = map(ctx.size, node.inputs[2:])
         out = ctx.full((batch, g.shape[1], height, width), 0, g.dtype)

@@ -159,7 +159,7 @@ class BilinearSample(Bilinear):
         (x, grid), [g] = inputs, output_grads
         return [BilinearSpread(self.order).onto(x, g, grid), BilinearSlope(self.order)(x, grid, g)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, grid: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, grid: View) -> View:
         out, flat = ctx.empty(self.result_shape(ctx, x.shape, grid.shape), x.dtype), flat_pixels(ctx, x)
         with ctx.kernel((x.shape[0], *grid.shape[2:])) as k:
             (n, i, j), window = k.index, Window(k, grid, x.shape)
@@ -200,7 +200,7 @@ class BilinearSpread(Bilinear, SizedOp):
         (g, grid), [x] = inputs[:2], output_grads
         return self.with_sizes([BilinearSample(self.order)(x, grid), BilinearSlope(self.order)(x, grid, g)], inputs)
 
-    def lower(self, ctx: Lowering, node: Apply, g: View, grid: View, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, g: View, grid: View, *_: None) -> View:
         shape = tuple(map(ctx.size, node.inputs[2:]))
         require_like(ctx, g.shape, self.result_shape(ctx, shape, grid.shape))
         out = ctx.full(shape, 0, g.dtype)
@@ -240,7 +240,7 @@ class BilinearSlope(Bilinear):
             terms.append([to_x, to_grid, BilinearSample(order)(x, grid) * scale])
         return [along_x + along_y for along_x, along_y in zip(*terms, strict=True)]
 
-    def lower(self, ctx: Lowering, node: Apply, x: View, grid: View, g: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Apply, x: View, grid: View, g: View) -> View:
         require_like(ctx, g.shape, self.result_shape(ctx, x.shape, grid.shape))
         out, flat = ctx.empty(grid.shape, grid.dtype), flat_pixels(ctx, x)
         with ctx.kernel((x.shape[0], *grid.shape[2:])) as k:

@@ -138,7 +138,7 @@ class YoloCost(Yolo):
         scales = [math.cast(0 if is_disconnected(g) else g, dtype) for g in output_grads]
         return [YoloCostGrad(*self._props())(*inputs, *scales), disconnected(), disconnected(), disconnected()]
 
-    def lower(self, ctx: Lowering, node: Apply, pred: View, truth: View, slots: View, iou: View) -> list[View]:
+    def lower_to(self, ctx: Lowering, node: Apply, pred: View, truth: View, slots: View, iou: View) -> list[View]:
         terms = KernelTerms(ctx, self, pred, truth, slots, iou)
         wide = "float64" if "float64" in ctx.device.dtypes else pred.dtype
         free = ctx.full(terms.grid, 1, "int32")
@@ -202,7 +202,9 @@ class YoloCostGrad(Yolo):
         scales = [(g * self(pred, *match, *unit)).sum() for unit in units]
         return [squares + logarithms, disconnected(), disconnected(), disconnected(), *scales]
 
-    def lower(self, ctx: Lowering, node: Apply, pred: View, truth: View, slots: View, iou: View, *given: View) -> View:
+    def lower_to(
+        self, ctx: Lowering, node: Apply, pred: View, truth: View, slots: View, iou: View, *given: View
+    ) -> View:
         terms, (coord, cls, obj) = KernelTerms(ctx, self, pred, truth, slots, iou), (scale[()] for scale in given)
         result = ctx.empty(pred.shape, pred.dtype)
         out, scales = self.by_field(result, truth), [2 * coord] * 4 + [2 * obj]
