@@ -30,9 +30,9 @@ def kernel_dtype(dtype: str) -> DType:
     row = _KERNEL_DTYPES.get(dtype)
     if row is not None:
         return row
-    hint = "" if dtype in DTYPES else suggestion(str(dtype), _KERNEL_DTYPES)
-    if not isinstance(dtype, str) and (row := as_dtype(dtype)) in IN_KERNELS:
-        return row
+    if not isinstance(dtype, str):  # NumPy's dtypes and scalar types will do
+        return kernel_dtype(as_dtype(dtype))
+    hint = "" if dtype in DTYPES else suggestion(dtype, _KERNEL_DTYPES)
     raise TypeError(f"Kernels have no dtype {dtype!r}; they have {', '.join(_KERNEL_DTYPES)}.{hint}")
 
 
@@ -79,14 +79,13 @@ class Expr:
     Integer `//` and `%` round down and give 0 for a zero divisor, as in NumPy. `==` is identity: use `eq`.
     """
 
-    __slots__ = ("_write", "args", "dtype", "op")  # TRANSITIONAL: `_write`, here and in __init__
+    __slots__ = ("args", "dtype", "op")
     __array_ufunc__ = None
 
-    def __init__(self, op: Opcode, dtype: DType, args: Operands = (), _write: object = None) -> None:
+    def __init__(self, op: Opcode, dtype: DType, args: Operands = ()) -> None:
         self.op = op
         self.dtype = dtype
         self.args = args
-        self._write = _write
 
     def _with_args(self, args: Operands) -> Expr:
         return Expr(self.op, self.dtype, args)

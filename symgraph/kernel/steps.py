@@ -10,22 +10,7 @@ from symgraph.dtype import BOOL
 from symgraph.errors import Blamed
 from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Expr, Operands, postorder
-from symgraph.kernel.view import Access, Buffer, Touch, View, reduction
-
-
-class Write(NamedTuple):  # TRANSITIONAL
-    """Stands for `Touch` in `Expr("store", dtype, args, Write(access))`."""
-
-    access: Access
-    combine: str | None = None
-
-
-def _as_touch(effect: Expr) -> Expr:  # TRANSITIONAL
-    if type(effect) is not Expr or not isinstance(write := effect._write, Write) or effect.args[2] is None:
-        return effect
-    if write.combine is not None:
-        return reduction(write.access, write.combine, effect.args[2])
-    return Touch(opcodes.STORE, write.access, effect.args)
+from symgraph.kernel.view import Access, Buffer, Touch, View
 
 
 class Failure(NamedTuple):
@@ -78,7 +63,6 @@ class Kernel(Step):
     ) -> None:
         self.extents = tuple(extents)
         self.effects = list(effects)
-        self.effects = [_as_touch(effect) for effect in effects]  # TRANSITIONAL
         self.nodes = list(dict.fromkeys(nodes))
         self.defines = defines
         self.explicit = explicit
@@ -115,7 +99,6 @@ class Loop(Step):
         node: Blamed | None,
         carries: int = 0,
         parallel: bool = False,
-        apart: bool = False,  # TRANSITIONAL
     ) -> None:
         self.count = count
         self.body = body
@@ -123,7 +106,7 @@ class Loop(Step):
         self.stop = stop
         self.nodes = [node]
         self.carries = carries
-        self.parallel = parallel or apart
+        self.parallel = parallel
         self.reads = self._outer(buffer for step in body for buffer in step.reads)
         self.writes = self._outer(buffer for step in body for buffer in step.writes)
         if stop is not None:
@@ -132,14 +115,6 @@ class Loop(Step):
 
     def _outer(self, buffers: Iterable[Buffer]) -> list[Buffer]:
         return [buffer for buffer in dict.fromkeys(buffers) if buffer.root.depth < self.depth]
-
-    @property
-    def apart(self) -> bool:  # TRANSITIONAL
-        return self.parallel
-
-    @apart.setter
-    def apart(self, value: bool) -> None:
-        self.parallel = value
 
 
 class Chain(Step):

@@ -216,10 +216,10 @@ class View:
 
     def locate(self, position: Position) -> tuple[Access, Expr | None]:
         """Split a position into its affine part, which costs nothing, and an offset that the kernel computes."""
-        items = position if isinstance(position, (tuple, list)) else (position,)
+        items = position if isinstance(position, (tuple, list)) and not isinstance(position, Affine) else (position,)
         if len(items) != self.ndim:
             raise IndexError(f"A view of rank {self.ndim} was given {len(items)} indices.")
-        kernel_dtype(self.dtype)
+        kernel_dtype(self.dtype)  # a buffer of any other dtype can only lend its shape
         axes = {}
         offset = None
         for axis, item in enumerate(items):

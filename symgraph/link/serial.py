@@ -19,7 +19,7 @@ from symgraph.kernel.builder import Builder, Local
 from symgraph.kernel.dispatch import Dispatcher
 from symgraph.kernel.expr import COMBINE, Expr, Number, argument, call, const, from_bits, index
 from symgraph.kernel.opcodes import Opcode
-from symgraph.kernel.plan import NO_MEMORY, Launch, Operand
+from symgraph.kernel.plan import NO_MEMORY, Operand
 from symgraph.kernel.steps import Assertion, Kernel
 from symgraph.kernel.view import Access, Buffer, Touch
 
@@ -53,6 +53,15 @@ class LoopArray(NamedTuple):
     lasting: bool  # it is read after the loop
 
 
+class RelativeLaunch(NamedTuple):
+    """A launch as the key of a cache. An operand's base is a position among the loop's arrays."""
+
+    body: Body
+    extents: tuple[int, ...]
+    operands: tuple[Operand, ...]
+    words: tuple[int, ...]
+
+
 class Origin(NamedTuple):
     """Where an operand's offsets are counted from."""
 
@@ -81,9 +90,12 @@ class _Indexed(Exception):
 
 @lru_cache(256)
 def serial_loop(
-    launches: Sequence[Launch], arrays: Sequence[LoopArray], advances: Sequence[tuple[int, int]], stop: Operand | None
+    launches: Sequence[RelativeLaunch],
+    arrays: Sequence[LoopArray],
+    advances: Sequence[tuple[int, int]],
+    stop: Operand | None,
 ) -> Serial | None:
-    """The kernel that repeats `launches`, as a Repeat would. An operand's base is a position in `arrays`."""
+    """The kernel that repeats `launches`, as a Repeat would. None if there can be none."""
     moves = dict(advances)
     written = {launch.operands[k].base for launch in launches for k in launch.body.writes}
     in_memory = set()
@@ -128,7 +140,7 @@ class _Tracer:
         self.locals: dict[Operand, Expr] = {}  # the declarations of those of them that pass from step to step
         self.traced = 0
 
-    def trace(self, launches: Sequence[Launch], stop: Operand | None) -> Serial:
+    def trace(self, launches: Sequence[RelativeLaunch], stop: Operand | None) -> Serial:
         body, places, words = flatten(self.kernel(launches, stop))
         origins = {buffer: origin for origin, buffer in self.buffers.items()}
         operands = []
@@ -138,7 +150,7 @@ class _Tracer:
         codes = [word for word in words if isinstance(word, int)]  # all of them, since they come from launches
         return Serial(body, operands, codes)
 
-    def kernel(self, launches: Sequence[Launch], stop: Operand | None) -> Kernel:
+    def kernel(self, launches: Sequence[RelativeLaunch], stop: Operand | None) -> Kernel:
         with self.inside.loop(0, _slot(0)) as self.counter:
             if stop is not None:
                 self.inside.break_if(_lifted(self.load(stop), BOOL))
@@ -223,7 +235,7 @@ class _Target(NamedTuple):
 class _Points(Dispatcher[Value]):
     """Runs one launch's body at each of its points. A block is repeated or skipped by setting `current`."""
 
-    def __init__(self, tracer: _Tracer, launch: Launch) -> None:
+    def __init__(self, tracer: _Tracer, launch: RelativeLaunch) -> None:
         super().__init__(launch.body)
         self.tracer = tracer
         self.launch = launch

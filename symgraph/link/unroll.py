@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symgraph.kernel.plan import NO_MEMORY, Command, Launch, Operand, Repeat
 from symgraph.kernel.view import Buffer
-from symgraph.link.serial import LoopArray, Origin, serial_loop
+from symgraph.link.serial import LoopArray, Origin, RelativeLaunch, serial_loop
 
 MOST_POINTS = 400  # over all of a step's kernels
 MOST_COST = 3000  # additions in a step; more would be slow to compile
@@ -21,9 +21,6 @@ class LoopLaunch(NamedTuple):
 
     launch: Launch
     roots: Sequence[Buffer | None]
-
-
-Placed = tuple[Launch, Sequence[Buffer | None]]  # TRANSITIONAL
 
 
 class _Relative:
@@ -44,9 +41,9 @@ class _Relative:
             offset = offset - self.firsts.setdefault(Origin(base, operand.slot), operand).offset
         return Operand(base, operand.slot, int(offset), tuple(map(int, operand.strides)))
 
-    def launch(self, launch: Launch, roots: Sequence[Buffer | None]) -> Launch:
+    def launch(self, launch: Launch, roots: Sequence[Buffer | None]) -> RelativeLaunch:
         operands = tuple(map(self.operand, launch.operands, roots))
-        return Launch(launch.body, tuple(map(int, launch.extents)), operands, tuple(launch.words))
+        return RelativeLaunch(launch.body, tuple(map(int, launch.extents)), operands, tuple(launch.words))
 
 
 def unroll(
@@ -56,8 +53,6 @@ def unroll(
 
     `stop` is the root buffer of `loop.stop`. `launch_cost` is how many additions a launch is worth on the device.
     """
-    if isinstance(launch_cost, bool):  # TRANSITIONAL: `device.queued`
-        launch_cost = 1000 if launch_cost else 180
     if sum(math.prod(launch.extents) for launch, _ in body) > MOST_POINTS:
         return []
     relative = _Relative()

@@ -8,16 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from symgraph.dtype import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Expr, call, const, fma, where
 from symgraph.kernel.functions.philox import philox
+from symgraph.kernel.opcodes import Opcode
 
 
 class Format(NamedTuple):
-    integer: str
+    """The layout of a float, and how many terms its functions need."""
+
+    integer: DType  # of the same size
+    unsigned: DType
     mantissa: int
     bias: int
     ln2_high: float  # ends in zeros, so that its product with an exponent is exact
@@ -28,9 +34,34 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "float32": Format("int32", 23, 127, 0.693359375, math.log(2) - 0.693359375, 105.0, 5, 3),
-    "float64": Format("int64", 52, 1023, 6.93147180369123816490e-01, 1.90821492927058770002e-10, 750.0, 11, 7),
+    FLOAT32: Format(
+        integer=INT32,
+        unsigned=UINT32,
+        mantissa=23,
+        bias=127,
+        ln2_high=0.693359375,
+        ln2_low=math.log(2) - 0.693359375,
+        exp_limit=105.0,
+        exp_terms=5,
+        log_terms=3,
+    ),
+    FLOAT64: Format(
+        integer=INT64,
+        unsigned=UINT64,
+        mantissa=52,
+        bias=1023,
+        ln2_high=6.93147180369123816490e-01,
+        ln2_low=1.90821492927058770002e-10,
+        exp_limit=750.0,
+        exp_terms=11,
+        log_terms=7,
+    ),
 }
+
+
+def by_width(x: Expr, single: int, double: int) -> int:
+    """The count of terms or steps that suits the precision of `x`."""
+    return {FLOAT32: single, FLOAT64: double}[x.dtype]
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -60,17 +91,18 @@ def _clamp(x: Expr, low: float | None, high: float) -> Expr:
     return x if low is None else where(x < low, low, x)
 
 
-def _split_exp(x: Expr, extra: Any = 0) -> tuple[Expr, Expr]:
+def _shift(dtype: DType, extra: int) -> Expr:
+    """Adding it rounds to an integer, and leaves that in the low bits with the exponent's bias and `extra` more."""
+    form = FORMATS[dtype]
+    return const(1.5 * 2.0**form.mantissa + form.bias + extra, dtype)
+
+
+def _split_exp(x: Expr, shift: Expr) -> tuple[Expr, Expr]:
     """A power of two p and a small m for which exp(x) * 2**extra = p * (1 + m). The caller keeps p in range.
 
-    `extra` is a whole number, or a condition with one for either outcome.
+    `shift` is the `_shift` for `extra`.
     """
     form = FORMATS[x.dtype]
-    base = 1.5 * 2.0**form.mantissa + form.bias  # adding it rounds to an integer, left in the low bits with its bias
-    if isinstance(extra, int):
-        shift = const(base + extra, x.dtype)
-    else:
-        shift = where(extra[0], const(base + extra[1], x.dtype), base + extra[2])
     shifted = fma(x, 1 / math.log(2), shift)
     n = shifted - shift
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
@@ -81,27 +113,31 @@ def _split_exp(x: Expr, extra: Any = 0) -> tuple[Expr, Expr]:
 
 def exp(x: Expr) -> Expr:
     """Computed 2**64 times nearer to 1, so that only the last product can overflow or become subnormal."""
-    limit, positive = FORMATS[x.dtype].exp_limit, x > 0
-    p, m = _split_exp(_clamp(x, -limit, limit), (positive, -64, 64))
+    limit = FORMATS[x.dtype].exp_limit
+    positive = x > 0
+    shift = where(positive, _shift(x.dtype, -64), _shift(x.dtype, 64))
+    p, m = _split_exp(_clamp(x, -limit, limit), shift)
     return fma(m, p, p) * where(positive, const(2.0**64, x.dtype), 2.0**-64)
 
 
 def decay(x: Expr) -> Expr:
     """exp(x) for x <= 0, as in softmax and sigmoid, which takes fewer instructions."""
     limit = FORMATS[x.dtype].exp_limit
-    p, m = _split_exp(where(x < -limit, -limit, x), 64)
+    p, m = _split_exp(where(x < -limit, -limit, x), _shift(x.dtype, 64))
     return fma(m, p, p) * 2.0**-64
 
 
 def expm1(x: Expr) -> Expr:
     large = x > 40
-    p, m = _split_exp(_clamp(x, -50.0, FORMATS[x.dtype].exp_limit), (large, -64, 0))
-    return where(x.eq(0), x, where(large, fma(m, p, p) * 2.0**64, fma(m, p, p - 1)))
+    shift = where(large, _shift(x.dtype, -64), _shift(x.dtype, 0))
+    p, m = _split_exp(_clamp(x, -50.0, FORMATS[x.dtype].exp_limit), shift)
+    result = where(large, fma(m, p, p) * 2.0**64, fma(m, p, p - 1))
+    return where(x.eq(0), x, result)  # which keeps the sign of a zero
 
 
 def tanh(x: Expr) -> Expr:
     a = abs(x)
-    p, m = _split_exp(_clamp(a + a, None, 44.0))
+    p, m = _split_exp(_clamp(a + a, None, 44.0), _shift(x.dtype, 0))
     t = fma(m, p, p - 1)
     return call("copysign", t / (t + 2), x)
 
@@ -111,17 +147,19 @@ def log(x: Expr) -> Expr:
     subnormal = x < 2.0 ** (1 - form.bias)
     pattern = where(subnormal, x * 2.0**form.mantissa, x).bitcast(form.integer)
     # Split x into 2**e * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-    low, one = (const(value, x.dtype).bitcast(form.integer) for value in (math.sqrt(0.5), 1.0))
+    low = const(math.sqrt(0.5), x.dtype).bitcast(form.integer)
+    one = const(1.0, x.dtype).bitcast(form.integer)
     moved = pattern + (one - low)
     f = ((moved & (2**form.mantissa - 1)) + low).bitcast(x.dtype) - 1
-    biased = (moved.bitcast("u" + form.integer) >> form.mantissa).bitcast(form.integer)
-    e = (biased | const(2.0**form.mantissa, x.dtype).bitcast(form.integer)).bitcast(x.dtype)
-    e = e - where(
-        subnormal, const(2.0**form.mantissa + form.bias + form.mantissa, x.dtype), 2.0**form.mantissa + form.bias
-    )
+    biased = (moved.bitcast(form.unsigned) >> form.mantissa).bitcast(form.integer)
+    # Put in the low bits of a power of two, the biased exponent becomes a float with no conversion.
+    carrier = 2.0**form.mantissa
+    excess = where(subnormal, const(carrier + form.bias + form.mantissa, x.dtype), carrier + form.bias)
+    e = (biased | const(carrier, x.dtype).bitcast(form.integer)).bitcast(x.dtype) - excess
     # log(1 + f) = 2 atanh(s), arranged so that the large terms are exact.
     s = f / (f + 2)
-    z, half_square = s * s, f * f * 0.5
+    z = s * s
+    half_square = f * f * 0.5
     series = tuple(2 / (2 * k + 3) for k in range(14))
     rest = z * polynomial(z, economised(series, 0.0, 0.0295, form.log_terms))
     result = fma(e, form.ln2_high, f - (half_square - fma(s, half_square + rest, e * form.ln2_low)))
@@ -146,13 +184,20 @@ def softplus(x: Expr) -> Expr:
 
 
 # A CPU uses these in place of its C library's, which take one element at a time. GPUs have their own.
-VECTORISED: dict[str, Callable[..., Expr]] = {"exp": exp, "expm1": expm1, "log": log, "log1p": log1p, "tanh": tanh}
-VECTORISED["decay"] = decay
+VECTORISED: dict[Opcode, Callable[..., Expr]] = {
+    opcodes.EXP: exp,
+    opcodes.DECAY: decay,
+    opcodes.EXPM1: expm1,
+    opcodes.LOG: log,
+    opcodes.LOG1P: log1p,
+    opcodes.TANH: tanh,
+}
 
 
-def _safe_divisor(a: Expr, b: Expr) -> Expr:
+def _safe_divisor(b: Expr) -> Expr:
     """Hardware division traps on 0, and on the most negative integer over -1."""
-    return where(b.eq(0) | b.eq(-1) if a.dtype[0] == "i" else b.eq(0), 1, b)
+    traps = b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0)
+    return where(traps, 1, b)
 
 
 def mod(a: Expr, b: Expr) -> Expr:
@@ -160,33 +205,40 @@ def mod(a: Expr, b: Expr) -> Expr:
     if a.is_float:
         r = call("fmod", a, b)
         return where(r.eq(0), call("copysign", r, b), where((r < 0) ^ (b < 0), r + b, r))
-    r = call("rem", a, _safe_divisor(a, b))
-    return where(r.ne(0) & ((r ^ b) < 0), r + b, r) if a.dtype[0] == "i" else r
+    r = call("rem", a, _safe_divisor(b))
+    return where(r.ne(0) & ((r ^ b) < 0), r + b, r) if a.dtype.is_signed else r
 
 
 def floordiv(a: Expr, b: Expr) -> Expr:
+    """The quotient, rounded down."""
     if a.is_float:
         r = call("fmod", a, b)
         q = call("rint", (a - r) / b)
         q = where(r.ne(0) & ((r < 0) ^ (b < 0)), q - 1, q)
         return where(b.eq(0), a / b, where(q.eq(0), call("copysign", q, a / b), q))
-    safe = _safe_divisor(a, b)
+    safe = _safe_divisor(b)
     q = call("quot", a, safe)
-    if a.dtype[0] == "i":
+    if a.dtype.is_signed:
         q = where(b.eq(-1), -a, where((q * safe).ne(a) & ((a ^ b) < 0), q - 1, q))
     return where(b.eq(0), 0, q)
 
 
 def integer_power(base: Expr, exponent: Expr) -> Expr:
     """Wraps like repeated multiplication. A negative exponent gives the true value rounded towards zero."""
-    result, square = const(1, base.dtype), base
-    for bit in range(min(8 * np.dtype(base.dtype).itemsize, 64) - (base.dtype[0] == "i")):
+    result = const(1, base.dtype)
+    square = base
+    value_bits = base.dtype.bits - 1 if base.dtype.is_signed else base.dtype.bits
+    for bit in range(value_bits):
         result = where(((exponent >> bit) & 1).ne(0), result * square, result)
         square = square * square
-    return where((exponent < 0) & abs(base).ne(1), 0, result) if base.dtype[0] == "i" else result
+    return where((exponent < 0) & abs(base).ne(1), 0, result) if base.dtype.is_signed else result
 
 
 # No device has these as they are defined here.
-PORTABLE: dict[str, Callable[..., Expr]] = {"floordiv": floordiv, "mod": mod, "ipow": integer_power}
-PORTABLE["decay"] = lambda x: call("exp", x)
-PORTABLE["philox"] = philox
+PORTABLE: dict[Opcode, Callable[..., Expr]] = {
+    opcodes.FLOORDIV: floordiv,
+    opcodes.MOD: mod,
+    opcodes.IPOW: integer_power,
+    opcodes.DECAY: lambda x: call("exp", x),
+    opcodes.PHILOX: philox,
+}

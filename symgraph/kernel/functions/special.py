@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
+from symgraph.dtype import FLOAT32, FLOAT64
+from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Expr, call, const, fma, where
-from symgraph.kernel.functions.elementary import FORMATS, economised, polynomial
+from symgraph.kernel.functions.elementary import FORMATS, by_width, economised, polynomial
 from symgraph.kernel.functions.trigonometry import sin_pi
+from symgraph.kernel.opcodes import Opcode
 
 _ROOT_PI = math.sqrt(math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)  # B2, B4, ...
@@ -16,12 +18,12 @@ _EULER = 0.5772156649015329
 
 # For each dtype, c and the Chebyshev interpolant of (1 + 2x) erfcx(x) in t = (x - c) / (x + c), from mpmath.chebyfit.
 _ERFCX = {
-    "float32": (2, (
+    FLOAT32: (2, (
         1.2769783815525286, -0.09276303881018705, -0.16603060433264322, 0.16403527327474507, -0.05421590087873781,
         -0.00794070690627213, 0.008700217212541207, 0.001040480801881112, -0.0014083577484941415,
         -0.0001824780150093975, 0.00016586757913220586,
     )),
-    "float64": (4, (
+    FLOAT64: (4, (
         1.2329951186255526, -0.1396211168405625, 0.015379652102610162, 0.0680970542546862, -0.10103906603585294,
         0.09373283499865172, -0.06633036582050367, 0.0371675155318432, -0.01619773397992426, 0.005031970032548695,
         -0.0007577737141838885, -0.00019925700412184815, 0.0001506231178516207, -2.439811794207995e-05,
@@ -30,10 +32,6 @@ _ERFCX = {
         1.5712153638319064e-09, 9.655408225482863e-10,
     )),
 }  # fmt: skip
-
-
-def _by_width(x: Expr, single: Any, double: Any) -> Any:
-    return single if x.dtype == "float32" else double
 
 
 def _log(x: Expr) -> Expr:
@@ -56,13 +54,16 @@ def _gaussian(x: Expr, sign: int) -> Expr:
     high = (x.bitcast(form.integer) & -(1 << (form.mantissa // 2 + 1))).bitcast(x.dtype)
     square = x * x
     lost = fma(x - high, x + high, high * high - square)
-    return call("exp", square) * (1 + lost) if sign > 0 else call("decay", -square) * (1 - lost)
+    if sign > 0:
+        return call("exp", square) * (1 + lost)
+    return call("decay", -square) * (1 - lost)
 
 
 def _erf_near_zero(x: Expr) -> Expr:
     """For |x| up to 1."""
     series = [2 / _ROOT_PI * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(22)]
-    return fma(x, polynomial(x * x, economised((series[0] - 1, *series[1:]), 0.0, 1.0, _by_width(x, 7, 13))), x)
+    series[0] -= 1  # x itself is added last, which rounds least
+    return fma(x, polynomial(x * x, economised(tuple(series), 0.0, 1.0, by_width(x, 7, 13))), x)
 
 
 def erfcx(x: Expr) -> Expr:
@@ -87,9 +88,10 @@ def _inverse_erf(p: Expr, q: Expr) -> Expr:
     """
     w = _log(q * (1 + p))
     b = w * 0.5 + 2 / (math.pi * 0.147)
-    tail, target = call("sqrt", call("sqrt", b * b - w / 0.147) - b), _log(q)
+    tail = call("sqrt", call("sqrt", b * b - w / 0.147) - b)
+    target = _log(q)
     centre = p * polynomial(p * p, [_ROOT_PI / 2 * c for c in (1, math.pi / 12, 7 * math.pi**2 / 480)])
-    for _ in range(_by_width(p, 1, 2)):
+    for _ in range(by_width(p, 1, 2)):
         step = (_erf_near_zero(centre) - p) * call("exp", centre * centre) * (_ROOT_PI / 2)
         centre = centre - step / (1 + centre * step)
         scaled = _erfcx_positive(tail)
@@ -100,11 +102,11 @@ def _inverse_erf(p: Expr, q: Expr) -> Expr:
 
 # For each dtype, a, b and the Chebyshev interpolant of erfinv(x) / x in t = a / (12 - log(1 - x * x)) - b.
 _ERFINV = {
-    "float32": (42.0, 2.5, (
+    FLOAT32: (42.0, 2.5, (
         2.0367808, -1.4557029, 0.25129035, 0.006396176, 0.094980955, -0.025903355, -0.03213561, -0.0029411386,
         0.016168166, 0.0019855723, -0.004963655, -0.00061279157, 0.00088448613,
     )),
-    "float64": (32.0, 5 / 3, (
+    FLOAT64: (32.0, 5 / 3, (
         2.516988168148385, -2.1304436690317266, 0.5250872424607587, -0.27436299396434694, 0.29916659458887745,
         0.0232659467968193, 0.023525610461643448, -0.13729224690041075, -0.03143398549512617, 0.05099565938911455,
         0.06488473077872707, -0.013016870573677756, -0.03914413786702332, -0.01669492013431258, 0.0146152741418922,
@@ -147,9 +149,9 @@ def _gammaln_positive(x: Expr) -> Expr:
     for k in range(2, 8):
         product = where(n > k, product * (t + k), product)
     series = (1 - _EULER, *((-1) ** k * _zeta_tail(k) / k for k in range(2, 32)))
-    near_two = t * polynomial(t, economised(series, -0.5, 0.5, _by_width(x, 9, 19)))
+    near_two = t * polynomial(t, economised(series, -0.5, 0.5, by_width(x, 9, 19)))
     logarithm = _log(where(n > 8, x, product))
-    stirling = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI[: _by_width(x, 2, 7)], 1)]
+    stirling = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI[: by_width(x, 2, 7)], 1)]
     inverse = 1 / x
     rest = fma(inverse, polynomial(inverse * inverse, stirling), math.log(2 * math.pi) / 2 - 0.5)
     return where(n > 8, fma(x - 0.5, logarithm - 1, rest), near_two + where(n < 2, -logarithm, logarithm))
@@ -162,28 +164,35 @@ def gammaln(x: Expr) -> Expr:
     return where(abs(x).eq(math.inf), x, where(x < -1e-18, reflected, positive))
 
 
-def _stepped_up(x: Expr, term: Callable[[Expr], Expr]) -> tuple[Expr, Expr, list[float]]:
+def _stepped_up(x: Expr, term: Callable[[Expr], Expr]) -> tuple[Expr, Expr]:
     """Reflect x to the positive side and add enough for an asymptotic series. It sums `term(1 / x)` along the way."""
-    x, steps = where(x < 0, 1 - x, x), _by_width(x, 5, 10)
+    x = where(x < 0, 1 - x, x)
+    steps = by_width(x, 5, 10)
     total = const(0, x.dtype)
     for k in reversed(range(steps)):
         total = total + term(1 / (x + k))
-    return x + steps, total, list(_BERNOULLI[: _by_width(x, 3, 8)])
+    return x + steps, total
+
+
+def _bernoulli(x: Expr) -> tuple[float, ...]:
+    """The numbers that the asymptotic series need after `_stepped_up`."""
+    return _BERNOULLI[: by_width(x, 3, 8)]
 
 
 def psi(x: Expr) -> Expr:
-    y, skipped, numbers = _stepped_up(x, lambda inverse: inverse)
+    y, skipped = _stepped_up(x, lambda inverse: inverse)
     inverse = 1 / y
-    series = polynomial(inverse * inverse, [b / (2 * k) for k, b in enumerate(numbers, 1)])
+    series = polynomial(inverse * inverse, [b / (2 * k) for k, b in enumerate(_bernoulli(x), 1)])
     positive = _log(y) - fma(inverse, fma(inverse, series, 0.5), skipped)
     reflected = where(x.eq(call("rint", x)), math.nan, positive - math.pi * sin_pi(x, 1) / sin_pi(x))
     return where(x < 0, reflected, where(x.eq(0), -1 / x, positive))
 
 
 def tri_gamma(x: Expr) -> Expr:
-    y, skipped, numbers = _stepped_up(x, lambda inverse: inverse * inverse)
+    y, skipped = _stepped_up(x, lambda inverse: inverse * inverse)
     inverse = 1 / y
-    positive = fma(inverse, fma(inverse, fma(inverse, polynomial(inverse * inverse, numbers), 0.5), 1), skipped)
+    series = polynomial(inverse * inverse, _bernoulli(x))
+    positive = fma(inverse, fma(inverse, fma(inverse, series, 0.5), 1), skipped)
     ratio = math.pi / sin_pi(x)
     return where(x.eq(-math.inf), math.inf, where(x < 0, ratio * ratio - positive, positive))
 
@@ -193,7 +202,9 @@ def tri_gamma(x: Expr) -> Expr:
 
 def _bessel_i(order: int, x: Expr) -> Expr:
     """The power series, whose terms are all positive, and for large |x| the asymptotic one."""
-    turn, near_terms, far_terms = _by_width(x, (9, 17, 11), (20, 36, 26))
+    turn = by_width(x, 9, 20)
+    near_terms = by_width(x, 17, 36)
+    far_terms = by_width(x, 11, 26)
     near = [1 / (math.factorial(k) * math.factorial(k + order) * 2**order) for k in range(near_terms)]
     far = [1 / math.sqrt(2 * math.pi)]
     for k in range(1, far_terms):
@@ -202,10 +213,20 @@ def _bessel_i(order: int, x: Expr) -> Expr:
     small = polynomial(a * a * 0.25, near)
     root = call("exp", a * 0.5)  # exp(a) would overflow before the result does
     large = polynomial(1 / a, far) / call("sqrt", a) * root * root
-    return where(a < turn, small * x, call("copysign", large, x)) if order else where(a < turn, small, large)
+    if order == 1:  # which is odd
+        return where(a < turn, small * x, call("copysign", large, x))
+    return where(a < turn, small, large)
 
 
-SPECIAL: dict[str, Callable[[Expr], Expr]] = {
-    function.__name__: function for function in (erf, erfc, erfcx, erfinv, erfcinv, gammaln, psi, tri_gamma)
+SPECIAL: dict[Opcode, Callable[[Expr], Expr]] = {
+    opcodes.ERF: erf,
+    opcodes.ERFC: erfc,
+    opcodes.ERFCX: erfcx,
+    opcodes.ERFINV: erfinv,
+    opcodes.ERFCINV: erfcinv,
+    opcodes.GAMMALN: gammaln,
+    opcodes.PSI: psi,
+    opcodes.TRI_GAMMA: tri_gamma,
+    opcodes.I0: lambda x: _bessel_i(0, x),
+    opcodes.I1: lambda x: _bessel_i(1, x),
 }
-SPECIAL |= {"i0": lambda x: _bessel_i(0, x), "i1": lambda x: _bessel_i(1, x)}

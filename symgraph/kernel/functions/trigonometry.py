@@ -7,8 +7,11 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 
+from symgraph.dtype import FLOAT64, INT64
+from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Expr, call, const, fma, where
-from symgraph.kernel.functions.elementary import FORMATS, economised, polynomial
+from symgraph.kernel.functions.elementary import FORMATS, by_width, economised, polynomial
+from symgraph.kernel.opcodes import Opcode
 
 LIMIT = 2.0**20  # beyond it a printer calls the C library, which keeps as many bits of pi as the argument needs
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
@@ -17,7 +20,8 @@ _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487
 @cache
 def _pieces(count: int) -> list[float]:
     """pi / 2 as a sum. All but the last have 33 bits, so that their products with a count of turns are exact."""
-    pieces, rest = [], _HALF_PI
+    pieces = []
+    rest = _HALF_PI
     for k in range(1, count):
         pieces.append(Fraction(math.floor(rest * 2 ** (33 * k - 1)), 2 ** (33 * k - 1)))
         rest -= pieces[-1]
@@ -26,21 +30,24 @@ def _pieces(count: int) -> list[float]:
 
 def _quadrant(r: Expr, turns: Expr) -> Expr:
     """sin(r + turns * pi / 2), for |r| up to pi / 4 and an integer `turns`."""
-    z, terms = r * r, 3 if r.dtype == "float32" else 6
+    z = r * r
+    terms = by_width(r, 3, 6)
     odd = economised(tuple((-1) ** (k + 1) / math.factorial(2 * k + 3) for k in range(10)), 0.0, 0.62, terms)
     even = economised(tuple((-1) ** k / math.factorial(2 * k + 4) for k in range(10)), 0.0, 0.62, terms)
-    sine, cosine = fma(r * z, polynomial(z, odd), r), fma(z, fma(z, polynomial(z, even), -0.5), 1)
+    sine = fma(r * z, polynomial(z, odd), r)
+    cosine = fma(z, fma(z, polynomial(z, even), -0.5), 1)
     value = where((turns & 1).eq(0), sine, cosine)
     return where((turns & 2).eq(0), value, -value)
 
 
 def _sine(x: Expr, extra_turns: int) -> Expr:
-    r = x.cast("float64")
-    shift = const(1.5 * 2.0**52, "float64")  # adding it rounds to an integer, left in the low bits
+    r = x.cast(FLOAT64)
+    shift = const(1.5 * 2.0**52, FLOAT64)  # adding it rounds to an integer, left in the low bits
     shifted = fma(r, 2 / math.pi, shift)
-    for piece in _pieces(2 if x.dtype == "float32" else 4):
+    for piece in _pieces(by_width(x, 2, 4)):
         r = fma(shifted - shift, -piece, r)
-    return _quadrant(r.cast(x.dtype), shifted.bitcast("int64").cast(FORMATS[x.dtype].integer) + extra_turns)
+    turns = shifted.bitcast(INT64).cast(FORMATS[x.dtype].integer)
+    return _quadrant(r.cast(x.dtype), turns + extra_turns)
 
 
 def sin(x: Expr) -> Expr:
@@ -58,4 +65,4 @@ def sin_pi(x: Expr, extra_turns: int = 0) -> Expr:
     return _quadrant((x - turns * 0.5) * math.pi, turns.cast(FORMATS[x.dtype].integer) + extra_turns)
 
 
-BOUNDED: dict[str, Callable[[Expr], Expr]] = {"sin": sin, "cos": cos}
+BOUNDED: dict[Opcode, Callable[[Expr], Expr]] = {opcodes.SIN: sin, opcodes.COS: cos}
