@@ -14,8 +14,7 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.shared import shared, shared_constructor
 from symgraph.graph.walk import clone
-from symgraph.link.program import Program as _Program
-from symgraph.link.program import Reference as _Reference
+from symgraph.link.program import higher_floors as _above_programs
 from symgraph.ops.autodiff.derivatives import Lop, Rop, subgraph_grad
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.builders import OpFromGraph, as_op
@@ -35,8 +34,7 @@ _higher_floors.evaluate = _evaluate
 _higher_floors.transfer = _transfer
 _higher_floors.draw = _notebook_picture
 _Function._repr_svg_ = _notebook_picture  # type: ignore[attr-defined]
-for _kind in _Program, _Reference:
-    _kind.listing = _kind.__str__ = _listing  # type: ignore[union-attr, method-assign, assignment]
+_above_programs.listing = _listing
 shared_constructor(gpu.gpuarray_shared_constructor)
 _keep_old_names()
 

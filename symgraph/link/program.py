@@ -2,18 +2,55 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
+from symgraph.device.base import Results
 from symgraph.graph.basic import Apply, Constant, Variable
-from symgraph.graph.interpret import Interpreter
+from symgraph.graph.interpret import Interpreter, NodeRunner
 from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
 from symgraph.link.partition import Segment, partition
-from symgraph.link.thunks import NativeThunk, PythonThunk, checked_run
+from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
 from symgraph.ops.ifelse import IfElse
+
+
+class Recorder(Protocol):
+    """What a program needs of a profile."""
+
+    def watch(self, thunk: Thunk, /) -> Run:
+        """What to call in place of the thunk, so that its work is recorded."""
+
+    def timed_node(self, node: Apply, run: Callable[..., Any], /, *arguments: Any) -> Sequence[object]:
+        """Return `run(*arguments)`, and record it as the work of `node`. The last argument is the node's inputs."""
+
+
+class Runnable(Protocol):
+    """What a mode links a graph into, and `function` runs: a `Program`, a `Reference`, or DebugMode's checker."""
+
+    @property
+    def only(self) -> NativeThunk | None:
+        """The thunk that is the whole program, if there is one. It may be called in the program's place."""
+
+    @property
+    def overwritten(self) -> Sequence[int]:
+        """The positions of the inputs that a call writes over, which the caller must own."""
+
+    def __call__(self, arrays: Sequence[object], /) -> Results:
+        """The outputs' values, given the inputs'. No output shares memory with another, or with an intact input."""
+
+    def record_into(self, profile: Recorder, /) -> None:
+        """Time every later call."""
+
+
+class _HigherFloors:
+    """What programs can do only with the help of higher floors. `symgraph/__init__.py` fills it in."""
+
+    listing: Callable[[Program | Reference, bool | str], str]
+
+
+higher_floors = _HigherFloors()
 
 
 class Reference:
@@ -22,22 +59,45 @@ class Reference:
     overwritten: Sequence[int] = ()
     only: NativeThunk | None = None
 
-    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], run: Any = checked_run) -> None:
-        self.outputs, self.interpreter = list(outputs), Interpreter(inputs, outputs, run)
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], run: NodeRunner = checked_run) -> None:
+        self.outputs = list(outputs)
+        self.interpreter = Interpreter(inputs, outputs, run)
 
-    def record_into(self, profile: Any) -> None:
+    def __call__(self, arrays: Sequence[object]) -> Results:
+        values = self.interpreter(arrays)
+        return [variable.type.copy_value(value) for variable, value in zip(self.outputs, values, strict=True)]
+
+    def record_into(self, profile: Recorder) -> None:
         run = self.interpreter.run
         self.interpreter.run = lambda node, inputs: profile.timed_node(node, run, node, inputs)
 
-    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        return [v.type.copy_value(value) for v, value in zip(self.outputs, self.interpreter(arrays), strict=True)]
+    def listing(self, source: bool | str = False) -> str:
+        """The nodes in running order. There are no kernels, so `source` adds nothing."""
+        return higher_floors.listing(self, source)
+
+    def __str__(self) -> str:
+        return self.listing()
+
+
+class _Stage:
+    """A thunk in its program: the cells that it reads, those that it fills, and those that are then emptied."""
+
+    __slots__ = ("dead", "run", "sources", "targets", "thunk")
+
+    def __init__(self, thunk: Thunk, sources: list[int], targets: list[int], dead: list[int]) -> None:
+        self.thunk = thunk
+        self.run: Run = thunk  # or a profile's wrapper
+        self.sources = sources
+        self.targets = targets
+        self.dead = dead
 
 
 class Program:
-    """Thunks, and the cells that pass values between them. No output shares memory with an input or another output.
+    """A graph, cut into `segments`, with a thunk for each. A call passes values between them in a list of cells.
 
     `updates` maps an output's position to that of the input which it replaces. The caller must own the inputs listed
-    in `overwritten`: their new values are written over them, once nothing can fail.
+    in `overwritten`: their new values are written over them, once nothing can fail. Apart from that, no output shares
+    memory with an input or another output.
     """
 
     def __init__(
@@ -47,110 +107,135 @@ class Program:
         updates: Mapping[int, int] | None = None,
         options: Options = Options(),  # noqa: B008
     ) -> None:
-        self.outputs, self.options = list(outputs), options
+        self.outputs = list(outputs)
+        self.options = options
         self.segments = partition(inputs, outputs)
-        read_at_end = set(outputs)
-        # A Python op may return a view of what it reads, which would then change under the last segment.
-        exposed = read_at_end.union(*(s.inputs for s in self.segments if s.device is None))
-        replaced = {outputs[new]: inputs[old] for new, old in (updates or {}).items() if inputs[old] not in exposed}
-        self.thunks = [self._thunk(s, replaced if s is self.segments[-1] else {}, options) for s in self.segments]
-        self.overwritten: Sequence[int] = []
-        if self.thunks and isinstance(last := self.thunks[-1], NativeThunk):
-            old = set(last.code.overwrites.values())
-            gone = {v for v, buffer in zip(last.code.segment.inputs, last.code.inputs, strict=True) if buffer in old}
-            self.overwritten = [k for k, variable in enumerate(inputs) if variable in gone]
+        replaceable = self._replaceable(inputs, updates or {})
+        self.thunks = [self._thunk(segment, {}) for segment in self.segments[:-1]]
+        self.thunks += [self._thunk(segment, replaceable) for segment in self.segments[-1:]]
+        self.overwritten = self._overwritten(inputs)
+        self.only = self._sole_thunk(inputs)
 
-        cells = {variable: k for k, variable in enumerate(inputs)}
-        for variable in [*(v for s in self.segments for v in (*s.inputs, *s.outputs)), *outputs]:
-            cells.setdefault(variable, len(cells))
+        cells = self._number_cells(inputs)
         self._start = [v.data if isinstance(v, Constant) else None for v in list(cells)[len(inputs) :]]
-        dead = _last_uses(self.segments, read_at_end)
-        self._steps = [
-            (thunk, [cells[v] for v in segment.inputs], [cells[v] for v in segment.outputs], [cells[v] for v in done])
-            for thunk, segment, done in zip(self.thunks, self.segments, dead, strict=True)
-        ]
-        self._lazy = {cells[v]: k for k, segment in enumerate(self.segments) if segment.lazy for v in segment.outputs}
+        self._stages: list[_Stage] = []
+        self._lazy: dict[int, _Stage] = {}  # by cell, the stage that fills it on demand
+        self._eager: list[_Stage] = []
+        last_uses = _last_uses(self.segments, set(outputs))
+        for thunk, segment, dead in zip(self.thunks, self.segments, last_uses, strict=True):
+            sources = [cells[variable] for variable in segment.inputs]
+            targets = [cells[variable] for variable in segment.outputs]
+            stage = _Stage(thunk, sources, targets, [cells[variable] for variable in dead])
+            self._stages.append(stage)
+            if segment.lazy:
+                self._lazy.update(dict.fromkeys(targets, stage))
+            else:
+                self._eager.append(stage)
+
         # Only a kernel's result is known to be new; a Python op may return a view of anything.
-        fresh = {v for s in self.segments if s.device for v in s.outputs}
-        self._results: list[tuple[int, Any]] = []
+        fresh = {variable for segment in self.segments if segment.device for variable in segment.outputs}
+        self._results: list[tuple[int, Callable[[object], object] | None]] = []  # a cell, and how to copy its value
         for variable in outputs:
             self._results.append((cells[variable], None if variable in fresh else variable.type.copy_value))
             fresh.discard(variable)
-        self.only = self._sole_thunk(inputs, outputs)
 
-    def _thunk(self, segment: Segment, updates: Mapping[Variable, Variable], options: Options) -> Callable[..., Any]:
+    def _replaceable(self, inputs: Sequence[Variable], updates: Mapping[int, int]) -> dict[Variable, Variable]:
+        """For each output that the last segment may write over an input, that input."""
+        exposed = set(self.outputs)
+        for segment in self.segments:
+            if segment.device is None:  # it may return a view of what it reads, which would then change under us
+                exposed.update(segment.inputs)
+        return {self.outputs[new]: inputs[old] for new, old in updates.items() if inputs[old] not in exposed}
+
+    def _thunk(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> Thunk:
         if segment.device is not None:
-            return NativeThunk(generate(segment, updates, options))
-        node = segment.nodes[0]
+            return NativeThunk(generate(segment, replaceable, self.options))
+        [node] = segment.nodes
         if isinstance(node.op, IfElse):
-            return Choice(node, segment.inputs)
-        if isinstance(node.op, InnerGraphOp):  # Python drives the op, but its inner graph is compiled
-            op = copy.copy(node.op)
-            op.perform = node.op.linked(partial(Program, options=options))
-            node = node.clone_with_new_inputs(node.inputs)
-            node.op = op
+            return ChoiceThunk(node, segment.inputs)
+        if isinstance(node.op, InnerGraphOp):
+            return InnerGraphThunk(node, segment.inputs, node.op.linked(partial(Program, options=self.options)))
         return PythonThunk(node, segment.inputs)
 
-    def _sole_thunk(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> NativeThunk | None:
-        """The thunk that is the whole program, taking its inputs and giving its outputs in order."""
-        if len(self.thunks) == 1 and isinstance(self.thunks[0], NativeThunk):
-            if (self.segments[0].inputs, self.segments[0].outputs) == (list(inputs), list(outputs)):
-                return self.thunks[0]
-        return None
+    def _overwritten(self, inputs: Sequence[Variable]) -> Sequence[int]:
+        if not self.thunks or not isinstance(last := self.thunks[-1], NativeThunk):
+            return []
+        code = last.code
+        reused = set(code.overwrites.values())
+        gone = {variable for variable, buffer in zip(code.segment.inputs, code.inputs, strict=True) if buffer in reused}
+        return [k for k, variable in enumerate(inputs) if variable in gone]
 
-    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+    def _sole_thunk(self, inputs: Sequence[Variable]) -> NativeThunk | None:
+        """The thunk that is the whole program, taking its inputs and giving its outputs in order."""
+        if len(self.thunks) != 1 or not isinstance(thunk := self.thunks[0], NativeThunk):
+            return None
+        [segment] = self.segments
+        return thunk if segment.inputs == list(inputs) and segment.outputs == self.outputs else None
+
+    def _number_cells(self, inputs: Sequence[Variable]) -> dict[Variable, int]:
+        """A cell for each variable that passes between thunks. The inputs' come first."""
+        cells = {variable: k for k, variable in enumerate(inputs)}
+        passed = [variable for segment in self.segments for variable in (*segment.inputs, *segment.outputs)]
+        for variable in (*passed, *self.outputs):
+            cells.setdefault(variable, len(cells))
+        return cells
+
+    def __call__(self, arrays: Sequence[object]) -> Results:
         if self.only is not None:
             return self.only(arrays)
         cells = [*arrays, *self._start]
-        for thunk, sources, targets, dead in self._on_demand(cells) if self._lazy else self._steps:
-            for k, value in zip(targets, thunk([cells[k] for k in sources]), strict=True):
+        stages = self._on_demand(cells) if self._lazy else self._stages
+        for stage in stages:
+            run = stage.run
+            for k, value in zip(stage.targets, run([cells[k] for k in stage.sources]), strict=True):
                 cells[k] = value
-            for k in dead:
+            for k in stage.dead:
                 cells[k] = None
         return [cells[k] if duplicate is None else duplicate(cells[k]) for k, duplicate in self._results]
 
-    def record_into(self, profile: Any) -> None:
-        self._steps = [(profile.watch(thunk), *cells) for thunk, *cells in self._steps]  # type: ignore[misc]
-
-    def _on_demand(self, cells: Sequence[Any]) -> Iterator[Any]:
-        """The steps to run, chosen as `cells` fill up: each lazy one just before the first that needs it."""
-        done: set[int] = set()
-        stack = [k for k, segment in enumerate(self.segments) if not segment.lazy][::-1]
+    def _on_demand(self, cells: Sequence[object]) -> Iterator[_Stage]:
+        """The stages to run, chosen as `cells` fill up: each lazy one just before the first that needs it."""
+        done: set[_Stage] = set()
+        stack = self._eager[::-1]
         while stack:
-            thunk, sources, _, _ = step = self._steps[stack[-1]]
-            if isinstance(thunk, Choice):
-                sources = [sources[k] for k in thunk.needs([cells[k] for k in sources])]
-            waiting = (self._lazy[k] for k in sources if k in self._lazy and self._lazy[k] not in done)
-            if (earlier := next(waiting, None)) is not None:
-                stack.append(earlier)
+            stage = stack[-1]
+            needed = stage.sources
+            if isinstance(stage.thunk, ChoiceThunk):
+                needed = [needed[k] for k in stage.thunk.needs([cells[k] for k in needed])]
+            for k in needed:
+                if k in self._lazy and self._lazy[k] not in done:
+                    stack.append(self._lazy[k])
+                    break
             else:
                 done.add(stack.pop())
-                yield step
+                yield stage
+
+    def record_into(self, profile: Recorder) -> None:
+        for stage in self._stages:
+            stage.run = profile.watch(stage.thunk)
+
+    def listing(self, source: bool | str = False) -> str:
+        """Each segment's steps, with the nodes that they compute.
+
+        `source` adds each kernel's code: True for its device's own language, or "llvm", "cuda" or "opencl".
+        """
+        return higher_floors.listing(self, source)
+
+    def __str__(self) -> str:
+        return self.listing()
 
 
-class Choice:
-    """The thunk of an IfElse, which passes on the values of one branch. Those of the other may be missing."""
-
-    def __init__(self, node: Apply, inputs: Sequence[Variable]) -> None:
-        self.node = node
-        self._positions = [inputs.index(variable) for variable in node.inputs]
-
-    def needs(self, arrays: Sequence[Any]) -> list[int]:
-        return [self._positions[k] for k in self.node.op.lazy_inputs(self.node, [arrays[self._positions[0]]])]
-
-    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        # A constant arrives on the host, whatever the device.
-        return [out.type.filter(arrays[k]) for out, k in zip(self.node.outputs, self.needs(arrays)[1:], strict=True)]
-
-
-def _last_uses(segments: Sequence[Segment], kept: set[Variable]) -> list[list[Variable]]:
-    """For each segment, the variables that nothing needs once it has run. A lazy one may run as late as its readers."""
+def _last_uses(segments: Sequence[Segment], kept: Container[Variable]) -> list[list[Variable]]:
+    """For each segment, the variables that nothing needs once it has run."""
     last: dict[Variable, int] = {}
     for k, segment in reversed(list(enumerate(segments))):
-        latest = max(last.get(v, k) for v in segment.outputs) if segment.lazy else k
+        latest = k
+        if segment.lazy:  # it may run as late as its readers
+            latest = max(last.get(variable, k) for variable in segment.outputs)
         for variable in (*segment.inputs, *segment.outputs):
             last[variable] = max(latest, last.get(variable, k))
-    found: list[list[Variable]] = [[] for _ in segments]
+    dead: list[list[Variable]] = [[] for _ in segments]
     for variable, k in last.items():
-        found[k] += [variable] * (variable not in kept)
-    return found
+        if variable not in kept:
+            dead[k].append(variable)
+    return dead

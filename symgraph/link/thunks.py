@@ -1,17 +1,18 @@
-"""Thunks: the callables that a program runs in turn. Each takes a list of arrays and returns another."""
+"""Thunks: the callables that a program runs in turn. Each takes its segment's inputs and returns its outputs."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from symgraph.device.base import Blueprint, Executable
+from symgraph.device.base import Arrays, Blueprint, Executable, Results, Shortcut
 from symgraph.errors import node_error
-from symgraph.graph.basic import Apply
-from symgraph.graph.op import run_node
+from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.op import Cell, Op, run_node
+from symgraph.kernel.plan import Plan
 from symgraph.link.bind import Binder
 from symgraph.link.code import Code
 
@@ -19,36 +20,46 @@ BINDINGS = 16  # layouts remembered by each thunk
 SETTLED = 16  # calls in a row, after which sizes are worth a binding of their own, since that has a shortcut
 PATIENCE = 4  # new layouts, before a thunk expects them to keep coming
 
+Perform: TypeAlias = Callable[[Apply, Sequence[object], Sequence[Cell]], None]
+
 
 class NativeThunk:
-    """A segment's commands, bound once for each layout that it meets."""
+    """Runs a segment's `Code` on its device. A call takes the first of these ways that is open to it:
+
+    1. The `shortcut`, if the arrays are laid out like those of the latest call.
+    2. The executable that was prepared for the same sizes earlier.
+    3. A blueprint, which the device made once the sizes kept changing.
+    4. Binding: the `binder` makes a plan for the sizes, and the device prepares it.
+    """
 
     def __init__(self, code: Code) -> None:
-        self.code, self.binder = code, Binder(code)
-        self.binds = 0
+        self.code = code
+        self.binder = Binder(code)
+        self.binds = 0  # how many calls got past the second way
         self.latest: Executable | None = None
-        # A native callable that checks and runs the latest layout, and returns None for any other.
-        self.shortcut: Callable[..., Any] | None = None
-        self._bindings: dict[tuple[int, ...], Executable] = {}
+        self.shortcut: Shortcut | None = None
+        self.prepare: Callable[[Plan], Executable] | None = None  # a profile's, in place of the device's
+        self._executables: dict[tuple[int, ...], Executable] = {}  # by sizes, the most recently used last
         self._blueprints: list[Blueprint] = []
-        self._misses = 0
-        self._unbound: tuple[int, ...] | None = None  # the latest sizes that had no binding
+        self._misses = 0  # new sizes that were bound since the last blueprint was made
+        self._unbound: tuple[int, ...] | None = None  # the latest sizes that had no executable
         self._streak = 0  # how often in a row they came
-        self.prepare: Callable[[Any], Executable] | None = None  # a profile's, in place of the device's
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
         weakref.finalize(self, code.device.release_scratch).atexit = False
 
-    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+    def __call__(self, arrays: Arrays) -> Results:
         shortcut = self.shortcut
         if shortcut is not None and (results := shortcut(*arrays)) is not None:
             return results
+
         arrays = list(arrays)
         for k in self._dense:
             if not arrays[k].flags.c_contiguous:
                 arrays[k] = arrays[k].copy()
         sizes, slots = self.binder.evaluate(arrays)
+
         # There is no lock: threads that race here at worst bind the same sizes twice.
-        executable = self._bindings.pop(sizes, None)
+        executable = self._executables.pop(sizes, None)
         if executable is None:
             self.binds += 1
             self._streak = self._streak + 1 if sizes == self._unbound else 1
@@ -58,9 +69,11 @@ class NativeThunk:
                     if (results := blueprint(sizes, arrays, slots)) is not None:
                         return results
             executable = self._bind(sizes)
-            if len(self._bindings) >= BINDINGS:
-                self._bindings.pop(list(self._bindings)[0], None)  # noqa: RUF015
-        self._bindings[sizes] = executable
+            if len(self._executables) >= BINDINGS:
+                oldest = list(self._executables)[0]  # noqa: RUF015 (an iterator would fail if another thread added one)
+                self._executables.pop(oldest, None)
+        self._executables[sizes] = executable
+
         if not self.binder.dynamic and (self.latest is None or self.latest is executable):
             self.shortcut = executable.shortcut(arrays)
         self.latest = executable
@@ -69,28 +82,80 @@ class NativeThunk:
     def _bind(self, sizes: tuple[int, ...]) -> Executable:
         if self.prepare is not None:
             return self.prepare(self.binder.bind(sizes))
-        self._misses += self._streak == 1
+        if self._streak == 1:
+            self._misses += 1
         # A blueprint costs several binds, so each has to be earned by twice as many as the last.
         if self._misses >= PATIENCE << len(self._blueprints):
             self._misses = 0
-            varies = [len(set(column)) > 1 for column in zip(sizes, *self._bindings, strict=True)]
-            if made := self.code.device.generalise(self.binder.bind, sizes, varies):
-                self._blueprints.append(made)
+            varies = [len(set(seen)) > 1 for seen in zip(sizes, *self._executables, strict=True)]
+            if blueprint := self.code.device.generalise(self.binder.bind, sizes, varies):
+                self._blueprints.append(blueprint)
         return self.code.device.prepare(self.binder.bind(sizes))
 
 
 class PythonThunk:
-    """A node's `perform`. The op is not trusted: its outputs are checked."""
+    """Runs one node's `perform`. The op is not trusted: its outputs are checked."""
 
-    def __init__(self, node: Apply, inputs: Sequence[Any]) -> None:
+    def __init__(self, node: Apply, inputs: Sequence[Variable]) -> None:
+        self.node = node
+        self._performed = node
+        self._positions = [inputs.index(variable) for variable in node.inputs]
+
+    def __call__(self, arrays: Sequence[object]) -> Results:
+        return checked_run(self._performed, [arrays[k] for k in self._positions])
+
+
+class InnerGraphThunk(PythonThunk):
+    """Runs an `InnerGraphOp` that Python has to drive. `perform` is what the op made of its compiled inner graph."""
+
+    def __init__(self, node: Apply, inputs: Sequence[Variable], perform: Perform) -> None:
+        super().__init__(node, inputs)
+        self._performed = node.clone_with_new_inputs(node.inputs)
+        self._performed.op = _Linked(node, perform)
+
+
+class _Linked(Op):
+    """Stands in for the op of `original`, with another `perform`, so that errors read as they would from that op."""
+
+    def __init__(self, original: Apply, perform: Perform) -> None:
+        self.destroy_map = original.op.destroy_map
+        self._original = original
+        self._perform = perform
+
+    def _check_inputs(self, node: Apply, inputs: Sequence[object]) -> None:
+        self._original.op._check_inputs(self._original, inputs)
+
+    def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
+        self._perform(self._original, inputs, output_storage)
+
+    def __str__(self) -> str:
+        return str(self._original.op)
+
+
+class ChoiceThunk:
+    """Runs an IfElse, by passing on the values of one branch. Those of the other may be missing."""
+
+    def __init__(self, node: Apply, inputs: Sequence[Variable]) -> None:
         self.node = node
         self._positions = [inputs.index(variable) for variable in node.inputs]
 
-    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        return checked_run(self.node, [arrays[k] for k in self._positions])
+    def needs(self, arrays: Sequence[object]) -> list[int]:
+        """The position in `arrays` of the condition, and once that is known, those of its branch."""
+        condition = arrays[self._positions[0]]
+        return [self._positions[k] for k in self.node.op.lazy_inputs(self.node, [condition])]
+
+    def __call__(self, arrays: Sequence[object]) -> Results:
+        branch = self.needs(arrays)[1:]
+        # A constant arrives on the host, whatever the device.
+        return [out.type.filter(arrays[k]) for out, k in zip(self.node.outputs, branch, strict=True)]
 
 
-def checked_run(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+Thunk: TypeAlias = NativeThunk | PythonThunk | ChoiceThunk
+Run: TypeAlias = Callable[[Sequence[object]], Sequence[object]]  # a thunk, or something that wraps one
+
+
+def checked_run(node: Apply, inputs: Sequence[object]) -> Results:
+    """What the node's `perform` gives, in the forms that its outputs' types want."""
     with np.errstate(all="ignore"):
         values = run_node(node, inputs)
     for k, (variable, value) in enumerate(zip(node.outputs, values, strict=True)):
