@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
+from symgraph.compile.debugmode import Checked
 from symgraph.compile.function import Function
+from symgraph.errors import Blamed, Line
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
+from symgraph.graph.op import Op
 from symgraph.link.code import Code
+from symgraph.link.program import Program
 from symgraph.link.thunks import NativeThunk
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.scan.op import Scan
 
+Showable: TypeAlias = Variable | Apply | FunctionGraph | Function | Sequence["Showable"]
 
-def roots_of(thing: Any) -> list[Variable]:
+
+def roots_of(thing: Showable) -> list[Variable]:
     """The outputs of a variable, a node, a FunctionGraph, a compiled function or a list of those."""
     if isinstance(thing, list | tuple):
         return [root for item in thing for root in roots_of(item)]
@@ -26,7 +32,7 @@ def roots_of(thing: Any) -> list[Variable]:
     return list(graph.outputs)
 
 
-class Body(NamedTuple):
+class InnerGraph(NamedTuple):
     """The graph inside an op, with what to call each of its outputs and inputs."""
 
     outputs: list[Variable]
@@ -34,28 +40,46 @@ class Body(NamedTuple):
     roles: dict[Variable, str]
 
 
-def _labels(parts: dict[str, Sequence[Any]]) -> list[str]:
+def _labels(parts: Mapping[str, Sequence[Variable]]) -> list[str]:
     return [f"{role} {k}" for role, part in parts.items() for k in range(len(part))]
 
 
-def body_of(op: Any) -> Body | None:
+def inner_graph(op: Op) -> InnerGraph | None:
     if isinstance(op, Scan):
-        loop = op.body
-        names = _labels({"new carry": loop.updates, "stacked": loop.stacked}) + ["stop"] * (loop.stop is not None)
-        roles = _labels({"carry": loop.carries, "element": loop.elements, "constant": loop.constants})
-        return Body(op.outputs, names, dict(zip(op.inputs, roles, strict=True)))
+        body = op.body
+        names = _labels({"new carry": body.updates, "stacked": body.stacked})
+        if body.stop is not None:
+            names.append("stop")
+        roles = _labels({"carry": body.carries, "element": body.elements, "constant": body.constants})
+        return InnerGraph(list(op.outputs), names, dict(zip(op.inputs, roles, strict=True)))
     if isinstance(op, OpFromGraph):
-        names, roles = _labels({"output": op.local_outputs}), _labels({"argument": op.local_inputs})
-        return Body(op.local_outputs, names, dict(zip(op.local_inputs, roles, strict=True)))
+        names = _labels({"output": op.local_outputs})
+        roles = _labels({"argument": op.local_inputs})
+        return InnerGraph(list(op.local_outputs), names, dict(zip(op.local_inputs, roles, strict=True)))
     return None
 
 
 def device_of(thing: Apply | Variable) -> str:
     """The name of the device that a node works on, or that a variable lives on."""
-    variables = [*thing.outputs, *thing.inputs] if isinstance(thing, Apply) else [thing]
     if isinstance(thing, Apply) and thing.op.reads_shape_only:
         return "cpu"
+    variables = [*thing.outputs, *thing.inputs] if isinstance(thing, Apply) else [thing]
     return next((v.type.device.name for v in variables if v.type.device is not None), "cpu")
+
+
+def line_of(thing: Apply | Variable) -> Line | None:
+    """The user's line that built a node, or that made a variable."""
+    return thing.owner.line if isinstance(thing, Variable) and thing.owner else thing.line
+
+
+def graph_nodes(nodes: Iterable[Blamed | None]) -> list[Apply]:
+    """The nodes of a step or a launch, to which they are opaque. Bookkeeping has none."""
+    return [node for node in nodes if isinstance(node, Apply)]
+
+
+def output_suffix(variable: Variable) -> str:
+    """Such as ".1", which tells apart the outputs of a node that has several."""
+    return f".{variable.index}" if variable.owner and len(variable.owner.outputs) > 1 else ""
 
 
 def numbered(outputs: Iterable[Variable]) -> dict[Apply, int]:
@@ -70,28 +94,30 @@ def overwrites(code: Code) -> dict[Variable, Variable]:
     return {variable: sources[code.overwrites[buffer]] for variable, buffer in outputs if buffer in code.overwrites}
 
 
-def program_of(function: Function) -> Any:
-    return getattr(function.program, "program", function.program)  # DebugMode wraps it
+def program_of(function: Function) -> Program | None:
+    """What runs the function's kernels. None for the reference linker, which has none."""
+    program = function.program.program if isinstance(function.program, Checked) else function.program
+    return program if isinstance(program, Program) else None
 
 
 def native_thunks(function: Function) -> list[NativeThunk]:
-    return [thunk for thunk in getattr(program_of(function), "thunks", ()) if isinstance(thunk, NativeThunk)]
+    program = program_of(function)
+    return [thunk for thunk in program.thunks if isinstance(thunk, NativeThunk)] if program else []
 
 
 def in_place(function: Function) -> dict[Variable, Variable]:
     return {new: old for thunk in native_thunks(function) for new, old in overwrites(thunk.code).items()}
 
 
-def seconds_of(thing: Any) -> dict[Apply, float]:
+def seconds_of(thing: Showable) -> dict[Apply, float]:
     """The time that each node of a profiled function has taken."""
-    profile = getattr(thing, "profile", None)
-    return dict(profile.node_seconds) if profile else {}
+    return dict(thing.profile.node_seconds) if isinstance(thing, Function) and thing.profile else {}
 
 
 def output_names(function: Function) -> list[str]:
     """What to call each output of the function's graph."""
     maker = function.maker
-    keys: Sequence[Any] = function.returns if isinstance(function.returns, tuple) else range(len(maker.outputs))
+    keys: Sequence[object] = function.returns if isinstance(function.returns, tuple) else range(len(maker.outputs))
     names = [out.variable.name or f"output {key}" for key, out in zip(keys, maker.outputs, strict=True)]
     return names + [f"new {target.name or 'state'}" for target in maker.updates]
 
@@ -104,15 +130,15 @@ def brief(variable: Variable) -> str:
     return str(variable)
 
 
-def printable(text: Any) -> str:
+def printable(text: object) -> str:
     """Text on one line, with control characters and broken Unicode spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
-def shortened(text: Any, length: int) -> str:
-    text = str(text)
-    return text if len(text) <= length else text[: max(length - 3, 1)] + "..."
+def shortened(text: object, length: int) -> str:
+    whole = str(text)
+    return whole if len(whole) <= length else whole[: max(length - 3, 1)] + "..."
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

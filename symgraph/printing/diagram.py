@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph.compile.function import Function
-from symgraph.graph.basic import Apply, Constant, Variable, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, dense_type, toposort
 from symgraph.graph.shared import SharedVariable
-from symgraph.printing.describe import brief, device_of, output_names, roots_of
+from symgraph.printing.describe import Showable, brief, device_of, line_of, output_names, roots_of
+
+if TYPE_CHECKING:
+    import networkx
 
 
 class Box(NamedTuple):
     """`kind` is "op", "input", "shared", "constant" or "output". `sources` are the earlier boxes that it reads."""
 
-    subject: Any
+    subject: Apply | Variable
     kind: str
     label: str
     detail: str
@@ -24,22 +27,26 @@ class Box(NamedTuple):
 def kind_of(variable: Variable) -> str:
     if variable.owner is not None:
         return "result"
-    return (
-        "shared" if isinstance(variable, SharedVariable) else "constant" if isinstance(variable, Constant) else "input"
-    )
+    if isinstance(variable, SharedVariable):
+        return "shared"
+    return "constant" if isinstance(variable, Constant) else "input"
 
 
 def brief_type(variable: Variable) -> str:
-    """Such as `float32[1, :]`, where 1 marks a broadcastable axis. A shared variable shows its present sizes."""
-    kind = variable.type
-    if not getattr(kind, "dense", False):
-        return str(kind)
-    is_shared = isinstance(variable, SharedVariable)
-    sizes = variable.container.value.shape if is_shared else [1 if one else ":" for one in kind.broadcastable]
-    return kind.dtype + f"[{', '.join(map(str, sizes))}]" * bool(sizes)
+    """Such as `float32[1, :]`, where a colon is a size that may vary. A shared variable shows its present sizes."""
+    kind = dense_type(variable)
+    if kind is None:
+        return str(variable.type)
+    shape = variable.container.value.shape if isinstance(variable, SharedVariable) else kind.shape
+    sizes = ", ".join(":" if size is None else str(size) for size in shape)
+    return f"{kind.dtype}[{sizes}]" if sizes else kind.dtype
 
 
-def result_names(thing: Any) -> list[str]:
+def named(variable: Variable, text: str) -> str:
+    return f"{variable.name}: {text}" if variable.name else text
+
+
+def result_names(thing: Showable) -> list[str]:
     if isinstance(thing, Function):
         return output_names(thing)
     return [root.name or f"output {k}" for k, root in enumerate(roots_of(thing))]
@@ -48,7 +55,7 @@ def result_names(thing: Any) -> list[str]:
 def diagram(outputs: Sequence[Variable], names: Sequence[str], roles: Mapping[Variable, str] = {}) -> list[Box]:
     """Boxes, each after its sources. A constant has one for each use, so that no arrow has far to go."""
     boxes: list[Box] = []
-    position: dict[Any, int] = {}
+    position: dict[Apply | Variable, int] = {}
 
     def source(x: Variable) -> int:
         if x.owner is None and (x not in position or isinstance(x, Constant)):
@@ -61,7 +68,7 @@ def diagram(outputs: Sequence[Variable], names: Sequence[str], roles: Mapping[Va
     for node in toposort(outputs):
         sources = [source(x) for x in node.inputs]
         position[node] = len(boxes)
-        types = [f"{x.name}: " * bool(x.name) + brief_type(x) for x in node.outputs]
+        types = [named(x, brief_type(x)) for x in node.outputs]
         boxes.append(Box(node, "op", str(node.op), ", ".join(types), sources))
     for x, name in zip(outputs, names, strict=True):
         sources = [source(x)]
@@ -69,7 +76,7 @@ def diagram(outputs: Sequence[Variable], names: Sequence[str], roles: Mapping[Va
     return boxes
 
 
-def to_networkx(obj: Any) -> Any:
+def to_networkx(obj: Showable) -> networkx.MultiDiGraph:
     """A variable, graph or function as a `networkx.MultiDiGraph`, whose nodes are the Variables and Applys themselves.
 
     Each has a `label`, `device`, `line` and `kind` ("op", "input", "shared", "constant" or "result"); variables also
@@ -88,8 +95,8 @@ def to_networkx(obj: Any) -> Any:
         graph.add_edges_from((node, x, k, {}) for k, x in enumerate(node.outputs))
     for thing, facts in graph.nodes(data=True):
         if isinstance(thing, Apply):
-            facts.update(kind="op", label=str(thing.op), line=thing.line)
+            facts.update(kind="op", label=str(thing.op))
         else:
-            facts.update(kind=kind_of(thing), label=str(thing), line=(thing.owner or thing).line, type=thing.type)
-        facts["device"] = device_of(thing)
+            facts.update(kind=kind_of(thing), label=str(thing), type=thing.type)
+        facts.update(line=line_of(thing), device=device_of(thing))
     return graph

@@ -5,39 +5,49 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from symgraph.compile.function import Function
 from symgraph.device.cpu.device import CPU
 from symgraph.errors import Line
 from symgraph.gpu.type import GpuFromHost, HostFromGpu, Transfer
-from symgraph.graph.basic import Apply, Variable, toposort
-from symgraph.graph.fgraph import OUTPUT
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.op import has_kernels
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.steps import Kernel
 from symgraph.link.partition import site
+from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scalar import Composite
-from symgraph.printing.describe import body_of, counted, device_of, numbered, output_names, shortened
-from symgraph.printing.history import History, Origin
+from symgraph.printing.describe import counted, device_of, graph_nodes, inner_graph, numbered, output_names, shortened
+from symgraph.printing.history import History, Origin, Rewritten
 from symgraph.printing.listing import all_steps, mention
+
+VERBS: dict[type, str] = {GpuFromHost: "uploads", HostFromGpu: "downloads"}
+MOST_READERS = 3  # named for each transfer
 
 
 def _obstacle(node: Apply) -> str:
     """Why a node that runs in Python has no kernel."""
-    body = body_of(node.op)
-    inner = [other for other in toposort(body.outputs if body else []) if not other.op.lowers(other, CPU.target())]
-    if inner:
-        return f"its body holds {inner[0].op}, which has no kernel" + f" ({inner[0].line})" * bool(inner[0].line)
+    body = inner_graph(node.op)
+    for inner in toposort(body.outputs if body else []):
+        if not inner.op.lowers(inner, CPU.target()):
+            where = f" ({inner.line})" if inner.line else ""
+            return f"its body holds {inner.op}, which has no kernel{where}"
     if not has_kernels(node.op):
-        return "the op has no `lower` method"
+        return "the op has no `lower_to` method"
     types = dict.fromkeys(str(v.type) for v in (*node.inputs, *node.outputs))
     return f"the op has no kernel for these settings and types: {', '.join(types)}"
 
 
 def _is_composite(node: Apply) -> bool:
-    return isinstance(getattr(node.op, "scalar_op", None), Composite)
+    return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Composite)
+
+
+def _firing(number: int, entry: Rewritten) -> Iterator[str]:
+    where = f", at {entry.line}" if entry.line else ""
+    yield f"  {number}. {entry.title}{where}"
+    yield f"      before: {entry.before}"
+    yield f"      after:  {entry.after}"
 
 
 class Explanation:
@@ -49,12 +59,14 @@ class Explanation:
     """
 
     def __init__(self, function: Function) -> None:
-        self.function, self._graph = function, function.maker.fgraph
-        self._history, self._numbers = History(function), numbered(self._graph.outputs)
+        self.function = function
+        self._graph = function.maker.fgraph
+        self._history = History(function)
+        self._numbers = numbered(self._graph.outputs)
         self._results = output_names(function)
         self.rewrites = self._history.rewrites
-        kernels = [step for step, _ in all_steps(function) if isinstance(step, Kernel)]
-        groups = [kernel.nodes for kernel in kernels if len(kernel.nodes) > 1 or any(map(_is_composite, kernel.nodes))]
+        kernels = [graph_nodes(step.nodes) for step, _ in all_steps(function) if isinstance(step, Kernel)]
+        groups = [nodes for nodes in kernels if len(nodes) > 1 or any(map(_is_composite, nodes))]
         self.fused = [list(nodes) for nodes in dict.fromkeys(map(tuple, groups))]
         self.on_host = {node: reason for node in self._numbers if (reason := self._host_reason(node))}
         self.transfers = {node: self._cause(node) for node in self._numbers if isinstance(node.op, Transfer)}
@@ -73,25 +85,27 @@ class Explanation:
     def _host_reason(self, node: Apply) -> str | None:
         if device_of(node) != "cpu":
             return None
-        reason = getattr(node.tag, "host_reason", None)
-        if site(node) is None and not isinstance(node.op, IfElse):
-            return f"{reason}; " * bool(reason) + f"it runs in Python, as {_obstacle(node)}"
-        return reason
+        reason: str | None = getattr(node.tag, "host_reason", None)
+        if site(node) is not None or isinstance(node.op, IfElse):
+            return reason
+        in_python = f"it runs in Python, as {_obstacle(node)}"
+        return f"{reason}; {in_python}" if reason else in_python
 
     def _cause(self, node: Apply) -> str:
         readers = [
-            f"the result {self._results[k]!r}" if reader is OUTPUT else mention(reader, self._numbers)
+            mention(reader, self._numbers) if isinstance(reader, Apply) else f"the result {self._results[k]!r}"
             for reader, k in self._graph.clients[node.outputs[0]]
         ]
-        more = f" and {len(readers) - 3} more" * (len(readers) > 3)
-        verb = {GpuFromHost: "uploads", HostFromGpu: "downloads"}.get(type(node.op), "copies")
-        return f"{verb} {self._source(node.inputs[0])}, for {', '.join(readers[:3])}{more}"
+        more = f" and {len(readers) - MOST_READERS} more" if len(readers) > MOST_READERS else ""
+        verb = VERBS.get(type(node.op), "copies")
+        return f"{verb} {self._source(node.inputs[0])}, for {', '.join(readers[:MOST_READERS])}{more}"
 
     def _source(self, x: Variable) -> str:
         if x.owner is not None:
             return f"the output of {mention(x.owner, self._numbers)}"
-        kind = "shared variable" if isinstance(x, SharedVariable) else "constant" if hasattr(x, "data") else "argument"
-        return f"the {kind} {x}"
+        if isinstance(x, SharedVariable):
+            return f"the shared variable {x}"
+        return f"the constant {x}" if isinstance(x, Constant) else f"the argument {x}"
 
     def _entry(self, title: str, *nodes: Apply) -> Iterator[str]:
         yield f"  {title}"
@@ -106,13 +120,14 @@ class Explanation:
                 yield f"  {entries[0][0]}. merge: {counted(len(entries), 'duplicate')} removed"
                 continue
             for k, entry in entries:
-                yield f"  {k}. {entry.name}{' in a loop' * entry.in_loop}" + f", at {entry.line}" * bool(entry.line)
-                yield from (f"      before: {entry.before}", f"      after:  {entry.after}")
-        yield from ["", "Fused into one kernel:"] * bool(self.fused)
+                yield from _firing(k, entry)
+        if self.fused:
+            yield from ("", "Fused into one kernel:")
         for nodes in self.fused:
             yield from self._entry(", ".join(mention(node, self._numbers) for node in nodes), *nodes)
         for title, reasons in (("On the host:", self.on_host), ("Transfers:", self.transfers)):
-            yield from ["", title] * bool(reasons)
+            if reasons:
+                yield from ("", title)
             for node, reason in reasons.items():
                 yield from self._entry(f"#{self._numbers[node]} {shortened(node.op, 80)}: {reason}", node)
 
@@ -120,7 +135,7 @@ class Explanation:
         return "\n".join(self._text())
 
 
-def explain(function: Any) -> Explanation:
+def explain(function: Function) -> Explanation:
     """What the compiler did to a function: its rewrites, fusions, host fallbacks and transfers. Print the result."""
     if not isinstance(function, Function):
         raise TypeError(f"explain: expected a compiled function, not {function!r}.")

@@ -7,10 +7,9 @@ import shutil
 import subprocess
 from collections import deque
 from pathlib import Path
-from typing import Any
 
-from symgraph.graph.basic import toposort
-from symgraph.printing.describe import body_of, device_of, numbered, printable, roots_of, shortened
+from symgraph.graph.basic import Apply, toposort
+from symgraph.printing.describe import Showable, device_of, inner_graph, numbered, printable, roots_of, shortened
 from symgraph.printing.diagram import Box, diagram, result_names
 
 COLOURS = {
@@ -32,19 +31,22 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(plain) + '"'
 
 
-def _statements(boxes: list[Box], prefix: str, numbers: dict[Any, int], longest: int) -> list[str]:
+def _statements(boxes: list[Box], prefix: str, numbers: dict[Apply, int], longest: int) -> list[str]:
     lines = []
     for k, box in enumerate(boxes):
-        label = (f"#{numbers[box.subject]} " if box.subject in numbers else "") + box.label
+        label = box.label
+        if isinstance(box.subject, Apply) and box.subject in numbers:
+            label = f"#{numbers[box.subject]} {label}"
         colour = COLOURS["gpu" if box.kind == "op" and device_of(box.subject) != "cpu" else box.kind]
         text = _quoted(shortened(label, longest), shortened(box.detail, longest))
         lines.append(f'{prefix}{k} [label={text}, fillcolor="{colour}"];')
         for position, source in enumerate(box.sources):
-            lines.append(f"{prefix}{source} -> {prefix}{k}" + f' [label=" {position}"]' * (len(box.sources) > 1) + ";")
+            numbering = f' [label=" {position}"]' if len(box.sources) > 1 else ""
+            lines.append(f"{prefix}{source} -> {prefix}{k}{numbering};")
     return lines
 
 
-def to_dot(obj: Any, with_ids: bool = False, longest: int = 70, bodies: bool = False) -> str:
+def to_dot(obj: Showable, with_ids: bool = False, longest: int = 70, bodies: bool = False) -> str:
     outputs = roots_of(obj)
     lines = [
         'graph [fontname="Helvetica", ranksep=0.3, nodesep=0.2];',
@@ -55,7 +57,7 @@ def to_dot(obj: Any, with_ids: bool = False, longest: int = 70, bodies: bool = F
     waiting = deque(toposort(outputs) if bodies else ())
     while waiting:
         op = waiting.popleft().op
-        if body := body_of(op):
+        if body := inner_graph(op):
             name = f"cluster{len(lines)}_"
             inner = _statements(diagram(*body), name, {}, longest)
             lines += [f"subgraph {name} {{", f"label={_quoted(shortened(op, longest))};", *inner, "}"]
@@ -75,7 +77,7 @@ def _render(source: str, format: str) -> bytes:
 
 
 def pydotprint(
-    fct: Any,
+    fct: Showable,
     outfile: str | os.PathLike[str] | None = None,
     *,
     format: str | None = None,
@@ -84,7 +86,7 @@ def pydotprint(
     scan_graphs: bool = False,
     print_output_file: bool = True,
     return_image: bool = False,
-    **options: Any,
+    **options: object,
 ) -> bytes | None:
     """Draw a variable, graph or function with Graphviz, into `outfile` (by default `symgraph.png`).
 
@@ -98,14 +100,15 @@ def pydotprint(
     if return_image:
         return image
     path = Path(outfile or "symgraph")
-    path = path if path.suffix else path.with_suffix(f".{format}")
+    if not path.suffix:
+        path = path.with_suffix(f".{format}")
     path.write_bytes(image)
     if print_output_file:
         print(f"Wrote {path}")
     return None
 
 
-def notebook_picture(thing: Any) -> str | None:
+def notebook_picture(thing: Showable) -> str | None:
     """SVG for Jupyter; None, which leaves it to show text, if the graph is large or Graphviz is absent."""
     if shutil.which("dot") is None or len(toposort(roots_of(thing))) > MOST_IN_NOTEBOOK:
         return None

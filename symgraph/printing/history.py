@@ -5,15 +5,16 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from symgraph.compile.function import Function
 from symgraph.compile.mode import Mode
 from symgraph.config import change_flags
 from symgraph.errors import Line
-from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.printing.describe import brief, shortened
+from symgraph.graph.op import Op
+from symgraph.printing.describe import brief, output_suffix, shortened
 from symgraph.printing.formula import formula
 
 LONGEST = 240  # characters in each side of a rewrite
@@ -29,6 +30,10 @@ class Rewritten(NamedTuple):
     line: Line | None
     in_loop: bool
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} in a loop" if self.in_loop else self.name
+
     def __str__(self) -> str:
         return f"{self.name}: {self.before}  ->  {self.after}"
 
@@ -38,6 +43,16 @@ class Origin(NamedTuple):
 
     lines: frozenset[Line]
     rewrites: tuple[int, ...] = ()
+
+
+class _Replacement(NamedTuple):
+    """One that has been announced, but whose effect on the graph is not yet known."""
+
+    graph: FunctionGraph
+    old: Variable
+    new: Variable
+    rewrite: str
+    made: list[Apply]
 
 
 def original_graph(function: Function) -> FunctionGraph:
@@ -52,20 +67,20 @@ def _written(root: Variable, nodes: Sequence[Apply], names: dict[Variable, str])
     texts: dict[Variable, str] = {}
 
     def text(x: Variable) -> str:
-        if x in texts or x.name is not None or hasattr(x, "data"):
+        if x in texts or x.name is not None or isinstance(x, Constant):
             return texts.get(x) or brief(x)
         return names.setdefault(x, f"v{len(names) + 1}")
 
     for node in nodes:
         written = shortened(formula(node, [text(x) for x in node.inputs]), LONGEST)
-        texts.update((out, written + f".{out.index}" * (len(node.outputs) > 1)) for out in node.outputs)
+        texts.update((out, written + output_suffix(out)) for out in node.outputs)
     return text(root)
 
 
 def _leading_to(ends: set[Variable], starts: Iterable[Variable]) -> set[Apply]:
     """The nodes, two deep at most, between `starts` and `ends`: what a rewrite matched but others still read."""
-    found = set()
-    for node in {x.owner for x in starts if x not in ends} - {None}:
+    found: set[Apply] = set()
+    for node in {x.owner for x in starts if x.owner and x not in ends}:
         inner = {x.owner for x in node.inputs if x.owner and x not in ends and ends.intersection(x.owner.inputs)}
         if inner or ends.intersection(node.inputs):
             found |= {node, *inner}
@@ -76,7 +91,8 @@ def _sides(old: Variable, gone: Sequence[Apply], new: Variable, made: Sequence[A
     kept = {x for node in made for x in node.inputs} or {new}
     matched = {*gone, *_leading_to(kept, (x for node in gone for x in node.inputs))}
     names: dict[Variable, str] = {}
-    return _written(old, toposort([old], kept, lambda node: node not in matched), names), _written(new, made, names)
+    before = _written(old, toposort([old], kept, lambda node: node not in matched), names)
+    return before, _written(new, made, names)
 
 
 class History:
@@ -85,16 +101,17 @@ class History:
     def __init__(self, function: Function) -> None:
         self.rewrites: list[Rewritten] = []
         self._origins: dict[Apply, Origin] = {}
-        self._pending: tuple[FunctionGraph, Variable, Variable, str, list[Apply]] | None = None
-        self._latest: tuple[Any, str] | None = None  # the node last replaced, and by which rewrite
+        self._pending: _Replacement | None = None
+        self._latest: tuple[Apply | None, str] | None = None  # the node last replaced, and by which rewrite
         self._in_body: list[int] = []  # rewrites of a loop's body, which belong to the loop that is built next
-        self._by_op: dict[tuple[Any, Line | None], Origin] = {}  # bodies are copied, so their nodes go by op and line
+        self._by_op: dict[tuple[Op, Line | None], Origin] = {}  # bodies are copied, so their nodes go by op and line
         self._graph = graph = original_graph(function)
         self._watch(graph)
         with change_flags(function.maker.fgraph.flags):
             Mode.optimize(function.maker.mode, graph)  # DebugMode's own would take over the hook
         self._settle()
-        real, replayed = function.maker.fgraph.toposort(), graph.toposort()
+        real = function.maker.fgraph.toposort()
+        replayed = graph.toposort()
         if [str(node.op) for node in real] != [str(node.op) for node in replayed]:
             message = f"The rewrites have changed since {function} was compiled, so this history is not its own."
             warnings.warn(message, stacklevel=4)
@@ -108,22 +125,27 @@ class History:
         return self._by_op.get((node.op, node.line)) or self.origin(node)
 
     def _watch(self, graph: FunctionGraph) -> None:
-        graph.on_replace, graph.on_place, graph.on_inner = partial(self._replacing, graph), self._placing, self._watch
+        graph.on_replace = partial(self._replacing, graph)
+        graph.on_place = self._placing
+        graph.on_inner = self._watch
 
     def _replacing(self, graph: FunctionGraph, old: Variable, new: Variable, reason: str | None) -> None:
         self._settle()
-        self._pending = graph, old, new, reason or "unnamed", toposort([new], graph.clients)
+        self._pending = _Replacement(graph, old, new, reason or "unnamed", toposort([new], graph.clients))
 
     def _settle(self) -> None:
         """Record the last replacement, now that it is known which nodes it removed."""
         if self._pending is None:
             return
-        (graph, old, new, name, made), self._pending = self._pending, None
+        graph, old, new, name, shown = self._pending
+        self._pending = None
         gone = toposort([old], skip=lambda node: node is not old.owner and node in graph.apply_nodes)
-        shown = made or [new.owner] * (name == "merge" and new.owner is not None)
+        if not shown and name == "merge" and new.owner is not None:
+            shown = [new.owner]
         inside = graph is not self._graph
         if self._latest != (old.owner, name):  # a node's outputs are replaced one by one, but in one firing
-            self._latest, line = (old.owner, name), getattr(old.owner, "line", None)
+            self._latest = old.owner, name
+            line = old.owner.line if old.owner else None
             self.rewrites.append(Rewritten(name, *_sides(old, gone, new, shown), line, inside))
         sources = [self.origin(node) for node in gone]
         lines = frozenset().union(*(source.lines for source in sources))
@@ -131,7 +153,8 @@ class History:
         if inside:
             self._in_body.append(len(self.rewrites) - 1)
         else:
-            rewrites, self._in_body = rewrites.union(self._in_body), []
+            rewrites.update(self._in_body)
+            self._in_body = []
         for node in shown:
             own = self.origin(node)
             self._origins[node] = Origin(own.lines | lines, tuple(sorted(rewrites.union(own.rewrites))[-REMEMBERED:]))
@@ -141,5 +164,5 @@ class History:
     def _placing(self, homes: Mapping[Variable, Variable]) -> None:
         self._settle()
         for old, new in homes.items():  # inputs first, so a dropped transfer does not claim the node that it read
-            if new.owner is not None:
+            if old.owner is not None and new.owner is not None:
                 self._origins.setdefault(new.owner, self.origin(old.owner))

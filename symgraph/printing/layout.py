@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-GAP, LANE = 16, 7  # the room beside a box, and that of an arrow which passes through a row
+GAP = 16  # the room beside a box
+LANE = 7  # the room for an arrow that passes through a row
 MOST_LANES = 40_000  # over all rows; the longest arrows beyond that are drawn straight
 SWEEPS = 4
 
@@ -36,15 +37,18 @@ def _mean(values: Sequence[float]) -> float:
 
 def _spread(wanted: Sequence[float], widths: Sequence[float]) -> list[float]:
     """The centres nearest to `wanted`, in order and without overlap. Neighbours that collide move as one block."""
-    offsets, edge = [], 0.0
+    offsets = []
+    edge = 0.0
     blocks: list[tuple[float, int]] = []  # the sum of the shifts that its members want, and their number
     for centre, width in zip(wanted, widths, strict=True):
         offsets.append(edge + width / 2)
         edge += width
-        total, count = centre - offsets[-1], 1
+        total = centre - offsets[-1]
+        count = 1
         while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
-            before = blocks.pop()
-            total, count = total + before[0], count + before[1]
+            earlier_total, earlier_count = blocks.pop()
+            total += earlier_total
+            count += earlier_count
         blocks.append((total, count))
     shifts = [total / count for total, count in blocks for _ in range(count)]
     return [offset + shift for offset, shift in zip(offsets, shifts, strict=True)]
@@ -61,7 +65,8 @@ def layout(sources: Sequence[Sequence[int]], box_widths: Sequence[float]) -> Lay
 
     # A lane is a thin box in each row that it crosses. All the arrows from one box share it.
     spans = [max((rows[j] for j in readers[k]), default=rows[k] + 1) - rows[k] - 1 for k in range(count)]
-    widths, lanes = [width + GAP for width in box_widths], [range(0)] * count
+    widths = [width + GAP for width in box_widths]
+    lanes = [range(0)] * count
     up: list[list[int]] = [[] for _ in sources]
     for k in sorted(range(count), key=spans.__getitem__):
         if len(rows) + spans[k] <= count + MOST_LANES:

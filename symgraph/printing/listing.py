@@ -6,17 +6,26 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply
+from symgraph.kernel import opcodes
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
+from symgraph.link.code import Code
 from symgraph.link.program import Program, Reference
 from symgraph.link.thunks import NativeThunk
-from symgraph.printing.describe import counted, native_thunks, numbered, overwrites, shortened
+from symgraph.printing.describe import counted, graph_nodes, native_thunks, numbered, overwrites, shortened
 from symgraph.printing.sources import segment_sources
 
 
 def mention(node: Apply, numbers: Mapping[Apply, int]) -> str:
     """A node in a sentence. Those inside loops have no number."""
-    return (f"#{numbers[node]} " if node in numbers else "") + shortened(node.op, 80)
+    name = shortened(node.op, 80)
+    return f"#{numbers[node]} {name}" if node in numbers else name
+
+
+def _parts(step: Step) -> Sequence[Step]:
+    if isinstance(step, Loop):
+        return step.body
+    return step.kernels if isinstance(step, Chain) else []
 
 
 def nested(steps: Sequence[Step]) -> Iterator[tuple[Step, tuple[Step, ...]]]:
@@ -25,8 +34,7 @@ def nested(steps: Sequence[Step]) -> Iterator[tuple[Step, tuple[Step, ...]]]:
     while stack:
         step, around = stack.pop()
         yield step, around
-        inner = step.body if isinstance(step, Loop) else step.kernels if isinstance(step, Chain) else []
-        stack += [(part, (*around, step)) for part in reversed(inner)]
+        stack += [(part, (*around, step)) for part in reversed(_parts(step))]
 
 
 def all_steps(function: Function) -> Iterator[tuple[Step, tuple[Step, ...]]]:
@@ -35,8 +43,8 @@ def all_steps(function: Function) -> Iterator[tuple[Step, tuple[Step, ...]]]:
 
 def _title(step: Step) -> str:
     if isinstance(step, Kernel):
-        reduces = any(store.op == "reduce" for store in step.stores)
-        return f"{len(step.extents)}-d kernel" + " with a reduction" * reduces
+        title = f"{len(step.extents)}-d kernel"
+        return f"{title} with a reduction" if any(store.op is opcodes.REDUCE for store in step.stores) else title
     if isinstance(step, Call):
         return f"library call {step.name}"
     if isinstance(step, Loop):
@@ -44,28 +52,38 @@ def _title(step: Step) -> str:
     return "chain, a few rows at a time"
 
 
+def _steps(code: Code, numbers: Mapping[Apply, int]) -> Iterator[str]:
+    for step, around in nested(code.steps):
+        title = "  " * (1 + len(around)) + _title(step)
+        nodes = [] if isinstance(step, Chain) else graph_nodes(step.nodes)
+        yield f"{title}: {', '.join(mention(node, numbers) for node in nodes)}" if nodes else title
+    for new, old in overwrites(code).items():
+        if new.owner is not None:
+            yield f"  {old} is overwritten by {mention(new.owner, numbers)}"
+
+
 def listing(program: Program | Reference, source: bool | str = False) -> str:
     """Each segment's steps, with the nodes that they compute.
 
     `source` adds each kernel's code: True for its device's own language, or "llvm", "cuda" or "opencl".
     """
-    numbers, lines = numbered(program.outputs), []
+    numbers = numbered(program.outputs)
     if isinstance(program, Reference):
-        return "\n".join(
-            ["No kernels: each node runs in Python.", *(f"  {mention(node, numbers)}" for node in numbers)]
-        )
+        nodes = [f"  {mention(node, numbers)}" for node in numbers]
+        return "\n".join(["No kernels: each node runs in Python.", *nodes])
+    lines = []
     for k, (segment, thunk) in enumerate(zip(program.segments, program.thunks, strict=True)):
         place = "in Python" if segment.device is None else f"on {segment.device}"
-        lines.append(f"Segment {k}, {place}{', on demand' * segment.lazy}: {counted(len(segment.nodes), 'node')}")
+        if segment.lazy:
+            place += ", on demand"
+        lines.append(f"Segment {k}, {place}: {counted(len(segment.nodes), 'node')}")
         if not isinstance(thunk, NativeThunk):
             lines.append(f"  {mention(segment.nodes[0], numbers)}")
             continue
-        for step, around in nested(thunk.code.steps):
-            nodes = [] if isinstance(step, Chain) else [mention(node, numbers) for node in step.nodes if node]
-            lines.append(f"{'  ' * (1 + len(around))}{_title(step)}: {', '.join(nodes)}".rstrip(": "))
-        for new, old in overwrites(thunk.code).items():
-            lines.append(f"  {old} is overwritten by {mention(new.owner, numbers)}")
-        for kernel in segment_sources(program, thunk, None if source is True else source) if source else ():
-            names = ", ".join(mention(node, numbers) for node in kernel.nodes if node)
+        lines += _steps(thunk.code, numbers)
+        if not source:
+            continue
+        for kernel in segment_sources(program, thunk, source if isinstance(source, str) else None):
+            names = ", ".join(mention(node, numbers) for node in kernel.nodes)
             lines += ["", f"---- {kernel.language} for {names or 'bookkeeping'}", kernel.text]
     return "\n".join(lines)

@@ -8,7 +8,7 @@ import os
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 from symgraph.compile.function import Function
 from symgraph.graph.basic import Apply, toposort
@@ -16,15 +16,26 @@ from symgraph.graph.sizes import size_nodes
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Loop
 from symgraph.printing import describe
-from symgraph.printing.describe import body_of, device_of, printable, shortened
-from symgraph.printing.diagram import Box, brief_type, diagram, result_names
+from symgraph.printing.describe import Showable, device_of, graph_nodes, inner_graph, line_of, printable, shortened
+from symgraph.printing.diagram import Box, brief_type, diagram, named, result_names
 from symgraph.printing.explanation import Explanation
 from symgraph.printing.history import original_graph
 from symgraph.printing.layout import layout
 from symgraph.printing.listing import all_steps
 from symgraph.printing.sources import kernel_sources
 
-LETTER, MOST_LETTERS = 7.3, 26  # the width of a character in a box, and how many fit
+LETTER = 7.3  # the width of a character in a box
+MOST_LETTERS = 26
+
+Fields: TypeAlias = dict[str, object]  # of a JSON object that page.js reads
+
+
+class _Graph(NamedTuple):
+    """One view of the page. A loop's body is on its loop's `device`."""
+
+    title: str
+    boxes: list[Box]
+    device: str | None = None
 
 
 def _caption(box: Box) -> str:
@@ -35,101 +46,128 @@ def _caption(box: Box) -> str:
             if text.startswith(wrapper) and text.endswith("}"):
                 text = text[len(wrapper) : -1].removesuffix(",no_inplace")
         name, _, settings = text.partition("{")
-        text = name if "=" in settings and len(text) > MOST_LETTERS else text
+        if "=" in settings and len(text) > MOST_LETTERS:
+            text = name
     return shortened(printable(text), MOST_LETTERS)
+
+
+def _detail(box: Box) -> str:
+    return shortened(printable(box.detail), MOST_LETTERS + 4)
+
+
+def _width(box: Box) -> int:
+    return round(LETTER * max(len(_caption(box)), 0.85 * len(_detail(box)))) + 20
 
 
 class Report:
     """Gathers what the page's script draws. `texts` holds each line and kernel once, and boxes give positions in it."""
 
-    def __init__(self, thing: Any, language: str | None) -> None:
+    def __init__(self, thing: Showable, language: str | None) -> None:
         self.texts: dict[str, int] = {}
-        self.facts: dict[Any, dict[str, Any]] = {}  # what compiling adds to a node's box
+        self.facts: dict[Apply, Fields] = {}  # what compiling adds to a node's box
+        self.lists: dict[Apply | None, dict[str, list[object]]] = {}  # the same, for fields that gather items
         self.rewrites: list[list[str]] = []
-        self.views: list[dict[str, Any]] = []
-        self._graphs: list[tuple[str, list[Box], str | None]] = []
-        outputs, names = describe.roots_of(thing), result_names(thing)
+        self.views: list[Fields] = []
+        self._graphs: list[_Graph] = []
+        names = result_names(thing)
+        boxes = diagram(describe.roots_of(thing), names)
         if isinstance(thing, Function):
             self._compiled(thing, language)
-            self._graphs.append(("Before", diagram(original_graph(thing).outputs, names), None))
-        self._graphs.append(("After" if self._graphs else "Graph", diagram(outputs, names), None))
+            self._graphs += [_Graph("Before", diagram(original_graph(thing).outputs, names)), _Graph("After", boxes)]
+        else:
+            self._graphs.append(_Graph("Graph", boxes))
         self.tabs = len(self._graphs)
-        for title, boxes, device in self._graphs:  # the list grows as bodies are met
-            self.views.append(self._view(title, boxes, device))
+        for graph in self._graphs:  # the list grows as bodies are met
+            self.views.append(self._view(graph))
 
-    def _text(self, text: Any) -> int:
+    def _text(self, text: object) -> int:
         return self.texts.setdefault(str(text), len(self.texts))
 
     def _compiled(self, function: Function, language: str | None) -> None:
-        told, seconds = Explanation(function), describe.seconds_of(function)
-        self.rewrites = [
-            [entry.name + " in a loop" * entry.in_loop, entry.before, entry.after] for entry in told.rewrites
-        ]
+        told = Explanation(function)
+        seconds = describe.seconds_of(function)
+        self.rewrites = [[entry.title, entry.before, entry.after] for entry in told.rewrites]
         numbers = describe.numbered(function.maker.fgraph.outputs)
         nodes = list(numbers)
         for node in nodes:  # the list grows as bodies are met
-            if body := body_of(node.op):
+            if body := inner_graph(node.op):
                 nodes += toposort(body.outputs)
             self.facts[node] = {
                 "number": numbers.get(node),
                 "lines": [self._text(line) for line in told.lines(node)],
                 "rewrites": told.rewrites_of(node),
                 "seconds": seconds.get(node),
-                "notes": [f"On the host: {told.on_host[node]}."] if node in told.on_host else [],
+                "notes": [],
             }
+        for node, reason in told.on_host.items():
+            self._add(node, "notes", f"On the host: {reason}.")
         for node, cause in told.transfers.items():
             self._add(node, "notes", f"It {cause}.")
         for new, old in describe.in_place(function).items():
             self._add(new.owner, "notes", f"Computed in place of {old}.")
-        loops: dict[Apply, Apply] = {}  # for each node inside a loop, the outermost
+        self._add_code(function, language)
+
+    def _add_code(self, function: Function, language: str | None) -> None:
+        """Give each node its library calls and kernels. A loop gets those of all the nodes inside it."""
+        outermost: dict[Apply, list[Apply]] = {}
         for step, around in all_steps(function):
-            outer = [part.nodes[0] for part in around if isinstance(part, Loop)][:1]
-            loops |= {node: loop for loop in outer for node in step.nodes}
+            loops = graph_nodes(part.nodes[0] for part in around if isinstance(part, Loop))[:1]
+            nodes = graph_nodes(step.nodes)
+            if loops:
+                outermost |= dict.fromkeys(nodes, loops)
             if isinstance(step, Call):
-                for node in [*step.nodes, *outer]:
+                for node in nodes + loops:
                     self._add(node, "notes", f"Calls the library routine {step.name}.")
         for kernel in kernel_sources(function, language):
-            names = shortened(", ".join(str(node.op) for node in kernel.nodes if node), 300)
-            for node in {*kernel.nodes, *(loops[node] for node in kernel.nodes if node in loops)}:
+            names = shortened(", ".join(str(node.op) for node in kernel.nodes), 300)
+            loops = [loop for node in kernel.nodes for loop in outermost.get(node, ())]
+            for node in kernel.nodes + loops:
                 self._add(node, "kernels", [kernel.language, self._text(names), self._text(kernel.text)])
 
-    def _add(self, node: Any, field: str, item: Any) -> None:
-        items = self.facts.setdefault(node, {}).setdefault(field, [])
-        items += [item] * (item not in items)
+    def _add(self, node: Apply | None, field: str, item: object) -> None:
+        items = self.lists.setdefault(node, {}).setdefault(field, [])
+        if item not in items:
+            items.append(item)
 
-    def _box(self, box: Box, device: str | None) -> dict[str, Any]:
-        subject, caption = box.subject, _caption(box)
-        detail = shortened(printable(box.detail), MOST_LETTERS + 4)
-        line = (getattr(subject, "owner", None) or subject).line
-        entry: dict[str, Any] = {
-            **{"kind": box.kind, "label": box.label, "caption": caption, "detail": detail, "sources": box.sources},
-            "width": round(LETTER * max(len(caption), 0.85 * len(detail))) + 20,
-            "device": device or device_of(subject),
+    def _box(self, box: Box, device: str) -> Fields:
+        subject = box.subject
+        line = line_of(subject)
+        entry: Fields = {
+            "kind": box.kind,
+            "label": box.label,
+            "caption": _caption(box),
+            "detail": _detail(box),
+            "sources": box.sources,
+            "device": device,
             "lines": [self._text(line)] if line else [],
         }
-        if box.kind != "op":
+        if not isinstance(subject, Apply):
             return entry | {"types": [self._text(subject.type)]}
         entry["takes"] = [brief_type(x) for x in subject.inputs]
-        entry["types"] = [self._text(f"{x.name}: " * bool(x.name) + str(x.type)) for x in subject.outputs]
-        if body := body_of(subject.op):
+        entry["types"] = [self._text(named(x, str(x.type))) for x in subject.outputs]
+        if body := inner_graph(subject.op):
             entry["body"] = len(self._graphs)
-            self._graphs.append((f"Inside {subject.op}", diagram(*body), entry["device"]))
-        return entry | self.facts.get(subject, {})
+            self._graphs.append(_Graph(f"Inside {subject.op}", diagram(*body), device))
+        return {**entry, **self.facts.get(subject, {}), **self.lists.get(subject, {})}
 
-    def _view(self, title: str, boxes: list[Box], device: str | None) -> dict[str, Any]:
-        sizes = size_nodes([box.subject for box in boxes if box.kind == "op"])
-        entries = [self._box(box, device) | {"isSize": box.subject in sizes} for box in boxes]
-        placed = layout([box.sources for box in boxes], [entry["width"] for entry in entries])
-        for entry, row, centre, lane in zip(entries, *placed, strict=True):
-            entry.update(row=row, x=round(centre), lane=[round(x) for x in lane])
-        return {"title": title, "boxes": entries}
+    def _view(self, graph: _Graph) -> Fields:
+        sizes = size_nodes([box.subject for box in graph.boxes if isinstance(box.subject, Apply)])
+        widths = [_width(box) for box in graph.boxes]
+        placed = layout([box.sources for box in graph.boxes], widths)
+        entries = []
+        for box, width, row, centre, lane in zip(graph.boxes, widths, *placed, strict=True):
+            entry = self._box(box, graph.device or device_of(box.subject))
+            entry.update(isSize=box.subject in sizes, width=width, row=row, x=round(centre))
+            entry["lane"] = [round(x) for x in lane]
+            entries.append(entry)
+        return {"title": graph.title, "boxes": entries}
 
     def as_json(self) -> str:
         data = {"views": self.views, "tabs": self.tabs, "rewrites": self.rewrites, "texts": list(self.texts)}
         return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # so no name can end the element
 
 
-def report(obj: Any, outfile: str | os.PathLike[str] | None = None, language: str | None = None) -> str:
+def report(obj: Showable, outfile: str | os.PathLike[str] | None = None, language: str | None = None) -> str:
     """A page on which to explore a function, graph or variable. Returns the HTML, and writes it to `outfile` if given.
 
     It is one file, and works offline. A function's page has its graph before and after compiling, and each node's

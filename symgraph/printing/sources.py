@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,18 @@ from symgraph.device.base import Compiled, KernelStore
 from symgraph.device.cpu.device import CPU
 from symgraph.device.cpu.table import Table
 from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Action, Queue
 from symgraph.device.registry import DRIVERS
 from symgraph.graph.basic import Apply
+from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.plan import Invocation, Plan, Region
 from symgraph.kernel.routines import Routine
 from symgraph.link.bind import Binder, Form
 from symgraph.link.code import Code, generate
 from symgraph.link.program import Program
 from symgraph.link.thunks import NativeThunk
-from symgraph.printing.describe import native_thunks, overwrites, program_of
+from symgraph.printing.describe import graph_nodes, native_thunks, overwrites, program_of
 
 SIDES = (256, 256, 256, 32, 32)  # by rank, the size to suppose for an axis; beyond these, GENERAL
 GENERAL = 8
@@ -36,28 +38,31 @@ class Source(NamedTuple):
     text: str
 
 
-def _unbuilt(kernels: Sequence[Any]) -> list[Compiled]:
+def _unbuilt(kernels: Sequence[object]) -> list[Compiled]:
     return [Compiled(0) for _ in kernels]
 
 
 class StandIn(GpuContext):
     """A GPU that is only ever planned for. It has a driver's dialect and traits, but no memory or compiler."""
 
-    groups, lmemsize = 2048, 48 << 10
+    groups = 2048
+    lmemsize = 48 << 10
 
     def __init__(self, kind: str) -> None:
         super().__init__(kind, 2**62)
-        driver: Any = DRIVERS[kind]
-        self.kind, self.dialect, self.kernels = kind, driver.dialect, KernelStore(_unbuilt)
+        driver = DRIVERS[kind]
+        self.kind = kind
+        self.dialect = driver.dialect
+        self.kernels = KernelStore(_unbuilt)
         self.traits = driver.traits
 
     def allocate(self, size: int) -> int:
         return 0
 
-    def release(self, handle: Any) -> None:
+    def release(self, handle: object) -> None:
         pass
 
-    def upload(self, memory: Any, offset: int, source: np.ndarray) -> None:
+    def upload(self, memory: Memory, offset: int, source: np.ndarray) -> None:
         pass
 
 
@@ -73,13 +78,13 @@ def _examples(code: Code) -> list[np.ndarray]:
     inputs = list(zip(code.segment.inputs, code.inputs, strict=True))
     known: dict[dim.Dim, int] = {}
     for variable, buffer in inputs:
-        if hasattr(variable, "container"):
+        if isinstance(variable, SharedVariable):
             known.update(zip(map(code.facts.find, buffer.shape), variable.container.value.shape, strict=True))
     arrays = []
     for _, buffer in inputs:
         side = SIDES[len(buffer.shape)] if len(buffer.shape) < len(SIDES) else GENERAL
         shape = [n if isinstance(n, int) else known.get(n) or side for n in map(code.facts.find, buffer.shape)]
-        may_be_sizes = len(shape) < 2 and "int" in buffer.dtype
+        may_be_sizes = len(shape) < 2 and buffer.dtype.is_integer
         arrays.append(np.full(shape, GENERAL, buffer.dtype) if may_be_sizes else np.zeros(shape, buffer.dtype))
     return arrays
 
@@ -96,13 +101,14 @@ def _general_plan(code: Code) -> Plan:
     return binder.bind(sizes)
 
 
-def segment_sources(program: Program, thunk: NativeThunk, language: Any) -> list[Source]:
+def segment_sources(program: Program, thunk: NativeThunk, language: str | None) -> list[Source]:
     if language not in (None, "llvm", *DRIVERS):
         raise ValueError(f"There is no kernel language {language!r}; there are llvm, {', '.join(DRIVERS)}.")
     code = thunk.code
     own = code.device.dialect.name if isinstance(code.device, GpuContext) else "llvm"
     beside_gpu = own == "llvm" and any(isinstance(segment.device, GpuContext) for segment in program.segments)
-    language = own if language is None or beside_gpu else language
+    if language is None or beside_gpu:
+        language = own
     device = CPU if language == "llvm" else StandIn(language)
     if language != own:
         target = device.target()._replace(deterministic=code.target.deterministic)
@@ -115,11 +121,11 @@ def segment_sources(program: Program, thunk: NativeThunk, language: Any) -> list
         found = _KernelsOnly(_general_plan(code), device).sources()
     else:
         found = Table(_general_plan(code), KernelStore(_unbuilt), CPU.binders).sources()
-    distinct = dict.fromkeys((tuple(nodes), text) for nodes, text in found)
+    distinct = dict.fromkeys((tuple(graph_nodes(nodes)), text) for nodes, text in found)
     return [Source(list(nodes), language, text) for nodes, text in distinct]
 
 
-def kernel_sources(function: Any, language: str | None = None) -> list[Source]:
+def kernel_sources(function: Function, language: str | None = None) -> list[Source]:
     """Each kernel of a compiled function, with its `nodes`, `language` and `text`.
 
     By default these are the kernels of a recent call, in their devices' own languages. Before any call, or with
@@ -128,4 +134,6 @@ def kernel_sources(function: Any, language: str | None = None) -> list[Source]:
     if not isinstance(function, Function):
         raise TypeError(f"kernel_sources: expected a compiled function, not {function!r}.")
     program = program_of(function)
+    if program is None:
+        return []
     return [source for thunk in native_thunks(function) for source in segment_sources(program, thunk, language)]

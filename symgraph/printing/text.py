@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TextIO, TypeAlias
 
 from symgraph.compile.function import Function
-from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.printing.describe import Body, body_of, device_of, in_place, numbered, roots_of, seconds_of
+from symgraph.graph.shared import SharedVariable
+from symgraph.printing.describe import (
+    InnerGraph,
+    Showable,
+    device_of,
+    in_place,
+    inner_graph,
+    numbered,
+    output_suffix,
+    roots_of,
+    seconds_of,
+)
+
+Labels: TypeAlias = dict[Apply | Variable, str]
 
 
 def _letters(number: int) -> str:
@@ -22,7 +35,7 @@ def _letters(number: int) -> str:
     return text
 
 
-IDS: dict[str, Any] = {
+IDS: dict[str, Callable[[object, int], str]] = {
     "CHAR": lambda thing, count: _letters(count),
     "int": lambda thing, count: str(count),
     "id": lambda thing, count: str(id(thing)),
@@ -33,42 +46,58 @@ IDS: dict[str, Any] = {
 class Trees:
     """Writes graphs as indented lines. `notes` holds what else to say of a variable."""
 
-    def __init__(self, depth: int, ids: str, stop_on_name: bool, done: Any, labels: Any, typed: bool) -> None:
-        self.depth, self.make_id, self.stop_on_name, self.typed = depth, IDS[ids], stop_on_name, typed
-        self.done: dict[Any, Any] = {} if done is None else done
-        self.labels: dict[Any, str] = {} if labels is None else labels
+    def __init__(
+        self, depth: int, ids: str, *, stop_on_name: bool, typed: bool, done: Labels | None, labels: Labels | None
+    ) -> None:
+        self.depth = depth
+        self.make_id = IDS[ids]
+        self.stop_on_name = stop_on_name
+        self.typed = typed
+        self.done = {} if done is None else done
+        self.labels = {} if labels is None else labels
         self.notes: dict[Variable, list[str]] = {}
-        self.with_bodies: deque[tuple[Apply, Body]] = deque()
+        self.with_bodies: deque[tuple[Apply, InnerGraph]] = deque()
 
     def note(self, variable: Variable, text: str) -> None:
         self.notes.setdefault(variable, []).append(text)
 
-    def label(self, thing: Any) -> str:
+    def label(self, thing: Apply | Variable) -> str:
         if thing not in self.labels:
             self.labels[thing] = self.make_id(thing, len(self.labels))
         return f" [id {self.labels[thing]}]" if self.labels[thing] else ""
 
     def line(self, variable: Variable) -> str:
         node = variable.owner
-        text = str(variable) if node is None else f"{node.op}{f'.{variable.index}' * (len(node.outputs) > 1)}"
-        text += self.label(node or variable) + f" <{variable.type}>" * self.typed
-        text += f" {variable.name!r}" * bool(node and variable.name)
-        device = [f"on {device_of(variable)}"] * (variable.type.device is not None)
-        notes = [*self.notes.get(variable, ()), *device]
+        text = str(variable) if node is None else f"{node.op}{output_suffix(variable)}"
+        text += self.label(node or variable)
+        if self.typed:
+            text += f" <{variable.type}>"
+        if node is not None and variable.name:
+            text += f" {variable.name!r}"
+        notes = list(self.notes.get(variable, ()))
+        if variable.type.device is not None:
+            notes.append(f"on {device_of(variable)}")
         return f"{text} ({', '.join(notes)})" if notes else text
+
+    def _stops(self, variable: Variable, level: int) -> bool:
+        """Whether to leave out what the variable is computed from."""
+        is_named_input = bool(self.stop_on_name and level and variable.name)
+        return variable.owner in self.done or level + 1 == self.depth or is_named_input
 
     def lines(self, roots: Sequence[Variable], margin: str = "") -> Iterator[str]:
         stack = [(root, 0) for root in reversed(roots)]
         while stack and self.depth:
             variable, level = stack.pop()
             node = variable.owner
-            stops = node in self.done or level + 1 == self.depth or bool(self.stop_on_name and level and variable.name)
-            yield margin + " |" * level + self.line(variable) + " ..." * bool(node and node.inputs and stops)
-            if node is not None and not stops:
-                self.done[node] = self.labels[node]
-                if body := body_of(node.op):
-                    self.with_bodies.append((node, body))
-                stack += [(source, level + 1) for source in reversed(node.inputs)]
+            text = margin + " |" * level + self.line(variable)
+            if node is None or self._stops(variable, level):
+                yield f"{text} ..." if node and node.inputs else text
+                continue
+            yield text
+            self.done[node] = self.labels[node]
+            if body := inner_graph(node.op):
+                self.with_bodies.append((node, body))
+            stack += [(source, level + 1) for source in reversed(node.inputs)]
 
     def bodies(self) -> Iterator[str]:
         """The graphs inside the ops that have been written, and then those inside them."""
@@ -81,7 +110,7 @@ class Trees:
             yield from self.lines(outputs, " > ")
 
 
-def _annotate(trees: Trees, thing: Any) -> None:
+def _annotate(trees: Trees, thing: Showable) -> None:
     """Note what only a compiled graph can tell: each node's number, its time, and what it overwrites."""
     if not isinstance(thing, Function | FunctionGraph):
         return
@@ -91,21 +120,37 @@ def _annotate(trees: Trees, thing: Any) -> None:
             trees.note(variable, f"#{number}")
             if node in seconds:
                 trees.note(variable, f"{1e3 * seconds[node]:.3g} ms")
-    for new, old in in_place(thing).items() if isinstance(thing, Function) else ():
-        trees.note(new, f"in place of {old}")
+    if isinstance(thing, Function):
+        for new, old in in_place(thing).items():
+            trees.note(new, f"in place of {old}")
+
+
+def _note_clients(trees: Trees, roots: Sequence[Variable]) -> None:
+    for node in reversed(toposort(roots)):
+        for position, variable in enumerate(node.inputs):
+            reader = trees.label(node) or f" {node.op}"
+            trees.note(variable, f"input {position} of{reader}")
+
+
+def _note_storage(trees: Trees, roots: Sequence[Variable]) -> None:
+    for variable in {*roots, *(x for node in toposort(roots) for x in node.inputs)}:
+        if isinstance(variable, SharedVariable | Constant):
+            value = variable.data if isinstance(variable, Constant) else variable.container.value
+            if hasattr(value, "shape"):
+                trees.note(variable, f"holds {value.shape}")
 
 
 def debugprint(
-    obj: Any,
+    obj: Showable,
     depth: int = -1,
     print_type: bool = False,
-    file: Any = None,
+    file: TextIO | Literal["str"] | None = None,
     ids: str = "CHAR",
     stop_on_name: bool = False,
-    done: dict[Any, Any] | None = None,
+    done: Labels | None = None,
     print_storage: bool = False,
     print_clients: bool = False,
-    used_ids: dict[Any, str] | None = None,
+    used_ids: Labels | None = None,
 ) -> str | None:
     """Print a variable, node, graph, function or list of those as a tree, followed by the bodies of its loops.
 
@@ -118,17 +163,14 @@ def debugprint(
         raise TypeError(f"debugprint: depth must be an integer, not {depth!r}.")
     if ids not in IDS:
         raise ValueError(f"debugprint: ids must be one of {list(IDS)}, not {ids!r}.")
-    roots, trees = roots_of(obj), Trees(depth, ids, stop_on_name, done, used_ids, print_type)
+    roots = roots_of(obj)
+    trees = Trees(depth, ids, stop_on_name=stop_on_name, typed=print_type, done=done, labels=used_ids)
     for thing in obj if isinstance(obj, list | tuple) else [obj]:
         _annotate(trees, thing)
-    nodes = toposort(roots) if print_storage or print_clients else []
-    for node in reversed(nodes) if print_clients else ():
-        for position, variable in enumerate(node.inputs):
-            trees.note(variable, f"input {position} of{trees.label(node) or f' {node.op}'}")
-    for variable in {*roots, *(x for node in nodes for x in node.inputs)} if print_storage else ():
-        value: Any = variable.container.value if hasattr(variable, "container") else getattr(variable, "data", None)
-        if hasattr(value, "shape"):
-            trees.note(variable, f"holds {value.shape}")
+    if print_clients:
+        _note_clients(trees, roots)
+    if print_storage:
+        _note_storage(trees, roots)
     text = "".join(f"{line}\n" for part in (trees.lines(roots), trees.bodies()) for line in part)
     if file == "str":
         return text

@@ -59,7 +59,7 @@ def test_a_planted_host_fallback_is_named_with_its_transfers(gpu):
     culprit = shuffled(T.exp(x))
     told = sg.explain(sg.function([x], {"waves": T.sin(culprit)}))
     [(node, reason)] = told.on_host.items()
-    assert node.op == shuffled and f"no kernel for {gpu}" in reason and "no `lower` method" in reason
+    assert node.op == shuffled and f"no kernel for {gpu}" in reason and "no `lower_to` method" in reason
     assert told.lines(node) == [culprit.owner.line]
     up, down, back, result = told.transfers.values()
     assert up.startswith("uploads the argument x") and result.endswith("for the result 'output waves'")
