@@ -4,101 +4,179 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from symgraph import dim
+from symgraph.dim import Dim
+from symgraph.dtype import DTYPES, Kind, as_dtype, find_dtype
 from symgraph.kernel import expr
 from symgraph.kernel.expr import Expr, call, const, where
 from symgraph.kernel.functions import elementary
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import Elemwise
-from symgraph.ops.scalar import Rule, ScalarOp, bitwise, floating, numeric, predicate, promoted, quotient, real_floating
-from symgraph.ops.type import all_dtypes, as_tensor_variable, complex_dtypes, dtype_name, upcast
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
+from symgraph.ops.scalar import (
+    Gradient,
+    OnArrays,
+    OnExpressions,
+    OnSizes,
+    Rule,
+    ScalarOp,
+    Signature,
+    all_in,
+    bitwise,
+    floating,
+    numeric,
+    predicate,
+    promoted,
+    quotient,
+    real_floating,
+)
+from symgraph.ops.tensor_op import Gradients, Node
+from symgraph.ops.type import all_dtypes, as_tensor_variable, dtype_name, upcast
 
 
-def row(name: str, nin: int, rule: Rule, numpy: Any, emit: Any, gradient: Any = None, on_sizes: Any = None) -> Elemwise:
+def row(
+    name: str,
+    nin: int,
+    rule: Rule,
+    numpy: OnArrays,
+    emit: OnExpressions | str | None,
+    gradient: Gradient | None = None,
+    on_sizes: OnSizes | None = None,
+) -> Elemwise:
     """Define an elementwise function. `emit` may be the name of a function of the C maths library.
 
     `gradient(z, g, *inputs)` is given the output and its gradient; it returns one term for each input, None for zero.
     """
-    body = (lambda *args: call(emit, *args)) if isinstance(emit, str) else emit
+    body = _c_function(emit) if isinstance(emit, str) else emit
     op = Elemwise(ScalarOp(name, nin, rule, numpy, body, gradient, on_sizes), name=name)
     op.__doc__ = f"Elementwise {name}."
     return op
 
 
-def flat(z: Any, g: Any, *inputs: Any) -> list[None]:
+def like(value: float, x: Tensor) -> np.ndarray:
+    """A constant of x's float dtype, so that it neither widens x nor is rounded more than x is."""
+    return np.asarray(value, floating(x.dtype).result)
+
+
+# Dtype rules
+
+
+def _counts(*dtypes: str) -> Signature:
+    """Like `promoted`, but bools are computed on as integers."""
+    signature = promoted(*dtypes)
+    if DTYPES[signature.result].is_bool:
+        return Signature(("int8",) * len(dtypes), signature.result)
+    return signature
+
+
+def _magnitude(dtype: str) -> Signature:
+    element = DTYPES[dtype]
+    if element.is_complex:
+        return Signature((dtype,), str(find_dtype(Kind.FLOAT, element.size // 2)))
+    return all_in(dtype, 1)
+
+
+def _from_parts(*dtypes: str) -> Signature:
+    parts = real_floating(*dtypes)
+    return Signature(parts.operands, upcast(parts.result, "complex64"))
+
+
+def _chosen(condition: str, *choices: str) -> Signature:
+    signature = promoted(*choices)
+    return Signature((condition, *signature.operands), signature.result)
+
+
+def _of_second(model: str, value: str) -> Signature:
+    return Signature((model, value), value)
+
+
+# NumPy bodies
+
+
+def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    if not as_dtype(base.dtype).is_signed:
+        return np.asarray(np.power(base, exponent))
+    # NumPy refuses negative powers of integers. They are 0, but for those of 1 and -1.
+    negative = exponent < 0
+    powers = np.power(base, np.where(negative, exponent & 1, exponent))
+    return np.where(negative & (np.abs(base) != 1), 0, powers)
+
+
+def _keeps_integers(function: OnArrays) -> OnArrays:
+    return lambda x: function(x) if as_dtype(x.dtype).is_continuous else x
+
+
+def _away(x: np.ndarray) -> np.ndarray:
+    whole = np.trunc(x)
+    carry = np.copysign(np.abs(x - whole) >= 0.5, x).astype(x.dtype)
+    return np.where(np.isinf(x), x, whole + carry)
+
+
+def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    # `real + 1j * imaginary` would turn an infinity into NaN.
+    result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), upcast(real.dtype, "complex64"))
+    result.real[...] = real
+    result.imag[...] = imaginary
+    return result
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
+
+
+# Kernel bodies, and arithmetic on sizes
+
+
+def _c_function(name: str) -> OnExpressions:
+    return lambda *args: call(name, *args)
+
+
+def _rounding(name: str) -> OnExpressions:
+    return lambda x: call(name, x) if x.is_float else x
+
+
+def _sign(x: Expr) -> Expr:
+    if DTYPES[x.dtype].is_bool:
+        return x
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def _zero_if_by_zero(divide: Callable[[Dim, Dim], Dim]) -> OnSizes:
+    return lambda a, b: 0 if b == 0 else divide(a, b)
+
+
+# Gradients
+
+
+def flat(z: Tensor, g: Tensor, *inputs: Tensor) -> Gradients:
     """The gradient of a function that is constant between its steps."""
     return [None] * len(inputs)
 
 
-def like(value: float, x: Any) -> Any:
-    """A constant of x's float dtype, so that it neither widens x nor is rounded more than x is."""
-    return np.asarray(value, floating(x.dtype)[1])
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if base.dtype.kind != "i":
-        return np.power(base, exponent)
-    negative = exponent < 0
-    return np.where(negative & (np.abs(base) != 1), 0, np.power(base, np.where(negative, exponent & 1, exponent)))
-
-
-def _power_gradient(z: Any, g: Any, x: Any, y: Any) -> list[Any]:
+def _power_gradient(z: Tensor, g: Tensor, x: Tensor, y: Tensor) -> Gradients:
     wide = cast(x, z.dtype)
     lowered = cast(y, z.dtype) - 1 + eq(y, 0)  # x ** 0 has slope 0 at 0 too, not 0 * inf
     return [g * y * wide**lowered, g * z * log(switch(eq(x, 0), 1, wide))]
 
 
-def _rounding(name: str) -> Callable[[Expr], Expr]:
-    return lambda x: call(name, x) if x.is_float else x
+def _abs_gradient(z: Tensor, g: Tensor, x: Tensor) -> Tensor:
+    if x.type.element.is_complex:
+        return g * conj(x) / switch(eq(z, 0), 1, z)
+    return g * sgn(x)
 
 
-def _keeps_integers(function: Any) -> Callable[[Any], Any]:
-    return lambda x: function(x) if x.dtype.kind in "fc" else x
+def _pick_first(is_first: Callable[[Tensor, Tensor], Tensor]) -> Gradient:
+    return lambda z, g, x, y: [g * is_first(x, y), g * ~is_first(x, y)]
 
 
-def _away(x: Any) -> Any:
-    return np.trunc(x) + np.copysign(np.abs(x - np.trunc(x)) >= 0.5, x).astype(x.dtype)
-
-
-def _sign(x: Expr) -> Expr:
-    return x if x.dtype == "bool" else where(x > 0, 1, where(x < 0, -1, x))
-
-
-def _magnitude(dtype: str) -> Any:
-    return [dtype], {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
-
-
-def _abs_gradient(z: Any, g: Any, x: Any) -> Any:
-    return g * conj(x) / switch(eq(z, 0), 1, z) if x.dtype in complex_dtypes else g * sgn(x)
-
-
-def _complex(real: Any, imaginary: Any) -> Any:
-    result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), upcast(real.dtype, "complex64"))
-    result.real, result.imag = real, imaginary  # `real + 1j * imaginary` would turn an infinity into NaN
-    return result
-
-
-def _from_parts(*dtypes: str) -> Any:
-    return real_floating(*dtypes)[0], upcast(real_floating(*dtypes)[1], "complex64")
-
-
-def _sigmoid(x: Any) -> Any:
-    e = np.exp(-np.abs(x))
-    return np.where(x < 0, e, 1) / (1 + e)
-
-
-def _pick_first(first: Any) -> Callable[..., Any]:
-    return lambda z, g, x, y: [g * first(x, y), g * ~first(x, y)]
-
-
-def _counts(*dtypes: str) -> Any:
-    return promoted(*dtypes, "int8")[0][1:] if upcast(*dtypes) == "bool" else promoted(*dtypes)[0], upcast(*dtypes)
+def _second_gradient(z: Tensor, g: Tensor, model: Tensor, value: Tensor) -> Gradients:
+    return [disconnected(), g]
 
 
 # These are used by the gradients of rows above their own.
@@ -115,9 +193,9 @@ plus = row("add", 2, promoted, np.add, operator.add, lambda z, g, x, y: [g, g], 
 sub = row("sub", 2, numeric, np.subtract, operator.sub, lambda z, g, x, y: [g, -g], operator.sub)
 times = row("mul", 2, promoted, np.multiply, operator.mul, lambda z, g, x, y: [g * y, g * x], operator.mul)
 true_div = row("true_div", 2, quotient, np.divide, operator.truediv, lambda z, g, x, y: [g / y, -(g * z) / y])
-int_div = row("int_div", 2, _counts, np.floor_divide, operator.floordiv, flat, lambda a, b: 0 if b == 0 else a // b)
+int_div = row("int_div", 2, _counts, np.floor_divide, operator.floordiv, flat, _zero_if_by_zero(operator.floordiv))
 mod = row("mod", 2, _counts, np.mod, operator.mod, lambda z, g, x, y: [g, -g * (x // y)],
-          lambda a, b: 0 if b == 0 else a % b)
+          _zero_if_by_zero(operator.mod))
 pow = row("pow", 2, _counts, _power, lambda x, y: call("pow" if x.is_float else "ipow", x, y), _power_gradient)
 neg = row("neg", 1, numeric, np.negative, operator.neg, lambda z, g, x: -g, operator.neg)
 inv = row("inv", 1, floating, np.reciprocal, lambda x: 1 / x, lambda z, g, x: -g * sqr(z))
@@ -132,12 +210,11 @@ minimum = row("minimum", 2, promoted, np.minimum, expr.minimum, _pick_first(oper
 clip = row("clip", 3, promoted, lambda x, a, b: np.where(x < a, a, np.where(x > b, b, x)),
            lambda x, a, b: where(x < a, a, where(x > b, b, x)),
            lambda z, g, x, a, b: [g * ((x >= a) & (x <= b)), g * (x < a), g * ((x >= a) & (x > b))])
-switch = row("switch", 3, lambda c, *rest: ([c, *promoted(*rest)[0]], upcast(*rest)), np.where, where,
+switch = row("switch", 3, _chosen, np.where, where,
              lambda z, g, c, x, y: [None, switch(c, g, 0), switch(c, 0, g)], dim.select)
-second = row("second", 2, lambda x, y: ([x, y], y), lambda x, y: y, lambda x, y: y,
-             lambda z, g, x, y: [disconnected(), g], lambda a, b: b)
+second = row("second", 2, _of_second, lambda x, y: y, lambda x, y: y, _second_gradient, lambda a, b: b)
 # `second` for gradients, whose sizes fit by construction: a rewrite may drop it without hiding a user's mistake.
-spread = row("spread", 2, second.scalar_op.rule, lambda x, y: y, lambda x, y: y, second.scalar_op.gradient)
+spread = row("spread", 2, _of_second, lambda x, y: y, lambda x, y: y, _second_gradient)
 
 lt = row("lt", 2, predicate, np.less, operator.lt, flat, dim.less)
 le = row("le", 2, predicate, np.less_equal, operator.le, flat, dim.at_most)
@@ -156,9 +233,8 @@ floor = row("floor", 1, floating, np.floor, "floor", flat)
 ceil = row("ceil", 1, floating, np.ceil, "ceil", flat)
 trunc = row("trunc", 1, floating, np.trunc, "trunc", flat)
 round_half_to_even = row("round_half_to_even", 1, promoted, _keeps_integers(np.rint), _rounding("rint"), flat)
-round_half_away_from_zero = row(
-    "round_half_away_from_zero", 1, promoted, _keeps_integers(lambda x: np.where(np.isinf(x), x, _away(x))),
-    _rounding("round"), flat)
+round_half_away_from_zero = row("round_half_away_from_zero", 1, promoted, _keeps_integers(_away), _rounding("round"),
+                                flat)
 
 exp = row("exp", 1, floating, np.exp, "exp", lambda z, g, x: g * z)
 exp2 = row("exp2", 1, floating, np.exp2, "exp2", lambda z, g, x: g * z * like(math.log(2), z))
@@ -198,22 +274,31 @@ complex = row("complex", 2, _from_parts, _complex, None, lambda z, g, x, y: [rea
 # fmt: on
 
 
-def _cast_row(dtype: str) -> Elemwise:
-    def gradient(z: Any, g: Any, x: Any) -> Any:
-        return cast(g, x.dtype) if x.dtype[0] == g.dtype[0] else g
+def _cast_gradient(z: Tensor, g: Tensor, x: Tensor) -> Tensor:
+    return cast(g, x.dtype) if x.type.element.kind is g.type.element.kind else g
 
-    return row(f"Cast{{{dtype}}}", 1, lambda _: ([dtype], dtype), lambda x: x, lambda x: x, gradient, lambda a: a)
+
+def _cast_row(dtype: str) -> Elemwise:
+    signature = all_in(dtype, 1)  # casting the operand is all that there is to do
+    return row(f"Cast{{{dtype}}}", 1, lambda _: signature, lambda x: x, lambda x: x, _cast_gradient, lambda a: a)
 
 
 CASTS = {dtype: _cast_row(dtype) for dtype in all_dtypes}
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """`x` converted to `dtype`, which may be "floatX"."""
-    x, dtype = as_tensor_variable(x), dtype_name(dtype)
-    if x.dtype in complex_dtypes and dtype not in complex_dtypes:
-        raise TypeError(f"Casting {x.dtype} to {dtype} is ambiguous: use real, imag, angle or abs.")
-    return x if x.dtype == dtype else CASTS[dtype](x)
+    x = as_tensor_variable(x)
+    name = dtype_name(dtype)
+    if x.dtype == name:
+        return x
+    if x.type.element.is_complex and not DTYPES[name].is_complex:
+        raise TypeError(f"Casting {x.dtype} to {name} is ambiguous: use real, imag, angle or abs.")
+    return CASTS[name](x)
+
+
+def _chain(pair: Elemwise, values: Sequence[TensorLike]) -> Tensor:
+    return as_tensor_variable(reduce(pair, values))
 
 
 class Chained(Elemwise):
@@ -223,75 +308,84 @@ class Chained(Elemwise):
         super().__init__(pair.scalar_op, name=pair.name)
         self.pair = pair
 
-    def make_node(self, *values: Any) -> Any:
+    def make_node(self, *values: TensorLike) -> Node:
         return self.pair.make_node(*values)
 
-    def __call__(self, *values: Any, **options: Any) -> Any:
-        return as_tensor_variable(reduce(self.pair, _widened(values)))
+    def __call__(self, *values: TensorLike, **options: object) -> Tensor:
+        return _chain(self.pair, _widened(values))
 
-    def __eq__(self, other: Any) -> bool:
-        return self.pair == getattr(other, "pair", other)
+    def __eq__(self, other: object) -> bool:
+        return self.pair == (other.pair if isinstance(other, Chained) else other)
 
     __hash__ = Elemwise.__hash__
 
 
-add, mul = Chained(plus), Chained(times)
+add = Chained(plus)
+mul = Chained(times)
 
 
-def _widened(values: tuple[Any, ...]) -> tuple[Any, ...]:
+def _widened(values: Sequence[TensorLike]) -> Sequence[TensorLike]:
     """Start a chain of more than two in the dtype of its end, so that no partial result wraps."""
     if len(values) < 3:
         return values
-    dtype = "int64" if all(type(v) is int for v in values) else upcast(*{as_tensor_variable(v).dtype for v in values})
-    return cast(values[0], dtype), *values[1:]
+    if all(type(value) is int for value in values):
+        dtype = "int64"
+    else:
+        dtype = upcast(*{as_tensor_variable(value).dtype for value in values})
+    return [cast(values[0], dtype), *values[1:]]
 
 
-def angle(z: Any) -> Any:
+def angle(z: TensorLike) -> Tensor:
     """The angle of each complex number from the positive real axis, in radians."""
     return arctan2(imag(z), real(z))
 
 
-def complex_from_polar(abs: Any, angle: Any) -> Any:
+def complex_from_polar(abs: TensorLike, angle: TensorLike) -> Tensor:
     """The complex numbers with these magnitudes and angles."""
-    return complex(abs * cos(angle), abs * sin(angle))
+    return complex(times(abs, cos(angle)), times(abs, sin(angle)))
 
 
-def largest(*args: Any) -> Any:
+def largest(*args: TensorLike) -> Tensor:
     """The elementwise maximum of any number of tensors."""
-    return as_tensor_variable(reduce(maximum, args))
+    return _chain(maximum, args)
 
 
-def smallest(*args: Any) -> Any:
+def smallest(*args: TensorLike) -> Tensor:
     """The elementwise minimum of any number of tensors."""
-    return as_tensor_variable(reduce(minimum, args))
+    return _chain(minimum, args)
 
 
-def ceil_intdiv(a: Any, b: Any) -> Any:
+def ceil_intdiv(a: TensorLike, b: TensorLike) -> Tensor:
     """The quotient of integers, rounded up."""
     return int_div(a, b) + neq(mod(a, b), 0)
 
 
-def round(a: Any, mode: str | None = None) -> Any:
+_ROUNDINGS = {"half_to_even": round_half_to_even, "half_away_from_zero": round_half_away_from_zero}
+
+
+def round(a: TensorLike, mode: str | None = None) -> Tensor:
     """Round to a whole number. Halves go to the even one, or with "half_away_from_zero" outwards."""
-    modes = {"half_to_even": round_half_to_even, "half_away_from_zero": round_half_away_from_zero}
-    if (mode or "half_to_even") not in modes:
-        raise ValueError(f"round: mode must be one of {', '.join(modes)}, not {mode!r}.")
-    return modes[mode or "half_to_even"](a)
+    rounding = _ROUNDINGS.get(mode or "half_to_even")
+    if rounding is None:
+        raise ValueError(f"round: mode must be one of {', '.join(_ROUNDINGS)}, not {mode!r}.")
+    return rounding(a)
 
 
-def iround(a: Any, mode: str | None = None) -> Any:
+def iround(a: TensorLike, mode: str | None = None) -> Tensor:
     """`round`, as int64."""
     return cast(round(a, mode), "int64")
 
 
-def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether |a - b| <= atol + rtol * |b|, for each element."""
-    dtype = floating(as_tensor_variable(a).dtype, as_tensor_variable(b).dtype)[1]
-    a, b = cast(a, dtype), cast(b, dtype)
-    close = eq(a, b) | (le(abs_(a - b), atol + rtol * abs_(b)) & ~isinf(b))
+    dtype = floating(as_tensor_variable(a).dtype, as_tensor_variable(b).dtype).result
+    a = cast(a, dtype)
+    b = cast(b, dtype)
+    within_tolerance = le(abs_(a - b), atol + rtol * abs_(b))
+    close = eq(a, b) | (within_tolerance & ~isinf(b))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `isclose` holds everywhere."""
     return isclose(a, b, rtol, atol, equal_nan).all()

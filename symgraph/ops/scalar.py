@@ -2,111 +2,164 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from symgraph import ops
 from symgraph.config import config
-from symgraph.kernel.expr import ITEMSIZE, Expr, argument
-from symgraph.ops.type import discrete_dtypes, float_dtypes, upcast
-
-# A rule maps the operands' dtypes to (the dtypes that they are cast to first, the result's dtype).
-Rule = Callable[..., tuple[Sequence[str], str]]
-
-
-def promoted(*dtypes: str) -> tuple[Sequence[str], str]:
-    return [upcast(*dtypes)] * len(dtypes), upcast(*dtypes)
+from symgraph.dim import Dim
+from symgraph.dtype import DTYPES, IN_KERNELS
+from symgraph.graph.basic import Variable
+from symgraph.kernel.expr import Expr, argument
+from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.type import upcast
 
 
-def numeric(*dtypes: str) -> tuple[Sequence[str], str]:
-    if upcast(*dtypes) == "bool":
+class Signature(NamedTuple):
+    """What a dtype rule decides: the dtypes that the operands are cast to first, and that of the result."""
+
+    operands: tuple[str, ...]
+    result: str
+
+
+# The parts of a scalar op. Each takes one argument for each operand.
+Rule: TypeAlias = Callable[..., Signature]
+OnArrays: TypeAlias = Callable[..., np.ndarray]
+OnExpressions: TypeAlias = Callable[..., Expr]
+OnSizes: TypeAlias = Callable[..., Dim]
+# `gradient(z, g, *inputs)` is given the output and its gradient. It gives a term for each input, None for zero.
+Gradient: TypeAlias = Callable[..., Variable | Sequence[Variable | None]]
+
+
+def all_in(dtype: str, count: int) -> Signature:
+    """`count` operands and the result, all of one dtype."""
+    return Signature((dtype,) * count, dtype)
+
+
+@cache
+def promoted(*dtypes: str) -> Signature:
+    """The smallest dtype that holds every operand."""
+    return all_in(upcast(*dtypes), len(dtypes))
+
+
+def numeric(*dtypes: str) -> Signature:
+    """Like `promoted`, but not for bools alone."""
+    signature = promoted(*dtypes)
+    if DTYPES[signature.result].is_bool:
         raise TypeError("it is not defined on bools; cast them, or use ~, &, | or ^")
-    return promoted(*dtypes)
+    return signature
 
 
-def floating(*dtypes: str) -> tuple[Sequence[str], str]:
+@cache
+def floating(*dtypes: str) -> Signature:
+    """Like `promoted`, but integers become floats."""
     common = upcast(*dtypes)
-    common = upcast(common, "float32") if common in discrete_dtypes else common
-    return [common] * len(dtypes), common
+    if DTYPES[common].is_discrete:
+        common = upcast(common, "float32")
+    return all_in(common, len(dtypes))
 
 
-def real_floating(*dtypes: str) -> tuple[Sequence[str], str]:
-    if floating(*dtypes)[1] not in float_dtypes:
+def real_floating(*dtypes: str) -> Signature:
+    """Like `floating`, but not for complex numbers."""
+    signature = floating(*dtypes)
+    if DTYPES[signature.result].is_complex:
         raise TypeError("it is not defined on complex numbers")
-    return floating(*dtypes)
+    return signature
 
 
-def quotient(*dtypes: str) -> tuple[Sequence[str], str]:
-    return promoted(*[config.floatX] * 2) if all(d in discrete_dtypes for d in dtypes) else promoted(*dtypes)
-
-
-def predicate(*dtypes: str) -> tuple[Sequence[str], str]:
-    return promoted(*dtypes)[0], "bool"
-
-
-def bitwise(*dtypes: str) -> tuple[Sequence[str], str]:
-    if upcast(*dtypes) not in discrete_dtypes:
-        raise TypeError("it needs integers or bools")
+def quotient(*dtypes: str) -> Signature:
+    """Like `promoted`, but integers alone give floatX."""
+    if all(DTYPES[dtype].is_discrete for dtype in dtypes):
+        return all_in(config.floatX, len(dtypes))
     return promoted(*dtypes)
+
+
+@cache
+def predicate(*dtypes: str) -> Signature:
+    """A bool, from promoted operands."""
+    return Signature(promoted(*dtypes).operands, "bool")
+
+
+def bitwise(*dtypes: str) -> Signature:
+    """Like `promoted`, but only for integers and bools."""
+    signature = promoted(*dtypes)
+    if not DTYPES[signature.result].is_discrete:
+        raise TypeError("it needs integers or bools")
+    return signature
 
 
 class ScalarOp:
     """One function of numbers, described for every purpose.
 
-    `numpy` computes it on arrays, and `emit` on kernel expressions (None keeps it in Python). `gradient` takes the
-    output, its gradient and the inputs, as tensors. `on_sizes` computes it on Dims.
+    `numpy` computes it on arrays, `emit` on kernel expressions (None keeps it in Python), and `on_sizes` on Dims.
+    `gradient` builds its derivative from tensors.
     """
 
-    registry: dict[str, ScalarOp] = {}  # noqa: RUF012
-    elementwise: Any  # the class Elemwise, attached in user_scalar.py
+    registry: ClassVar[dict[str, ScalarOp]] = {}
 
     def __init__(
         self,
         name: str,
         nin: int,
         rule: Rule,
-        numpy: Callable[..., Any],
-        emit: Callable[..., Expr] | None,
-        gradient: Callable[..., Any] | None,
-        on_sizes: Callable[..., Any] | None = None,
+        numpy: OnArrays,
+        emit: OnExpressions | None,
+        gradient: Gradient | None,
+        on_sizes: OnSizes | None = None,
     ) -> None:
-        self.name, self.nin, self.rule, self.numpy = name, nin, rule, numpy
-        self.emit, self.gradient, self.on_sizes = emit, gradient, on_sizes
+        self.name = name
+        self.nin = nin
+        self.rule = rule
+        self.numpy = numpy
+        self.emit = emit
+        self.gradient = gradient
+        self.on_sizes = on_sizes
         self.registry[name] = self
 
     def output_dtype(self, dtypes: Sequence[str]) -> str:
-        return self.rule(*dtypes)[1]
+        return self.rule(*dtypes).result
 
     def _operands(self, dtypes: Sequence[str], dtype: str) -> Sequence[str]:
-        # A quotient's dtype followed floatX when the node was built, which may have changed since.
-        return [dtype] * 2 if self.rule is quotient else self.rule(*dtypes)[0]
+        if self.rule is quotient:  # its dtype followed floatX when the node was built, which may have changed since
+            return dtype, dtype
+        return self.rule(*dtypes).operands
 
-    def compute(self, arrays: Sequence[Any], dtype: str) -> Any:
+    def compute(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
         wanted = self._operands([array.dtype.name for array in arrays], dtype)
-        result = self.numpy(*(array.astype(d, copy=False) for array, d in zip(arrays, wanted, strict=True)))
-        return np.asarray(result).astype(dtype, copy=False)
+        operands = [array.astype(name, copy=False) for array, name in zip(arrays, wanted, strict=True)]
+        return np.asarray(self.numpy(*operands)).astype(dtype, copy=False)
 
     def lowers(self, dtypes: Sequence[str], dtype: str) -> bool:
-        return self.emit is not None and all(d in ITEMSIZE for d in (*dtypes, dtype))
+        return self.emit is not None and dtype in IN_KERNELS and IN_KERNELS.issuperset(dtypes)
 
     def expression(self, args: Sequence[Expr], dtype: str) -> Expr:
         assert self.emit is not None
         wanted = self._operands([arg.dtype for arg in args], dtype)
-        return self.emit(*(arg.cast(d) for arg, d in zip(args, wanted, strict=True))).cast(dtype)
+        operands = [arg.cast(name) for arg, name in zip(args, wanted, strict=True)]
+        return self.emit(*operands).cast(dtype)
 
-    def __call__(self, *inputs: Any) -> Any:
+    @staticmethod
+    def elementwise(scalar_op: ScalarOp) -> ops.elemwise.Elemwise:
+        """The op that applies `scalar_op` to every element of tensors."""
+        return ops.elemwise.Elemwise(scalar_op)
+
+    def __call__(self, *inputs: TensorLike) -> Tensor:
         """Apply the op to tensors."""
         return ScalarOp.elementwise(self)(*inputs)
 
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return named, (self.name,)
 
 
 def named(name: str) -> ScalarOp:
+    """A built-in scalar op. Pickles call this."""
     return ScalarOp.registry[name]
 
 
@@ -117,58 +170,70 @@ class Number(NamedTuple):
     dtype: str
 
     @property
-    def value(self) -> Any:
+    def value(self) -> np.ndarray:
         return np.frombuffer(self.data, self.dtype).reshape(())
 
 
+Operand: TypeAlias = int | Number  # an int counts the inputs, and then the earlier steps
+ScalarStep: TypeAlias = tuple[ScalarOp, str, tuple[Operand, ...]]  # op, dtype, operands: files hold plain tuples
+
+
 class Composite(ScalarOp):
-    """Scalar ops in sequence. A step is (op, dtype, operands); an operand is a Number, or counts the inputs and
-    then the earlier steps."""
+    """Scalar ops in sequence. A step is (op, dtype, operands), and the last one gives the result.
 
-    emit = gradient = on_sizes = None
+    An operand is a Number, or counts the inputs and then the earlier steps.
+    """
 
-    def __init__(self, nin: int, steps: Sequence[tuple[ScalarOp, str, tuple[int | Number, ...]]]) -> None:
-        self.nin, self.steps = nin, tuple(steps)
+    emit = None
+    gradient = None
+    on_sizes = None
+
+    def __init__(self, nin: int, steps: Sequence[ScalarStep]) -> None:
+        self.nin = nin
+        self.steps = tuple(steps)
         self._hash = hash(self.steps)
 
     def output_dtype(self, dtypes: Sequence[str]) -> str:
-        return self.steps[-1][1]
+        _, dtype, _ = self.steps[-1]
+        return dtype
 
-    def _run(self, inputs: Sequence[Any], number: Callable[[Number], Any], method: str) -> Any:
-        values = list(inputs)
-        for op, dtype, operands in self.steps:
-            values.append(
-                getattr(op, method)([values[k] if isinstance(k, int) else number(k) for k in operands], dtype)
-            )
+    def compute(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
+        values = list(arrays)
+        for op, step_dtype, operands in self.steps:
+            given = [values[k] if isinstance(k, int) else k.value for k in operands]
+            values.append(op.compute(given, step_dtype))
         return values[-1]
-
-    def compute(self, arrays: Sequence[Any], dtype: str) -> Any:
-        return self._run(arrays, lambda number: number.value, "compute")
 
     def lowers(self, dtypes: Sequence[str], dtype: str) -> bool:
         return True  # only ops that lower are fused
 
     def expression(self, args: Sequence[Expr], dtype: str) -> Expr:
-        return self._run(args, lambda number: argument(number.value, number.dtype), "expression")
+        values = list(args)
+        for op, step_dtype, operands in self.steps:
+            given = [values[k] if isinstance(k, int) else argument(k.value, k.dtype) for k in operands]
+            values.append(op.expression(given, step_dtype))
+        return values[-1]
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
+    @cached_property
+    def name(self) -> str:  # type: ignore[override]  # costly, so made only when asked for
         texts = [f"i{k}" for k in range(self.nin)]
-        used = [k for _, _, operands in self.steps for k in operands]
-        named: list[str] = []
+        uses = Counter(k for _, _, operands in self.steps for k in operands)
+        definitions: list[str] = []
         for op, _, operands in self.steps:
-            text = f"{op}({', '.join(texts[k] if isinstance(k, int) else str(k.value) for k in operands)})"
-            if used.count(len(texts)) > 1:  # written once, or the text could double with each step
-                named.append(f"t{len(named)} = {text}; ")
-                text = f"t{len(named) - 1}"
+            arguments = [texts[k] if isinstance(k, int) else str(k.value) for k in operands]
+            text = f"{op}({', '.join(arguments)})"
+            if uses[len(texts)] > 1:  # written once, or the text could double with each step
+                label = f"t{len(definitions)}"
+                definitions.append(f"{label} = {text}; ")
+                text = label
             texts.append(text)
-        return f"Composite{{{''.join(named)}{texts[-1]}}}"
+        return f"Composite{{{''.join(definitions)}{texts[-1]}}}"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Composite) and (self.nin, self.steps) == (other.nin, other.steps)
+        return isinstance(other, Composite) and self.nin == other.nin and self.steps == other.steps
 
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type[Composite], tuple[int, Sequence[ScalarStep]]]:
         return Composite, (self.nin, self.steps)

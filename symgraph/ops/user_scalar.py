@@ -11,7 +11,6 @@ import numpy as np
 from symgraph.graph.basic import Variable
 from symgraph.ops import type as types
 from symgraph.ops.autodiff.markers import grad_not_implemented
-from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.scalar import ScalarOp, floating, numeric, real_floating
 from symgraph.ops.type import TensorType, as_tensor_variable, upcast
 
@@ -203,6 +202,3 @@ def class_of(op: ScalarOp, name: str) -> type:
 
     members = dict(op=op, nin=op.nin, __new__=new, impl=staticmethod(op.numpy), grad=gradients, __doc__=f"{op}.")
     return Builtin(name, (PythonScalarOp,), members | {"__module__": "symgraph.scalar"})
-
-
-ScalarOp.elementwise = Elemwise

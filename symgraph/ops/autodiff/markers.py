@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from symgraph.graph.basic import Variable
 from symgraph.graph.shared import Generic
 
 
@@ -18,19 +17,20 @@ class NullType(Generic):
         self.why_null = why_null
 
 
-def disconnected() -> Any:
+def disconnected() -> Variable:
+    """The gradient of an input that does not affect the outputs' values."""
     return DisconnectedType()()
 
 
-def is_disconnected(gradient: Any) -> bool:
+def is_disconnected(gradient: Variable) -> bool:
     return isinstance(gradient.type, DisconnectedType)
 
 
-def grad_undefined(op: Any, x_pos: int, x: Any, comment: str = "") -> Any:
+def grad_undefined(op: object, x_pos: int, x: Variable, comment: str = "") -> Variable:
     """The gradient for input `x_pos` of `op` where it does not exist."""
     return NullType(f"{op}: the gradient for input {x_pos} ({x}) is undefined. {comment}".strip())()
 
 
-def grad_not_implemented(op: Any, x_pos: int, x: Any, comment: str = "") -> Any:
+def grad_not_implemented(op: object, x_pos: int, x: Variable, comment: str = "") -> Variable:
     """The gradient for input `x_pos` of `op` where it exists but has not been written."""
     return NullType(f"{op}: the gradient for input {x_pos} ({x}) is not implemented. {comment}".strip())()
