@@ -1,26 +1,50 @@
-"""Flags: read from SYMGRAPH_FLAGS at import, and set afterwards as attributes of `config`."""
+"""Flags: read from SYMGRAPH_FLAGS at import, and set afterwards as attributes of `config`.
+
+A new flag is a `Flag` in the body of `Config`. That one line gives its type to checkers and enters it in `FLAGS`.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from symgraph.errors import ConfigError, suggestion
 
 __all__ = ["change_flags", "config"]
 
-
-class Flag(NamedTuple):
-    default: Any
-    parse: Callable[[Any], Any]  # raises ValueError with what it expected
-    doc: str
+ValueT = TypeVar("ValueT", covariant=True)
+Settings: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]  # flags by name, with values to parse
 
 
-def one_of(*choices: str) -> Callable[[Any], str]:
-    def parse(value: Any) -> str:
+class Flag(Generic[ValueT]):
+    """A flag's declaration. `parse` checks and converts a value, and raises ValueError with what it expected.
+
+    The value lies in its section's own attributes, so reading it does not come through here.
+    """
+
+    def __init__(self, default: ValueT, parse: Callable[[object], ValueT], doc: str) -> None:
+        self.default = default
+        self.parse = parse
+        self.doc = doc
+
+    def __set_name__(self, section: type[Section], name: str) -> None:
+        self._name = name
+        FLAGS[section._prefix + name] = self
+
+    def __get__(self, section: Section | None, kind: type | None = None) -> ValueT:
+        if section is not None:
+            vars(section)[self._name] = self.default
+        return self.default
+
+
+FLAGS: dict[str, Flag[object]] = {}  # by dotted name; more may be entered while a program runs
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
         for choice in choices:
             if str(value).lower() == choice.lower():
                 return choice
@@ -29,113 +53,144 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
-def boolean(value: Any) -> bool:
-    return one_of("true", "1", "yes", "on", "false", "0", "no", "off")(value) in ("true", "1", "yes", "on")
+def boolean(value: object) -> bool:
+    yes = ("true", "1", "yes", "on")
+    no = ("false", "0", "no", "off")
+    return one_of(*yes, *no)(value) in yes
 
 
-def count(value: Any) -> int:
-    if not str(value).isdecimal():
+def count(value: object) -> int:
+    text = str(value)
+    if not text.isdecimal():
         raise ValueError("a whole number, 0 or more")
-    return int(value)
+    return int(text)
 
 
-def device_name(value: Any) -> str:
+def device_name(value: object) -> str:
     name = re.sub(r"^gpu(\d*)$", lambda match: f"cuda{match[1] or 0}", str(value).lower())
     if not re.fullmatch(r"cpu|cuda\d*|opencl(\d+:\d+)?", name):
         raise ValueError("cpu, cudaN or openclP:D (platform P, device D)")
     return name
 
 
-def context_map(value: Any) -> str:
-    pairs = [[part.strip() for part in item.split("->")] for item in str(value).split(";") if item.strip()]
+def context_map(value: object) -> str:
+    items = [item for item in str(value).split(";") if item.strip()]
+    pairs = [[part.strip() for part in item.split("->")] for item in items]
     if any(len(pair) != 2 or pair[0] in ("", "cpu") for pair in pairs):
         raise ValueError("NAME->DEVICE pairs separated by ';', such as dev0->cuda0;dev1->cuda1")
     return ";".join(f"{name}->{device_name(device)}" for name, device in pairs)
 
 
-FLAGS: dict[str, Flag] = {
-    "floatX": Flag("float64", one_of("float64", "float32", "float16"), "The dtype of `T.matrix()` and its kin."),
-    "device": Flag("cpu", device_name, "Where functions run and shared variables live."),
-    "contexts": Flag("", context_map, "Names for further devices: `dev0->cuda0;dev1->cuda1`."),
-    "mode": Flag("Mode", str, "The default mode; `Mode` builds it from `linker` and `optimizer`."),
-    "linker": Flag("cvm", str, "`py` runs each node's NumPy body; `cvm` runs kernels."),
-    "optimizer": Flag("fast_run", one_of("fast_run", "fast_compile", "merge", "None"), "Which rewrites run."),
-    "optimizer_including": Flag("", str, "Rewrite names or tags to add to the default mode, separated by `:`."),
-    "optimizer_excluding": Flag("", str, "Rewrite names or tags to remove from the default mode."),
-    "optimizer_requiring": Flag("", str, "Tags that every rewrite of the default mode must carry."),
-    "on_unused_input": Flag("raise", one_of("raise", "warn", "ignore"), "What `function` does with an unused input."),
-    "compute_test_value": Flag(
-        "off", one_of("off", "ignore", "warn", "raise"), "Run each op on `tag.test_value` as the graph is built."
-    ),
-    "warn_float64": Flag(
-        "ignore", one_of("ignore", "warn", "raise"), "What happens when a float64 variable is made; finds upcasts."
-    ),
-    "cast_policy": Flag("custom", one_of("custom"), "Python scalars take the smallest dtype that holds them."),
-    "int_division": Flag("int", one_of("int"), "`//` on integers gives an integer."),
-    "cache_size": Flag(1024, count, "The most that the disk cache of compiled code may hold, in MiB."),
-    "profile": Flag(False, boolean, "Profile every function, and print the tables when the program ends."),
-    "threads": Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core."),
-    "deterministic": Flag("default", one_of("default", "more"), "`more` makes GPU scatter sums repeatable."),
-    "gpuarray.move_computation": Flag(True, boolean, "Run nodes on `device` even if their inputs are on the host."),
-    "gpuarray.move_shared": Flag(True, boolean, "Keep new shared variables on `device`."),
-    "gpuarray.sync": Flag(False, boolean, "Wait after every device launch, so that a fault names its kernel."),
-}
+class Section:
+    """The flags whose names begin with one prefix, as attributes."""
 
+    _prefix = ""
 
-class Config:
-    """The flags as attributes. A dotted flag is `config.gpuarray.sync`, or `config.gpuarray__sync`."""
-
-    def __init__(self, prefix: str = "") -> None:
-        vars(self)["_prefix"] = prefix
-
-    def __getattr__(self, name: str) -> Any:
-        full = vars(self).get("_prefix", "") + name
-        if (dotted := full.replace("__", ".")) != full and dotted in FLAGS:
+    def _undeclared(self, name: str) -> object:
+        """A flag that is spelt with `__`, or was entered in `FLAGS` from elsewhere; or a section of such flags."""
+        full = self._prefix + name
+        dotted = full.replace("__", ".")
+        if dotted != full and dotted in FLAGS:
             return get_flag(dotted)
         if full in FLAGS:
             return vars(self).setdefault(name, FLAGS[full].default)
         if any(flag.startswith(full + ".") for flag in FLAGS):
-            return vars(self).setdefault(name, Config(full + "."))
-        raise AttributeError(f"There is no flag {full!r}.{suggestion(full, FLAGS)}")
+            section = Section()
+            vars(section)["_prefix"] = full + "."
+            return vars(self).setdefault(name, section)
+        raise AttributeError(_no_such_flag(full))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         set_flag(self._prefix + name.replace("__", "."), value)
+
+    if not TYPE_CHECKING:  # so that a checker knows only the declared flags, and reports a misspelt one
+        __getattr__ = _undeclared
+        __setattr__ = _set
 
     def __delattr__(self, name: str) -> None:
         vars(self).pop(name, None)
-
-    @staticmethod
-    def change_flags(args: Any = (), **flags: Any) -> Any:
-        """The same as `symgraph.change_flags`."""
-        return change_flags(args, **flags)
 
     def __repr__(self) -> str:
         return "\n".join(f"{name} = {get_flag(name)!r}" for name in FLAGS if name.startswith(self._prefix))
 
 
+class GpuArraySection(Section):
+    """`config.gpuarray`."""
+
+    _prefix = "gpuarray."
+
+    move_computation = Flag(True, boolean, "Run nodes on `device` even if their inputs are on the host.")
+    move_shared = Flag(True, boolean, "Keep new shared variables on `device`.")
+    sync = Flag(False, boolean, "Wait after every device launch, so that a fault names its kernel.")
+
+
+class Config(Section):
+    """The flags as attributes. A dotted flag is `config.gpuarray.sync`, or `config.gpuarray__sync`."""
+
+    floatX = Flag("float64", one_of("float64", "float32", "float16"), "The dtype of `T.matrix()` and its kin.")
+    device = Flag("cpu", device_name, "Where functions run and shared variables live.")
+    contexts = Flag("", context_map, "Names for further devices: `dev0->cuda0;dev1->cuda1`.")
+    mode = Flag("Mode", str, "The default mode; `Mode` builds it from `linker` and `optimizer`.")
+    linker = Flag("cvm", str, "`py` runs each node's NumPy body; `cvm` runs kernels.")
+    optimizer = Flag("fast_run", one_of("fast_run", "fast_compile", "merge", "None"), "Which rewrites run.")
+    optimizer_including = Flag("", str, "Rewrite names or tags to add to the default mode, separated by `:`.")
+    optimizer_excluding = Flag("", str, "Rewrite names or tags to remove from the default mode.")
+    optimizer_requiring = Flag("", str, "Tags that every rewrite of the default mode must carry.")
+    on_unused_input = Flag("raise", one_of("raise", "warn", "ignore"), "What `function` does with an unused input.")
+    compute_test_value = Flag(
+        "off", one_of("off", "ignore", "warn", "raise"), "Run each op on `tag.test_value` as the graph is built."
+    )
+    warn_float64 = Flag(
+        "ignore", one_of("ignore", "warn", "raise"), "What happens when a float64 variable is made; finds upcasts."
+    )
+    cast_policy = Flag("custom", one_of("custom"), "Python scalars take the smallest dtype that holds them.")
+    int_division = Flag("int", one_of("int"), "`//` on integers gives an integer.")
+    cache_size = Flag(1024, count, "The most that the disk cache of compiled code may hold, in MiB.")
+    profile = Flag(False, boolean, "Profile every function, and print the tables when the program ends.")
+    threads = Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core.")
+    deterministic = Flag("default", one_of("default", "more"), "`more` makes GPU scatter sums repeatable.")
+    gpuarray = GpuArraySection()
+
+    @staticmethod
+    def change_flags(args: Settings = (), **flags: object) -> change_flags:
+        """The same as `symgraph.change_flags`."""
+        return change_flags(args, **flags)
+
+
 config = Config()
 
 
-def _locate(name: str) -> tuple[Config, str]:
+def _no_such_flag(name: str) -> str:
+    return f"There is no flag {name!r}.{suggestion(name, FLAGS)}"
+
+
+def _locate(name: str) -> tuple[Section, str]:
+    """The section that holds a flag, and the flag's name within it."""
     if name not in FLAGS:
-        raise ConfigError(f"There is no flag {name!r}.{suggestion(name, FLAGS)}")
-    *sections, last = name.split(".")
-    owner = config
-    for section in sections:
-        owner = getattr(owner, section)
-    return owner, last
+        raise ConfigError(_no_such_flag(name))
+    *path, last = name.split(".")
+    section: Section = config
+    for part in path:
+        section = getattr(section, part)
+    return section, last
 
 
 def get_flag(name: str) -> Any:
+    """The value of the flag with this dotted name."""
     return getattr(*_locate(name))
 
 
-def set_flag(name: str, value: Any) -> None:
-    owner, last = _locate(name)
+def set_flag(name: str, value: object) -> None:
+    section, last = _locate(name)
     try:
-        vars(owner)[last] = FLAGS[name].parse(value)
+        vars(section)[last] = FLAGS[name].parse(value)
     except ValueError as expected:
-        raise ConfigError(f"The flag {name} cannot be {value!r}: expected {expected}.") from None
+        raise bad_value(name, value, expected) from None
+
+
+def bad_value(name: str, value: object, expected: ValueError) -> ConfigError:
+    """The error for a value that a flag's parser has refused."""
+    return ConfigError(f"The flag {name} cannot be {value!r}: expected {expected}.")
 
 
 def parse_flags(text: str) -> dict[str, str]:
@@ -153,11 +208,11 @@ def parse_flags(text: str) -> dict[str, str]:
 class change_flags(ContextDecorator):
     """Set flags for the length of a `with` block, or of each call of a decorated function."""
 
-    def __init__(self, args: Any = (), **flags: Any) -> None:
+    def __init__(self, args: Settings = (), **flags: object) -> None:
         self.flags = {name.replace("__", "."): value for name, value in dict(args, **flags).items()}
-        self.saved: list[dict[str, Any]] = []
+        self.saved: list[dict[str, object]] = []
 
-    def __enter__(self) -> change_flags:
+    def __enter__(self) -> Self:
         self.saved.append({name: get_flag(name) for name in self.flags})
         try:
             for name, value in self.flags.items():
@@ -168,7 +223,9 @@ class change_flags(ContextDecorator):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for name, value in (self.saved.pop() if self.saved else {}).items():  # leaving twice is harmless
+        if not self.saved:  # leaving twice is harmless
+            return
+        for name, value in self.saved.pop().items():
             set_flag(name, value)
 
 
