@@ -280,6 +280,17 @@ def is_users(kind: type) -> bool:
 
 
 @cache
+def _derives_from_users_op(kind: type) -> bool:
+    return any(is_users(base) for base in kind.__mro__ if issubclass(base, Op))
+
+
+def is_users_op(op: Op) -> bool:
+    """Whether any of the op's behaviour may be a user's, as it is in the twin of a user's op too."""
+    kind: type = type(op)
+    return _derives_from_users_op(kind)
+
+
+@cache
 def _kernel_hook(kind: type) -> str | None:
     """The method that gives a class's kernels. None if it has none, or a user's subclass has since overruled it."""
     for base in kind.__mro__:

@@ -1,12 +1,13 @@
-"""The context that an op's `lower` method describes itself to."""
+"""The context that an op's `lower_to` method describes itself to."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, cast
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from symgraph import dim
 from symgraph.dim import Check, Dim, Dims, Facts, Require
@@ -14,22 +15,18 @@ from symgraph.dtype import INT64, as_dtype
 from symgraph.errors import Blamed
 from symgraph.kernel import opcodes
 from symgraph.kernel.builder import Builder
-from symgraph.kernel.expr import Affine, Expr, along, argument, index, lift, where
+from symgraph.kernel.expr import Affine, Expr, along, argument, expression, index, lift, where
 from symgraph.kernel.routines import ROUTINES, Call, Routine
 from symgraph.kernel.steps import Kernel, Loop, Step, leaves
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer, Touch, View, dense_strides, domain, own_axes, reduction
 
 if TYPE_CHECKING:
-    import typing_extensions
     from numpy.typing import ArrayLike
-
-    Variable = typing_extensions.TypeVar("Variable", default=Any)  # the default lets an op write plain `Lowering`
-else:
-    Variable = TypeVar("Variable")
 
 __all__ = ["Lowering"]
 
+Variable = TypeVar("Variable", default=Any)  # the default lets an op write plain `Lowering`
 T = TypeVar("T")
 Element = Callable[..., Expr]  # given an int64 expression for each axis, the element at that position
 
@@ -40,6 +37,8 @@ class Lowering(Generic[Variable]):
     An op emits the plainest steps that compute it, each into a new buffer, and never writes to its inputs.
     Fusing them and removing needless copies is the linker's work. Sizes are `Dim`s: ints, or expressions that are
     evaluated at each call. The graph's variables are only passed through, to the linker's subclass.
+
+    For an op with a shape rule, `shapes` holds what the rule gave, and `rule` is the `Require` that it was given.
     """
 
     def __init__(self, device: Target) -> None:
@@ -47,8 +46,8 @@ class Lowering(Generic[Variable]):
         self.facts = Facts()
         self.steps: list[Step] = []
         self.node: Blamed | None = None  # the node being lowered
-        self.rule = Require()  # what its shape rule ran with, for an op that needs more of that geometry
-        self.shapes: list[Dims] = []  # what that rule gave
+        self.rule = Require()
+        self.shapes: list[Dims] = []
         self.depth = 0  # how many loops are open
         self._made: dict[Hashable, object] = {}
 
@@ -62,19 +61,17 @@ class Lowering(Generic[Variable]):
         """The only element of one of the node's `size_inputs`."""
         return self.sizes(variable, 1)[0]
 
-    def inline(self, inputs: Sequence[Variable], outputs: Sequence[Variable], views: Sequence[View]) -> list[View]:
-        """Lower an op's inner graph, with `views` for its `inputs`."""
+    def inline(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], views: Sequence[View | Variable]
+    ) -> list[View]:
+        """Lower an op's inner graph, with `views` for its `inputs`. For a size, give the outer variable."""
         raise NotImplementedError
 
-    def require(
-        self, holds: Dim, message: str, *values: Dim | Sequence[Dim], kind: type[Exception] = ValueError
-    ) -> None:
+    def require(self, holds: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> None:
         """Refuse any call for which `holds` is 0. `message` has a `{}` for each Dim or shape in `values`."""
         self.facts.require(Check(holds, kind, message, values, self.node))
 
-    def same(
-        self, a: Dim, b: Dim, message: str, *values: Dim | Sequence[Dim], kind: type[Exception] = ValueError
-    ) -> Dim:
+    def same(self, a: Dim, b: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> Dim:
         """Require two sizes to be equal, and return the simpler."""
         if self.facts.find(a) != self.facts.find(b):
             self.require(dim.equal(a, b), message, *values, kind=kind)
@@ -82,7 +79,7 @@ class Lowering(Generic[Variable]):
 
     def natural(self, size: Dim) -> Dim:
         """Require a size that the user gave not to be negative."""
-        self.require(dim.at_most(0, size), "a size cannot be negative, but is {}.", size)
+        self.require(dim.at_most(0, size), dim.NEGATIVE, size)
         return dim.maximum(size, 0)
 
     # Arrays
@@ -109,7 +106,7 @@ class Lowering(Generic[Variable]):
         shape = [self.facts.find(size) for size in shape]
         extents, axes = domain(shape)
         position = [index(axis) for axis in axes]
-        value = element(*position)
+        value = expression(element(*position), "What `ctx.map`'s function returns")
         out = self.empty(shape, value.dtype)
         store = Touch(opcodes.STORE, out.locate(position)[0], (None, None, value))
         self.steps.append(Kernel(extents, [store], [self.node], defines=out.buffer))
@@ -146,7 +143,7 @@ class Lowering(Generic[Variable]):
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
         extents, walk = domain(shape)
         position = [index(axis) for axis in walk]
-        value = element(*position)
+        value = expression(element(*position), "What `ctx.reduce`'s function returns")
         if kept == shape:
             out = self.map(kept, lambda *_: value.cast(dtype or value.dtype))
         else:

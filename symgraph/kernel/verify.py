@@ -12,8 +12,8 @@ from symgraph.dtype import BOOL, INT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Affine, Expr, Index, Number, can_bitcast, check_combine, postorder
 from symgraph.kernel.opcodes import Opcode, Payload, Slot
-from symgraph.kernel.steps import Assertion, Kernel, Step, leaves
-from symgraph.kernel.view import Touch
+from symgraph.kernel.steps import Assertion, Kernel, Loop, Step, leaves
+from symgraph.kernel.view import Touch, View
 
 if TYPE_CHECKING:
     from symgraph.kernel.body import Body, Instr
@@ -44,6 +44,26 @@ def verify_steps(steps: Iterable[Step], stage: str) -> None:
             except InvalidKernel as error:
                 ops = ", ".join(str(node.op) for node in step.nodes if node is not None) or "no op"
                 raise InvalidKernel(f"After {stage}, in the kernel of {ops}: {error}") from None
+
+
+def check_lowering(steps: Iterable[Step], results: Iterable[View], open_loops: int) -> None:
+    """Check all that one op has emitted and returned, inside this many loops. It is run on users' ops."""
+    pending = [(step, open_loops) for step in steps]
+    while pending:
+        step, depth = pending.pop()
+        if isinstance(step, Loop):
+            pending += [(inner, step.depth) for inner in step.body]
+        elif isinstance(step, Kernel):
+            _check_kernel(step)
+            _check_counters([expr.affine for expr in step.exprs if isinstance(expr, Index)], depth)
+            _check_counters([affine for touch in step.loads_and_stores for affine in touch.access.position], depth)
+    for view in results:
+        _check_counters(view.position, open_loops)
+
+
+def _check_counters(affines: Iterable[Affine], open_loops: int) -> None:
+    if any(axis < -open_loops for affine in affines for axis, _ in affine.terms):
+        raise InvalidKernel("The counter of `ctx.loop` is used after its loop has ended.")
 
 
 def verify_body(body: Body, stage: str) -> None:

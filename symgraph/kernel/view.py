@@ -231,10 +231,10 @@ class View:
 
     def _distance(self, axis: int, item: object) -> Expr | None:
         """How many elements away a computed index along `axis` lies; None if the axis repeats one element."""
-        if not isinstance(item, Expr) or item.dtype.is_float:
+        if not isinstance(item, Expr):
             raise TypeError(
-                f"An index must be an int, a size or an integer expression, but axis {axis} has {describe(item)}. "
-                'Use `.cast("int64")` on a float, and `index` on the counter of `ctx.loop`.'
+                f"An index must be an int, a size or an expression, but axis {axis} has {describe(item)}. "
+                "Use `index` on the counter of `ctx.loop`."
             )
         stride = self.strides[axis]
         if stride == 0:

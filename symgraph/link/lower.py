@@ -12,9 +12,10 @@ from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Sym
 from symgraph.errors import built_at, node_error
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
-from symgraph.graph.op import add_context, lower_node, run_node
+from symgraph.graph.op import add_context, is_users_op, lower_node, run_node
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
+from symgraph.kernel.verify import check_lowering
 from symgraph.kernel.view import Buffer, View
 
 STATIC_SIZES = 64  # an integer constant with more elements than this is data, not a list of sizes
@@ -90,13 +91,20 @@ class GraphLowering(Lowering[Variable]):
             self.rule = OnDims(self, node)
             sizes = node.op.size_inputs(node)
             views = [None if k in sizes else self.view(variable) for k, variable in enumerate(node.inputs)]
-            try:
-                result = lower_node(self, node, views)
-            except Exception as error:
-                add_context(error, f"While compiling {node.op}.{built_at(node)}")
-                raise
-            for variable, view in zip(node.outputs, _as_views(result, node), strict=True):
+            for variable, view in zip(node.outputs, self._lower(node, views), strict=True):
                 self.views[variable] = self._typed(view, _array_type(variable), node)
+
+    def _lower(self, node: Apply, views: Sequence[View | None]) -> Sequence[View]:
+        """Call the op's `lower_to`. Whatever is wrong with that is blamed on the op, now and not at the first call."""
+        first_step = len(self.steps)
+        try:
+            results = _as_views(lower_node(self, node, views), len(node.outputs))
+            if is_users_op(node.op):
+                check_lowering(self.steps[first_step:], results, self.depth)
+        except Exception as error:
+            add_context(error, f"While compiling {node.op}.{built_at(node)}")
+            raise
+        return results
 
     def view(self, variable: Variable) -> View:
         if variable not in self.views:
@@ -119,7 +127,6 @@ class GraphLowering(Lowering[Variable]):
     def inline(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], views: Sequence[View | Variable]
     ) -> list[View]:
-        """An input that the inner graph needs as a size must be given as the outer variable, not as a view."""
         outer = self.node, self.rule, self.shapes, self.views, self.values
         given = list(zip(inputs, views, strict=True))
         values = {inner: self._value(x) for inner, x in given if isinstance(x, Variable)}
@@ -179,13 +186,12 @@ class GraphLowering(Lowering[Variable]):
         return dim.apply(lambda *inputs: np.asarray(run_node(node, inputs)[0]), *arrays)
 
 
-def _as_views(result: object, node: Apply) -> Sequence[View]:
+def _as_views(result: object, count: int) -> Sequence[View]:
     given = list(result) if isinstance(result, Iterable) and not isinstance(result, View) else [result]
     views = [view for view in given if isinstance(view, View)]
-    if not len(given) == len(views) == len(node.outputs):
+    if not len(given) == len(views) == count:
         got = ", ".join(type(view).__name__ for view in given) or "nothing"
-        message = f"lower_to must return a View for each of the {len(node.outputs)} output(s), but gave {got}."
-        raise node_error(TypeError, node, message)
+        raise TypeError(f"lower_to must return a View for each of the {count} output(s), but gave {got}.")
     return views
 
 

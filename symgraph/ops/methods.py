@@ -360,8 +360,10 @@ class Tensor(_Mixin):
     def patternbroadcast(self, broadcastable: Sequence[bool]) -> Tensor:
         return ops.shape.patternbroadcast(self, broadcastable)
 
-    def reshape(self, shape: TensorLike, *more: Integer | None, ndim: int | None = None) -> Tensor:
+    def reshape(self, shape: TensorLike, *more: Integer | None, ndim: int | None = None, order: str = "C") -> Tensor:
         """The tensor in another shape, given as one sequence, which its length may follow, or as separate sizes."""
+        if order != "C":  # `np.reshape` passes it
+            raise ValueError(f"reshape: only the order 'C' is supported, not {order!r}.")
         is_size = isinstance(shape, int) or getattr(shape, "ndim", None) == 0
         if more and is_size:
             return ops.shape.reshape(self, (shape, *more), ndim)  # type: ignore[arg-type]  # None is refused there

@@ -44,7 +44,6 @@ MISTAKES = [
     (lambda: F.cast("flaot64"), TypeError, "no dtype 'flaot64'.*Did you mean 'float64'"),
     (lambda: const(1, "complex64"), TypeError, "no dtype 'complex64'"),
     (lambda: Buffer("float16", [2]).view()[0], TypeError, "no dtype 'float16'"),
-    (lambda: X[F], TypeError, "axis 0 has an expression of dtype float32"),
     (lambda: X[0.5], TypeError, "axis 0 has 0.5"),
     (lambda: X[along(-1)], TypeError, "`index` on the counter"),
     (lambda: X.pick(0, N), TypeError, "A view can start only at"),

@@ -1,0 +1,90 @@
+"""The Op protocol: its defaults, and that nothing but its hooks has any meaning."""
+
+import numpy as np
+import pytest
+
+import symgraph as sg
+import symgraph.tensor as T
+from symgraph.graph.interpret import Interpreter
+from symgraph.graph.op import defines, has_kernels
+from symgraph.graph.sizes import size_nodes
+from symgraph.graph.walk import io_toposort
+from tests.helpers import same
+
+
+class Subtract(sg.Op):
+    __props__ = ()
+    itypes, otypes = (T.dvector, T.dvector), (T.dvector,)
+
+    def perform(self, node, inputs, output_storage):
+        output_storage[0][0] = inputs[0] - inputs[1]
+
+
+@pytest.mark.parametrize("value", [3, lambda *args: 1 / 0], ids=["data", "method"])
+@pytest.mark.parametrize("name", ["turn", "linked", "shapes", "results", "apply_to"])
+@pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode"])
+def test_an_attribute_claims_no_role(name, value, mode):
+    x, y = T.dvectors(2)
+    out = type("Named", (Subtract,), {name: value})()(x, y)
+    same(sg.function([x, y], [out, out.shape], mode)([5.0], [2.0]), [[3], [1]])
+
+
+def test_a_flag_called_lower_is_no_hook():
+    op = type("Flagged", (Subtract,), {"lower": True})()
+    x = T.dvector()
+    assert not has_kernels(op)
+    same(op(x, x * 2).eval({x: [1.0]}), [-1])
+
+
+def test_the_defaults():
+    x, y = T.dvectors(2)
+    node = Subtract()(x, y).owner
+    assert node.op.connection_pattern(node) == [[True], [True]]
+    assert list(node.op.lazy_inputs(node, [None, None])) == [0, 1]
+    assert defines(node.op, sg.Op.perform) and not defines(node.op, sg.Op.infer_shape)
+    with pytest.raises(NotImplementedError, match=r"Subtract has no gradient(?s:.*)node = Subtract"):
+        sg.grad(node.out.sum(), x)
+
+
+def test_ops_are_equal_by_their_props_or_else_only_to_themselves():
+    class Scale(sg.Op):
+        __props__ = ("factor",)
+
+        def __init__(self, factor):
+            self.factor = factor
+
+    assert len({Scale(2), Scale(2), Scale(3)}) == 2
+    assert str(Scale(2)) == "Scale{factor=2}"
+    assert sg.Op() != sg.Op()
+
+
+def test_an_op_that_destroys_its_input_is_given_a_copy():
+    class InPlace(Subtract):
+        destroy_map = {0: [0]}  # noqa: RUF012
+
+        def perform(self, node, inputs, output_storage):
+            inputs[0] -= inputs[1]
+            output_storage[0][0] = inputs[0]
+
+    x, value = T.dvector(), np.ones(2)
+    same(sg.function([x], InPlace()(x, x * 3))(value), [-2, -2])
+    same(value, [1, 1])
+
+
+def test_an_error_in_perform_keeps_its_class_and_gains_the_op():
+    x, y = T.dvectors(2)
+    with pytest.raises(ValueError, match=r"In Subtract, on inputs of shapes \(2,\), \(3,\)"):
+        Subtract()(x, y).eval({x: np.ones(2), y: np.ones(3)})
+
+
+def test_the_interpreter_computes_only_the_inputs_that_an_op_asks_for():
+    x, y = T.dvectors(2)
+    choice = sg.ifelse.ifelse(x[0] > 0, x, Subtract()(x, y))
+    same(Interpreter([x, y], [choice])([np.ones(2), np.ones(3)]), [np.ones(2)])
+
+
+def test_size_arithmetic_is_what_shapes_and_integer_scalars_alone_decide():
+    x, n, ids = T.dvector(), T.lscalar(), T.lvector()
+    sizes, data = [x.shape[0] * 2 + n, T.minimum(n, 3)], [ids.sum() + n, x[0] + n]
+    found = size_nodes(io_toposort([x, n, ids], sizes + data))
+    assert [out.owner in found for out in sizes + data] == [True, True, False, False]
