@@ -8,16 +8,25 @@ from symgraph.kernel.plan import aligned
 
 
 class Arena:
+    """Hands out the blocks of one plan's temporaries, each a (start, end) in bytes. It holds no memory itself.
+
+    `size` is what the device must provide for a call. Like all of binding, this may be run on `Traced` ints.
+    """
+
     def __init__(self) -> None:
         self.size = 0
-        self._gaps: list[tuple[int, int]] = []  # (start, end), in order
+        self._gaps: list[tuple[int, int]] = []  # in order, and never adjacent
 
     def take(self, size: int) -> tuple[int, int]:
-        """The first gap that fits, else new space at the end."""
+        """The first gap that fits, or that can grow because it is at the end; else new space."""
         size = aligned(max(size, 1))
         for position, (start, end) in enumerate(self._gaps):
-            if end - start >= size or end == self.size:
-                self._gaps[position : position + 1] = [(start + size, end)] if end - start > size else []
+            room = end - start
+            if room >= size or end == self.size:
+                if room > size:
+                    self._gaps[position] = start + size, end
+                else:
+                    del self._gaps[position]
                 break
         else:
             start = self.size
@@ -25,12 +34,19 @@ class Arena:
         return start, start + size
 
     def free(self, block: tuple[int, int]) -> None:
+        """Make a gap of the block, joined to any gap on either side."""
+        gaps = self._gaps
         start, end = block
-        first = last = bisect.bisect(self._gaps, block)
-        if first and self._gaps[first - 1][1] == start:
-            first -= 1
-            start = self._gaps[first][0]
-        if last < len(self._gaps) and self._gaps[last][0] == end:
-            end = self._gaps[last][1]
-            last += 1
-        self._gaps[first:last] = [(start, end)]
+        position = bisect.bisect(gaps, block)
+        if position > 0:
+            earlier_start, earlier_end = gaps[position - 1]
+            if earlier_end == start:
+                start = earlier_start
+                position -= 1
+                del gaps[position]
+        if position < len(gaps):
+            later_start, later_end = gaps[position]
+            if later_start == end:
+                end = later_end
+                del gaps[position]
+        gaps.insert(position, (start, end))

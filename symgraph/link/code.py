@@ -20,8 +20,10 @@ from symgraph.link.partition import Segment
 
 
 class Options(NamedTuple):
-    fuse: bool = True
-    inplace: bool = True
+    """What a mode lets the linker do."""
+
+    fuse: bool = True  # several nodes may share a kernel
+    inplace: bool = True  # a result may take the memory of a value that has died
 
 
 class Code(NamedTuple):
@@ -44,64 +46,84 @@ class Code(NamedTuple):
 def generate(
     segment: Segment, updates: Mapping[Variable, Variable], options: Options, target: Target | None = None
 ) -> Code:
-    """`updates` maps each output that may overwrite an input to that input. `target` is by default the device's."""
+    """Lower the segment's nodes to steps, and run the passes over those.
+
+    `updates` maps each output that may overwrite an input to that input. `target` is by default the device's.
+    """
     device = segment.device
     assert device is not None
     target = target or device.target()
     ctx = GraphLowering(target, segment.inputs)
     ctx.run(segment.nodes)
-    outputs, replaces = [], {}
+    facts = ctx.facts
+
+    outputs = []
+    replaces: dict[Buffer, Buffer] = {}  # for an output, the input that it might overwrite
     for variable in segment.outputs:
         ctx.node = variable.owner
-        outputs.append(ctx.copy(ctx.views[variable]).buffer)
-        outputs[-1].kind = "output"
-        if options.inplace and updates.get(variable) in ctx.views:
+        new = ctx.copy(ctx.views[variable]).buffer
+        new.kind = "output"
+        outputs.append(new)
+        if options.inplace and variable in updates and updates[variable] in ctx.views:
             old = ctx.views[updates[variable]].buffer
-            if alike(old, outputs[-1], ctx.facts):
-                replaces[outputs[-1]] = old
+            if alike(old, new, facts):
+                replaces[new] = old
                 old.make_dense()
 
-    steps = _simplify(ctx.steps, outputs, 0, ctx, options)
-    late = buffers.mark_commits(steps, replaces, target.queued) if replaces else set()
-    steps = _order(steps, outputs, 0, ctx, options)
-    overwrites = buffers.overwritable(steps, {new: old for new, old in replaces.items() if new in late}, ctx.facts)
-    steps = [
-        s
-        for s in steps
-        if (source := copied(s, ctx.facts)) is None or overwrites.get(s.writes[0].root) is not source.buffer
-    ]
-    return Code(segment, device, target, steps, ctx.facts, ctx.inputs, outputs, overwrites)
-
-
-def _simplify(
-    steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options
-) -> list[Step]:
-    steps = prune(steps, wanted)
-    for position, step in enumerate(steps):
-        if isinstance(step, Loop):  # nested as deep as the user's loops are
-            steps[position] = _simplify_loop(step, ctx, options)
-    steps = inline(steps, wanted) if options.fuse else steps
-    return skip_copies(steps, depth, ctx.facts)
-
-
-def _simplify_loop(loop: Loop, ctx: GraphLowering, options: Options) -> Loop:
-    end = len(loop.body) - loop.carries
-    body, copies = loop.body[:end], loop.body[end:]
-    wanted = [*loop.writes, *(buffer for step in copies for buffer in step.reads)]
-    body = _simplify(body, wanted, loop.depth, ctx, options)
-    body = _order(body, wanted, loop.depth, ctx, options._replace(inplace=False))
+    passes = _Passes(facts, target, options)
+    steps = passes.simplify(ctx.steps, outputs, 0)
+    if replaces:  # only an output that is computed once nothing can fail may overwrite its input
+        late = buffers.mark_commits(steps, replaces, target.queued)
+        replaces = {new: old for new, old in replaces.items() if new in late}
+    steps = passes.order(steps, outputs)
     if options.inplace:
-        body, copies = carry_in_place(body, copies, ctx.facts)
-        buffers.donate(body, wanted, loop.depth, ctx.facts)
-    copies = _order(copies, loop.writes, loop.depth, ctx, options._replace(inplace=False))
-    return Loop(loop.count, [*body, *copies], loop.depth, loop.stop, loop.nodes[0], parallel=loop.parallel)
+        buffers.donate(steps, outputs, 0, facts)
+    overwrites = buffers.overwritable(steps, replaces, facts)
+    steps = [step for step in steps if not _copies_onto_itself(step, overwrites, facts)]
+    return Code(segment, device, target, steps, facts, ctx.inputs, outputs, overwrites)
 
 
-def _order(steps: list[Step], wanted: Sequence[Buffer], depth: int, ctx: GraphLowering, options: Options) -> list[Step]:
-    if options.fuse:
-        steps = group(steps, wanted, ctx.facts, ctx.target.mixes_reductions)
-    else:
-        steps = sorted(steps, key=lambda step: step.commits)
-    if options.inplace:
-        buffers.donate(steps, wanted, depth, ctx.facts)
-    return steps
+def _copies_onto_itself(step: Step, overwrites: Mapping[Buffer, Buffer], facts: Facts) -> bool:
+    """Whether the step only copies an input to the output that is computed in that input's memory."""
+    source = copied(step, facts)
+    return source is not None and overwrites.get(step.writes[0].root) is source.buffer
+
+
+class _Passes:
+    """The passes that a segment and each of its loops go through alike.
+
+    `wanted` are the buffers that are read after the steps, and `depth` is how many loops enclose the steps.
+    """
+
+    def __init__(self, facts: Facts, target: Target, options: Options) -> None:
+        self.facts = facts
+        self.target = target
+        self.options = options
+
+    def simplify(self, steps: list[Step], wanted: Sequence[Buffer], depth: int) -> list[Step]:
+        """Drop what is not wanted, finish each loop, and compute values where they are read."""
+        steps = prune(steps, wanted)
+        for position, step in enumerate(steps):
+            if isinstance(step, Loop):  # nested as deep as the user's loops are
+                steps[position] = self.finish_loop(step)
+        if self.options.fuse:
+            steps = inline(steps, wanted)
+        return skip_copies(steps, depth, self.facts)
+
+    def order(self, steps: list[Step], wanted: Sequence[Buffer]) -> list[Step]:
+        """The steps in running order, with those that commit last. Fusing also merges and chains kernels."""
+        if self.options.fuse:
+            return group(steps, wanted, self.facts, self.target.mixes_reductions)
+        return sorted(steps, key=lambda step: step.commits)
+
+    def finish_loop(self, loop: Loop) -> Loop:
+        first_carry = len(loop.body) - loop.carries
+        body = loop.body[:first_carry]
+        carries = loop.body[first_carry:]
+        wanted = [*loop.writes, *(buffer for step in carries for buffer in step.reads)]
+        body = self.order(self.simplify(body, wanted, loop.depth), wanted)
+        if self.options.inplace:
+            body, carries = carry_in_place(body, carries, self.facts)
+            buffers.donate(body, wanted, loop.depth, self.facts)
+        carries = self.order(carries, loop.writes)
+        return Loop(loop.count, [*body, *carries], loop.depth, loop.stop, loop.nodes[0], parallel=loop.parallel)

@@ -6,12 +6,12 @@ Nodes that only some branches of an `ifelse` need have segments of their own, wh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from symgraph.device.base import Device
 from symgraph.device.cpu.device import CPU
-from symgraph.graph.basic import Apply, Constant, Variable, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, dense_type, toposort
 from symgraph.graph.sizes import size_nodes
 from symgraph.ops.ifelse import IfElse, demands
 
@@ -33,91 +33,134 @@ class Segment(NamedTuple):
 def site(node: Apply) -> Device | None:
     """The device that runs a node; None if only Python can."""
     devices = {variable.type.device for variable in (*node.inputs, *node.outputs)} - {None}
-    device = next(iter(devices), CPU)
     if len(devices) > 1 or isinstance(node.op, IfElse):
         return None
+    device = devices.pop() if devices else CPU
+    assert isinstance(device, Device)
     return device if node.op.lowers(node, device.target()) else None
 
 
 def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Segment]:
     """Segments in running order. Between them they compute every one of `outputs` into an array of its own."""
-    nodes = toposort(outputs, set(inputs))
-    floating, results = size_nodes(nodes), set(outputs)
-    branches = demands(nodes, outputs)
-    places: list[tuple[Device | None, list[Apply]]] = []
-    position: dict[Apply, int] = {}
-    latest: dict[Any, int] = {}
-    placed: set[Apply] = set()
-
-    def join(node: Apply, device: Device | None, earliest: int) -> int:
-        key = device, branches.get(node)
-        if device is None or latest.get(key, -1) < earliest:
-            latest[key] = len(places)
-            places.append((device, []))
-        places[latest[key]][1].append(node)
-        placed.add(node)
-        return latest[key]
-
-    # Host nodes are taken as early as they can be, so that they do not cut a GPU's work in two.
-    sites = {node: site(node) for node in nodes if node not in floating}
-    early: dict[Apply, None] = {}
-    for node in nodes:
-        if sites.get(node, CPU) in (CPU, None) and all(v.owner is None or v.owner in early for v in node.inputs):
-            early[node] = None
-    for node in [*early, *(node for node in nodes if node not in early)]:
-        needed = set(node.op.size_inputs(node))
-        earliest = max(
-            (
-                position[v.owner] + (k in needed and v.owner not in floating)
-                for k, v in enumerate(node.inputs)
-                if v.owner in position
-            ),
-            default=0,
-        )
-        if node in floating:
-            position[node] = earliest
-            if node.outputs[0] in results:  # where it is known: after any segment whose shapes it reads
-                device = CPU if node in early else places[earliest][0] or CPU
-                join(node, device, earliest)
-            continue
-        if sites[node] is None:  # Python needs real arrays, so a segment has to produce the floating ones
-            for variable in node.inputs:
-                if variable.owner in floating and variable.owner not in placed:
-                    join(variable.owner, CPU, position[variable.owner])
-        position[node] = join(node, sites[node], earliest)
-    segments = _connect(places, floating, set(inputs), outputs)
-    segments = [segment._replace(lazy=segment.outputs[0].owner in branches) for segment in segments]
-    if len(segments) == 1 and segments[0].device and len(outputs) == len(set(outputs)) == len(segments[0].outputs):
-        if set(outputs) == set(segments[0].outputs) and all(getattr(v.type, "dense", False) for v in inputs):
-            return [segments[0]._replace(inputs=list(inputs), outputs=list(outputs))]  # it can be called directly
+    given = set(inputs)
+    nodes = toposort(outputs, given)
+    cutter = _Cutter(nodes, outputs, demands(nodes, outputs))
+    segments = cutter.segments(given)
+    if len(segments) == 1 and _is_whole(segments[0], inputs, outputs):  # it can be called directly
+        return [segments[0]._replace(inputs=list(inputs), outputs=list(outputs))]
     return segments
 
 
-def _shallowest_first(results: Sequence[Variable], nodes: Sequence[Apply]) -> list[Variable]:
-    """In this order a layer's weight gradient follows its output gradient at once, so that the latter can be freed."""
-    depths: dict[Apply | None, int] = {}
-    for node in nodes:
-        depths[node] = 1 + max((depths.get(variable.owner, 0) for variable in node.inputs), default=0)
-    return sorted(results, key=lambda variable: depths[variable.owner])
+def _is_whole(segment: Segment, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> bool:
+    """Whether a native segment gives exactly the graph's outputs, each once, and could take all its inputs."""
+    if segment.device is None or len(outputs) != len(segment.outputs):
+        return False
+    return set(outputs) == set(segment.outputs) and all(dense_type(variable) is not None for variable in inputs)
 
 
-def _connect(
-    places: list[tuple[Any, list[Apply]]], floating: dict[Apply, int], given: set[Variable], outputs: Sequence[Variable]
-) -> list[Segment]:
-    """Work out what each segment takes and gives, last to first."""
-    wanted, segments = set(outputs), []
-    for device, own in reversed(places):
-        results = [v for node in dict.fromkeys(own) for v in node.outputs if v in wanted or device is None]
-        members = set(own)
-        nodes = own
-        if device is not None:
-            order = _shallowest_first(results, own)
-            nodes = toposort(order, given, lambda node: node not in members and node not in floating)  # noqa: B023
-        made = {variable for node in nodes for variable in node.outputs}
-        reads = dict.fromkeys(v for node in nodes for v in node.inputs if v not in made)
-        sources = [v for v in reads if device is None or not isinstance(v, Constant)]
-        wanted.difference_update(results)
-        wanted.update(sources)
-        if results:
-            segments.append(Segment(device, nodes, sources, results))
-    return segments[::-1]
+class _Draft(NamedTuple):
+    """A segment that nodes are still joining."""
+
+    device: Device | None
+    nodes: list[Apply]
+
+
+class _Cutter:
+    """Puts each node in the latest draft for its device and branches, or in a new one if that is too early.
+
+    Arithmetic on sizes belongs to no draft, unless its value is wanted as an array: each segment that needs it works
+    it out again. `branches` says, of the nodes that are not always needed, which branches need them.
+    """
+
+    def __init__(self, nodes: Sequence[Apply], outputs: Sequence[Variable], branches: Mapping[Apply, Hashable]) -> None:
+        self.outputs = set(outputs)
+        self.branches = branches
+        self.size_nodes = size_nodes(nodes)
+        self.sites = {node: site(node) for node in nodes if node not in self.size_nodes}
+        self.drafts: list[_Draft] = []
+        self.positions: dict[Apply, int] = {}  # the first draft in which each node's values can be had
+        self._latest: dict[tuple[Device | None, Hashable], int] = {}  # by device and branches
+        self._joined: set[Apply] = set()
+
+        # Host nodes are taken as early as they can be, so that they do not cut a GPU's work in two.
+        early: set[Apply] = set()
+        later = []
+        for node in nodes:
+            on_host = self.sites.get(node) in (CPU, None)
+            if on_host and all(variable.owner is None or variable.owner in early for variable in node.inputs):
+                early.add(node)
+                self._add(node, early=True)
+            else:
+                later.append(node)
+        for node in later:
+            self._add(node, early=False)
+
+    def _add(self, node: Apply, early: bool) -> None:
+        earliest = self._earliest(node)
+        if node in self.size_nodes:
+            self.positions[node] = earliest
+            if node.outputs[0] in self.outputs:  # where it is known: after any segment whose shapes it reads
+                device = None if early else self.drafts[earliest].device
+                self._join(node, device or CPU, earliest)
+            return
+        if self.sites[node] is None:  # Python needs real arrays, so a segment has to produce any sizes that it reads
+            for variable in node.inputs:
+                if variable.owner in self.size_nodes and variable.owner not in self._joined:
+                    self._join(variable.owner, CPU, self.positions[variable.owner])
+        self.positions[node] = self._join(node, self.sites[node], earliest)
+
+    def _earliest(self, node: Apply) -> int:
+        """The first draft that the node could be in."""
+        decide_sizes = node.op.size_inputs(node)
+        earliest = 0
+        for k, variable in enumerate(node.inputs):
+            if variable.owner in self.positions:
+                position = self.positions[variable.owner]
+                if k in decide_sizes and variable.owner not in self.size_nodes:
+                    position += 1  # the host must have the value before it can bind this node
+                earliest = max(earliest, position)
+        return earliest
+
+    def _join(self, node: Apply, device: Device | None, earliest: int) -> int:
+        """Add the node to a draft, and return that draft's position."""
+        key = device, self.branches.get(node)
+        if device is None or self._latest.get(key, -1) < earliest:
+            self._latest[key] = len(self.drafts)
+            self.drafts.append(_Draft(device, []))
+        position = self._latest[key]
+        self.drafts[position].nodes.append(node)
+        self._joined.add(node)
+        return position
+
+    def segments(self, given: Container[Variable]) -> list[Segment]:
+        """Work out what each draft takes and gives, last to first. One that gives nothing is dropped."""
+        wanted = set(self.outputs)
+        segments = []
+        for device, nodes in reversed(self.drafts):
+            results = [variable for node in dict.fromkeys(nodes) for variable in node.outputs]
+            if device is not None:
+                results = [variable for variable in results if variable in wanted]
+                nodes = self._running_order(nodes, results, given)
+            made = {variable for node in nodes for variable in node.outputs}
+            sources = list(dict.fromkeys(v for node in nodes for v in node.inputs if v not in made))
+            if device is not None:  # its code holds its constants
+                sources = [variable for variable in sources if not isinstance(variable, Constant)]
+            wanted.difference_update(results)
+            wanted.update(sources)
+            if results:
+                segments.append(Segment(device, nodes, sources, results, lazy=results[0].owner in self.branches))
+        return segments[::-1]
+
+    def _running_order(
+        self, nodes: Sequence[Apply], results: Sequence[Variable], given: Container[Variable]
+    ) -> list[Apply]:
+        """Those of `nodes` that the results need, and the arithmetic on sizes that they need in turn.
+
+        The shallowest results come first. A layer's weight gradient then follows its output gradient at once, so that
+        the latter can be freed.
+        """
+        depths: dict[Apply | None, int] = {}
+        for node in nodes:
+            depths[node] = 1 + max((depths.get(variable.owner, 0) for variable in node.inputs), default=0)
+        shallowest_first = sorted(results, key=lambda variable: depths[variable.owner])
+        return toposort(shallowest_first, given, skip=lambda node: node not in depths and node not in self.size_nodes)

@@ -44,7 +44,8 @@ class NativeThunk:
         self._misses = 0  # new sizes that were bound since the last blueprint was made
         self._unbound: tuple[int, ...] | None = None  # the latest sizes that had no executable
         self._streak = 0  # how often in a row they came
-        self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in self.binder.shapes]
+        needed = self.binder.forms.shapes
+        self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in needed]
         weakref.finalize(self, code.device.release_scratch).atexit = False
 
     def __call__(self, arrays: Arrays) -> Results:

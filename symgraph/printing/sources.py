@@ -20,7 +20,7 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.plan import Invocation, Plan, Region
 from symgraph.kernel.routines import Routine
-from symgraph.link.bind import Binder, Form
+from symgraph.link.bind import Binder
 from symgraph.link.code import Code, generate
 from symgraph.link.program import Program
 from symgraph.link.thunks import NativeThunk
@@ -92,11 +92,10 @@ def _examples(code: Code) -> list[np.ndarray]:
 def _general_plan(code: Code) -> Plan:
     """A plan that is never run. Its sizes need not pass the checks, but none is 0, which would drop kernels."""
     binder = Binder(code)
-    sizes = list(dim.evaluator([binder.dims])(_examples(code))[0])
-    extents = [form.extents for form in binder.forms.values() if isinstance(form, Form)]
-    counts = [binder.forms[loop][:1] for loop in binder.advances]
-    for k in {k for positions in (*binder.shapes.values(), *extents, *counts) for k in positions}:
-        if sizes[k] <= 0 and not isinstance(binder.dims[k], int):
+    dims = binder.forms.dims
+    sizes = list(dim.evaluator([dims])(_examples(code))[0])
+    for k in binder.forms.lengths():
+        if sizes[k] <= 0 and not isinstance(dims[k], int):
             sizes[k] = GENERAL
     return binder.bind(sizes)
 
