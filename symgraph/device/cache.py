@@ -15,10 +15,13 @@ from symgraph.config import config
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _ENTRY = re.compile(r"[0-9a-f]{64}\.\w+")  # nothing else in the folder is ours to delete
+_WRITES_BETWEEN_TRIMS = 256
+_BLOCK = 4096  # no file takes fewer bytes
 _written = itertools.count()
 
 
 def directory() -> Path:
+    """The cache's folder, which may not exist yet."""
     if chosen := os.environ.get("SYMGRAPH_CACHE_DIR"):
         return Path(chosen).expanduser()
     import platformdirs
@@ -32,14 +35,16 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     path = directory() / f"{name}.{kind}"
     with suppress(OSError):
         stored = _read(path)
-        if stored[:_DIGEST_SIZE] == _digest(name, stored[_DIGEST_SIZE:]):
+        digest = stored[:_DIGEST_SIZE]
+        data = stored[_DIGEST_SIZE:]
+        if digest == _digest(name, data):
             with suppress(OSError):
                 os.utime(path)  # the entries used longest ago are the first to go
-            return stored[_DIGEST_SIZE:]
+            return data
     data = build()
     with suppress(OSError):
         _write(path, _digest(name, data) + data)
-        if next(_written) % 256 == 0:
+        if next(_written) % _WRITES_BETWEEN_TRIMS == 0:
             trim(config.cache_size * 2**20)
     return data
 
@@ -58,7 +63,7 @@ def entries() -> list[tuple[Path, os.stat_result]]:
 def trim(limit: int) -> None:
     """Remove entries until the rest take at most `limit` bytes."""
     for path, status in entries():
-        limit -= max(status.st_size, 4096)  # no file takes less than a block
+        limit -= max(status.st_size, _BLOCK)
         if limit < 0:
             with suppress(OSError):
                 path.unlink()

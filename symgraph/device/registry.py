@@ -5,7 +5,6 @@ from __future__ import annotations
 import copyreg
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from symgraph.config import config, device_name
 from symgraph.device.cuda.device import CudaDevice
@@ -14,9 +13,10 @@ from symgraph.device.opencl.context import OpenClContext
 from symgraph.errors import ContextNotDefined, DeviceError, suggestion
 
 DRIVERS: dict[str, Callable[[str], GpuContext]] = {"cuda": CudaDevice, "opencl": OpenClContext}
+_FIRST_OF_KIND = {"cuda": "cuda0", "opencl": "opencl0:0"}
 
 _open: dict[str, GpuContext] = {}
-_named: dict[Any, GpuContext] = {}
+_named: dict[str | None, GpuContext] = {}
 _lock = threading.RLock()
 
 
@@ -26,7 +26,7 @@ def open_device(name: str) -> GpuContext:
         name = device_name(name)
     except ValueError as expected:
         raise ValueError(f"{name!r} is not a device: expected {expected}.") from None
-    name = {"cuda": "cuda0", "opencl": "opencl0:0"}.get(name, name)
+    name = _FIRST_OF_KIND.get(name, name)
     kind = name.rstrip("0123456789:")
     with _lock:
         if name not in _open:
@@ -37,10 +37,15 @@ def open_device(name: str) -> GpuContext:
         return _open[name]
 
 
-def _flagged() -> dict[Any, str]:
+def _flagged() -> dict[str | None, str]:
     """The device for each name that the flags define. None is the default."""
-    names: dict[Any, str] = dict(pair.split("->") for pair in config.contexts.split(";") if pair)
-    return names if config.device == "cpu" else names | {None: config.device}
+    devices: dict[str | None, str] = {}
+    for pair in filter(None, config.contexts.split(";")):
+        name, device = pair.split("->")
+        devices[name] = device
+    if config.device != "cpu":
+        devices[None] = config.device
+    return devices
 
 
 def reg_context(name: str | None, ctx: GpuContext) -> None:

@@ -10,7 +10,7 @@ import symgraph.tensor as T
 from symgraph.device.binders import Binders, blas_name
 from symgraph.device.cpu import blas
 from symgraph.device.cpu.device import CPU
-from symgraph.device.cpu.runtime import MAX_ARGUMENTS
+from symgraph.device.cpu.layouts import MAX_ARGUMENTS
 from symgraph.dtype import COMPLEX64, FLOAT16, FLOAT64
 from symgraph.kernel import routines
 from symgraph.kernel.lowering import Lowering

@@ -7,18 +7,15 @@ slow each other down.
 from __future__ import annotations
 
 import ctypes
-import importlib.util
 import os
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from symgraph.device.binders import REAL, Binders, blas_name
-from symgraph.device.cpu import schedule
+from symgraph.device.cpu import platform, schedule
 from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
 from symgraph.dtype import DType
-from symgraph.errors import DeviceError
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.plan import Invocation, Launch, Nodes, Region, blas_layout
 from symgraph.kernel.routines import Gemm
@@ -30,12 +27,7 @@ BATCH, ROW, COLUMN = range(3)  # the axes of an operand
 
 @cache
 def _library() -> ctypes.CDLL:
-    # Importing the package would export its symbols, which SciPy's own copy of OpenBLAS would then pick up.
-    spec = importlib.util.find_spec("scipy_openblas32")
-    if spec is None or spec.origin is None:
-        raise DeviceError("Matrix products need OpenBLAS: pip install scipy-openblas32")
-    candidates = Path(spec.origin).parent.glob("lib/libscipy_openblas*")
-    path = next(path for path in candidates if path.suffix in (".so", ".dylib", ".dll"))
+    path = platform.openblas_file()
     before = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # read as it loads, which is when it would start its threads
     try:
@@ -58,8 +50,7 @@ def describe() -> str:
 @cache
 def address(stem: str, dtype: DType) -> int:
     """Where the Fortran function for `dtype` is, such as sgemm for "gemm" and float32."""
-    function = _library()[f"scipy_{blas_name(dtype, stem)}_"]
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return platform.address_of(_library(), f"scipy_{blas_name(dtype, stem)}_")
 
 
 def transpose_flag(transposed: bool) -> str:
@@ -102,7 +93,10 @@ def _scales(routine: Gemm[Region]) -> tuple[Region | np.generic, np.generic]:
 
 
 def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
-    x, y, out = routine.x, routine.y, routine.out
+    """One call of gemm or gemv, cut up for threads. None if BLAS cannot do it, or a kernel would be quicker."""
+    x = routine.x
+    y = routine.y
+    out = routine.out
     batch, m, n = out.shape
     k = x.shape[COLUMN]
     x_layout, y_layout, out_layout = map(blas_layout, (x, y, out))
@@ -140,9 +134,14 @@ def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
 
 
 def _gemv(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
-    matrix, vector, out = routine.x, routine.y, routine.out
-    if out.shape[COLUMN] != 1:
-        matrix, vector, out = vector.transposed(), matrix.transposed(), out.transposed()
+    if routine.out.shape[COLUMN] == 1:
+        matrix = routine.x
+        vector = routine.y
+        out = routine.out
+    else:  # out' = y' x'
+        matrix = routine.y.transposed()
+        vector = routine.x.transposed()
+        out = routine.out.transposed()
     _, m, k = matrix.shape
     layout = blas_layout(matrix)
     vector_step = vector.at.strides[ROW] if k > 1 else 1

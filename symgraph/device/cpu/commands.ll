@@ -1,9 +1,8 @@
 ; Walks a table of commands, and spreads large ones over a pool of threads.
 ;
-; A table is a count, then four words for each command: function, words, extent, step.
-; A function is void (words, frame, begin, end, chunk). Rows 0 to extent are cut into chunks of `step` rows.
-; `%x = word %p, k` and `%x = pointer %p, k` are shorthand, which runtime.py expands, for loading p[k].
-; The frame is private to a call: 0 is zero, 1 to 3 are the error, 4 is the caller's Python thread state.
+; layouts.py describes the structures, and gives a number to each name that starts with a dollar sign.
+; runtime.py expands three shorthands. `%x = word %p, k` and `%x = pointer %p, k` load p[k].
+; `call_with %f, %p` calls f on as many words of p as a foreign function may take.
 
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -26,15 +25,15 @@ declare i64 @llvm.smin.i64(i64, i64)
 @started = internal global i64 1
 @generation = internal global i64 0, align 64
 @unfinished = internal global i64 0, align 64
-@open = internal global [1024 x i64] zeroinitializer, align 64
-@locks = internal global [256 x ptr] zeroinitializer
-@asleep = internal global [256 x i64] zeroinitializer, align 64
+@open = internal global [$MAX_CHUNKS x i64] zeroinitializer, align 64
+@locks = internal global [$MAX_THREADS x ptr] zeroinitializer
+@asleep = internal global [$MAX_THREADS x i64] zeroinitializer, align 64
 
 define internal void @run_chunk(ptr %command, ptr %frame, i64 %chunk) {
-  %function = pointer %command, 0
-  %words = pointer %command, 1
-  %extent = word %command, 2
-  %step = word %command, 3
+  %function = pointer %command, $EntryWords.function
+  %words = pointer %command, $EntryWords.words
+  %extent = word %command, $EntryWords.extent
+  %step = word %command, $EntryWords.step
   %begin = mul i64 %chunk, %step
   %past = add i64 %begin, %step
   %end = call i64 @llvm.smin.i64(i64 %past, i64 %extent)
@@ -211,28 +210,28 @@ define void @set_threads(i64 %threads) {
 define void @forget_workers() {
   store i64 0, ptr @busy
   store i64 1, ptr @started
-  store [1024 x i64] zeroinitializer, ptr @open
-  store [256 x i64] zeroinitializer, ptr @asleep
+  store [$MAX_CHUNKS x i64] zeroinitializer, ptr @open
+  store [$MAX_THREADS x i64] zeroinitializer, ptr @asleep
   ret void
 }
 
 ; Stops at the first command that sets the error.
 define void @run_table(ptr %table, ptr %frame) {
 entry:
-  %count = load i64, ptr %table
-  %first = getelementptr i64, ptr %table, i64 1
+  %count = word %table, $ListWords.length
+  %first = getelementptr i64, ptr %table, i64 $len(ListWords)
   br label %head
 head:
   %k = phi i64 [0, %entry], [%next, %onward]
-  %error = word %frame, 1
+  %error = word %frame, $FrameWords.error
   %fine = icmp eq i64 %error, 0
   %more = icmp ult i64 %k, %count
   %go = and i1 %fine, %more
   br i1 %go, label %fetch, label %done
 fetch:
-  %command = getelementptr [4 x i64], ptr %first, i64 %k
-  %extent = word %command, 2
-  %step = word %command, 3
+  %command = getelementptr [$len(EntryWords) x i64], ptr %first, i64 %k
+  %extent = word %command, $EntryWords.extent
+  %step = word %command, $EntryWords.step
   %whole = icmp sge i64 %step, %extent
   br i1 %whole, label %direct, label %parallel
 direct:
@@ -251,20 +250,20 @@ done:
   ret void
 }
 
-; `pairs` is a count, then (slot, amount) pairs: add `times` each amount to its slot.
+; `pairs` is a list of AdvanceWords: add `times` each amount to its slot.
 define internal void @advance(ptr %pairs, ptr %frame, i64 %times) {
 entry:
-  %count = load i64, ptr %pairs
-  %first = getelementptr i64, ptr %pairs, i64 1
+  %count = word %pairs, $ListWords.length
+  %first = getelementptr i64, ptr %pairs, i64 $len(ListWords)
   br label %head
 head:
   %k = phi i64 [0, %entry], [%next, %add]
   %more = icmp ult i64 %k, %count
   br i1 %more, label %add, label %done
 add:
-  %pair = getelementptr [2 x i64], ptr %first, i64 %k
-  %slot = word %pair, 0
-  %amount = word %pair, 1
+  %pair = getelementptr [$len(AdvanceWords) x i64], ptr %first, i64 %k
+  %slot = word %pair, $AdvanceWords.slot
+  %amount = word %pair, $AdvanceWords.amount
   %at = getelementptr i64, ptr %frame, i64 %slot
   %old = load i64, ptr %at
   %change = mul i64 %amount, %times
@@ -276,33 +275,33 @@ done:
   ret void
 }
 
-; Sets the error to -1 if a signal handler raised, as that of Ctrl-C does.
+; Sets the error if a signal handler raised, as that of Ctrl-C does.
 define void @poll_signals(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
 entry:
-  %state = pointer %frame, 4
+  %state = pointer %frame, $FrameWords.thread_state
   call void @PyEval_RestoreThread(ptr %state)
   %status = call i32 @PyErr_CheckSignals()
   %again = call ptr @PyEval_SaveThread()
   %raised = icmp ne i32 %status, 0
   br i1 %raised, label %stop, label %done
 stop:
-  %error = getelementptr i64, ptr %frame, i64 1
-  store i64 -1, ptr %error
+  %error = getelementptr i64, ptr %frame, i64 $FrameWords.error
+  store i64 $INTERRUPTED, ptr %error
   br label %done
 done:
   ret void
 }
 
-; A loop. Its words: body table, steps between polls, base and offset of the stop flag, the advances.
+; A loop. It leaves the slots as it found them.
 define void @repeat(ptr %words, ptr %frame, i64 %begin, i64 %count, i64 %chunk) {
 entry:
-  %body = pointer %words, 0
-  %patience = word %words, 1
-  %base = word %words, 2
+  %body = pointer %words, $RepeatWords.table
+  %patience = word %words, $RepeatWords.patience
+  %base = word %words, $RepeatWords.stop_base
   %origin = pointer %frame, %base
-  %offset = word %words, 3
+  %offset = word %words, $RepeatWords.stop_offset
   %flag = getelementptr i8, ptr %origin, i64 %offset
-  %pairs = getelementptr i64, ptr %words, i64 4
+  %pairs = getelementptr i64, ptr %words, i64 $len(RepeatWords)
   br label %step
 step:
   %k = phi i64 [0, %entry], [%next, %onward]
@@ -320,7 +319,7 @@ onward:
   %fuel_left = select i1 %due, i64 %patience, i64 %burnt
   %stop = load i8, ptr %flag
   %wide_stop = zext i8 %stop to i64
-  %error = word %frame, 1
+  %error = word %frame, $FrameWords.error
   %reason = or i64 %wide_stop, %error
   %fine = icmp eq i64 %reason, 0
   %more = icmp slt i64 %next, %count
@@ -332,32 +331,31 @@ done:
   ret void
 }
 
-; One run of a loop whose runs are apart, on a frame of its own. Its words: body table, the frame's length, the advances.
+; One run of a parallel loop, on a frame of its own.
 define void @share(ptr %words, ptr %shared, i64 %begin, i64 %end, i64 %chunk) {
-  %body = pointer %words, 0
-  %length = word %words, 1
-  %pairs = getelementptr i64, ptr %words, i64 2
+  %body = pointer %words, $ShareWords.table
+  %length = word %words, $ShareWords.frame_length
+  %pairs = getelementptr i64, ptr %words, i64 $len(ShareWords)
   %frame = alloca i64, i64 %length
-  %bytes = mul i64 %length, 8
+  %bytes = mul i64 %length, $WORD
   call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %shared, i64 %bytes, i1 false)
   call void @advance(ptr %pairs, ptr %frame, i64 %begin)
   call void @run_table(ptr %body, ptr %frame)
   ret void
 }
 
-; A chain: a tile of rows goes through every kernel before the next tile starts. Its words: a table whose extents
-; are rows of loop 0 for each row of the chain; the rows in a tile; the frame's length; (slot, row size) pairs.
+; A chain: a tile of rows goes through every kernel before the next tile starts.
 ; The slots are set so that each tile of a private buffer lands in this chunk's own space.
 define void @chain(ptr %words, ptr %shared, i64 %begin, i64 %end, i64 %chunk) {
 entry:
-  %table = pointer %words, 0
-  %tile = word %words, 1
-  %length = word %words, 2
-  %pairs = getelementptr i64, ptr %words, i64 3
-  %count = load i64, ptr %table
-  %first = getelementptr i64, ptr %table, i64 1
+  %table = pointer %words, $ChainWords.table
+  %tile = word %words, $ChainWords.tile_rows
+  %length = word %words, $ChainWords.frame_length
+  %pairs = getelementptr i64, ptr %words, i64 $len(ChainWords)
+  %count = word %table, $ListWords.length
+  %first = getelementptr i64, ptr %table, i64 $len(ListWords)
   %frame = alloca i64, i64 %length
-  %bytes = mul i64 %length, 8
+  %bytes = mul i64 %length, $WORD
   call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %shared, i64 %bytes, i1 false)
   %own_row = mul i64 %chunk, %tile
   %shift = sub i64 %own_row, %begin
@@ -371,10 +369,10 @@ rows:
   br label %kernel
 kernel:
   %k = phi i64 [0, %rows], [%next, %kernel]
-  %command = getelementptr [4 x i64], ptr %first, i64 %k
-  %function = pointer %command, 0
-  %own_words = pointer %command, 1
-  %scale = word %command, 2
+  %command = getelementptr [$len(EntryWords) x i64], ptr %first, i64 %k
+  %function = pointer %command, $EntryWords.function
+  %own_words = pointer %command, $EntryWords.words
+  %scale = word %command, $EntryWords.extent
   %from = mul i64 %row, %scale
   %to = mul i64 %last, %scale
   call void %function(ptr %own_words, ptr %frame, i64 %from, i64 %to, i64 %chunk)
@@ -386,26 +384,26 @@ tile_done:
   %more_rows = icmp slt i64 %past, %end
   br i1 %more_rows, label %rows, label %finish
 finish:
-  %error = getelementptr i64, ptr %frame, i64 1
+  %error = getelementptr i64, ptr %frame, i64 $FrameWords.error
   %code = load i64, ptr %error
   %failed = icmp ne i64 %code, 0
   br i1 %failed, label %report, label %done
 report:
-  %target = getelementptr i64, ptr %shared, i64 1
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %error, i64 24, i1 false)
+  %target = getelementptr i64, ptr %shared, i64 $FrameWords.error
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %error, i64 $ERROR_BYTES, i1 false)
   br label %done
 done:
   ret void
 }
 
-; Runs one table if a float is finite and not zero, and otherwise another. Its words: the two tables; then the float's
-; base, slot, item size and offset, as for an argument of `foreign`.
+; Runs one table if a float is finite and not zero, and otherwise another.
 define void @if_ordinary(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
 entry:
-  %base = word %words, 2
-  %slot = word %words, 3
-  %size = word %words, 4
-  %offset = word %words, 5
+  %float = getelementptr i64, ptr %words, i64 $len(IfOrdinaryWords)
+  %base = word %float, $AddressWords.base
+  %slot = word %float, $AddressWords.slot
+  %size = word %float, $AddressWords.item_size
+  %offset = word %float, $AddressWords.offset
   %origin = pointer %frame, %base
   %elements = word %frame, %slot
   %bytes = mul i64 %elements, %size
@@ -426,24 +424,22 @@ choose:
   %finite = fcmp oeq double %difference, 0.0
   %nonzero = fcmp one double %value, 0.0
   %ordinary = and i1 %finite, %nonzero
-  %usual = pointer %words, 0
-  %unusual = pointer %words, 1
+  %usual = pointer %words, $IfOrdinaryWords.usual
+  %unusual = pointer %words, $IfOrdinaryWords.unusual
   %table = select i1 %ordinary, ptr %usual, ptr %unusual
   call void @run_table(ptr %table, ptr %frame)
   ret void
 }
 
-; A C function of up to 32 word-sized arguments, such as a Fortran routine. Its words: the function; the position of
-; the argument that points to the number of rows, or -1 to call it once for each row; the number of arguments; then
-; for each, (base, slot, item size, offset, row stride), which give frame[base] + frame[slot] * item size + offset
-; + row * row stride.
+; Calls a C function whose arguments are each a word, such as a Fortran routine. It ignores those that it does not take.
 define void @foreign(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
 entry:
-  %function = pointer %words, 0
-  %rows_at = word %words, 1
-  %count = word %words, 2
-  %first = getelementptr i64, ptr %words, i64 3
-  %arguments = alloca [32 x i64]
+  %function = pointer %words, $ForeignWords.function
+  %rows_at = word %words, $ForeignWords.rows_at
+  %list = getelementptr i64, ptr %words, i64 $len(ForeignWords)
+  %count = word %list, $ListWords.length
+  %first = getelementptr i64, ptr %list, i64 $len(ListWords)
+  %arguments = alloca [$MAX_ARGUMENTS x i64]
   %rows = alloca i64
   %row_count = sub i64 %end, %begin
   store i64 %row_count, ptr %rows
@@ -454,12 +450,12 @@ call:
   br label %argument
 argument:
   %k = phi i64 [0, %call], [%next, %argument]
-  %spec = getelementptr [5 x i64], ptr %first, i64 %k
-  %base = word %spec, 0
-  %slot = word %spec, 1
-  %size = word %spec, 2
-  %offset = word %spec, 3
-  %stride = word %spec, 4
+  %spec = getelementptr [$len(AddressWords) x i64], ptr %first, i64 %k
+  %base = word %spec, $AddressWords.base
+  %slot = word %spec, $AddressWords.slot
+  %size = word %spec, $AddressWords.item_size
+  %offset = word %spec, $AddressWords.offset
+  %stride = word %spec, $AddressWords.row_stride
   %origin = word %frame, %base
   %elements = word %frame, %slot
   %bytes = mul i64 %elements, %size
@@ -475,44 +471,9 @@ argument:
   %more = icmp ult i64 %next, %count
   br i1 %more, label %argument, label %ready
 ready:
-  %a0 = word %arguments, 0
-  %a1 = word %arguments, 1
-  %a2 = word %arguments, 2
-  %a3 = word %arguments, 3
-  %a4 = word %arguments, 4
-  %a5 = word %arguments, 5
-  %a6 = word %arguments, 6
-  %a7 = word %arguments, 7
-  %a8 = word %arguments, 8
-  %a9 = word %arguments, 9
-  %a10 = word %arguments, 10
-  %a11 = word %arguments, 11
-  %a12 = word %arguments, 12
-  %a13 = word %arguments, 13
-  %a14 = word %arguments, 14
-  %a15 = word %arguments, 15
-  %a16 = word %arguments, 16
-  %a17 = word %arguments, 17
-  %a18 = word %arguments, 18
-  %a19 = word %arguments, 19
-  %a20 = word %arguments, 20
-  %a21 = word %arguments, 21
-  %a22 = word %arguments, 22
-  %a23 = word %arguments, 23
-  %a24 = word %arguments, 24
-  %a25 = word %arguments, 25
-  %a26 = word %arguments, 26
-  %a27 = word %arguments, 27
-  %a28 = word %arguments, 28
-  %a29 = word %arguments, 29
-  %a30 = word %arguments, 30
-  %a31 = word %arguments, 31
-  call void %function(i64 %a0, i64 %a1, i64 %a2, i64 %a3, i64 %a4, i64 %a5, i64 %a6, i64 %a7,
-                      i64 %a8, i64 %a9, i64 %a10, i64 %a11, i64 %a12, i64 %a13, i64 %a14, i64 %a15,
-                      i64 %a16, i64 %a17, i64 %a18, i64 %a19, i64 %a20, i64 %a21, i64 %a22, i64 %a23,
-                      i64 %a24, i64 %a25, i64 %a26, i64 %a27, i64 %a28, i64 %a29, i64 %a30, i64 %a31)
+  call_with %function, %arguments
   %next_row = add i64 %row, 1
-  %each = icmp slt i64 %rows_at, 0
+  %each = icmp eq i64 %rows_at, $NOWHERE
   %rows_left = icmp slt i64 %next_row, %end
   %again = and i1 %each, %rows_left
   br i1 %again, label %call, label %done

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from symgraph.device.base import Compiled, Device, KernelStore
+from symgraph.device.base import Blueprint, Compiled, Device, KernelStore
 from symgraph.device.binders import Binders
-from symgraph.device.cpu import blas, jit, lapack, schedule
-from symgraph.device.cpu import template as cpu_template
+from symgraph.device.cpu import blas, jit, lapack, platform, schedule, template
 from symgraph.device.cpu.blueprint import blueprint
-from symgraph.device.cpu.entry import Loaded
+from symgraph.device.cpu.entry import LoadedTable
 from symgraph.device.cpu.runtime import release_arena, wanted_threads
 from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.device.cpu.table import Table
@@ -21,13 +18,15 @@ from symgraph.kernel.plan import Launch, Plan, Tiling
 from symgraph.kernel.target import Target
 
 
-def _build(kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
+def _build(kernels: list[tuple[str, Body, template.Variant]]) -> list[Compiled]:
     names = [name for name, _, _ in kernels]
-    library = jit.load(cpu_template.module(kernels, jit.host().register_bits), names)
+    library = jit.load(template.module(kernels, jit.host().register_bits), names)
     return [Compiled(library[name], library) for name in names]
 
 
 class Cpu(Device):
+    """The host's processor. It turns each plan into a `Table`. There is one instance, `CPU`."""
+
     name = "cpu"
     binders = Binders(blas.BINDERS, lapack.BINDERS)
     traits = Target(
@@ -47,8 +46,7 @@ class Cpu(Device):
         atomic_scatters=False,
         launch_cost=180,
     )
-    # Swap and overcommitment make the true limit unknowable, so this is generous.
-    memory = 4 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**46
+    memory = platform.memory_limit()
 
     def __init__(self) -> None:
         self.kernels = KernelStore(_build, jit.lock)
@@ -56,13 +54,15 @@ class Cpu(Device):
     def threads(self) -> int:
         return wanted_threads()
 
-    def prepare(self, plan: Plan) -> Loaded:
-        return Table(plan, self.kernels, self.binders).load()
+    def prepare(self, plan: Plan) -> LoadedTable:
+        return LoadedTable(Table(plan, self.kernels, self.binders))
 
     def stopwatch(self, marks: int) -> HostStopwatch:
         return HostStopwatch(marks)
 
-    def generalise(self, bind: Callable[..., Plan], sizes: Sequence[int], varies: Sequence[bool]) -> Callable[..., Any]:
+    def generalise(
+        self, bind: Callable[[Sequence[int]], Plan], sizes: Sequence[int], varies: Sequence[bool]
+    ) -> Blueprint:
         return blueprint(bind, sizes, varies, self.kernels, self.binders)
 
     def release_scratch(self) -> None:

@@ -1,13 +1,6 @@
 ; The Python entry point of a plan: it reads array headers, makes the outputs and runs the table, all natively.
 ;
-; `self` is a tuple: the address of a descriptor, a callable that raises a failed check, then whatever must stay alive.
-; The descriptor's words:
-;   0 table   1 frame length   2 arena bytes   3 whether to release the GIL   4 arrays   5 given slots   6 outputs
-;   7 the frame to start from   8 where its given slots are   9 where its outputs are
-;   10 for each array, a layout to insist on, or 0: dtype, rank, the shape, the strides
-;   11 for each output: dtype, rank, the input that it overwrites or -1, the shape
-;   12 whether to trust the arrays, rather than compare them with their layouts
-; An ndarray's words: 1 type, 2 data, 3 rank, 4 shape, 5 strides, 7 dtype, 8 flags.
+; layouts.py describes the structures, and commands.ll the shorthand.
 
 @PyArray_Type = external global i8
 @_Py_NoneStruct = external global i8
@@ -49,7 +42,7 @@ reuse:
   ret ptr %spare
 allocate:
   call void @release_arena()
-  %padded = add i64 %bytes, 128
+  %padded = add i64 %bytes, 128  ; room for that word, and to align what follows
   %arena = call ptr @PyMem_RawMalloc(i64 %padded)
   %failed = icmp eq ptr %arena, null
   br i1 %failed, label %done, label %label
@@ -62,25 +55,25 @@ done:
 
 define internal i1 @has_layout(ptr %array, ptr %layout) {
 entry:
-  %type = pointer %array, 1
+  %type = pointer %array, $NumpyHeader.type
   %is_array = icmp eq ptr %type, @PyArray_Type
   br i1 %is_array, label %header, label %no
 header:
-  %dtype = word %array, 7
-  %wanted_dtype = word %layout, 0
+  %dtype = word %array, $NumpyHeader.dtype
+  %wanted_dtype = word %layout, $InputWords.dtype
   %same_dtype = icmp eq i64 %dtype, %wanted_dtype
-  %rank_word = word %array, 3
-  %rank = and i64 %rank_word, 4294967295
-  %wanted_rank = word %layout, 1
+  %rank_word = word %array, $NumpyHeader.rank
+  %rank = and i64 %rank_word, 4294967295  ; the low half
+  %wanted_rank = word %layout, $InputWords.rank
   %same_rank = icmp eq i64 %rank, %wanted_rank
-  %flags = word %array, 8
-  %aligned_flag = and i64 %flags, 256
+  %flags = word %array, $NumpyHeader.flags
+  %aligned_flag = and i64 %flags, 256  ; NPY_ARRAY_ALIGNED
   %aligned = icmp ne i64 %aligned_flag, 0
   %both = and i1 %same_dtype, %same_rank
   %all = and i1 %both, %aligned
-  %shape = pointer %array, 4
-  %strides = pointer %array, 5
-  %wanted_shape = getelementptr i64, ptr %layout, i64 2
+  %shape = pointer %array, $NumpyHeader.shape
+  %strides = pointer %array, $NumpyHeader.strides
+  %wanted_shape = getelementptr i64, ptr %layout, i64 $len(InputWords)
   %wanted_strides = getelementptr i64, ptr %wanted_shape, i64 %rank
   br i1 %all, label %head, label %no
 head:
@@ -106,11 +99,11 @@ no:
 ; Puts each array's address in the frame. False if one has another layout.
 define internal i1 @read_inputs(ptr %descriptor, ptr %arguments, ptr %frame) {
 entry:
-  %count = word %descriptor, 4
-  %layouts = pointer %descriptor, 10
-  %trust = word %descriptor, 12
+  %count = word %descriptor, $Descriptor.input_count
+  %layouts = pointer %descriptor, $Descriptor.inputs
+  %trust = word %descriptor, $Descriptor.trusts_inputs
   %trusted = icmp ne i64 %trust, 0
-  %bases = getelementptr i64, ptr %frame, i64 6
+  %bases = getelementptr i64, ptr %frame, i64 $len(FrameWords)
   br label %head
 head:
   %k = phi i64 [0, %entry], [%next, %take], [%next, %fetch]
@@ -128,7 +121,7 @@ compare:
   %matches = call i1 @has_layout(ptr %array, ptr %layout)
   br i1 %matches, label %take, label %no
 take:
-  %data = word %array, 2
+  %data = word %array, $NumpyHeader.data
   %base = getelementptr i64, ptr %bases, i64 %k
   store i64 %data, ptr %base
   br label %head
@@ -140,9 +133,9 @@ no:
 
 define internal void @read_slots(ptr %descriptor, ptr %arguments, ptr %frame) {
 entry:
-  %arrays = word %descriptor, 4
-  %count = word %descriptor, 5
-  %first = word %descriptor, 8
+  %arrays = word %descriptor, $Descriptor.input_count
+  %count = word %descriptor, $Descriptor.slot_count
+  %first = word %descriptor, $Descriptor.first_slot
   %numbers = getelementptr ptr, ptr %arguments, i64 %arrays
   %slots = getelementptr i64, ptr %frame, i64 %first
   br label %head
@@ -164,9 +157,9 @@ done:
 ; The list of outputs, with their addresses put in the frame. Null, with an exception set, if memory runs out.
 define internal ptr @make_outputs(ptr %descriptor, ptr %arguments, ptr %frame) {
 entry:
-  %count = word %descriptor, 6
-  %first = word %descriptor, 9
-  %specs = pointer %descriptor, 11
+  %count = word %descriptor, $Descriptor.output_count
+  %first = word %descriptor, $Descriptor.first_output
+  %specs = pointer %descriptor, $Descriptor.outputs
   %bases = getelementptr i64, ptr %frame, i64 %first
   %list = call ptr @PyList_New(i64 %count)
   %no_list = icmp eq ptr %list, null
@@ -177,18 +170,18 @@ head:
   br i1 %more, label %fetch, label %done
 fetch:
   %spec = pointer %specs, %k
-  %input = word %spec, 2
-  %fresh = icmp slt i64 %input, 0
+  %input = word %spec, $OutputWords.reuses
+  %fresh = icmp eq i64 %input, $NOWHERE
   br i1 %fresh, label %allocate, label %reuse
 reuse:
   %old = pointer %arguments, %input
   call void @Py_IncRef(ptr %old)
   br label %keep
 allocate:
-  %dtype = pointer %spec, 0
-  %rank_word = word %spec, 1
+  %dtype = pointer %spec, $OutputWords.dtype
+  %rank_word = word %spec, $OutputWords.rank
   %rank = trunc i64 %rank_word to i32
-  %shape = getelementptr i64, ptr %spec, i64 3
+  %shape = getelementptr i64, ptr %spec, i64 $len(OutputWords)
   call void @Py_IncRef(ptr %dtype)
   %new = call ptr @PyArray_NewFromDescr(ptr @PyArray_Type, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr null,
                                         i32 0, ptr null)
@@ -197,7 +190,7 @@ allocate:
 keep:
   %array = phi ptr [%old, %reuse], [%new, %allocate]
   %status = call i32 @PyList_SetItem(ptr %list, i64 %k, ptr %array)
-  %data = word %array, 2
+  %data = word %array, $NumpyHeader.data
   %base = getelementptr i64, ptr %bases, i64 %k
   store i64 %data, ptr %base
   %next = add i64 %k, 1
@@ -209,19 +202,20 @@ done:
   ret ptr %list
 }
 
-; METH_FASTCALL: the arrays, then the given slots. Returns the list of outputs, or None for any other layout.
+; METH_FASTCALL, on a Closure: the arrays, then the given slots.
+; Returns the list of outputs, or None for any other layout.
 define ptr @enter(ptr %self, ptr %arguments, i64 %given) {
 entry:
-  %number = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %number = call ptr @PyTuple_GetItem(ptr %self, i64 $Closure.descriptor)
   %address = call i64 @PyLong_AsLongLong(ptr %number)
   %descriptor = inttoptr i64 %address to ptr
-  %length = word %descriptor, 1
+  %length = word %descriptor, $Descriptor.frame_length
   %frame = alloca i64, i64 %length
-  %start = pointer %descriptor, 7
-  %bytes = mul i64 %length, 8
+  %start = pointer %descriptor, $Descriptor.frame
+  %bytes = mul i64 %length, $WORD
   call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %start, i64 %bytes, i1 false)
-  %arrays = word %descriptor, 4
-  %slots = word %descriptor, 5
+  %arrays = word %descriptor, $Descriptor.input_count
+  %slots = word %descriptor, $Descriptor.slot_count
   %expected = add i64 %arrays, %slots
   %counted = icmp eq i64 %given, %expected
   br i1 %counted, label %inputs, label %decline
@@ -237,7 +231,7 @@ outputs:
   %no_list = icmp eq ptr %list, null
   br i1 %no_list, label %failed, label %space
 space:
-  %arena_bytes = word %descriptor, 2
+  %arena_bytes = word %descriptor, $Descriptor.arena_bytes
   %arena = call ptr @take_arena(i64 %arena_bytes)
   %no_arena = icmp eq ptr %arena, null
   br i1 %no_arena, label %no_memory, label %run
@@ -246,12 +240,12 @@ no_memory:
   br label %failed
 run:
   %raw = ptrtoint ptr %arena to i64
-  %past_label = add i64 %raw, 71
+  %past_label = add i64 %raw, 71  ; the first multiple of 64 after the word that holds its size
   %aligned = and i64 %past_label, -64
-  %arena_base = getelementptr i64, ptr %frame, i64 5
+  %arena_base = getelementptr i64, ptr %frame, i64 $FrameWords.arena
   store i64 %aligned, ptr %arena_base
-  %table = pointer %descriptor, 0
-  %release = word %descriptor, 3
+  %table = pointer %descriptor, $Descriptor.table
+  %release = word %descriptor, $Descriptor.releases_gil
   %long = icmp ne i64 %release, 0
   br i1 %long, label %without_gil, label %with_gil
 with_gil:
@@ -259,7 +253,7 @@ with_gil:
   br label %ran
 without_gil:
   %state = call ptr @PyEval_SaveThread()
-  %saved = getelementptr i64, ptr %frame, i64 4
+  %saved = getelementptr i64, ptr %frame, i64 $FrameWords.thread_state
   store ptr %state, ptr %saved
   call void @run_table(ptr %table, ptr %frame)
   call void @PyEval_RestoreThread(ptr %state)
@@ -267,12 +261,12 @@ without_gil:
 ran:
   call void @release_arena()
   store ptr %arena, ptr @spare_arena
-  %code = word %frame, 1
-  switch i64 %code, label %check_failed [i64 0, label %done  i64 -1, label %failed]
+  %code = word %frame, $FrameWords.error
+  switch i64 %code, label %check_failed [i64 0, label %done  i64 $INTERRUPTED, label %failed]
 check_failed:
-  %raise = call ptr @PyTuple_GetItem(ptr %self, i64 1)
-  %first = word %frame, 2
-  %second = word %frame, 3
+  %raise = call ptr @PyTuple_GetItem(ptr %self, i64 $Closure.fail)
+  %first = word %frame, $FrameWords.first_value
+  %second = word %frame, $FrameWords.second_value
   %never = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raise, ptr @three_integers, i64 %code, i64 %first,
                                                            i64 %second)
   br label %failed

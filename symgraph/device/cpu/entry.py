@@ -1,36 +1,43 @@
-"""A table in memory, as a Python callable. The descriptor's layout is in entry.ll."""
+"""A table in memory, as a Python callable. Its native side is entry.ll."""
 
 from __future__ import annotations
 
 import array
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from symgraph.device.base import Arrays, Results, Shortcut
+from symgraph.device.cpu.layouts import Closure, InputWords
 from symgraph.device.cpu.runtime import runtime
+from symgraph.device.cpu.table import Table
+from symgraph.kernel.plan import Nodes
 
-_LAYOUTS, _TRUST = 10, 12  # words of the descriptor, which has 13
 
+class LoadedTable:
+    """The CPU's `Executable`, and the last Python object on the way to a kernel: a call goes straight to `enter`."""
 
-class Loaded:
-    """`words[start:]` is the descriptor. `alive` is whatever else the words point to; `fail` raises a failed check."""
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._run = runtime().function(Closure(descriptor=table.address, fail=table.fail, alive=table))
 
-    def __init__(
-        self, words: array.array[int], start: int, alive: Any, fail: Callable[..., None], sources: Callable[[], Any]
-    ) -> None:
-        self._words, self._start, self._alive, self._fail, self.sources = words, start, alive, fail, sources
-        self.run = runtime().entry(words.buffer_info()[0] + 8 * start, fail, (words, alive))
+    def __call__(self, arrays: Arrays, slots: Sequence[int]) -> Results:
+        return self._run(*arrays, *slots)
 
-    def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
-        return self.run(*arrays, *slots)
+    def shortcut(self, arrays: Arrays) -> Shortcut | None:
+        """The same table behind another descriptor, which has `enter` compare each argument with one of `arrays`."""
+        layouts = []
+        for value in arrays:
+            if type(value) is not np.ndarray:
+                return None
+            header = InputWords(dtype=id(value.dtype), rank=value.ndim)
+            layouts.append(array.array("q", [*header, *value.shape, *value.strides]))
+        inputs = array.array("q", [layout.buffer_info()[0] for layout in layouts])
 
-    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., Any] | None:
-        if any(type(a) is not np.ndarray for a in arrays):
-            return None
-        layouts = [array.array("q", [id(a.dtype), a.ndim, *a.shape, *a.strides]) for a in arrays]
-        pointers = array.array("q", [layout.buffer_info()[0] for layout in layouts])
-        descriptor = self._words[self._start : self._start + _TRUST + 1]
-        descriptor[_LAYOUTS], descriptor[_TRUST] = pointers.buffer_info()[0], False
-        alive = descriptor, self._words, self._alive, layouts, pointers, [a.dtype for a in arrays]
-        return runtime().entry(descriptor.buffer_info()[0], self._fail, alive)
+        table = self._table
+        descriptor = array.array("q", table.descriptor._replace(inputs=inputs.buffer_info()[0], trusts_inputs=False))
+        alive = table, descriptor, inputs, layouts, [value.dtype for value in arrays]
+        return runtime().function(Closure(descriptor=descriptor.buffer_info()[0], fail=table.fail, alive=alive))
+
+    def sources(self) -> list[tuple[Nodes, str]]:
+        return self._table.sources()

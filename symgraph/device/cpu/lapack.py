@@ -133,7 +133,8 @@ def getrs(table: Table, call: Invocation[Getrs[Region]]) -> list[Entry]:
 
 
 def trsm(table: Table, call: Invocation[Trsm[Region]]) -> list[Entry] | None:
-    a, b = call.routine.a, call.routine.b
+    a = call.routine.a
+    b = call.routine.b
     layout = blas_layout(a)
     if layout is None:
         return None

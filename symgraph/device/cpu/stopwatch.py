@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
-import time
-
 import numpy as np
+
+from symgraph.device.cpu.platform import ClockReading, clock_call
 
 
 class HostStopwatch:
-    """Each mark is a native call that writes a timespec."""
+    """Each mark is a native call that writes down a reading of the clock."""
 
     def __init__(self, marks: int) -> None:
-        self._timespecs = np.zeros((marks, 2), "int64")
+        self._readings = np.zeros((marks, len(ClockReading._fields)), "int64")
 
     def mark(self, number: int) -> tuple[int, list[int]]:
         """The address of the C function that sets a mark, and its arguments."""
-        clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
-        return clock, [time.CLOCK_MONOTONIC, self._timespecs[number].ctypes.data]
+        return clock_call(self._readings[number].ctypes.data)
 
     def read(self) -> list[float]:
-        elapsed = (self._timespecs - self._timespecs[0]).tolist()
-        return [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in elapsed]
+        readings = [ClockReading(*words) for words in self._readings.tolist()]
+        return [reading.since(readings[0]) for reading in readings]

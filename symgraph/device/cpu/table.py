@@ -1,4 +1,4 @@
-"""Encode a plan as the table of words that the native runtime walks."""
+"""Encode a plan as the table of words that the native runtime walks. As in link/bind.py, ints may be `Traced`."""
 
 from __future__ import annotations
 
@@ -6,23 +6,43 @@ import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgraph.device.base import KernelStore
 from symgraph.device.binders import Binders
-from symgraph.device.cpu import jit, schedule
-from symgraph.device.cpu import template as cpu_template
-from symgraph.device.cpu.entry import Loaded
-from symgraph.device.cpu.runtime import MAX_ARGUMENTS, MAX_CHUNKS, runtime
+from symgraph.device.cpu import jit, schedule, template
+from symgraph.device.cpu.layouts import (
+    FIRST_BASE,
+    MAX_ARGUMENTS,
+    MAX_CHUNKS,
+    NOWHERE,
+    AddressWords,
+    AdvanceWords,
+    ChainWords,
+    Descriptor,
+    EntryWords,
+    ForeignWords,
+    FrameWords,
+    IfOrdinaryWords,
+    ListWords,
+    OperandWords,
+    OutputWords,
+    RepeatWords,
+    ShareWords,
+)
+from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.stopwatch import HostStopwatch
+from symgraph.device.cpu.template import Variant
+from symgraph.kernel.body import Body
 from symgraph.kernel.plan import (
     NO_MEMORY,
     Command,
     Invocation,
     Launch,
     Mark,
+    Nodes,
     Plan,
     Region,
     Repeat,
@@ -32,17 +52,33 @@ from symgraph.kernel.plan import (
     simplify,
 )
 
-FIRST_BASE = 5  # where the frame's addresses start, with the arena's
-QUICK = 50_000  # less work than this is over before another Python thread could use the GIL
+# Work is counted in additions.
+QUICK = 50_000  # less than this is over before another Python thread could use the GIL
 POLL_WORK = 200_000_000  # a loop looks for Ctrl-C after about this much
+ENTRY_WORK = 200  # what it takes to start a command
+
+_EMPTY_FRAME = FrameWords()
+_FIRST_FUNCTION = len(ListWords._fields) + EntryWords._fields.index("function")  # its position in a table
+_ENTRY_LENGTH = len(EntryWords._fields)
 
 
 class Entry(NamedTuple):
-    function: Any  # an address, or the (body, variant) of a kernel that may be yet to compile
-    words: int
-    extent: int
-    step: int
-    nodes: Sequence[Any] = ()
+    """A command on its way into a table, where it becomes an `EntryWords`. A `Launch` gives one or more."""
+
+    function: int | tuple[Body, Variant]  # an address, or a kernel that may be yet to compile
+    words: int  # the address of the function's own words
+    extent: int = 1
+    step: int = 1
+    nodes: Nodes = ()
+
+
+class _Launched(NamedTuple):
+    """A kernel that a table names, and the word that is to hold its address."""
+
+    kernel: tuple[Body, Variant]
+    nodes: Nodes
+    block: array.array[int]
+    position: int
 
 
 class Walk(NamedTuple):
@@ -63,78 +99,96 @@ Argument: TypeAlias = Region | Walk | Chunk | int | str | np.generic
 
 
 class Table:
-    """A plan as native memory. The layouts are described in commands.ll, entry.ll and template.py."""
+    """A `Plan` as native memory, which `LoadedTable` makes callable. Making one compiles any kernel that is new.
 
-    def __init__(self, plan: Plan, kernels: KernelStore[cpu_template.Variant], binders: Binders[Table, Entry]) -> None:
-        self.plan, self.binders = plan, binders
+    Each command becomes entries in a list; a loop or a chain points to a list of its own. `address` is that of the
+    `descriptor`, from which the runtime finds all the rest. The words are valid for as long as this object lives.
+    """
+
+    def __init__(self, plan: Plan, kernels: KernelStore[Variant], binders: Binders[Table, Entry]) -> None:
+        self.plan = plan
+        self.binders = binders
         self.scratch = Scratch(plan.arena)
         self.work = 0
+        self.blocks: list[array.array[int]] = []  # all the words
         self._on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
-        self.alive: list[Any] = []  # everything that the words point to
-        self._tables: list[tuple[array.array[int], list[Entry]]] = []
-        self._first_output = FIRST_BASE + 1 + len(plan.inputs) + len(plan.constants)
-        self._before_slots = self._first_output + len(plan.outputs) - 1
-        self._length = self._before_slots + 1 + plan.slots
+        self._launched: list[_Launched] = []
+
+        frame = [*_EMPTY_FRAME, *[0] * len(plan.inputs), *[constant.ctypes.data for constant in plan.constants]]
+        first_output = len(frame)
+        frame += [0] * len(plan.outputs)
+        first_slot = len(frame)
+        frame += [0] * plan.slots
+        self._frame_length = len(frame)
+        self._slot_positions = [0, *range(first_slot, len(frame))]  # by the plan's number for the slot
+
         entries = self.encode(plan.commands[: plan.first_commit])
         if plan.first_commit is not None:
             if self.work > QUICK:  # the last moment at which Ctrl-C can leave every shared variable as it was
-                entries.append(Entry(runtime().addresses["poll_signals"], 0, 1, 1))
+                entries.append(Entry(runtime().commands["poll_signals"], words=0))
             entries += self.encode(plan.commands[plan.first_commit :])
-        top = self.table(entries)
-        compiled = kernels.get(
-            [e.function for _, entries in self._tables for e in entries if type(e.function) is tuple]
+        outermost = self.table(entries)
+
+        self._compiled = kernels.get([launched.kernel for launched in self._launched])
+        for launched in self._launched:
+            launched.block[launched.position] = self._compiled[launched.kernel].handle
+
+        outputs = []
+        for port in plan.outputs:
+            reuses = NOWHERE if port.reuses is None else port.reuses
+            header = OutputWords(dtype=id(port.dtype.numpy), rank=len(port.shape), reuses=reuses)
+            outputs.append(self.words([*header, *port.shape]))
+        self.descriptor = Descriptor(
+            table=outermost,
+            frame=self.words(frame),
+            frame_length=len(frame),
+            first_slot=first_slot,
+            first_output=first_output,
+            arena_bytes=self.scratch.end,
+            releases_gil=self.work > QUICK,
+            input_count=len(plan.inputs),
+            slot_count=plan.given_slots,
+            output_count=len(plan.outputs),
+            inputs=self.words([port is not None for port in plan.inputs]),
+            outputs=self.words(outputs),
+            trusts_inputs=True,
         )
-        for words, entries in self._tables:
-            for k, entry in enumerate(entries):
-                words[1 + 4 * k] = compiled[entry.function].handle if type(entry.function) is tuple else entry.function
-        self.alive.append(compiled)
-
-        frame = [0] * self._length
-        for k, constant in enumerate(plan.constants, FIRST_BASE + 1 + len(plan.inputs)):
-            frame[k] = constant.ctypes.data
-        specs = [
-            self.words([id(np.dtype(out.dtype)), len(out.shape), -1 if out.reuses is None else out.reuses, *out.shape])
-            for out in plan.outputs
-        ]
-        descriptor = [
-            *(top, self._length, self.scratch.end, self.work > QUICK),
-            *(len(plan.inputs), plan.given_slots, len(plan.outputs)),
-            *(self.words(frame), self._before_slots + 1, self._first_output),
-            *(self.words([spec is not None for spec in plan.inputs]), self.words(specs), True),
-        ]
-        self.alive.append(plan.constants)
-        self.words(descriptor)
-
-    def load(self) -> Loaded:
-        return Loaded(self.alive[-1], 0, self.alive, self.fail, self.sources)
+        self.address = self.words(self.descriptor)
 
     def fail(self, code: int, first: int, second: int) -> None:
+        """The runtime calls this when a check has failed."""
         raise self.plan.error(code, first, second)
 
-    def sources(self) -> list[tuple[Sequence[Any], str]]:
-        kernels = [e for _, entries in self._tables for e in entries if type(e.function) is tuple]
+    def sources(self) -> list[tuple[Nodes, str]]:
         bits = jit.host().register_bits
-        return [(e.nodes, cpu_template.module([("kernel", e.function[0], e.function[1])], bits)) for e in kernels]
+        return [(each.nodes, template.module([("kernel", *each.kernel)], bits)) for each in self._launched]
 
     # Memory
 
     def words(self, values: Iterable[int]) -> int:
         """The address of a lasting copy of `values`."""
-        self.alive.append(array.array("q", values))
-        return self.alive[-1].buffer_info()[0]
+        block = array.array("q", values)
+        self.blocks.append(block)
+        return block.buffer_info()[0]
 
-    def table(self, entries: list[Entry]) -> int:
-        if self._on_worker:
-            entries = [entry._replace(step=entry.extent) for entry in entries]
-        address = self.words([len(entries), *(word for entry in entries for word in (0, *entry[1:4]))])
-        self._tables.append((self.alive[-1], entries))
+    def table(self, entries: Sequence[Entry]) -> int:
+        """The address of a list of the entries. Kernels' addresses are left blank, to be compiled all together."""
+        values: list[int] = [*ListWords(len(entries))]
+        for function, words, extent, step, _ in entries:
+            known = function if isinstance(function, int) else 0
+            values += EntryWords(function=known, words=words, extent=extent, step=extent if self._on_worker else step)
+        address = self.words(values)
+        for k, entry in enumerate(entries):
+            if not isinstance(entry.function, int):
+                position = _FIRST_FUNCTION + k * _ENTRY_LENGTH
+                self._launched.append(_Launched(entry.function, entry.nodes, self.blocks[-1], position))
         return address
 
-    def _slot(self, slot: int) -> int:
-        return slot and self._before_slots + slot
-
-    def _pairs(self, pairs: Sequence[tuple[int, int]]) -> list[int]:
-        return [len(pairs), *(word for slot, amount in pairs for word in (self._slot(slot), amount))]
+    def _advances(self, pairs: Sequence[tuple[int, int]]) -> list[int]:
+        values: list[int] = [*ListWords(len(pairs))]
+        for slot, amount in pairs:
+            values += AdvanceWords(slot=self._slot_positions[slot], amount=amount)
+        return values
 
     # Commands
 
@@ -147,42 +201,64 @@ class Table:
             elif isinstance(command, Invocation):
                 called = self.binders.bind(self, command)
                 entries += self.encode(command.fallback()) if called is None else called
-            elif isinstance(command, Mark):
-                entries.append(self._mark(command))
+            elif isinstance(command, Rows):
+                entries += self._chain(command)
+            elif isinstance(command, Repeat):
+                shared = command.parallel and command.times <= MAX_CHUNKS and not self._on_worker
+                entries.append(self._share(command) if shared else self._repeat(command))
             else:
-                entries += self._repeat(command) if isinstance(command, Repeat) else self._rows(command)
+                entries.append(self._mark(command))
         return entries
 
     def launch(self, launch: Launch) -> list[Entry]:
+        """A kernel whose loop 0 is cut into chunks, with what must come before and after it."""
         launch = schedule.long_loop_last(simplify(launch))
-        rows = step = launch.extents[0]
+        rows = launch.extents[0]
+        step = rows
         if launch.leading_disjoint or not launch.body.scatters:
-            multiple = 64 if len(launch.extents) == 1 else 8 if schedule.reduces_rows(launch) else 1
+            if len(launch.extents) == 1:
+                multiple = 64  # so that chunks share no vector or cache line
+            else:
+                multiple = 8 if schedule.reduces_rows(launch) else 1
             step = schedule.chunk_rows(rows, schedule.work(launch), multiple)
-        before, entry, after = self._kernel(launch, -(-rows // step), step >= rows)
-        return [*before, entry._replace(extent=rows, step=step), *after]
+        before, entry, after = self._kernel(launch, rows, step, chunks=-(-rows // step), whole=step >= rows)
+        return [*before, entry, *after]
 
-    def _kernel(self, launch: Launch, chunks: int, whole: bool) -> tuple[list[Entry], Entry, list[Entry]]:
-        """The entries that prepare for a kernel, its own, and those that finish its reductions."""
+    def _kernel(
+        self, launch: Launch, extent: int, step: int, chunks: int, whole: bool
+    ) -> tuple[list[Entry], Entry, list[Entry]]:
+        """The entries that prepare for a kernel, its own, and those that finish its reductions.
+
+        `extent` and `step` are for its own entry. `whole` says that one call will cover all of loop 0.
+        """
         self.work += schedule.work(launch)
         vector = schedule.vector_loop(launch)
         launch, copies = schedule.packed(launch, vector, self.scratch)
         variant = schedule.variant(launch, vector, whole)
-        before, after, words = [entry for copy in copies for entry in self.launch(copy)], [], list(launch.extents)
+        before: list[Entry] = []
+        after: list[Entry] = []
+        for copy in copies:
+            before += self.launch(copy)
+
+        words = list(launch.extents)
         for k, operand in enumerate(launch.operands):
-            gap = 0
+            chunk_stride = 0
             if k in variant.partial:
                 shared = not operand.strides[0]  # otherwise chunks write different elements, and need only one part
-                operand, size, start, finish = partials(launch, k, chunks if shared else 1, self.scratch)
-                gap = size * shared
-                before += self.launch(start)
-                after += self._finish(finish)
+                parts = partials(launch, k, chunks if shared else 1, self.scratch)
+                operand = parts.operand
+                chunk_stride = parts.size if shared else 0
+                before += self.launch(parts.start)
+                after.append(self._finish(parts.finish))
             base = 0 if operand.base == NO_MEMORY else FIRST_BASE + operand.base
-            words += (base, self._slot(operand.slot), operand.offset, gap, *operand.strides)
-        words += [word - (word >> 63 << 64) for word in launch.words]
-        return before, Entry((launch.body, variant), self.words(words), 0, 0, launch.nodes), after
+            slot = self._slot_positions[operand.slot]
+            words += OperandWords(base=base, slot=slot, offset=operand.offset, chunk_stride=chunk_stride)
+            words += operand.strides
+        for bits in launch.words:
+            words.append(bits - 2**64 if bits >= 2**63 else bits)  # a block holds signed words
+        return before, Entry((launch.body, variant), self.words(words), extent, step, launch.nodes), after
 
-    def _finish(self, launch: Launch) -> list[Entry]:
+    def _finish(self, launch: Launch) -> Entry:
         """Combine partial results. The parts stay the innermost loop, so that this needs no partials itself."""
         kept = [operand._replace(strides=operand.strides[:-1]) for operand in launch.operands]
         outer = simplify(launch._replace(extents=launch.extents[:-1], operands=kept))
@@ -191,48 +267,59 @@ class Table:
             for new, old in zip(outer.operands, launch.operands, strict=True)
         ]
         launch = outer._replace(extents=(*outer.extents, launch.extents[-1]), operands=operands)
-        _, entry, _ = self._kernel(launch, 1, True)  # it reads each element once, so has nothing to pack
-        return [entry._replace(extent=launch.extents[0], step=launch.extents[0])]
+        rows = launch.extents[0]
+        _, entry, _ = self._kernel(launch, rows, rows, chunks=1, whole=True)  # it reads nothing twice, so packs nothing
+        return entry
 
-    def _rows(self, chain: Rows) -> list[Entry]:
-        before, inside, after = [], [], []
+    def _chain(self, chain: Rows) -> list[Entry]:
+        chunks = -(-chain.rows // chain.tiling.step)
+        before = []
+        inside = []
+        after = []
         for launch in chain.launches:
             launch = schedule.long_loop_last(simplify(launch, keep_first=True), keep_first=True)
-            first, entry, last = self._kernel(launch, -(-chain.rows // chain.tiling.step), whole=False)
-            inside.append(entry._replace(extent=launch.extents[0] // chain.rows))
+            per_row = launch.extents[0] // chain.rows
+            first, entry, last = self._kernel(launch, per_row, step=0, chunks=chunks, whole=False)
             before += first
+            inside.append(entry)
             after += last
-        words = self.words([self.table(inside), chain.tiling.rows, self._length, *self._pairs(chain.private)])
-        return [
-            *before,
-            Entry(runtime().addresses["chain"], words, chain.rows, chain.tiling.step, chain.nodes),
-            *after,
-        ]
+        header = ChainWords(table=self.table(inside), tile_rows=chain.tiling.rows, frame_length=self._frame_length)
+        words = self.words([*header, *self._advances(chain.private)])
+        return [*before, Entry(runtime().commands["chain"], words, chain.rows, chain.tiling.step, chain.nodes), *after]
 
-    def _repeat(self, loop: Repeat) -> list[Entry]:
-        if loop.parallel and loop.times <= MAX_CHUNKS and not self._on_worker:
-            return self._share(loop)
+    def _repeat(self, loop: Repeat) -> Entry:
         outside = self.work
         body = self.encode(loop.body)
-        each = self.work - outside + 200 * (len(body) + 1)
-        self.work = outside + each * loop.times + QUICK  # polling needs the GIL to have been released
-        stop = (0, self.words([0])) if loop.stop is None else (FIRST_BASE + loop.stop.base, loop.stop.offset)
-        patience = loop.times + 1 if self._on_worker else 1 + POLL_WORK // each
-        words = self.words([self.table(body), patience, *stop, *self._pairs(loop.advances)])
-        return [Entry(runtime().addresses["repeat"], words, loop.times, loop.times, loop.nodes)]
+        each_run = self.work - outside + ENTRY_WORK * (len(body) + 1)
+        self.work = outside + each_run * loop.times + QUICK  # polling needs the GIL to have been released
+        if loop.stop is None:
+            base = 0
+            offset = self.words([0])  # a flag that is never set
+        else:
+            base = FIRST_BASE + loop.stop.base
+            offset = loop.stop.offset
+        patience = loop.times + 1 if self._on_worker else 1 + POLL_WORK // each_run
+        header = RepeatWords(table=self.table(body), patience=patience, stop_base=base, stop_offset=offset)
+        words = self.words([*header, *self._advances(loop.advances)])
+        return Entry(runtime().commands["repeat"], words, loop.times, loop.times, loop.nodes)
 
-    def _share(self, loop: Repeat) -> list[Entry]:
+    def _share(self, loop: Repeat) -> Entry:
         runtime().threads()  # the pool must have its size, even if no kernel inside asks for it
-        outside, self._on_worker = self.work, True
-        words = self.words([self.table(self.encode(loop.body)), self._length, *self._pairs(loop.advances)])
-        self.work, self._on_worker = outside + (self.work - outside) * loop.times, False
-        return [Entry(runtime().addresses["share"], words, loop.times, 1, loop.nodes)]
+        outside = self.work
+        self._on_worker = True
+        header = ShareWords(table=self.table(self.encode(loop.body)), frame_length=self._frame_length)
+        self._on_worker = False
+        self.work = outside + (self.work - outside) * loop.times
+        words = self.words([*header, *self._advances(loop.advances)])
+        return Entry(runtime().commands["share"], words, loop.times, 1, loop.nodes)
 
     def _mark(self, mark: Mark) -> Entry:
         assert isinstance(mark.stopwatch, HostStopwatch)
         function, arguments = mark.stopwatch.mark(mark.number)
-        words = self._foreign_words(function, -1, [_by_value(argument) for argument in arguments])
-        return Entry(runtime().addresses["foreign"], words, 1, 1)
+        words = self._foreign_words(function, NOWHERE, [AddressWords(offset=argument) for argument in arguments])
+        return Entry(runtime().commands["foreign"], words)
+
+    # For the binders of library routines
 
     @contextmanager
     def rarely(self) -> Iterator[None]:
@@ -243,48 +330,53 @@ class Table:
 
     def if_ordinary(self, number: Region, entries: list[Entry], otherwise: list[Entry]) -> Entry:
         """Run `entries` if the float `number` is finite and not zero."""
-        words = self.words([self.table(entries), self.table(otherwise), *self._pointer(number, 0)])
-        return Entry(runtime().addresses["if_ordinary"], words, 1, 1)
+        header = IfOrdinaryWords(usual=self.table(entries), unusual=self.table(otherwise))
+        return Entry(runtime().commands["if_ordinary"], self.words([*header, *self._address(number)]))
 
     def foreign(
-        self,
-        function: int,
-        arguments: Sequence[Argument],
-        work: int,
-        nodes: Sequence[Any],
-        rows: int = 1,
-        step: int = 1,
+        self, function: int, arguments: Sequence[Argument], work: int, nodes: Nodes, rows: int = 1, step: int = 1
     ) -> Entry:
         """A call to a Fortran function, once for each row unless an argument is ROWS. Each is passed by address."""
         self.work += work
-        passed = [self._by_address(value) for value in arguments]
-        passed += [_by_value(len(value)) for value in arguments if isinstance(value, str)]  # Fortran's hidden lengths
-        rows_at = next((k for k, value in enumerate(arguments) if value is ROWS), -1)
-        return Entry(runtime().addresses["foreign"], self._foreign_words(function, rows_at, passed), rows, step, nodes)
+        passed = []
+        lengths = []  # Fortran takes that of each string by value, after all the rest
+        rows_at = NOWHERE
+        for k, argument in enumerate(arguments):
+            if isinstance(argument, Region):
+                passed.append(self._address(argument))
+                continue
+            if isinstance(argument, Walk):
+                passed.append(self._address(argument.region, argument.stride))
+                continue
+            if isinstance(argument, np.generic):
+                word = int.from_bytes(argument.tobytes(), "little", signed=True)
+            elif isinstance(argument, str):
+                word = ord(argument)
+                lengths.append(AddressWords(offset=len(argument)))
+            elif argument is ROWS:
+                word = 0
+                rows_at = k
+            else:
+                word = argument
+            passed.append(AddressWords(offset=self.words([word])))
+        words = self._foreign_words(function, rows_at, passed + lengths)
+        return Entry(runtime().commands["foreign"], words, rows, step, nodes)
 
-    def _foreign_words(self, function: int, rows_at: int, passed: Sequence[Sequence[int]]) -> int:
+    def _foreign_words(self, function: int, rows_at: int, passed: Sequence[AddressWords]) -> int:
         if len(passed) > MAX_ARGUMENTS:
             raise ValueError(f"A foreign function can take {MAX_ARGUMENTS} arguments, but was given {len(passed)}.")
-        return self.words([function, rows_at, len(passed), *(word for argument in passed for word in argument)])
+        values = [*ForeignWords(function=function, rows_at=rows_at), *ListWords(len(passed))]
+        for argument in passed:
+            values += argument
+        return self.words(values)
 
-    def _pointer(self, region: Region, stride: int) -> tuple[int, ...]:
-        at, size = region.at, region.dtype.size
-        return FIRST_BASE + at.base, self._slot(at.slot), size, at.offset * size, stride * size
-
-    def _by_address(self, value: Argument) -> tuple[int, ...]:
-        if isinstance(value, Region):
-            return self._pointer(value, 0)
-        if isinstance(value, Walk):
-            return self._pointer(value.region, value.stride)
-        if isinstance(value, np.generic):
-            word = int.from_bytes(value.tobytes(), "little", signed=True)
-        elif isinstance(value, str):
-            word = ord(value)
-        else:
-            word = 0 if value is ROWS else value
-        return _by_value(self.words([word]))
-
-
-def _by_value(word: int) -> tuple[int, ...]:
-    """A foreign function's argument that depends on no base, slot or row."""
-    return 0, 0, 0, word, 0
+    def _address(self, region: Region, row_stride: int = 0) -> AddressWords:
+        at = region.at
+        size = region.dtype.size
+        return AddressWords(
+            base=FIRST_BASE + at.base,
+            slot=self._slot_positions[at.slot],
+            item_size=size,
+            offset=at.offset * size,
+            row_stride=row_stride * size,
+        )

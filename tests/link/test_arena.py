@@ -1,0 +1,31 @@
+"""Temporaries that live at once never overlap, and the space of dead ones is used again."""
+
+import random
+from itertools import pairwise
+
+from symgraph.link.arena import Arena
+
+
+def test_freed_neighbours_join_and_a_gap_at_the_end_grows():
+    arena = Arena()
+    first, second, third, last = (arena.take(64) for _ in range(4))
+    for block in (first, third, second):
+        arena.free(block)
+    assert arena.take(130) == (0, 192)
+    arena.free(last)
+    assert (arena.take(100), arena.size) == ((192, 320), 320)
+
+
+def test_live_blocks_never_overlap():
+    rng = random.Random(0)
+    arena = Arena()
+    live = []
+    for _ in range(500):
+        if live and rng.random() < 0.5:
+            arena.free(live.pop(rng.randrange(len(live))))
+        else:
+            size = rng.randrange(1000)
+            start, end = arena.take(size)
+            assert start % 64 == 0 and start + size <= end <= arena.size
+            live.append((start, end))
+        assert all(end <= start for (_, end), (start, _) in pairwise(sorted(live)))
