@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from symgraph.kernel import expr
@@ -11,91 +9,109 @@ from symgraph.ops import math
 from symgraph.ops.alloc import arange
 from symgraph.ops.join import concatenate
 from symgraph.ops.math import like, row
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.nnet.softmax import softmax
 from symgraph.ops.scalar import real_floating
 from symgraph.ops.shape import Shape_i, shape_padright
 from symgraph.ops.sort import sort
-from symgraph.ops.type import as_tensor_variable, integer_dtypes
+from symgraph.ops.type import as_tensor_variable
 
-# fmt: off
-_relu = row("relu", 1, real_floating, lambda x: np.maximum(x, 0), lambda x: expr.where(x < 0, 0, x),
-            lambda z, g, x: g * ((math.sgn(x) + 1) * like(0.5, z)))
-softsign = row("softsign", 1, real_floating, lambda x: x / (1 + np.abs(x)), lambda x: x / (abs(x) + 1),
-               lambda z, g, x: g / math.sqr(like(1, z) + abs(x)))
-# fmt: on
+_relu = row(
+    "relu",
+    nin=1,
+    rule=real_floating,
+    numpy=lambda x: np.maximum(x, 0),
+    emit=lambda x: expr.where(x < 0, 0, x),
+    gradient=lambda z, g, x: g * ((math.sgn(x) + 1) * like(0.5, z)),
+)
+softsign = row(
+    "softsign",
+    nin=1,
+    rule=real_floating,
+    numpy=lambda x: x / (1 + np.abs(x)),
+    emit=lambda x: x / (abs(x) + 1),
+    gradient=lambda z, g, x: g / math.sqr(like(1, z) + abs(x)),
+)
 
 
-def relu(x: Any, alpha: Any = 0) -> Any:
+def relu(x: TensorLike, alpha: TensorLike = 0) -> Tensor:
     """x where it is positive, else alpha * x. At 0 the gradient is midway between the two slopes."""
     x = as_tensor_variable(x)
-    return _relu(x) if isinstance(alpha, int | float) and alpha == 0 else _relu(x) - alpha * _relu(-x)
+    if isinstance(alpha, int | float) and alpha == 0:
+        return _relu(x)
+    return _relu(x) - alpha * _relu(-x)
 
 
-def elu(x: Any, alpha: Any = 1) -> Any:
+def elu(x: TensorLike, alpha: TensorLike = 1) -> Tensor:
     """x where it is positive, else alpha * (exp(x) - 1)."""
     x = as_tensor_variable(x)
     # The minimum keeps the unused branch finite, and so its gradient too.
     return math.switch(x > 0, x, alpha * math.expm1(math.minimum(x, 0)))
 
 
-def selu(x: Any) -> Any:
+def selu(x: TensorLike) -> Tensor:
     """The scaled `elu` of self-normalising networks (Klambauer and others, 2017)."""
     x = as_tensor_variable(x)
     return like(1.0507009873554805, x) * elu(x, like(1.6732632423543772, x))
 
 
-def hard_sigmoid(x: Any) -> Any:
+def hard_sigmoid(x: TensorLike) -> Tensor:
     """0.2 * x + 0.5, clipped to [0, 1]."""
     x = as_tensor_variable(x)
     return math.clip(x * like(0.2, x) + like(0.5, x), 0, 1)
 
 
-def binary_crossentropy(output: Any, target: Any) -> Any:
+def binary_crossentropy(output: TensorLike, target: TensorLike) -> Tensor:
     """-(target * log(output) + (1 - target) * log(1 - output)), for each element."""
-    output, target = as_tensor_variable(output), as_tensor_variable(target)
+    output = as_tensor_variable(output)
+    target = as_tensor_variable(target)
     return -(target * math.log(output) + (1.0 - target) * math.log(1.0 - output))
 
 
-def sigmoid_binary_crossentropy(output: Any, target: Any) -> Any:
+def sigmoid_binary_crossentropy(output: TensorLike, target: TensorLike) -> Tensor:
     """`binary_crossentropy(sigmoid(output), target)`, finite for every finite `output`."""
-    output, target = as_tensor_variable(output), as_tensor_variable(target)
+    output = as_tensor_variable(output)
+    target = as_tensor_variable(target)
     return target * math.softplus(-output) + (1.0 - target) * math.softplus(output)
 
 
-def categorical_crossentropy(coding_dist: Any, true_dist: Any) -> Any:
+def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> Tensor:
     """-sum(true * log(coding)) along the last axis. `true_dist` may instead hold each row's class, as an integer."""
-    coding, true = as_tensor_variable(coding_dist), as_tensor_variable(true_dist)
+    coding = as_tensor_variable(coding_dist)
+    true = as_tensor_variable(true_dist)
     if true.ndim == coding.ndim:
         return -(true * math.log(coding)).sum(axis=-1)
-    if true.ndim != coding.ndim - 1 or true.dtype not in integer_dtypes:
+    if true.ndim != coding.ndim - 1 or not true.type.element.is_integer:
         expected = f"rank {coding.ndim}, or be integers of rank {coding.ndim - 1}"
         raise TypeError(f"categorical_crossentropy: the targets must have {expected}; they are a {true.type}.")
     rows = [shape_padright(arange(Shape_i(k)(coding)), true.ndim - 1 - k) for k in range(true.ndim)]
     return -math.log(coding[*rows, true])
 
 
-def softmax_with_bias(x: Any, b: Any) -> Any:
+def softmax_with_bias(x: TensorLike, b: TensorLike) -> Tensor:
     """softmax(x + b)."""
     return softmax(as_tensor_variable(x) + b)
 
 
-def crossentropy_softmax_1hot(x: Any, y_idx: Any) -> list[Any]:
+def crossentropy_softmax_1hot(x: TensorLike, y_idx: TensorLike) -> list[Tensor]:
     """The cross-entropy of softmax(x) for the classes `y_idx`, and that softmax."""
     probabilities = softmax(x)
     return [categorical_crossentropy(probabilities, y_idx), probabilities]
 
 
-def crossentropy_softmax_1hot_with_bias(x: Any, b: Any, y_idx: Any) -> list[Any]:
+def crossentropy_softmax_1hot_with_bias(x: TensorLike, b: TensorLike, y_idx: TensorLike) -> list[Tensor]:
     """`crossentropy_softmax_1hot` of x + b."""
     return crossentropy_softmax_1hot(as_tensor_variable(x) + b, y_idx)
 
 
-def confusion_matrix(actual: Any, pred: Any) -> list[Any]:
+def confusion_matrix(actual: TensorLike, pred: TensorLike) -> list[Tensor]:
     """The count of each actual class (row) by predicted class (column), and the sorted classes that occur."""
-    actual, pred = as_tensor_variable(actual), as_tensor_variable(pred)
+    actual = as_tensor_variable(actual)
+    pred = as_tensor_variable(pred)
     if (actual.ndim, pred.ndim) != (1, 1):
         raise ValueError(f"confusion_matrix: expected two vectors, got ranks {actual.ndim} and {pred.ndim}.")
     labels = sort(concatenate([actual, pred]))
-    classes = concatenate([labels[:1], labels[1:][math.neq(labels[1:], labels[:-1])]])
+    is_new = math.neq(labels[1:], labels[:-1])
+    classes = concatenate([labels[:1], labels[1:][is_new]])
     rows, columns = (math.cast(math.eq(shape_padright(x), classes), "int64") for x in (actual, pred))
     return [rows.T @ columns, classes]

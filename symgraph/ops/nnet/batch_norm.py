@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from symgraph.ops import math
 from symgraph.ops.elemwise import normalize_axes
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.scalar import floating
 from symgraph.ops.shape import Shape_i, addbroadcast, patternbroadcast
 from symgraph.ops.type import as_tensor_variable
 
+NormalizedAxes: TypeAlias = str | Sequence[int] | np.ndarray
 
-def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem") -> Any:
+
+def batch_normalization(
+    inputs: TensorLike, gamma: TensorLike, beta: TensorLike, mean: TensorLike, std: TensorLike, mode: str = "low_mem"
+) -> Tensor:
     """(inputs - mean) * (gamma / std) + beta. The two modes, "low_mem" and "high_mem", compile alike."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(f'batch_normalization: mode must be "low_mem" or "high_mem", not {mode!r}.')
     return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
 
 
-def _axes(x: Any, axes: Any) -> tuple[int, ...]:
+def _axes(x: Tensor, axes: NormalizedAxes) -> tuple[int, ...]:
     if isinstance(axes, str) and axes in ("per-activation", "spatial"):
         return (0,) if axes == "per-activation" else (0, *range(2, x.ndim))
     if not isinstance(axes, tuple | list | range | np.ndarray) or not len(axes):
@@ -28,12 +34,12 @@ def _axes(x: Any, axes: Any) -> tuple[int, ...]:
     return normalize_axes(axes, x.ndim)
 
 
-def _aligned(x: Any, axes: tuple[int, ...], **parameters: Any) -> list[Any]:
+def _aligned(x: Tensor, axes: tuple[int, ...], **parameters: TensorLike) -> list[Tensor]:
     """Parameters that broadcast against x. Each has x's rank, or lacks the normalised axes."""
     kept = [k for k in range(x.ndim) if k not in axes]
     aligned = []
-    for name, value in parameters.items():
-        value = as_tensor_variable(value)
+    for name, given in parameters.items():
+        value = as_tensor_variable(given)
         if value.ndim == x.ndim:
             aligned.append(addbroadcast(value, *axes))
         elif value.ndim == len(kept):
@@ -43,7 +49,7 @@ def _aligned(x: Any, axes: tuple[int, ...], **parameters: Any) -> list[Any]:
     return aligned
 
 
-def _like(value: Any, model: Any, axes: tuple[int, ...]) -> Any:
+def _in_rank_of(value: Tensor, model: TensorLike, axes: tuple[int, ...]) -> Tensor:
     """A statistic in the rank that `model` was given in."""
     if as_tensor_variable(model).ndim == value.ndim:
         return value
@@ -51,49 +57,61 @@ def _like(value: Any, model: Any, axes: tuple[int, ...]) -> Any:
 
 
 def batch_normalization_train(
-    inputs: Any,
-    gamma: Any,
-    beta: Any,
-    axes: Any = "per-activation",
-    epsilon: Any = 1e-4,
-    running_average_factor: Any = 0.1,
-    running_mean: Any = None,
-    running_var: Any = None,
-) -> tuple[Any, ...]:
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    axes: NormalizedAxes = "per-activation",
+    epsilon: TensorLike = 1e-4,
+    running_average_factor: TensorLike = 0.1,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
+) -> tuple[Tensor, ...]:
     """Normalise by the batch's own statistics along `axes`: "per-activation" (0), "spatial" (all but 1), or a tuple.
 
     Returns the result, the mean and 1 / sqrt(variance + epsilon); then, if running averages are given, their new
     values. The running variance averages the unbiased estimate.
     """
     x = as_tensor_variable(inputs)
-    axes, dtype = _axes(x, axes), floating(x.dtype)[1]
+    over = _axes(x, axes)
+    _, dtype = floating(x.dtype)
     if (running_mean is None) != (running_var is None):
         raise ValueError("batch_normalization_train: give both running_mean and running_var, or neither.")
-    scale, shift = _aligned(x, axes, gamma=gamma, beta=beta)
-    mean = x.mean(axes, keepdims=True, dtype=dtype)
+    scale, shift = _aligned(x, over, gamma=gamma, beta=beta)
+    mean = x.mean(over, keepdims=True, dtype=dtype)
     centred = x - mean
-    variance = math.sqr(centred).mean(axes, keepdims=True)
+    variance = math.sqr(centred).mean(over, keepdims=True)
     invstd = math.inv(math.sqrt(variance + _number(epsilon, dtype)))
-    results = [centred * (scale * invstd) + shift, _like(mean, gamma, axes), _like(invstd, gamma, axes)]
-    if running_mean is not None:
-        count = math.cast(math.mul(*[Shape_i(k)(x) for k in axes]), dtype)
-        factor = _number(running_average_factor, dtype)
-        olds = _aligned(x, axes, running_mean=running_mean, running_var=running_var)
-        news = mean, variance * (count / (count - 1))
-        for given, old, new in zip(map(as_tensor_variable, (running_mean, running_var)), olds, news, strict=True):
-            average = _like(old * (1 - factor) + new * factor, given, axes)
-            results.append(patternbroadcast(average, given.broadcastable))
-    return tuple(results)
+    results = centred * (scale * invstd) + shift, _in_rank_of(mean, gamma, over), _in_rank_of(invstd, gamma, over)
+    if running_mean is None or running_var is None:
+        return results
+
+    count = math.cast(math.mul(*[Shape_i(axis)(x) for axis in over]), dtype)
+    unbiased = variance * (count / (count - 1))
+    factor = _number(running_average_factor, dtype)
+
+    def updated(given: TensorLike, old: Tensor, new: Tensor) -> Tensor:
+        average = _in_rank_of(old * (1 - factor) + new * factor, given, over)
+        return patternbroadcast(average, as_tensor_variable(given).broadcastable)
+
+    old_mean, old_variance = _aligned(x, over, running_mean=running_mean, running_var=running_var)
+    return *results, updated(running_mean, old_mean, mean), updated(running_var, old_variance, unbiased)
 
 
 def batch_normalization_test(
-    inputs: Any, gamma: Any, beta: Any, mean: Any, var: Any, axes: Any = "per-activation", epsilon: Any = 1e-4
-) -> Any:
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    mean: TensorLike,
+    var: TensorLike,
+    axes: NormalizedAxes = "per-activation",
+    epsilon: TensorLike = 1e-4,
+) -> Tensor:
     """Normalise by a given mean and variance; `axes` is as in `batch_normalization_train`."""
     x = as_tensor_variable(inputs)
     gamma, beta, mean, var = _aligned(x, _axes(x, axes), gamma=gamma, beta=beta, mean=mean, var=var)
-    return batch_normalization(x, gamma, beta, mean, math.sqrt(var + _number(epsilon, floating(x.dtype)[1])))
+    _, dtype = floating(x.dtype)
+    return batch_normalization(x, gamma, beta, mean, math.sqrt(var + _number(epsilon, dtype)))
 
 
-def _number(value: Any, dtype: str) -> Any:
+def _number(value: TensorLike, dtype: str) -> np.ndarray | Tensor:
     return np.asarray(value, dtype) if np.isscalar(value) else math.cast(value, dtype)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symgraph.ops.alloc import arange
 from symgraph.ops.dot import dot
+from symgraph.ops.methods import Integer, Tensor, TensorLike
 from symgraph.ops.nnet.softmax import softmax
 from symgraph.ops.shape import Shape_i, flatten, shape_padleft
 from symgraph.ops.type import as_tensor_variable
 
 
-def sparse_block_dot(W: Any, h: Any, inputIdx: Any, b: Any, outputIdx: Any) -> Any:
+def sparse_block_dot(
+    W: TensorLike, h: TensorLike, inputIdx: TensorLike, b: TensorLike, outputIdx: TensorLike
+) -> Tensor:
     """result[n, j] = b[outputIdx[n, j]] + the sum over i of dot(h[n, i], W[inputIdx[n, i], outputIdx[n, j]]).
 
     `W` is (input blocks, output blocks, input size, output size). Without its axis n, `h` is a batch of one.
@@ -19,24 +20,25 @@ def sparse_block_dot(W: Any, h: Any, inputIdx: Any, b: Any, outputIdx: Any) -> A
     W, h, inputs, b, outputs = map(as_tensor_variable, (W, h, inputIdx, b, outputIdx))
     if h.ndim == 2:
         h, inputs, outputs = map(shape_padleft, (h, inputs, outputs))
-    if (ranks := [x.ndim for x in (W, h, inputs, b, outputs)]) != [4, 3, 2, 2, 2]:
+    ranks = [x.ndim for x in (W, h, inputs, b, outputs)]
+    if ranks != [4, 3, 2, 2, 2]:
         raise TypeError(f"sparse_block_dot: expected ranks [4, 3, 2, 2, 2], got {ranks}.")
     blocks = W[inputs.dimshuffle(0, "x", 1), outputs.dimshuffle(0, 1, "x")]  # the gather fuses into the sum
     return b[outputs] + (h.dimshuffle(0, "x", 1, 2, "x") * blocks).sum((2, 3))
 
 
 def h_softmax(
-    x: Any,
-    batch_size: Any,
-    n_outputs: Any,
-    n_classes: Any,
-    n_outputs_per_class: Any,
-    W1: Any,
-    b1: Any,
-    W2: Any,
-    b2: Any,
-    target: Any = None,
-) -> Any:
+    x: TensorLike,
+    batch_size: Integer,
+    n_outputs: Integer,
+    n_classes: Integer,
+    n_outputs_per_class: Integer,
+    W1: TensorLike,
+    b1: TensorLike,
+    W2: TensorLike,
+    b2: TensorLike,
+    target: TensorLike | None = None,
+) -> Tensor:
     """A softmax over classes (`W1`, `b1`), times one within each class (`W2`, `b2`).
 
     `W2` is (classes, features, outputs per class). The result has a column for each of the first `n_outputs`;
@@ -45,8 +47,11 @@ def h_softmax(
     x, W2, b2 = map(as_tensor_variable, (x, W2, b2))
     classes = softmax(dot(x, W1) + b1)
     if target is None:
-        return flatten(classes.dimshuffle(0, 1, "x") * softmax(dot(x, W2) + b2), 2)[:, :n_outputs]
-    target, rows = flatten(target), arange(Shape_i(0)(x))
-    chosen, within = target // n_outputs_per_class, target % n_outputs_per_class
+        joint = classes.dimshuffle(0, 1, "x") * softmax(dot(x, W2) + b2)
+        return flatten(joint, 2)[:, :n_outputs]
+    target = flatten(target)
+    rows = arange(Shape_i(0)(x))
+    chosen = target // n_outputs_per_class
+    within = target % n_outputs_per_class
     outputs = softmax((x.dimshuffle(0, 1, "x") * W2[chosen]).sum(1) + b2[chosen])
     return classes[rows, chosen] * outputs[rows, within]

@@ -2,71 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from symgraph import dim
-from symgraph.dim import Dim
-from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
-from symgraph.kernel.expr import COMBINE, Expr, along, from_bits, identity, where
+from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.dtype import DType, as_dtype
+from symgraph.kernel.expr import COMBINE, Expr, along, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.elemwise import output
+from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import as_size
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, OnArrays, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable
 
 UNROLLED = 8  # a window known to be no longer than this needs no loop
+SIZES = 3  # the inputs that follow a window op's arrays: the size, the stride and the padding
 INVALID = "a window of {} with stride {} and padding {} is impossible: it needs 0 <= padding < window, 0 < stride."
+MISFIT = "an input has shape {}, where {} was expected."
+
+T = TypeVar("T")
+Place: TypeAlias = Expr | int  # a position within a window
+Selector: TypeAlias = Callable[[Expr, Sequence[Expr], Place], Expr]
 
 
 def window_count(length: Dim, size: Dim, stride: Dim, pad: Dim, ignore_border: bool) -> Dim:
     """How many windows there are. Unless the border is ignored, a last partial one covers what the others leave."""
     if ignore_border:
         return dim.maximum((length + 2 * pad - size) // stride + 1, 0)
-    return dim.minimum(dim.ceil_div(length, stride), dim.ceil_div(dim.maximum(length - size, 0), stride) + 1)
+    to_cover = dim.ceil_div(dim.maximum(length - size, 0), stride) + 1
+    return dim.minimum(dim.ceil_div(length, stride), to_cover)
 
 
 class Windows(NamedTuple):
-    """Where the windows lie along `axis`. The sizes are ints in `perform`, and Dims in `lower`."""
+    """Where the windows lie along `axis`, which has `length` elements."""
 
     axis: int
-    length: Any
-    size: Any
-    stride: Any
-    pad: Any
-    number: Any
+    length: Dim
+    size: Dim
+    stride: Dim
+    pad: Dim
+    number: Dim
     inside: bool  # every window lies within the array
 
-    @property
-    def valid(self) -> Dim:
-        return dim.at_most(0, self.pad) * dim.less(self.pad, self.size) * dim.less(0, self.stride)
-
-    def resized(self, shape: Sequence[Any], length: Any) -> tuple[Any, ...]:
+    def _resized(self, shape: Sequence[Dim], length: Dim) -> Dims:
         return (*shape[: self.axis], length, *shape[self.axis + 1 :])
 
-    def padded_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
-        reach = dim.maximum(self.pad + self.length, (self.number - 1) * self.stride + self.size)
-        return self.resized(shape, self.length if self.inside else reach)
+    def pooled_shape(self, shape: Sequence[Dim]) -> Dims:
+        return self._resized(shape, self.number)
+
+    def padded_shape(self, shape: Sequence[Dim]) -> Dims:
+        if self.inside:
+            return self._resized(shape, self.length)
+        reach = (self.number - 1) * self.stride + self.size
+        return self._resized(shape, dim.maximum(self.pad + self.length, reach))
+
+    # On arrays
+
+    def _along_axis(self, part: slice) -> tuple[slice, ...]:
+        return (*[slice(None)] * self.axis, part)
 
     def interior(self) -> tuple[slice, ...]:
-        return (*[slice(None)] * self.axis, slice(self.pad, self.pad + self.length))
+        return self._along_axis(slice(self.pad, self.pad + self.length))
 
     def slices(self) -> Iterator[tuple[slice, ...]]:
         """For each place in a window, the index of that element of every window in a padded array."""
-        for start in range(self.size):
-            yield (*[slice(None)] * self.axis, slice(start, start + self.number * self.stride, self.stride))
+        size, stride, number = dim.ints([self.size, self.stride, self.number])
+        for start in range(size):
+            yield self._along_axis(slice(start, start + number * stride, stride))
 
-    def pad_array(self, x: Any, value: Any) -> Any:
-        padded = np.full(self.padded_shape(x.shape), value, x.dtype)
+    def pad_array(self, x: np.ndarray, value: float) -> np.ndarray:
+        padded = np.full(dim.ints(self.padded_shape(x.shape)), value, x.dtype)
         padded[self.interior()] = x
         return padded
 
-    def pad_view(self, ctx: Lowering, x: View, value: Any) -> View:
+    # In kernels
+
+    def pad_view(self, ctx: Lowering, x: View, value: float) -> View:
         if self.inside:
             return x
         padded = ctx.full(self.padded_shape(x.shape), value, x.dtype)
@@ -75,111 +91,157 @@ class Windows(NamedTuple):
 
     def view(self, padded: View) -> View:
         """The windows of a padded array: `axis` counts them, and a new axis after it walks each."""
-        axis, shape = self.axis, padded.shape
-        position = [along(k + (k > axis)) for k in range(padded.ndim)]
-        position[axis] = along(axis).times(self.stride).plus(along(axis + 1))
-        return padded.reindex((*shape[:axis], self.number, self.size, *shape[axis + 1 :]), position)
+        before = [along(k) for k in range(self.axis)]
+        within = along(self.axis).times(self.stride).plus(along(self.axis + 1))
+        after = [along(k + 1) for k in range(self.axis + 1, padded.ndim)]
+        return padded.reindex(self.at(self.pooled_shape(padded.shape), self.size), [*before, within, *after])
 
-    def at(self, window: Sequence[Any], place: Any) -> tuple[Any, ...]:
+    def at(self, window: Sequence[T], place: T) -> tuple[T, ...]:
+        """The position in `view` of one place of one window."""
         return (*window[: self.axis + 1], place, *window[self.axis + 1 :])
 
-    def window_of(self, position: Sequence[Any]) -> tuple[Any, ...]:
+    def window_of(self, position: Sequence[Expr]) -> tuple[Expr, ...]:
         return (*position[: self.axis + 1], *position[self.axis + 2 :])
 
+    def unrolled(self) -> range | None:
+        """The places of a window, if they are known to be few."""
+        return range(self.size) if isinstance(self.size, int) and 0 < self.size <= UNROLLED else None
 
-class WindowOp(Op):
+
+class WindowOp(TensorOp):
     """Its last three inputs are the size, stride and padding of the windows along `axis`."""
 
     __props__ = ("axis", "ignore_border")
 
     def __init__(self, axis: int, ignore_border: bool) -> None:
-        self.axis, self.ignore_border = axis, bool(ignore_border)
+        self.axis = axis
+        self.ignore_border = bool(ignore_border)
 
-    def make_node(self, *inputs: Any) -> Apply:
-        arrays, sizes = [as_tensor_variable(x) for x in inputs[:-3]], [as_size(x, self) for x in inputs[-3:]]
-        pattern = [one and k != self.axis for k, one in enumerate(arrays[0].broadcastable)]
-        return Apply(self, [*arrays, *sizes], [output(arrays[0].dtype, pattern)])
+    def make_node(self, *inputs: TensorLike) -> Node:
+        arrays = [as_tensor_variable(x) for x in inputs[:-SIZES]]
+        sizes = [as_size(x, self) for x in inputs[-SIZES:]]
+        flags = dict(enumerate(arrays[0].broadcastable))
+        flags[self.axis] = False
+        return self.apply_to([*arrays, *sizes], arrays[0].dtype, broadcastable=flags)
 
-    def size_inputs(self, node: Apply) -> Sequence[int]:
-        return range(len(node.inputs) - 3, len(node.inputs))
+    def size_inputs(self, node: Node) -> Sequence[int]:
+        return range(len(node.inputs) - SIZES, len(node.inputs))
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[k < len(node.inputs) - 3] for k in range(len(node.inputs))]
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
+        sizes = self.size_inputs(node)
+        return [[k not in sizes] for k in range(len(node.inputs))]
 
-    def _grads(self, gradient: Any, inputs: Sequence[Any]) -> list[Any]:
+    def _grads(self, gradient: Tensor, inputs: Tensors) -> Gradients:
         """The other arrays only select elements, so the result is constant between their steps."""
-        return [gradient, *[None] * (len(inputs) - 4), *(disconnected() for _ in range(3))]
+        return [gradient, *(None for _ in inputs[1:-SIZES]), *(disconnected() for _ in range(SIZES))]
 
-    def _windows(self, length: Dim, size: Dim, stride: Dim, pad: Dim) -> Windows:
-        number = window_count(length, size, 1 if stride == 0 else stride, pad, self.ignore_border)
-        return Windows(self.axis, length, size, stride, pad, number, self.ignore_border and pad == 0)
+    def _windows(self, require: Require, x: Dims, input_count: int) -> Windows:
+        """The windows over an array of shape `x`."""
+        size, stride, pad = [require.size(k) for k in range(input_count - SIZES, input_count)]
+        require(dim.at_most(0, pad) * dim.less(pad, size) * dim.less(0, stride), INVALID, size, stride, pad)
+        length = require.simplest(x[self.axis])
+        divisor = 1 if stride == 0 else stride  # the rule must go on after that check has failed
+        number = window_count(length, size, divisor, pad, self.ignore_border)
+        return Windows(self.axis, length, size, stride, pad, number, inside=self.ignore_border and pad == 0)
 
-    def _on_host(self, x: Any, sizes: Sequence[Any]) -> Windows:
-        windows = self._windows(x.shape[self.axis], *map(int, sizes))
-        if not windows.valid:
-            raise ValueError(INVALID.format(*map(int, sizes)))
-        return windows
+    def _on_host(self, node: Node, inputs: Arrays, x: np.ndarray) -> Windows:
+        return self._windows(OnArrays(node, inputs), x.shape, len(inputs))
 
-    def _on_device(self, ctx: Lowering, node: Apply, x: View) -> Windows:
-        sizes = [ctx.size(size) for size in node.inputs[-3:]]
-        windows = self._windows(ctx.facts.find(x.shape[self.axis]), *sizes)
-        ctx.require(windows.valid, INVALID, *sizes)
-        return windows
-
-
-def _lowest(dtype: str) -> Any:
-    return -np.inf if dtype[0] == "f" else from_bits(identity("maximum", dtype), dtype)
+    def _on_device(self, ctx: Lowering, node: Node, x: View) -> Windows:
+        return self._windows(ctx.rule, x.shape, len(node.inputs))
 
 
-def _combine(ctx: Lowering, windows: Windows, shape: Sequence[Dim], combine: str, element: Any) -> View:
+def _same_shape(require: Require, given: Dims, expected: Dims) -> None:
+    for a, b in zip(given, expected, strict=True):
+        require.same(a, b, MISFIT, given, expected)
+
+
+def _lowest(dtype: DType) -> float:
+    if dtype.is_float:
+        return -np.inf
+    return -(2 ** (dtype.bits - 1)) if dtype.is_signed else 0
+
+
+def _combine(
+    ctx: Lowering, windows: Windows, shape: Dims, combine: str, element: Callable[[Sequence[Expr], Place], Expr]
+) -> View:
     """Combine `element(window, place)` over the places of each window, for an input of `shape`."""
-    shape = windows.resized(shape, windows.number)
-    if isinstance(windows.size, int) and 0 < windows.size <= UNROLLED:
-        return ctx.map(shape, lambda *i: reduce(COMBINE[combine], [element(i, k) for k in range(windows.size)]))
-    place = windows.axis + 1
+    pooled = windows.pooled_shape(shape)
+    if places := windows.unrolled():
+        return ctx.map(pooled, lambda *i: reduce(COMBINE[combine], [element(i, place) for place in places]))
+    walk = windows.axis + 1
     return ctx.reduce(
-        windows.at(shape, windows.size), [place], combine, lambda *i: element(windows.window_of(i), i[place])
+        windows.at(pooled, windows.size), [walk], combine, lambda *i: element(windows.window_of(i), i[walk])
     )
+
+
+def _selector(ctx: Lowering, windows: Windows, x: View | None, top: View | None) -> Selector:
+    """A function that clears a value unless x, at that place of that window, is the window's top."""
+    if x is None or top is None:
+        return lambda value, window, place: value
+    values = windows.view(windows.pad_view(ctx, x, 0))
+
+    def keep(value: Expr, window: Sequence[Expr], place: Place) -> Expr:
+        return where(values[windows.at(window, place)].eq(top[window]), value, 0)
+
+    return keep
 
 
 class WindowMax(WindowOp):
     """`op(x, size, stride, pad)`: the largest element of each window. All that equal it get its gradient."""
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        windows = self._on_host(inputs[0], inputs[-3:])
-        padded = windows.pad_array(inputs[0], _lowest(inputs[0].dtype.name))
+    def shapes(self, require: Require, *inputs: Dims) -> Shapes:
+        x = inputs[0]
+        return [self._windows(require, x, len(inputs)).pooled_shape(x)]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x = inputs[0]
+        windows = self._on_host(node, inputs, x)
+        padded = windows.pad_array(x, _lowest(as_dtype(x.dtype)))
         output_storage[0][0] = reduce(np.maximum, [padded[places] for places in windows.slices()])
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        x, *sizes = inputs
         spread = WindowSpread(self.axis, self.ignore_border)
-        return self._grads(spread(output_grads[0], inputs[0], outputs[0], *inputs[-3:]), inputs)
+        return self._grads(spread(output_grads[0], x, outputs[0], *sizes), inputs)
 
-    def lower_to(self, ctx: Lowering, node: Apply, x: View, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> View:
         windows = self._on_device(ctx, node, x)
-        values = windows.view(windows.pad_view(ctx, x, _lowest(x.dtype)))
+        values = windows.view(windows.pad_view(ctx, x, _lowest(as_dtype(x.dtype))))
         return _combine(ctx, windows, x.shape, "maximum", lambda i, place: values[windows.at(i, place)])
 
 
 class WindowSum(WindowOp):
     """`op(v, [x, top], size, stride, pad)`: the sum of each window of v; with x, only where x equals that one's top."""
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        windows, (v, *selection) = self._on_host(inputs[0], inputs[-3:]), inputs[:-3]
-        padded = windows.pad_array(v, 0)
-        terms = [padded[places] for places in windows.slices()]
+    def shapes(self, require: Require, *inputs: Dims) -> Shapes:
+        v, *selection = inputs[:-SIZES]
+        windows = self._windows(require, v, len(inputs))
         if selection:
-            x, top = windows.pad_array(selection[0], 0), selection[1]
+            x, top = selection
+            _same_shape(require, v, x)
+            _same_shape(require, top, windows.pooled_shape(x))
+        return [windows.pooled_shape(v)]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        v, *selection = inputs[:-SIZES]
+        windows = self._on_host(node, inputs, v)
+        padded = windows.pad_array(v, 0)
+        if selection:
+            x, top = selection
+            x = windows.pad_array(x, 0)
             terms = [np.where(x[places] == top, padded[places], 0) for places in windows.slices()]
+        else:
+            terms = [padded[places] for places in windows.slices()]
         output_storage[0][0] = reduce(np.add, terms)
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        v, *selection = inputs[:-SIZES]
         spread = WindowSpread(self.axis, self.ignore_border)
-        return self._grads(spread(output_grads[0], *(inputs[1:-3] or inputs[:1]), *inputs[-3:]), inputs)
+        return self._grads(spread(output_grads[0], *(selection or [v]), *inputs[-SIZES:]), inputs)
 
-    def lower_to(self, ctx: Lowering, node: Apply, v: View, x: View | None, top: View | None, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, v: View, x: View | None, top: View | None, *_: None) -> View:
         windows = self._on_device(ctx, node, v)
-        if x is not None:
-            _same_shape(ctx, v.shape, x.shape)
         values = windows.view(windows.pad_view(ctx, v, 0))
         keep = _selector(ctx, windows, x, top)
         return _combine(ctx, windows, v.shape, "add", lambda i, place: keep(values[windows.at(i, place)], i, place))
@@ -188,34 +250,41 @@ class WindowSum(WindowOp):
 class WindowSpread(WindowOp):
     """`op(g, x, [top], size, stride, pad)`: the transpose of WindowSum, in the shape of x."""
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        windows, (g, x, *top) = self._on_host(inputs[1], inputs[-3:]), inputs[:-3]
-        if g.shape != (expected := windows.resized(x.shape, windows.number)):
-            raise ValueError(MISFIT.format(g.shape, expected))
+    def shapes(self, require: Require, *inputs: Dims) -> Shapes:
+        g, x, *top = inputs[:-SIZES]
+        pooled = self._windows(require, x, len(inputs)).pooled_shape(x)
+        for shape in (g, *top):
+            _same_shape(require, shape, pooled)
+        return [x]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        g, x, *top = inputs[:-SIZES]
+        windows = self._on_host(node, inputs, x)
         padded = windows.pad_array(x, 0)
         total = np.zeros(padded.shape, g.dtype)
         for places in windows.slices():
             total[places] += np.where(padded[places] == top[0], g, 0) if top else g
         output_storage[0][0] = total[windows.interior()]
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [shapes[1]]
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        _, x, *top = inputs[:-SIZES]
+        selection = [x, *top] if top else []
+        gather = WindowSum(self.axis, self.ignore_border)
+        return self._grads(gather(output_grads[0], *selection, *inputs[-SIZES:]), inputs)
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        selection = inputs[1:3] if len(inputs) == 6 else []
-        return self._grads(WindowSum(self.axis, self.ignore_border)(output_grads[0], *selection, *inputs[-3:]), inputs)
-
-    def lower_to(self, ctx: Lowering, node: Apply, g: View, x: View, top: View | None, *_: None) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, g: View, x: View, top: View | None, *_: None) -> View:
         windows = self._on_device(ctx, node, x)
-        _same_shape(ctx, g.shape, windows.resized(x.shape, windows.number))
-        keep, shape = _selector(ctx, windows, x, top), windows.padded_shape(x.shape)
-        if isinstance(windows.size, int) and windows.size == windows.stride and 0 < windows.size <= UNROLLED:
+        keep = _selector(ctx, windows, x, top)
+        shape = windows.padded_shape(x.shape)
+        places = windows.unrolled()
+        if places and windows.size == windows.stride:
             # The windows tile the array, so each element is written once, and only what they leave is cleared.
-            total, covered = ctx.empty(shape, g.dtype), windows.number * windows.size
+            total = ctx.empty(shape, g.dtype)
+            covered = windows.number * windows.size
             rest = total.narrow(self.axis, covered, shape[self.axis] - covered)
             ctx.assign(rest, ctx.full(rest.shape, 0, g.dtype))
             with ctx.kernel(g.shape) as k:
-                for place in range(windows.size):
+                for place in places:
                     k.store(windows.view(total), windows.at(k.index, place), keep(g[k.index], k.index, place))
         else:
             total = ctx.full(shape, 0, g.dtype)
@@ -224,24 +293,3 @@ class WindowSpread(WindowOp):
                 window = windows.window_of(k.index)
                 k.scatter(target, k.index, keep(g[window], window, k.index[self.axis + 1]))
         return total.narrow(self.axis, windows.pad, windows.length)
-
-
-MISFIT = "an input has shape {}, where {} was expected."
-
-
-def _same_shape(ctx: Lowering, given: Sequence[Dim], expected: Sequence[Dim]) -> None:
-    for a, b in zip(given, expected, strict=True):
-        ctx.same(a, b, MISFIT, tuple(given), tuple(expected))
-
-
-def _selector(ctx: Lowering, windows: Windows, x: View | None, top: View | None) -> Any:
-    """A function that clears a value unless x, at that place of that window, is the window's top."""
-    if x is None or top is None:
-        return lambda value, window, place: value
-    _same_shape(ctx, top.shape, windows.resized(x.shape, windows.number))
-    values = windows.view(windows.pad_view(ctx, x, 0))
-
-    def keep(value: Expr, window: Sequence[Expr], place: Any) -> Expr:
-        return where(values[windows.at(window, place)].eq(top[window]), value, 0)
-
-    return keep

@@ -29,7 +29,9 @@ from symgraph.ops.nnet.softmax import LogSoftmax, Softmax, logsoftmax, softmax
 from symgraph.tensor.nnet import abstract_conv, blocksparse, bn, conv, ctc, neighbours
 
 crossentropy_categorical_1hot = categorical_crossentropy
-softmax_graph, softmax_op, logsoftmax_op = softmax, Softmax(), LogSoftmax()
+softmax_graph = softmax
+softmax_op = Softmax()
+logsoftmax_op = LogSoftmax()
 ultra_fast_sigmoid = sigmoid  # the exact one is vectorised, so an approximation would gain little
 
 __all__ = [
