@@ -6,21 +6,22 @@ vectors need the values to be distinct.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from symgraph.graph.basic import Apply
+from symgraph import dim
+from symgraph.dim import Dims, Require, Shapes
+from symgraph.graph.basic import Constant
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected, grad_not_implemented, is_disconnected
 from symgraph.ops.diagonal import diag
 from symgraph.ops.dot import dot
-from symgraph.ops.elemwise import output
 from symgraph.ops.host import HostOp
 from symgraph.ops.join import concatenate
 from symgraph.ops.linalg.solve import (
     Solve,
-    check_square,
+    TriangleFlag,
     cholesky,
     depth,
     folded,
@@ -31,55 +32,65 @@ from symgraph.ops.linalg.solve import (
     real_dtype,
     solve_lower_triangular,
     solve_upper_triangular,
+    square,
 )
 from symgraph.ops.math import abs_, cast, eq, minimum, switch
+from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import shape_padright
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, TensorOp
 from symgraph.ops.type import as_tensor_variable
 
 
-def _array(dtype: str, rank: int) -> Any:
-    return output(dtype, [False] * rank)
+class OnHost(HostOp[Tensor], TensorOp):
+    """A function of matrices that NumPy or SciPy computes."""
+
+    def _node(self, inputs: Tensors, *dtypes: str) -> Node:
+        """A node whose outputs have no broadcastable axes."""
+        return self.apply_to(inputs, *dtypes, broadcastable={0: False, 1: False})
 
 
-def _or_zeros(gradient: Any, variable: Any) -> Any:
+def _or_zeros(gradient: Tensor, variable: Tensor) -> Tensor:
     return zeros_like(variable) if is_disconnected(gradient) else gradient
 
 
-def _over_gaps(x: Any, values: Any) -> Any:
+def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
     """x[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
     on_diagonal = eq(depth(x), 0)
     return switch(on_diagonal, 0, x / switch(on_diagonal, 1, values - shape_padright(values)))
 
 
-def _leading_columns(q: Any, gradient: Any, count: Any) -> tuple[Any, Any]:
+def _leading_columns(q: Tensor, gradient: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
     """The first columns of the orthogonal `q` and their gradient. The others turn only to stay orthogonal to them."""
-    first, others = q[:, :count], q[:, count:]
+    first = q[:, :count]
+    others = q[:, count:]
     if is_disconnected(gradient):
         return first, gradient
     return first, gradient[:, :count] - dot(others, dot(gradient[:, count:].T, first))
 
 
-class Eig(HostOp):
+class Eig(OnHost):
     """The eigenvalues and right eigenvectors of a square matrix. For complex ones, give a complex matrix."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return Apply(self, [x], [_array(x.dtype, 1), _array(x.dtype, 2)])
+        return self._node([x], x.dtype, x.dtype)
 
-    def compute(self, x: Any) -> Any:
-        values, vectors = np.linalg.eig(check_square(x))
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        x = square(require, x)
+        return [x[:1], x]
+
+    def compute(self, x: np.ndarray) -> Arrays:
+        values, vectors = np.linalg.eig(x)
         if np.iscomplexobj(x):
             return values, vectors
         if values.imag.any():  # the dtype says nothing: from NumPy 2.5 it is always complex
             raise np.linalg.LinAlgError("the matrix has complex eigenvalues: cast it to a complex dtype first.")
         return values.real, vectors.real
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [shapes[0][:1], shapes[0]]
-
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        (w, v), (w_grad, v_grad) = outputs, output_grads
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        w, v = outputs
+        w_grad, v_grad = output_grads
         inner = diag(_or_zeros(w_grad, w))
         if not is_disconnected(v_grad):  # the vectors keep their length
             inner += _over_gaps(dot(v.T, v_grad - v * (v * v_grad).sum(0)), w)
@@ -94,23 +105,24 @@ class Eigh(Eig):
     def __init__(self, UPLO: str = "L") -> None:
         self.UPLO = one_of(self, "UPLO", UPLO, ("L", "U"))
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return Apply(self, [x], [_array(real_dtype(x), 1), _array(x.dtype, 2)])
+        return self._node([x], real_dtype(x), x.dtype)
 
-    def compute(self, x: Any) -> Any:
-        return np.linalg.eigh(check_square(x), self.UPLO)
+    def compute(self, x: np.ndarray) -> Arrays:
+        return np.linalg.eigh(x, "L" if self.UPLO == "L" else "U")
 
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        (w, v), (w_grad, v_grad) = outputs, output_grads
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        w, v = outputs
+        w_grad, v_grad = output_grads
         left = v * _or_zeros(w_grad, w)
         if not is_disconnected(v_grad):
             left += dot(v, _over_gaps(dot(v.T, v_grad), w))
         return [folded(dot(left, v.T), self.UPLO == "L")]
 
 
-class Eigvalsh(HostOp):
+class Eigvalsh(TriangleFlag, OnHost):
     """The rising w of a v = w b v, for a symmetric `a` and a positive definite `b`, which is the identity if None."""
 
     __props__ = ("is_lower",)
@@ -118,62 +130,79 @@ class Eigvalsh(HostOp):
     def __init__(self, lower: bool = True) -> None:
         self.is_lower = bool(lower)
 
-    def make_node(self, a: Any, b: Any = None) -> Apply:
-        absent = b is None or getattr(b, "data", 0) is None
-        inputs = operands(self, a) if absent else operands(self, a, *operands(self, b))
-        return Apply(self, inputs, [_array(real_dtype(inputs[0]), 1)])
+    def make_node(self, a: TensorLike, b: TensorLike | None = None) -> Node:
+        if b is None or (isinstance(b, Constant) and b.data is None):
+            inputs = operands(self, a)
+        else:
+            inputs = operands(self, a, *operands(self, b))
+        return self._node(inputs, real_dtype(inputs[0]))
 
-    def compute(self, *matrices: Any) -> Any:
+    def shapes(self, require: Require, a: Dims, b: Dims | None = None) -> Shapes:
+        side, _ = square(require, a)
+        if b is not None:
+            other, _ = square(require, b)
+            side = require.same(side, other, "wrong b dimensions {}, should be {}", b, a)
+        return [(side,)]
+
+    def compute(self, a: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
         from scipy.linalg import eigvalsh
 
-        return eigvalsh(*map(check_square, matrices), lower=self.is_lower)
-
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [shapes[0][:1]]
+        values: np.ndarray = eigvalsh(a, b, lower=self.is_lower)
+        return values
 
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        (a, *b), [g] = (mirrored(x, self.is_lower) for x in inputs), output_grads
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        a, *b = (mirrored(x, self.is_lower) for x in inputs)
+        [g] = output_grads
         if not b:
-            v = eigh(a)[1]
+            _, v = eigh(a)
             return [folded(dot(v * g, v.T), self.is_lower)]
+        # With b = root root.T, the problem becomes an ordinary one.
         root = cholesky(b[0])
-        v = solve_upper_triangular(root.T, eigh(solve_lower_triangular(root, solve_lower_triangular(root, a).T))[1])
+        _, ordinary = eigh(solve_lower_triangular(root, solve_lower_triangular(root, a).T))
+        v = solve_upper_triangular(root.T, ordinary)
         return [folded(dot(v * scale, v.T), self.is_lower) for scale in (g, -g * outputs[0])]
 
 
-class SVD(HostOp):
+class SVD(OnHost):
     """The U, s and V.T of x = U diag(s) V.T, or without `compute_uv` only s."""
 
     __props__ = ("full_matrices", "compute_uv")
 
-    def __init__(self, full_matrices: Any = True, compute_uv: Any = True) -> None:
-        self.full_matrices, self.compute_uv = bool(full_matrices), bool(compute_uv)
+    def __init__(self, full_matrices: bool = True, compute_uv: bool = True) -> None:
+        self.full_matrices = bool(full_matrices)
+        self.compute_uv = bool(compute_uv)
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        s = _array(real_dtype(x), 1)
-        return Apply(self, [x], [_array(x.dtype, 2), s, _array(x.dtype, 2)] if self.compute_uv else [s])
+        if not self.compute_uv:
+            return self._node([x], real_dtype(x))
+        return self._node([x], x.dtype, real_dtype(x), x.dtype)
 
-    def compute(self, x: Any) -> Any:
-        return np.linalg.svd(x, self.full_matrices, self.compute_uv)  # type: ignore[call-overload]
-
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        [(m, n)] = shapes
-        k = minimum(m, n)
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        m, n = x
+        k = dim.minimum(m, n)
         if not self.compute_uv:
             return [(k,)]
         return [(m, m), (k,), (n, n)] if self.full_matrices else [(m, k), (k,), (k, n)]
 
-    @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def compute(self, x: np.ndarray) -> np.ndarray | Arrays:
         if not self.compute_uv:
-            u, _, vt = SVD(full_matrices=False)(*inputs)
+            return np.linalg.svd(x, compute_uv=False)
+        return np.linalg.svd(x, self.full_matrices)
+
+    @for_real_matrices
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        if not self.compute_uv:
+            u, _, vt = SVD(full_matrices=False).results(*inputs)
             return [dot(u * output_grads[0], vt)]
-        (u, s, vt), (u_grad, s_grad, vt_grad) = outputs, output_grads
-        v, v_grad = vt.T, vt_grad if is_disconnected(vt_grad) else vt_grad.T
+        u, s, vt = outputs
+        u_grad, s_grad, vt_grad = output_grads
+        v = vt.T
+        v_grad = vt_grad if is_disconnected(vt_grad) else vt_grad.T
         if self.full_matrices:
-            (u, u_grad), (v, v_grad) = _leading_columns(u, u_grad, s.size), _leading_columns(v, v_grad, s.size)
+            u, u_grad = _leading_columns(u, u_grad, s.size)
+            v, v_grad = _leading_columns(v, v_grad, s.size)
         gradient = dot(u * _or_zeros(s_grad, s), v.T)
         if not is_disconnected(u_grad):
             gradient += dot(self._through_vectors(u, u_grad, s), v.T)
@@ -182,40 +211,47 @@ class SVD(HostOp):
         return [gradient]
 
     @staticmethod
-    def _through_vectors(u: Any, gradient: Any, s: Any) -> Any:
+    def _through_vectors(u: Tensor, gradient: Tensor, s: Tensor) -> Tensor:
         """What turning one side's vectors adds: within their span, and out of it."""
         within = dot(u.T, gradient)
         return dot(u, _over_gaps(within - within.T, s * s)) * s + (gradient - dot(u, within)) / s
 
 
-class QRFull(HostOp):
+class QRFull(OnHost):
     """The Q and R of x = Q R, as `numpy.linalg.qr` gives them in the `mode` "reduced", "complete" or "raw"."""
 
     __props__ = ("mode",)
 
     def __init__(self, mode: str = "reduced") -> None:
-        self.mode = one_of(self, "mode", "reduced" if mode == "full" else mode, ("reduced", "complete", "raw"))
+        if mode == "full":  # an older name
+            mode = "reduced"
+        self.mode = one_of(self, "mode", mode, ("reduced", "complete", "raw"))
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return Apply(self, [x], [_array(x.dtype, 2), _array(x.dtype, 1 if self.mode == "raw" else 2)])
+        return self._node([x], x.dtype, x.dtype)
 
-    def compute(self, x: Any) -> Any:
-        return np.linalg.qr(x, self.mode)
-
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        [(m, n)] = shapes
-        k = m if self.mode == "complete" else minimum(m, n)
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        m, n = x
+        k = m if self.mode == "complete" else dim.minimum(m, n)
         return [(n, m), (k,)] if self.mode == "raw" else [(m, k), (k, n)]
 
+    def compute(self, x: np.ndarray) -> np.ndarray | Arrays:
+        if self.mode == "raw":
+            return np.linalg.qr(x, "raw")
+        return np.linalg.qr(x, "complete" if self.mode == "complete" else "reduced")
+
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        [x], (q, r) = inputs, outputs
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        [x] = inputs
+        q, r = outputs
         if self.mode == "raw":
             return [grad_not_implemented(self, 0, x, 'Use the mode "reduced".')]
         k = minimum(x.shape[0], x.shape[1])
         q_grad, r_grad = map(_or_zeros, output_grads, outputs)
-        (q, q_grad), r, r_grad = _leading_columns(q, q_grad, k), r[:k], r_grad[:k]
+        q, q_grad = _leading_columns(q, q_grad, k)
+        r = r[:k]
+        r_grad = r_grad[:k]
         # The first k columns of x decide q. Any others are only multiplied by it.
         q_grad += dot(x[:, k:], r_grad[:, k:].T)
         inner = mirrored(dot(r[:, :k], r_grad[:, :k].T) - dot(q_grad.T, q), lower=True)
@@ -229,86 +265,106 @@ class QRIncomplete(QRFull):
     def __init__(self, mode: str = "r") -> None:
         self.mode = one_of(self, "mode", mode, ("r",))
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return Apply(self, [x], [_array(x.dtype, 2)])
+        return self._node([x], x.dtype)
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return super().infer_shape(node, shapes)[1:]
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        _, r = super().shapes(require, x)
+        return [r]
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return np.linalg.qr(x, "r")
 
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        return QRFull().L_op(inputs, QRFull()(*inputs), [disconnected(), *output_grads])
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        return QRFull().L_op(inputs, QRFull().results(*inputs), [disconnected(), *output_grads])
 
 
-class MatrixPinv(HostOp):
+class MatrixPinv(OnHost):
     """The Moore-Penrose pseudo-inverse. Its gradient holds where the rank does not change."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return Apply(self, [x], [output(x.dtype, x.broadcastable[::-1])])
+        return self.apply_to([x], x.dtype)
 
-    def compute(self, x: Any) -> Any:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [x[::-1]]
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
         return np.linalg.pinv(x, max(x.shape) * np.finfo(x.dtype).eps)  # the default cut-off suits only float64
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [shapes[0][::-1]]
-
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        [x], [z], g = inputs, outputs, output_grads[0].T
-        right, left = dot(dot(g, z), z.T), dot(z.T, dot(z, g))
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        [x] = inputs
+        [z] = outputs
+        g = output_grads[0].T
+        right = dot(dot(g, z), z.T)
+        left = dot(z.T, dot(z, g))
         return [right - dot(x, dot(z, right)) + left - dot(dot(left, z), x) - dot(dot(z.T, g.T), z.T)]
 
 
-class lstsq(HostOp):
+class lstsq(OnHost):
     """`lstsq()(x, y, rcond)` is `numpy.linalg.lstsq`: the solution, the residuals, the rank and the singular values."""
 
-    def make_node(self, x: Any, y: Any, rcond: Any = -1) -> Apply:
-        (x, y), rcond = operands(self, x, y), cast(as_tensor_variable(rcond), "float64")
+    def make_node(self, x: TensorLike, y: TensorLike, rcond: TensorLike = -1) -> Node:
+        x, y = operands(self, x, y)
+        rcond = cast(as_tensor_variable(rcond), "float64")
         if rcond.ndim:
             raise TypeError(f"{self}: rcond must be a scalar, but its rank is {rcond.ndim}.")
         real = real_dtype(x)
-        outputs = [_array(x.dtype, y.ndim), _array(real, 1), _array("int64", 0), _array(real, 1)]
-        return Apply(self, [x, y, rcond], outputs)
+        return self._node([x, y, rcond], x.dtype, real, "int64", real)
 
-    def compute(self, x: Any, y: Any, rcond: Any) -> Any:
+    def shapes(self, require: Require, x: Dims, y: Dims, rcond: Dims) -> Shapes:
+        rows = require.same(x[0], y[0], "Incompatible dimensions: {} and {}.", x, y, kind=np.linalg.LinAlgError)
+        residuals = dim.symbol("residuals", natural=True)  # there are none unless x is tall and has full rank
+        return [(x[1], *y[1:]), (residuals,), (), (dim.minimum(rows, x[1]),)]
+
+    def compute(self, x: np.ndarray, y: np.ndarray, rcond: np.ndarray) -> Sequence[np.ndarray | np.integer]:
         return np.linalg.lstsq(x, y, float(rcond))
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[True] * 4, [True, True, False, False], [False] * 4]
 
     @for_real_matrices
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         x, y, rcond = inputs
-        if not all(is_disconnected(output_grads[k]) for k in (1, 3)):
+        solution_grad, residuals_grad, _, values_grad = output_grads
+        if not (is_disconnected(residuals_grad) and is_disconnected(values_grad)):
             return [grad_not_implemented(self, k, v, "Only the solution has one.") for k, v in enumerate(inputs)]
-        columns, w, g = (shape_padright(v, 2 - v.ndim) for v in (y, outputs[0], output_grads[0]))
-        y_grad = self(x.T, g, rcond)[0]
-        x_grad = dot(columns - dot(x, w), self(x, y_grad, rcond)[0].T) - dot(y_grad, w.T)
-        x_grad += dot(self(x.T, w, rcond)[0], (g - dot(x.T, y_grad)).T)
+
+        def solution(a: Tensor, b: Tensor) -> Tensor:
+            return self.results(a, b, rcond)[0]
+
+        columns, w, g = (shape_padright(v, 2 - v.ndim) for v in (y, outputs[0], solution_grad))
+        y_grad = solution(x.T, g)
+        x_grad = dot(columns - dot(x, w), solution(x, y_grad).T) - dot(y_grad, w.T)
+        x_grad += dot(solution(x.T, w), (g - dot(x.T, y_grad)).T)
         return [x_grad, y_grad if y.ndim == 2 else y_grad[:, 0], disconnected()]
 
 
-class Expm(HostOp):
+class Expm(OnHost):
     """The exponential of a square matrix."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return Apply(self, [x], [x.type()])
+        return self.apply_to([x], x.dtype)
 
-    def compute(self, x: Any) -> Any:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [square(require, x)]
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
         from scipy.linalg import expm
 
-        return expm(check_square(x))
+        result: np.ndarray = expm(x)
+        return result
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return shapes
-
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         """The derivative along g is a corner of the exponential of [[x, g], [0, x]]."""
-        x, [g] = inputs[0].T, output_grads
-        scale, n = 1 + abs_(g).sum(), x.shape[0]  # a large g would cost accuracy
+        x = inputs[0].T
+        [g] = output_grads
+        n = x.shape[0]
+        scale = 1 + abs_(g).sum()  # a large g would cost accuracy
         block = concatenate([concatenate([x, g / scale], 1), concatenate([zeros_like(x), x], 1)])
         return [self(block)[:n, n:] * scale]
 
@@ -318,21 +374,22 @@ pinv = MatrixPinv()
 expm = Expm()
 
 
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: TensorLike, UPLO: str = "L") -> list[Tensor]:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns. Only one triangle is read."""
-    return Eigh(UPLO)(a)
+    return Eigh(UPLO).results(a)
 
 
-def eigvalsh(a: Any, b: Any = None, lower: bool = True) -> Any:
+def eigvalsh(a: TensorLike, b: TensorLike | None = None, lower: bool = True) -> Tensor:
     """The rising eigenvalues of a symmetric matrix, or with a positive definite `b` the w of a v = w b v."""
     return Eigvalsh(lower)(a, b)
 
 
-def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Tensor | list[Tensor]:
     """`numpy.linalg.svd`: U, s and V.T, or without `compute_uv` only s."""
     return SVD(full_matrices, compute_uv)(a)
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: TensorLike, mode: str = "reduced") -> Tensor | list[Tensor]:
     """`numpy.linalg.qr`: Q and R, or in the mode "r" only R."""
-    return (QRIncomplete if mode == "r" else QRFull)(mode)(a)
+    op = QRIncomplete(mode) if mode == "r" else QRFull(mode)
+    return op(a)

@@ -6,33 +6,35 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 from symgraph.ops.alloc import identity_like
 from symgraph.ops.diagonal import ExtractDiag
 from symgraph.ops.dot import SameSize, dot
 from symgraph.ops.elemwise import as_int, normalize_axis, pad_left
-from symgraph.ops.linalg.decompose import svd
+from symgraph.ops.linalg.decompose import SVD
 from symgraph.ops.linalg.solve import matrix_inverse, solve
 from symgraph.ops.math import abs_, cast, mul
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape
-from symgraph.ops.type import as_tensor_variable, discrete_dtypes
+from symgraph.ops.type import as_tensor_variable
 
 extract_diag = ExtractDiag()
+singular_values = SVD(compute_uv=False)
 
 
-def _sizes(x: Any) -> list[Any]:
+def _sizes(x: Tensor) -> list[Tensor]:
     return [Shape_i(axis)(x) for axis in range(x.ndim)]
 
 
-def matrix_dot(*args: Any) -> Any:
+def matrix_dot(*args: TensorLike) -> Tensor:
     """The product of several matrices, from left to right."""
     return reduce(dot, map(as_tensor_variable, args))
 
 
-def matrix_power(M: Any, n: int) -> Any:
+def matrix_power(M: TensorLike, n: int) -> Tensor:
     """A square matrix to a fixed whole power, by repeated squaring."""
-    M, n = as_tensor_variable(M), as_int(n, "matrix_power: the exponent")
+    M = as_tensor_variable(M)
+    n = as_int(n, "matrix_power: the exponent")
     if M.ndim != 2:
         raise TypeError(f"matrix_power: expected a matrix, got rank {M.ndim}.")
     if n in (0, 1):
@@ -44,23 +46,26 @@ def matrix_power(M: Any, n: int) -> Any:
     return matrix_dot(*[square for bit, square in enumerate(squares) if abs(n) >> bit & 1])
 
 
-def kron(a: Any, b: Any) -> Any:
+def kron(a: TensorLike, b: TensorLike) -> Tensor:
     """`numpy.kron`: a copy of `b` for each element of `a`, scaled by it."""
-    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    a = as_tensor_variable(a)
+    b = as_tensor_variable(b)
     rank = max(a.ndim, b.ndim)
-    a, b = pad_left(a, rank), pad_left(b, rank)
+    a = pad_left(a, rank)
+    b = pad_left(b, rank)
+    # The axes of the two alternate, so that merging each pair gives the result.
     blocks = a.dimshuffle([k for axis in range(rank) for k in (axis, "x")])
     within = b.dimshuffle([k for axis in range(rank) for k in ("x", axis)])
     product = reshape(blocks * within, list(map(mul, _sizes(a), _sizes(b))))
-    return patternbroadcast(
-        product, [one and other for one, other in zip(a.broadcastable, b.broadcastable, strict=True)]
-    )
+    pattern = [one and other for one, other in zip(a.broadcastable, b.broadcastable, strict=True)]
+    return patternbroadcast(product, pattern)
 
 
-def norm(x: Any, ord: Any = None) -> Any:
+def norm(x: TensorLike, ord: float | str | None = None) -> Tensor:
     """`numpy.linalg.norm` of a vector or a matrix. `ord` may also be "inf" or "-inf"."""
     x = as_tensor_variable(x)
-    x = cast(x, "float64") if x.dtype in discrete_dtypes else x
+    if x.type.element.is_discrete:
+        x = cast(x, "float64")
     if x.ndim not in (1, 2):
         raise ValueError(f"norm: expected a vector or a matrix, got rank {x.ndim}.")
     order = float(ord) if ord in ("inf", "-inf") else ord
@@ -69,19 +74,23 @@ def norm(x: Any, ord: Any = None) -> Any:
     if x.ndim == 1 and not isinstance(order, str):
         return x.norm(order)
     if x.ndim == 2 and order == "nuc":
-        return svd(x, compute_uv=False).sum()
-    if x.ndim == 2 and order in (1, -1, 2, -2, math.inf, -math.inf):
-        values = svd(x, compute_uv=False) if abs(order) == 2 else abs_(x).sum(0 if abs(order) == 1 else 1)
+        return singular_values(x).sum()
+    if not isinstance(order, str) and abs(order) in (1, 2, math.inf):
+        if abs(order) == 2:
+            values = singular_values(x)
+        else:
+            values = abs_(x).sum(axis=0 if abs(order) == 1 else 1)
         return values.max() if order > 0 else values.min()
     raise ValueError(f"norm: there is no norm of order {ord!r} for rank {x.ndim}.")
 
 
-def _as_matrix(x: Any, row_axes: int) -> Any:
+def _as_matrix(x: Tensor, row_axes: int) -> Tensor:
     sizes = _sizes(x)
-    return reshape(x, [mul(*group or [1]) for group in (sizes[:row_axes], sizes[row_axes:])])
+    groups = sizes[:row_axes], sizes[row_axes:]
+    return reshape(x, [mul(*group) if group else 1 for group in groups])
 
 
-def tensorinv(a: Any, ind: int = 2) -> Any:
+def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
     """`numpy.linalg.tensorinv`: the inverse of `a` under `tensordot(..., a, ind)`."""
     a = as_tensor_variable(a)
     if not 0 < as_int(ind, "tensorinv: ind") <= a.ndim:
@@ -89,9 +98,10 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
     return reshape(matrix_inverse(_as_matrix(a, ind)), _sizes(a)[ind:] + _sizes(a)[:ind])
 
 
-def tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Any:
+def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """`numpy.linalg.tensorsolve`: the x of `tensordot(a, x, x.ndim) = b`, with the `axes` of `a` first moved last."""
-    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    a = as_tensor_variable(a)
+    b = as_tensor_variable(b)
     if b.ndim > a.ndim:
         raise ValueError(f"tensorsolve: b has rank {b.ndim}, which is more than a's {a.ndim}.")
     last = [normalize_axis(axis, a.ndim) for axis in axes or ()]
@@ -105,7 +115,7 @@ class TensorInv:
 
     ind: int = 2
 
-    def __call__(self, a: Any) -> Any:
+    def __call__(self, a: TensorLike) -> Tensor:
         return tensorinv(a, self.ind)
 
 
@@ -115,5 +125,5 @@ class TensorSolve:
 
     axes: Sequence[int] | None = None
 
-    def __call__(self, a: Any, b: Any) -> Any:
+    def __call__(self, a: TensorLike, b: TensorLike) -> Tensor:
         return tensorsolve(a, b, self.axes)

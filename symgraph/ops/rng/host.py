@@ -9,26 +9,37 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
 
-from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
+from symgraph import dim
+from symgraph.dim import Dims, Require, Shapes
+from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.op import Cell
 from symgraph.graph.shared import Generic, SharedVariable, shared, shared_constructor
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.markers import disconnected, grad_undefined
-from symgraph.ops.elemwise import output
-from symgraph.ops.rng.streams import float_dtype, sample_shape
-from symgraph.ops.shape import Shape_i, as_size, is_one, shape_padright
-from symgraph.ops.type import as_tensor_variable, dtype_name
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
+from symgraph.ops.rng.streams import Seed, Update, float_dtype, note_state, sample_shape
+from symgraph.ops.shape import Shape_i, as_size, shape_padright
+from symgraph.ops.static_shapes import static_shapes
+from symgraph.ops.tensor_op import Gradients, ShapedOp
+from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name
+
+Size: TypeAlias = TensorLike | None
+Draw: TypeAlias = list[Any]  # the next state, then the sample: a Variable and a Tensor
+P = ParamSpec("P")
+
+# The distributions that have each parameter for each element of the sample.
+ELEMENTWISE = ("uniform", "normal", "binomial", "poisson")
 
 
 class RandomStateType(Generic):
     """The type of a `numpy.random.RandomState`."""
 
-    def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
+    def filter(self, value: object, strict: bool = False, allow_downcast: bool | None = None) -> np.random.RandomState:
         if not isinstance(value, np.random.RandomState):
             raise TypeError(f"Expected a numpy.random.RandomState, not a {type(value).__name__}.")
         return value
@@ -43,7 +54,11 @@ class RandomStateSharedVariable(SharedVariable):
 
 @shared_constructor
 def randomstate_constructor(
-    value: Any, name: str | None = None, strict: bool = False, allow_downcast: bool | None = None, borrow: bool = False
+    value: object,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
 ) -> RandomStateSharedVariable:
     if isinstance(value, np.ndarray):  # the usual case, which must not import numpy.random
         raise TypeError("an array is not a RandomState")
@@ -51,12 +66,25 @@ def randomstate_constructor(
     return RandomStateSharedVariable(name, random_state_type, state if borrow else copy.deepcopy(state), strict)
 
 
-def _permutations(state: Any, n: Any, size: tuple[int, ...]) -> Any:
+def _random_integers(
+    state: np.random.RandomState, low: np.ndarray, high: np.ndarray, size: tuple[int, ...]
+) -> np.ndarray:
+    return state.randint(low, high.astype("int64") + 1, size)
+
+
+def _choices(
+    state: np.random.RandomState, a: np.ndarray, replace: np.ndarray, p: np.ndarray, size: tuple[int, ...]
+) -> np.ndarray:
+    return state.choice(a, size, bool(replace), p if p.size else None)
+
+
+def _permutations(state: np.random.RandomState, n: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return np.reshape([state.permutation(int(n)) for _ in np.ndindex(size[:-1])], size)
 
 
-def _multinomials(state: Any, n: Any, pvals: Any, size: tuple[int, ...]) -> Any:
-    n, pvals = np.broadcast_to(n, size[:-1]), np.broadcast_to(pvals, size).astype("float64")
+def _multinomials(state: np.random.RandomState, n: np.ndarray, pvals: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    n = np.broadcast_to(n, size[:-1])
+    pvals = np.broadcast_to(pvals, size).astype("float64")
     # Probabilities that were rounded to float32 may sum to a little over 1, which NumPy would refuse.
     totals = pvals[..., :-1].sum(-1, keepdims=True)
     pvals /= np.where((totals > 1) & (totals < 1 + 1e-5), totals, 1)
@@ -64,142 +92,192 @@ def _multinomials(state: Any, n: Any, pvals: Any, size: tuple[int, ...]) -> Any:
 
 
 # The draws that are not simply a method of RandomState.
-_DRAWS: dict[str, Callable[..., Any]] = {
-    "random_integers": lambda state, low, high, size: state.randint(low, high.astype("int64") + 1, size),
-    "choice": lambda state, a, replace, p, size: state.choice(a, size, bool(replace), p if p.size else None),
+_DRAWS: dict[str, Callable[..., np.ndarray]] = {
+    "random_integers": _random_integers,
+    "choice": _choices,
     "permutation": _permutations,
     "multinomial": _multinomials,
 }
 
 
-class RandomFunction(Op):
+class RandomFunction(ShapedOp[Variable]):
     """`op(state, *shape, *parameters)`: the next state, and a sample of rank `ndim` from the distribution `name`."""
 
     __props__ = ("name", "dtype", "ndim")
 
-    def __init__(self, name: str, dtype: Any, ndim: int) -> None:
-        self.name, self.dtype, self.ndim = name, dtype_name(dtype), ndim
+    def __init__(self, name: str, dtype: DTypeLike, ndim: int) -> None:
+        self.name = name
+        self.dtype = dtype_name(dtype)
+        self.ndim = ndim
 
-    def make_node(self, state: Any, *inputs: Any) -> Apply:
+    def make_node(self, state: Variable | np.random.RandomState, *inputs: TensorLike) -> Apply:
         sizes = [as_size(size, self) for size in inputs[: self.ndim]]
-        operands = [random_state_type.filter_variable(state), *sizes, *map(as_tensor_variable, inputs[self.ndim :])]
-        return Apply(self, operands, [random_state_type(), output(self.dtype, list(map(is_one, sizes)))])
+        parameters = map(as_tensor_variable, inputs[self.ndim :])
+        operands = [random_state_type.filter_variable(state), *sizes, *parameters]
+        _, axes = static_shapes(self, Apply(self, operands, []))
+        sample = TensorType(self.dtype, axes.broadcastable, shape=axes.shape).make_variable()
+        return Apply(self, operands, [random_state_type(), sample])
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        state, size = copy.deepcopy(inputs[0]), tuple(map(int, inputs[1 : 1 + self.ndim]))
+    def size_inputs(self, node: Apply) -> range:
+        return range(1, 1 + self.ndim)
+
+    def shapes(self, require: Require, state: Dims, *inputs: Dims) -> Shapes:
+        shape = tuple([require.natural(require.size(1 + axis)) for axis in range(self.ndim)])
+        if self.name in ELEMENTWISE:
+            for parameter in inputs[self.ndim :]:
+                pairs = zip(reversed(parameter), reversed(shape), strict=False)
+                fits = dim.product(1 if own == 1 else dim.equal(own, 1) + dim.equal(own, size) for own, size in pairs)
+                require(
+                    fits,
+                    "shape mismatch: a parameter of shape {} cannot be broadcast to the size {}.",
+                    parameter,
+                    shape,
+                )
+        return [(), shape]
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
+        state = copy.deepcopy(inputs[0])
+        size = tuple(map(int, inputs[1 : 1 + self.ndim]))
+        parameters = inputs[1 + self.ndim :]
         draw = _DRAWS.get(self.name) or getattr(np.random.RandomState, self.name)
-        output_storage[1][0] = np.asarray(draw(state, *inputs[1 + self.ndim :], size), self.dtype)
+        output_storage[1][0] = np.asarray(draw(state, *parameters, size), self.dtype)
         output_storage[0][0] = state
-
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [None, node.inputs[1 : 1 + self.ndim]]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False, k > self.ndim] for k in range(len(node.inputs))]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
         reason = "A host draw has none; those of MRG_RandomStreams do."
         return [grad_undefined(self, k, x, reason) if k > self.ndim else disconnected() for k, x in enumerate(inputs)]
 
 
-def _shape(size: Any, ndim: int | None, *parameters: Any) -> list[Any]:
+def _shape(size: Size, ndim: int | None, *parameters: TensorLike) -> list[Tensor]:
     """The sizes of a sample. Those that are absent, or -1, come from broadcasting the parameters."""
     model = reduce(math.second, map(as_tensor_variable, parameters), as_tensor_variable(0))
     if size is None:
-        size = [1] * ((ndim or 0) - model.ndim) + [-1] * model.ndim
-    if isinstance(size, tuple | list):
-        size = list(size)
-        for k in range(-min(len(size), model.ndim), 0):
-            if isinstance(size[k], int) and size[k] == -1:
-                size[k] = Shape_i(model.ndim + k)(model)
-    return sample_shape(size, ndim)
+        leading = max((ndim or 0) - model.ndim, 0)
+        size = [1] * leading + [-1] * model.ndim
+    if not isinstance(size, tuple | list):
+        return sample_shape(size, ndim)
+    sizes = list(size)
+    for axis in range(-min(len(sizes), model.ndim), 0):
+        if isinstance(sizes[axis], int) and sizes[axis] == -1:
+            sizes[axis] = Shape_i(model.ndim + axis)(model)
+    return sample_shape(sizes, ndim)
 
 
-def _draw(name: str, state: Any, shape: Sequence[Any], dtype: Any, *parameters: Any) -> list[Any]:
-    return RandomFunction(name, dtype, len(shape))(state, *shape, *parameters)
+def _draw(name: str, state: Variable, shape: Sequence[TensorLike], dtype: DTypeLike, *parameters: TensorLike) -> Draw:
+    outputs: Draw = RandomFunction(name, dtype, len(shape))(state, *shape, *parameters)
+    return outputs
 
 
 def uniform(
-    random_state: Any, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
-) -> list[Any]:
+    random_state: Variable,
+    size: Size = None,
+    low: TensorLike = 0.0,
+    high: TensorLike = 1.0,
+    ndim: int | None = None,
+    dtype: DTypeLike = None,
+) -> Draw:
     """Numbers in [low, high)."""
     return _draw("uniform", random_state, _shape(size, ndim, low, high), float_dtype(dtype, low, high), low, high)
 
 
 def normal(
-    random_state: Any, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
-) -> list[Any]:
+    random_state: Variable,
+    size: Size = None,
+    avg: TensorLike = 0.0,
+    std: TensorLike = 1.0,
+    ndim: int | None = None,
+    dtype: DTypeLike = None,
+) -> Draw:
     """Gaussian numbers."""
     return _draw("normal", random_state, _shape(size, ndim, avg, std), float_dtype(dtype, avg, std), avg, std)
 
 
 def binomial(
-    random_state: Any,
-    size: Any = None,
-    n: Any = 1,
-    p: Any = 0.5,
+    random_state: Variable,
+    size: Size = None,
+    n: TensorLike = 1,
+    p: TensorLike = 0.5,
     ndim: int | None = None,
-    dtype: Any = "int64",
-    prob: Any = None,
-) -> list[Any]:
+    dtype: DTypeLike = "int64",
+    prob: TensorLike | None = None,
+) -> Draw:
     """The successes in `n` trials of probability `p`, whose older name is `prob`."""
     p = p if prob is None else prob
     return _draw("binomial", random_state, _shape(size, ndim, n, p), dtype, n, p)
 
 
 def random_integers(
-    random_state: Any, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
-) -> list[Any]:
+    random_state: Variable,
+    size: Size = None,
+    low: TensorLike = 0,
+    high: TensorLike = 1,
+    ndim: int | None = None,
+    dtype: DTypeLike = "int64",
+) -> Draw:
     """Integers from `low` to `high`, both included."""
     return _draw("random_integers", random_state, _shape(size, ndim, low, high), dtype, low, high)
 
 
 def poisson(
-    random_state: Any, size: Any = None, lam: Any = 1.0, ndim: int | None = None, dtype: Any = "int64"
-) -> list[Any]:
+    random_state: Variable,
+    size: Size = None,
+    lam: TensorLike = 1.0,
+    ndim: int | None = None,
+    dtype: DTypeLike = "int64",
+) -> Draw:
     """Poisson counts of mean `lam`."""
     return _draw("poisson", random_state, _shape(size, ndim, lam), dtype, lam)
 
 
 def choice(
-    random_state: Any,
-    size: Any = None,
-    a: Any = 2,
-    replace: Any = True,
-    p: Any = None,
+    random_state: Variable,
+    size: Size = None,
+    a: TensorLike = 2,
+    replace: TensorLike = True,
+    p: TensorLike | None = None,
     ndim: int | None = None,
-    dtype: Any = "int64",
-) -> list[Any]:
+    dtype: DTypeLike = "int64",
+) -> Draw:
     """Elements of the vector `a`, or integers below the scalar `a`, with probabilities `p`."""
-    return _draw("choice", random_state, _shape(size, ndim), dtype, a, replace, np.empty(0) if p is None else p)
+    if p is None:
+        p = np.empty(0)  # stands for equal probabilities
+    return _draw("choice", random_state, _shape(size, ndim), dtype, a, replace, p)
 
 
 def permutation(
-    random_state: Any, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64"
-) -> list[Any]:
+    random_state: Variable, size: Size = None, n: TensorLike = 1, ndim: int | None = None, dtype: DTypeLike = "int64"
+) -> Draw:
     """Permutations of the integers below `n`, along a new last axis."""
     return _draw("permutation", random_state, [*_shape(size, ndim), n], dtype, n)
 
 
 def multinomial(
-    random_state: Any,
-    size: Any = None,
-    n: Any = 1,
-    pvals: Any = (0.5, 0.5),
+    random_state: Variable,
+    size: Size = None,
+    n: TensorLike = 1,
+    pvals: TensorLike = (0.5, 0.5),
     ndim: int | None = None,
-    dtype: Any = "int64",
-) -> list[Any]:
+    dtype: DTypeLike = "int64",
+) -> Draw:
     """How often each class comes up in `n` trials. Classes lie along the last axis of `pvals`, and of the result."""
     pvals = as_tensor_variable(pvals)
     shape = [*_shape(size, ndim, n, pvals.sum(-1)), Shape_i(pvals.ndim - 1)(pvals)]
     return _draw("multinomial", random_state, shape, dtype, n, pvals)
 
 
-def _method(function: Any) -> Any:
-    def method(self: RandomStreams, *args: Any, **options: Any) -> Any:
+def _method(function: Callable[Concatenate[Variable, P], Draw]) -> Callable[Concatenate[RandomStreams, P], Tensor]:
+    """The method of RandomStreams that calls `function` on a new state."""
+
+    def method(self: RandomStreams, /, *args: P.args, **options: P.kwargs) -> Tensor:
         return self.gen(function, *args, **options)
 
-    method.__name__, method.__doc__ = function.__name__, function.__doc__
+    method.__name__ = function.__name__
+    method.__doc__ = function.__doc__
     return method
 
 
@@ -210,45 +288,52 @@ class RandomStreams:
     that uses it.
     """
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Seed = None) -> None:
         self.default_instance_seed = seed
-        self.state_updates: list[tuple[Any, Any]] = []
+        self.state_updates: list[Update] = []
         self.seed(seed)
 
-    def seed(self, seed: Any = None) -> None:
+    def seed(self, seed: Seed = None) -> None:
         """Restart every variable as if this object had been made with `seed`."""
         self.gen_seedgen = np.random.RandomState(self.default_instance_seed if seed is None else seed)
         for state, _ in self.state_updates:
             state.set_value(self._new_state(), borrow=True)
 
-    def updates(self) -> list[tuple[Any, Any]]:
+    def updates(self) -> list[Update]:
         """Each variable's state and its next value. Functions apply these by default."""
         return list(self.state_updates)
 
-    def __getitem__(self, state: Any) -> Any:
-        return state.get_value(borrow=True)
+    def __getitem__(self, state: SharedVariable) -> np.random.RandomState:
+        value: np.random.RandomState = state.get_value(borrow=True)
+        return value
 
-    def __setitem__(self, state: Any, value: Any) -> None:
+    def __setitem__(self, state: SharedVariable, value: np.random.RandomState) -> None:
         state.set_value(value, borrow=True)
 
-    def _new_state(self) -> Any:
+    def _new_state(self) -> np.random.RandomState:
         return np.random.RandomState(int(self.gen_seedgen.randint(2**30)))
 
-    def gen(self, op: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    def gen(self, op: Callable[Concatenate[Variable, P], Draw], *args: P.args, **options: P.kwargs) -> Tensor:
         """A variable from `op(state, ...)`, which returns the next state and a sample."""
         state = shared(self._new_state(), borrow=True)
         state.tag.is_rng = True
+        sample: Tensor
         state.default_update, sample = op(state, *args, **options)
-        sample.rng, sample.update = state, (state, state.default_update)
-        self.state_updates.append(sample.update)
+        update = state, state.default_update
+        note_state(sample, update)
+        self.state_updates.append(update)
         return sample
 
-    uniform, normal, binomial, poisson = map(_method, (uniform, normal, binomial, poisson))
-    random_integers, choice, permutation, multinomial = map(
-        _method, (random_integers, choice, permutation, multinomial)
-    )
+    uniform = _method(uniform)
+    normal = _method(normal)
+    binomial = _method(binomial)
+    poisson = _method(poisson)
+    random_integers = _method(random_integers)
+    choice = _method(choice)
+    permutation = _method(permutation)
+    multinomial = _method(multinomial)
 
-    def shuffle_row_elements(self, input: Any) -> Any:
+    def shuffle_row_elements(self, input: TensorLike) -> Tensor:
         """`input` with each row, along the last axis, in an order of its own."""
         x = as_tensor_variable(input)
         *leading, length = (Shape_i(k)(x) for k in range(x.ndim))

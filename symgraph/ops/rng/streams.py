@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import erf, exp, pi, sqrt
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from symgraph.config import config
+from symgraph.dtype import DTYPES
 from symgraph.graph.basic import Variable
-from symgraph.graph.shared import shared
+from symgraph.graph.shared import SharedVariable, shared
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.cumulative import cumsum
 from symgraph.ops.join import concatenate
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
 from symgraph.ops.rng.philox import PhiloxUniform
 from symgraph.ops.shape import (
     Assert,
@@ -27,15 +29,18 @@ from symgraph.ops.shape import (
 from symgraph.ops.sort import argsort
 from symgraph.ops.special import erfinv
 from symgraph.ops.static import static_elements
-from symgraph.ops.type import as_tensor_variable, dtype_name, float_dtypes, upcast
+from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
+
+Seed: TypeAlias = int | Sequence[int] | np.ndarray | None
+Update: TypeAlias = tuple[SharedVariable, Variable]  # a state, and its next value
 
 WITHIN_TWO = erf(sqrt(2))  # the share of a Gaussian within two standard deviations
 TRUNCATED_STD = sqrt(1 - 4 * exp(-2) / sqrt(2 * pi) / WITHIN_TWO)  # and the standard deviation of that share
 
 
-def sample_shape(size: Any, ndim: int | None) -> list[Any]:
+def sample_shape(size: TensorLike, ndim: int | None) -> list[Tensor]:
     """A sample's shape as scalars. `ndim` is needed only when `size` is a vector of unknown length."""
-    if ndim is not None and isinstance(size, Variable) and size.type.ndim == 1 and static_elements(size) is None:
+    if ndim is not None and isinstance(size, Tensor) and size.ndim == 1 and static_elements(size) is None:
         vector = specify_shape(size, [ndim])
         size = [vector[k] for k in range(ndim)]
     try:
@@ -47,9 +52,15 @@ def sample_shape(size: Any, ndim: int | None) -> list[Any]:
     return sizes
 
 
-def float_dtype(dtype: Any, *parameters: Any) -> str:
+def float_dtype(dtype: DTypeLike, *parameters: TensorLike) -> str:
     """`dtype`, which by default holds floatX and the parameters."""
     return dtype_name(dtype or upcast(config.floatX, *(as_tensor_variable(x).dtype for x in parameters)))
+
+
+def note_state(sample: Variable, update: Update) -> None:
+    """Give a random variable the two attributes through which programs reach its state."""
+    state, _ = update
+    vars(sample).update(rng=state, update=update)
 
 
 class MRG_RandomStreams:
@@ -60,12 +71,12 @@ class MRG_RandomStreams:
     `nstreams` and `use_cuda` are accepted and have no effect.
     """
 
-    def __init__(self, seed: Any = 12345, use_cuda: Any = None) -> None:
+    def __init__(self, seed: Seed = 12345, use_cuda: bool | None = None) -> None:
         self.default_instance_seed = seed
-        self.state_updates: list[tuple[Any, Any]] = []
+        self.state_updates: list[Update] = []
         self.seed(seed)
 
-    def seed(self, seed: Any = None) -> None:
+    def seed(self, seed: Seed = None) -> None:
         """Restart every variable as if this object had been made with `seed`: an integer, or a sequence of them."""
         seed = self.default_instance_seed if seed is None else seed
         try:
@@ -75,7 +86,7 @@ class MRG_RandomStreams:
         for number, (state, _) in enumerate(self.state_updates):
             state.set_value(self._first_state(number))
 
-    def updates(self) -> list[tuple[Any, Any]]:
+    def updates(self) -> list[Update]:
         """Each variable's state and its next value. Functions apply these by default."""
         return list(self.state_updates)
 
@@ -83,8 +94,8 @@ class MRG_RandomStreams:
         [key] = np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, "uint64")
         return np.array([key, 0], "uint64")
 
-    def _unit(self, shape: Sequence[Any], dtype: str) -> Any:
-        """A new uniform variable in (0, 1), and its state."""
+    def _unit(self, shape: Sequence[TensorLike], dtype: str) -> Tensor:
+        """A new uniform variable in (0, 1), with a state of its own."""
         state = shared(self._first_state(len(self.state_updates)))
         state.tag.is_rng = True
         sample = PhiloxUniform("float64" if dtype == "float64" else "float32")(state, *shape)
@@ -92,42 +103,43 @@ class MRG_RandomStreams:
         self.state_updates.append((state, state.default_update))
         return sample
 
-    def _result(self, sample: Any, dtype: Any, rank: int) -> Any:
+    def _result(self, sample: Tensor, dtype: DTypeLike, rank: int) -> Tensor:
         """Finish a variable that was built on the newest state."""
         if sample.ndim != rank:
             raise ValueError(f"random: a parameter has rank {sample.ndim}, but the size only {rank}.")
         sample = math.cast(sample, dtype)
-        sample.update = self.state_updates[-1]
-        sample.rng = sample.update[0]
+        note_state(sample, self.state_updates[-1])
         return sample
 
     def uniform(
         self,
-        size: Any,
-        low: Any = 0.0,
-        high: Any = 1.0,
+        size: TensorLike,
+        low: TensorLike = 0.0,
+        high: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
-        nstreams: Any = None,
-    ) -> Any:
+        dtype: DTypeLike = None,
+        nstreams: int | None = None,
+    ) -> Tensor:
         """Numbers between `low` and `high`, which broadcast against `size`."""
-        shape, dtype = sample_shape(size, ndim), _real(float_dtype(dtype, low, high))
+        shape = sample_shape(size, ndim)
+        dtype = _real(float_dtype(dtype, low, high))
         unit = self._unit(shape, dtype)
         low, high = _parameters(unit.dtype, low, high)
         return self._result(unit * (high - low) + low, dtype, len(shape))
 
     def normal(
         self,
-        size: Any,
-        avg: Any = 0.0,
-        std: Any = 1.0,
+        size: TensorLike,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
-        nstreams: Any = None,
+        dtype: DTypeLike = None,
+        nstreams: int | None = None,
         truncate: bool = False,
-    ) -> Any:
+    ) -> Tensor:
         """Gaussian numbers; with `truncate`, only those within 2 * `std` of `avg`."""
-        shape, dtype = sample_shape(size, ndim), _real(float_dtype(dtype, avg, std))
+        shape = sample_shape(size, ndim)
+        dtype = _real(float_dtype(dtype, avg, std))
         unit = self._unit(shape, dtype)
         avg, std, reach = _parameters(unit.dtype, avg, std, WITHIN_TWO if truncate else 1)
         standard = erfinv((2 * unit - 1) * reach) * math.like(sqrt(2), unit)
@@ -135,41 +147,43 @@ class MRG_RandomStreams:
 
     def truncated_normal(
         self,
-        size: Any,
-        avg: Any = 0.0,
-        std: Any = 1.0,
+        size: TensorLike,
+        avg: TensorLike = 0.0,
+        std: float | np.ndarray | Tensor = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
-        nstreams: Any = None,
-    ) -> Any:
+        dtype: DTypeLike = None,
+        nstreams: int | None = None,
+    ) -> Tensor:
         """A truncated `normal`, widened so that its own standard deviation is `std`."""
         return self.normal(size, avg, std / TRUNCATED_STD, ndim, float_dtype(dtype, avg, std), truncate=True)
 
     def binomial(
         self,
-        size: Any = None,
-        n: Any = 1,
-        p: Any = 0.5,
+        size: TensorLike | None = None,
+        n: TensorLike = 1,
+        p: TensorLike = 0.5,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Any:
+        dtype: DTypeLike = "int64",
+        nstreams: int | None = None,
+    ) -> Tensor:
         """The successes in `n` trials of probability `p`, whose shape is the default `size`. Time grows with `n`."""
         shape = sample_shape(as_tensor_variable(p).shape if size is None else size, ndim)
-        single = isinstance(n, int) and n == 1
-        unit = self._unit(shape if single else [n, *shape], "float32" if dtype == "float32" else float_dtype(None, p))
-        successes = unit < _parameters(unit.dtype, p)[0]
-        return self._result(successes if single else successes.sum(0), dtype, len(shape))
+        precision = "float32" if dtype == "float32" else float_dtype(None, p)
+        is_single = isinstance(n, int) and n == 1
+        unit = self._unit(shape if is_single else [n, *shape], precision)
+        [chance] = _parameters(unit.dtype, p)
+        successes = unit < chance
+        return self._result(successes if is_single else successes.sum(0), dtype, len(shape))
 
     def multinomial(
         self,
-        size: Any = None,
-        n: Any = 1,
-        pvals: Any = None,
+        size: TensorLike | None = None,
+        n: TensorLike = 1,
+        pvals: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Any:
+        dtype: DTypeLike = "int64",
+        nstreams: int | None = None,
+    ) -> Tensor:
         """How often each class comes up in `n` trials, for each row of the weights `pvals`."""
         if size is not None or ndim is not None:
             raise ValueError("multinomial: the shape is that of pvals, so size and ndim must be None.")
@@ -183,14 +197,14 @@ class MRG_RandomStreams:
 
     def choice(
         self,
-        size: Any = 1,
-        a: Any = None,
+        size: TensorLike = 1,
+        a: TensorLike | None = None,
         replace: bool = True,
-        p: Any = None,
+        p: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Any:
+        dtype: DTypeLike = "int64",
+        nstreams: int | None = None,
+    ) -> Tensor:
         """For each row of the weights `p`, `size` classes; or, given the vector `a`, its elements at those."""
         weights = _weights(p, "choice", "p")
         *rows, classes = (Shape_i(k)(weights) for k in range(weights.ndim))
@@ -202,34 +216,36 @@ class MRG_RandomStreams:
             times = -math.log(self._unit([*rows, classes], weights.dtype)) / weights
             enough = Assert("choice: cannot take more classes than there are, without replacement.", ValueError)
             chosen = enough(argsort(times)[..., :size], classes >= size)
-        return self._result(chosen if a is None else as_tensor_variable(a)[chosen], dtype, weights.ndim)
+        if a is not None:
+            chosen = as_tensor_variable(a)[chosen]
+        return self._result(chosen, dtype, weights.ndim)
 
     def multinomial_wo_replacement(
         self,
-        size: Any = None,
-        n: Any = 1,
-        pvals: Any = None,
+        size: TensorLike | None = None,
+        n: TensorLike = 1,
+        pvals: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Any:
+        dtype: DTypeLike = "int64",
+        nstreams: int | None = None,
+    ) -> Tensor:
         """`choice` of `n` classes, without replacement."""
-        return self.choice(n, None, False, pvals, ndim, dtype)
+        return self.choice(n, replace=False, p=pvals, ndim=ndim, dtype=dtype)
 
 
-def _weights(values: Any, method: str, name: str) -> Any:
+def _weights(values: TensorLike | None, method: str, name: str) -> Tensor:
     if values is None or as_tensor_variable(values).ndim == 0:
         raise TypeError(f"{method}: {name} must hold the probability of each class along its last axis.")
     return math.cast(values, upcast("float32", as_tensor_variable(values).dtype))
 
 
 def _real(dtype: str) -> str:
-    if dtype not in float_dtypes:
+    if not DTYPES[dtype].is_float:
         raise TypeError(f"random: this distribution needs a float dtype, not {dtype}.")
     return dtype
 
 
-def _parameters(dtype: str, *values: Any) -> list[Any]:
+def _parameters(dtype: str, *values: TensorLike) -> list[Tensor]:
     return [
         math.cast(x, dtype) if isinstance(x, Variable) else as_tensor_variable(np.asarray(x, dtype)) for x in values
     ]
