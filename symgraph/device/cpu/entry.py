@@ -8,10 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from symgraph.device.base import Arrays, Results, Shortcut
-from symgraph.device.cpu.layouts import Closure, InputWords
+from symgraph.device.cpu.layouts import Closure, Descriptor, InputWords
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.table import Table
 from symgraph.kernel.plan import Nodes
+
+_INPUTS = Descriptor._fields.index("inputs")
+_TRUSTS_INPUTS = Descriptor._fields.index("trusts_inputs")
 
 
 class LoadedTable:
@@ -35,7 +38,9 @@ class LoadedTable:
         inputs = array.array("q", [layout.buffer_info()[0] for layout in layouts])
 
         table = self._table
-        descriptor = array.array("q", table.descriptor._replace(inputs=inputs.buffer_info()[0], trusts_inputs=False))
+        descriptor = table.descriptor[:]
+        descriptor[_INPUTS] = inputs.buffer_info()[0]
+        descriptor[_TRUSTS_INPUTS] = False
         alive = table, descriptor, inputs, layouts, [value.dtype for value in arrays]
         return runtime().function(Closure(descriptor=descriptor.buffer_info()[0], fail=table.fail, alive=alive))
 

@@ -138,7 +138,7 @@ class Table:
             reuses = NOWHERE if port.reuses is None else port.reuses
             header = OutputWords(dtype=id(port.dtype.numpy), rank=len(port.shape), reuses=reuses)
             outputs.append(self.words([*header, *port.shape]))
-        self.descriptor = Descriptor(
+        descriptor = Descriptor(
             table=outermost,
             frame=self.words(frame),
             frame_length=len(frame),
@@ -153,7 +153,8 @@ class Table:
             outputs=self.words(outputs),
             trusts_inputs=True,
         )
-        self.address = self.words(self.descriptor)
+        self.address = self.words(descriptor)
+        self.descriptor = self.blocks[-1]
 
     def fail(self, code: int, first: int, second: int) -> None:
         """The runtime calls this when a check has failed."""
