@@ -2,72 +2,94 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from symgraph.graph.basic import Variable
 from symgraph.ops.alloc import alloc, arange
-from symgraph.ops.cumulative import cumsum, cut
+from symgraph.ops.cumulative import cumsum
 from symgraph.ops.dot import SameSize
 from symgraph.ops.elemwise import normalize_axis, pad_left
-from symgraph.ops.indexing import set_subtensor, take
+from symgraph.ops.indexing import cut, set_subtensor, take, with_axis
 from symgraph.ops.join import join
 from symgraph.ops.math import cast, clip, eq, maximum, minimum, switch
-from symgraph.ops.shape import Assert, as_size, as_sizes, flatten, patternbroadcast, reshape, shape_padaxis
+from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike
+from symgraph.ops.shape import (
+    Assert,
+    as_size,
+    as_sizes,
+    flatten,
+    patternbroadcast,
+    reshape,
+    shape_padaxis,
+    with_axes_of,
+)
 from symgraph.ops.sort import searchsorted
-from symgraph.ops.type import as_tensor_variable, dtype_name, integer_dtypes
+from symgraph.ops.type import as_tensor_variable, dtype_name
 
 
-def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat(x: TensorLike, repeats: TensorLike, axis: Integer | None = None) -> Tensor:
     """Each element along `axis`, or of the flattened array, `repeats` times: one number, or one for each element."""
-    x, repeats = flatten(x) if axis is None else as_tensor_variable(x), as_tensor_variable(repeats)
-    axis = normalize_axis(0 if axis is None else axis, x.ndim)
-    if repeats.dtype not in integer_dtypes:
+    x, axis = with_axis(x, axis)
+    repeats = as_tensor_variable(repeats)
+    if not repeats.type.element.is_integer:
         raise TypeError(f"repeat: repeats must be integers, not {repeats.dtype}.")
     if repeats.ndim > 1:
         raise ValueError(f"repeat: repeats must be a scalar or a vector, but has {repeats.ndim} dimensions.")
-    repeats, sizes = cast(repeats, "int64"), list(x.shape)
+    repeats = cast(repeats, "int64")
     if all(repeats.broadcastable):
-        repeats = repeats.dimshuffle([])
-        copies = alloc(shape_padaxis(x, axis + 1), *sizes[: axis + 1], repeats, *sizes[axis + 1 :])
-        return reshape(copies, [*sizes[:axis], sizes[axis] * repeats, *sizes[axis + 1 :]])
-    repeats = Assert("repeat: a count is negative.", ValueError)(SameSize(0, axis)(repeats, x), (repeats >= 0).all())
-    return take(x, searchsorted(cumsum(repeats), arange(repeats.sum()), "right"), axis)
+        return _repeat_evenly(x, repeats.dimshuffle([]), axis)
+    counts = SameSize(0, axis)(repeats, x)
+    counts = Assert("repeat: a count is negative.", ValueError)(counts, (repeats >= 0).all())
+    sources = searchsorted(cumsum(counts), arange(counts.sum()), "right")
+    return take(x, sources, axis)
 
 
-def tile(x: Any, reps: Any, ndim: int | None = None) -> Any:
+def _repeat_evenly(x: Tensor, count: Tensor, axis: int) -> Tensor:
+    sizes = list(x.shape)
+    before = sizes[:axis]
+    after = sizes[axis + 1 :]
+    copies = alloc(shape_padaxis(x, axis + 1), *before, sizes[axis], count, *after)
+    return reshape(copies, [*before, sizes[axis] * count, *after])
+
+
+def tile(x: TensorLike, reps: TensorLike, ndim: int | None = None) -> Tensor:
     """`x` laid side by side, `reps` times along its last axes. A vector `reps` of unknown length needs `ndim`."""
     x = as_tensor_variable(x)
-    if isinstance(reps, Variable) and reps.ndim == 1 and ndim is not None:
-        padded = join(0, alloc(np.int64(1), ndim - reps.shape[0]), reps)
-        reps = [padded[k] for k in range(ndim)]
-    counts = as_sizes(reps, "tile")
-    rank = max(x.ndim, len(counts))
+    if ndim is not None and isinstance(reps, Variable) and (vector := as_tensor_variable(reps)).ndim == 1:
+        padded = join(0, alloc(np.int64(1), ndim - vector.shape[0]), vector)
+        reps = [padded[axis] for axis in range(ndim)]
+    given = as_sizes(reps, "tile")
+    rank = max(x.ndim, len(given))
     if ndim is not None and ndim < rank:
         raise ValueError(f"tile: ndim is {ndim}, but x and reps need {rank} dimensions.")
     x = pad_left(x, ndim or rank)
-    pairs = list(zip([1] * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    counts: list[int | Tensor] = [*[1] * (x.ndim - len(given)), *given]
+    pairs = list(zip(counts, x.shape, strict=True))
     spread = x.dimshuffle([item for axis in range(x.ndim) for item in ("x", axis)])
-    return reshape(alloc(spread, *(n for pair in pairs for n in pair)), [count * size for count, size in pairs])
+    copies = alloc(spread, *[size for pair in pairs for size in pair])
+    return reshape(copies, [count * size for count, size in pairs])
 
 
-def roll(x: Any, shift: Any, axis: int | None = None) -> Any:
+def roll(x: TensorLike, shift: Integer, axis: Integer | None = None) -> Tensor:
     """`x` moved `shift` places along `axis`, or as if flattened. What leaves one end enters at the other."""
     x = as_tensor_variable(x)
     if axis is None:
-        return patternbroadcast(reshape(roll(flatten(x), shift, 0), x.shape, x.ndim), x.broadcastable)
-    axis = normalize_axis(axis, x.ndim)
-    turn = -cast(as_size(shift, "roll"), "int64") % x.shape[axis]
-    return patternbroadcast(join(axis, cut(x, axis, turn, None), cut(x, axis, turn)), x.broadcastable)
+        rolled = reshape(roll(flatten(x), shift, 0), x.shape, x.ndim)
+    else:
+        axis = normalize_axis(axis, x.ndim)
+        turn = -cast(as_size(shift, "roll"), "int64") % x.shape[axis]
+        rolled = join(axis, cut(x, axis, turn, None), cut(x, axis, turn))
+    return with_axes_of(rolled, x.type)
 
 
-def _mirrored(at: Any, period: Any, last: Any) -> Any:
+def _mirrored(at: Tensor, period: Tensor, last: Tensor) -> Tensor:
     return minimum(at % period, last - at % period)
 
 
 # Where each mode reads position `at` of an axis of length `n`.
-_SOURCES = {
+_SOURCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "edge": lambda at, n: clip(at, 0, n - 1),
     "wrap": lambda at, n: at % n,
     "symmetric": lambda at, n: _mirrored(at, 2 * n, 2 * n - 1),
@@ -75,7 +97,7 @@ _SOURCES = {
 }
 
 
-def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Any:
+def pad(x: TensorLike, pad_width: TensorLike, mode: str = "constant", constant_values: TensorLike = 0) -> Tensor:
     """`numpy.pad`, in the modes constant (with one value), edge, wrap, symmetric and reflect.
 
     `pad_width` is one width, one (before, after) pair, or a pair for each axis.
@@ -88,68 +110,77 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
     except ValueError:
         raise ValueError(f"pad: {pad_width} does not give two widths for each of {x.ndim} axes.") from None
     pairs = [[cast(as_size(width, "pad"), "int64") for width in pair] for pair in widths]
-    x = Assert("pad: a width is negative.", ValueError)(x, *(width >= 0 for pair in pairs for width in pair))
+    x = Assert("pad: a width is negative.", ValueError)(x, *[width >= 0 for pair in pairs for width in pair])
     if mode == "constant":
-        sizes = list(zip(pairs, x.shape, strict=True))
-        value = cast(as_tensor_variable(constant_values, ndim=0), x.dtype)
-        frame = alloc(value, *(before + n + after for (before, after), n in sizes))
-        return set_subtensor(frame[tuple(slice(before, before + n) for (before, _), n in sizes)], x)
+        return _framed(x, pairs, cast(as_tensor_variable(constant_values, ndim=0), x.dtype))
     for axis, (before, after) in enumerate(pairs):
         if any(width != 0 for width in widths[axis]):
-            x = take(x, _SOURCES[mode](arange(-before, x.shape[axis] + after), x.shape[axis]), axis)
+            length = x.shape[axis]
+            x = take(x, _SOURCES[mode](arange(-before, length + after), length), axis)
     return x
 
 
-def _offsets(rows: Any, columns: Any) -> Any:
+def _framed(x: Tensor, widths: list[list[Tensor]], value: Tensor) -> Tensor:
+    """`x` inside a frame of `value`, given the widths before and after on each axis."""
+    sizes = []
+    inside = []
+    for (before, after), length in zip(widths, x.shape, strict=True):
+        sizes.append(before + length + after)
+        inside.append(slice(before, before + length))
+    return set_subtensor(alloc(value, *sizes)[tuple(inside)], x)
+
+
+def _offsets(rows: Integer, columns: Integer) -> Tensor:
     """The number of the diagonal that each element of a matrix lies on."""
     return arange(columns) - arange(rows).dimshuffle(0, "x")
 
 
-def _matrix_offsets(name: str, m: Any) -> Any:
+def _matrix_offsets(name: str, m: Tensor) -> Tensor:
     if m.ndim < 2:
         raise TypeError(f"{name}: expected a matrix, but {m} has {m.ndim} dimensions.")
     return patternbroadcast(_offsets(m.shape[-2], m.shape[-1]), m.broadcastable[-2:])
 
 
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
+def tri(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike = None) -> Tensor:
     """An N by M matrix with ones on and below diagonal `k`."""
     return cast(_offsets(N, N if M is None else M) <= k, dtype_name(dtype))
 
 
-def tril(m: Any, k: Any = 0) -> Any:
+def tril(m: TensorLike, k: Integer = 0) -> Tensor:
     """`m` with zeros above diagonal `k` of its last two axes."""
     m = as_tensor_variable(m)
     return switch(_matrix_offsets("tril", m) <= k, m, cast(0, m.dtype))
 
 
-def triu(m: Any, k: Any = 0) -> Any:
+def triu(m: TensorLike, k: Integer = 0) -> Tensor:
     """`m` with zeros below diagonal `k` of its last two axes."""
     m = as_tensor_variable(m)
     return switch(_matrix_offsets("triu", m) >= k, m, cast(0, m.dtype))
 
 
-def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Any:
+def fill_diagonal_offset(a: TensorLike, val: TensorLike, offset: Integer) -> Tensor:
     """A copy of the matrix `a` with the scalar `val` along diagonal `offset`."""
     a = as_tensor_variable(a)
     on = eq(_matrix_offsets("fill_diagonal_offset", a), as_size(offset, "fill_diagonal_offset"))
     return switch(on, cast(as_tensor_variable(val, ndim=0), a.dtype), a)
 
 
-def fill_diagonal(a: Any, val: Any) -> Any:
+def fill_diagonal(a: TensorLike, val: TensorLike) -> Tensor:
     """A copy of `a` with the scalar `val` wherever all the indices are equal."""
     a = as_tensor_variable(a)
     if a.ndim <= 2:
         return fill_diagonal_offset(a, val, 0)
     for axis in range(1, a.ndim):
         a = SameSize(0, axis)(a, a)
-    return set_subtensor(a[(arange(a.shape[0]),) * a.ndim], as_tensor_variable(val, ndim=0))
+    positions = arange(a.shape[0])
+    return set_subtensor(a[(positions,) * a.ndim], as_tensor_variable(val, ndim=0))
 
 
-def bartlett(M: Any) -> Any:
+def bartlett(M: Integer) -> Tensor:
     """The triangular window of `M` points."""
-    M = as_size(M, "bartlett")
-    half = (cast(M, "float64") - 1) / 2
-    return 1 - abs(arange(M) - half) / maximum(half, 0.5)
+    points = as_size(M, "bartlett")
+    half = (cast(points, "float64") - 1) / 2
+    return 1 - abs(arange(points) - half) / maximum(half, 0.5)
 
 
 class Grid:
@@ -158,13 +189,17 @@ class Grid:
     def __init__(self, sparse: bool) -> None:
         self.sparse = sparse
 
-    def __getitem__(self, key: Any) -> list[Any]:
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> list[Tensor]:
         cuts = key if isinstance(key, tuple) else (key,)
         if not all(isinstance(item, slice) and not isinstance(item.step, complex) for item in cuts):
             raise NotImplementedError(f"A grid is indexed with slices of real steps, not {key}.")
         ranges = [arange(item.start or 0, item.stop, 1 if item.step is None else item.step) for item in cuts]
         axes = [x.dimshuffle([0 if k == axis else "x" for k in range(len(cuts))]) for axis, x in enumerate(ranges)]
-        return axes if self.sparse else [alloc(x, *(other.shape[0] for other in ranges)) for x in axes]
+        if self.sparse:
+            return axes
+        shape = [x.shape[0] for x in ranges]
+        return [alloc(x, *shape) for x in axes]
 
 
-mgrid, ogrid = Grid(sparse=False), Grid(sparse=True)
+mgrid = Grid(sparse=False)
+ogrid = Grid(sparse=True)

@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from types import EllipsisType
+from typing import Literal, TypeAlias, overload
 
 import numpy as np
 
 from symgraph import dim
-from symgraph.graph.basic import Apply, Constant
+from symgraph.dim import Dims, Require, Shapes
+from symgraph.dtype import INT64
+from symgraph.errors import user_line
+from symgraph.graph.basic import Constant, building
 from symgraph.kernel.algorithms.prefix import prefix
 from symgraph.kernel.expr import index
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import arange
-from symgraph.ops.elemwise import DimShuffle, normalize_axis, output
+from symgraph.ops.elemwise import DimShuffle, normalize_axis
 from symgraph.ops.math import clip, eq, neq
+from symgraph.ops.methods import Index, IndexItem, Integer, Tensor, TensorLike
 from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, flatten
-from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Reading, reader, writer
-from symgraph.ops.type import as_tensor_variable, constant, integer_dtypes
+from symgraph.ops.subtensor import ARRAY, OUT_OF_BOUNDS, SCALAR, WHOLE, Bound, Cut, Entry, Reading, reader, writer
+from symgraph.ops.tensor_op import Arrays, Node, Storage, made_by
+from symgraph.ops.type import as_tensor_variable, constant, shapes_agree
+
+_MASK_MISFIT = "a boolean index must have the shape of the axes that it indexes."
+
+# One item in the brackets. A tensor is of integers, or is a mask: an array of bools.
+_Item: TypeAlias = Tensor | int | slice | EllipsisType | None
+
+
+def with_axis(x: TensorLike, axis: Integer | None) -> tuple[Tensor, int]:
+    """`x` and an axis of it, counted from the front. As in NumPy, None means the only axis of the flattened array."""
+    if axis is None:
+        return flatten(x), 0
+    x = as_tensor_variable(x)
+    return x, normalize_axis(axis, x.ndim)
 
 
 class Nonzero(SizedOp):
@@ -29,24 +47,26 @@ class Nonzero(SizedOp):
 
     __props__ = ()
 
-    def make_node(self, a: Any, count: Any = None) -> Apply:
+    def make_node(self, a: TensorLike, count: TensorLike | None = None) -> Node:
         a = as_tensor_variable(a)
         if not a.ndim:
             raise ValueError(f"{self}: expected at least one dimension.")
-        a = a if a.dtype == "bool" else neq(a, 0)
-        return Apply(self, [a, a.sum() if count is None else count], [output("int64", [False, False])])
+        flags = a if a.type.element.is_bool else neq(a, 0)
+        count = flags.sum() if count is None else as_tensor_variable(count)
+        return self.apply_to([flags, count], "int64", broadcastable={0: False, 1: False})
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def shapes(self, require: Require, a: Dims, _: Dims) -> Shapes:
+        return [[len(a), require.natural(require.size(1))]]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = np.array(np.nonzero(inputs[0]), "int64")
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [[node.inputs[0].type.ndim, node.inputs[1]]]
-
-    def lower_to(self, ctx: Lowering, node: Apply, a: View, _: None) -> View:
-        count = ctx.natural(ctx.size(node.inputs[1]))
-        flags = ctx.reshape(ctx.cast(a, "int64"), [dim.product(a.shape)])
-        ranks = ctx.reshape(prefix(ctx, [flags], 0, lambda p, q: [p[0] + q[0]])[0], a.shape)
-        out = ctx.empty([a.ndim, count], "int64")
+    def lower_to(self, ctx: Lowering, node: Node, a: View, _: None) -> View:
+        count = ctx.shapes[0][1]
+        flags = ctx.reshape(ctx.cast(a, INT64), [dim.product(a.shape)])
+        [running] = prefix(ctx, [flags], 0, lambda earlier, later: [earlier[0] + later[0]])
+        ranks = ctx.reshape(running, a.shape)
+        out = ctx.empty(ctx.shapes[0], INT64)
         with ctx.kernel(a.shape) as k:
             rank = ranks[k.index]
             for axis, at in enumerate(k.index):
@@ -54,121 +74,189 @@ class Nonzero(SizedOp):
         return out
 
 
-def nonzero(a: Any, return_matrix: bool = False) -> Any:
+@overload
+def nonzero(a: TensorLike, return_matrix: Literal[False] = False) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(a: TensorLike, return_matrix: Literal[True]) -> Tensor: ...
+@overload
+def nonzero(a: TensorLike, return_matrix: bool) -> Tensor | tuple[Tensor, ...]: ...
+def nonzero(a: TensorLike, return_matrix: bool = False) -> Tensor | tuple[Tensor, ...]:
     """For each axis, a vector of the positions of the elements that are not zero."""
+    a = as_tensor_variable(a)
     matrix = Nonzero()(a)
-    return matrix if return_matrix else tuple(matrix[k] for k in range(matrix.owner.inputs[0].ndim))
+    return matrix if return_matrix else tuple([matrix[axis] for axis in range(a.ndim)])
 
 
-def flatnonzero(a: Any) -> Any:
+def flatnonzero(a: TensorLike) -> Tensor:
     """The positions, in the flattened array, of the elements that are not zero."""
     return nonzero(flatten(a))[0]
 
 
-def nonzero_values(a: Any) -> Any:
+def nonzero_values(a: TensorLike) -> Tensor:
     """The elements that are not zero, as a vector."""
     return flatten(a)[flatnonzero(a)]
 
 
-def _as_index(item: Any) -> Any:
-    """None, Ellipsis, a slice, a Python int, or an integer or bool variable."""
-    if item is None or item is ... or isinstance(item, slice) or type(item) is int:
+def _is_structure(item: object) -> bool:
+    return item is None or item is ... or isinstance(item, slice)
+
+
+def _as_item(item: IndexItem) -> _Item:
+    if item is None or isinstance(item, slice | EllipsisType) or type(item) is int:
         return item
-    empty = isinstance(item, list | tuple) and not item
-    value = constant(item, dtype="int64") if empty else as_tensor_variable(item)
-    if isinstance(item, bool) or not (value.dtype in integer_dtypes or (value.dtype == "bool" and value.ndim)):
+    is_empty = isinstance(item, list | tuple) and not item
+    value = constant(item, dtype="int64") if is_empty else as_tensor_variable(item)
+    is_mask = value.type.element.is_bool and value.ndim > 0
+    if not (is_mask or value.type.element.is_integer):
         raise TypeError(f"An index must be of integers, or an array of bools; {item} is {value.type}.")
     return int(value.data) if isinstance(value, Constant) and not value.ndim else value
 
 
-def _mask_positions(x: Any, axis: int, mask: Any) -> list[Any]:
+def _as_items(key: Index) -> list[_Item]:
+    """As in the NumPy of Theano's time, a list that holds a slice counts as a tuple."""
+    if isinstance(key, tuple) or (isinstance(key, list) and any(map(_is_structure, key))):
+        return [_as_item(item) for item in key]
+    return [_as_item(key)]  # type: ignore[arg-type]  # any other sequence is one array, or is refused there
+
+
+def _width(item: _Item) -> int:
+    """How many axes an item indexes, not counting those that an ellipsis stands for."""
+    if item is None or item is ...:
+        return 0
+    if isinstance(item, Tensor) and item.type.element.is_bool:
+        return item.ndim
+    return 1
+
+
+def _mask_positions(x: Tensor, axis: int, mask: Tensor) -> tuple[Tensor, ...]:
+    """The integer arrays that take the place of a mask on the axes from `axis` on."""
+    if x.type.has_sizes or mask.type.has_sizes:
+        own = mask.data.shape if isinstance(mask, Constant) else mask.type.shape
+        indexed = x.type.shape[axis : axis + mask.ndim]
+        if not shapes_agree(own, indexed):
+            raise IndexError(f"A boolean index of shape {own} does not fit axes of sizes {indexed}.\nAt {user_line()}")
     fits = [eq(Shape_i(k)(mask), Shape_i(axis + k)(x)) for k in range(mask.ndim)]
-    return list(
-        nonzero(Assert("a boolean index must have the shape of the axes that it indexes.", IndexError)(mask, *fits))
-    )
+    return nonzero(Assert(_MASK_MISFIT, IndexError)(mask, *fits))
 
 
-def getitem(x: Any, key: Any) -> Any:
-    """`x[key]`, by NumPy's rules. As in the NumPy of Theano's time, a list that holds a slice counts as a tuple."""
-    if isinstance(key, list) and any(item is None or item is ... or isinstance(item, slice) for item in key):
-        key = tuple(key)
-    x, items = as_tensor_variable(x), [_as_index(item) for item in (key if isinstance(key, tuple) else [key])]
+def _check_constant_positions(x: Tensor, axis: int, positions: np.ndarray) -> None:
+    """The shape rule sees only how many positions there are. Those known already can be held to a known size."""
+    size = x.type.shape[axis]
+    if size is None or not positions.size or building.rewriting:
+        return
+    for at in (int(positions.max()), int(positions.min())):
+        if not -size <= at < size:
+            raise IndexError(f"{OUT_OF_BOUNDS.format(at, axis, size)}\nAt {user_line()}")
 
-    def width(item: Any) -> int:
-        return 0 if item is None or item is ... else item.ndim if getattr(item, "dtype", "") == "bool" else 1
 
-    spare = x.ndim - sum(map(width, items))
+def getitem(x: TensorLike, key: Index) -> Tensor:
+    """`x[key]`, by NumPy's rules."""
+    x = as_tensor_variable(x)
+    items = _as_items(key)
+    spare = x.ndim - sum(map(_width, items))
     if spare < 0 or sum(item is ... for item in items) > 1:
         raise IndexError(f"Too many indices for {x}, which has {x.ndim} dimensions: {key}.")
-    entries: list[Any] = []
-    inputs: list[Any] = []
+    entries: list[Entry] = []
+    inputs: list[Tensor] = []
 
-    def entry(item: Any, arrays: bool) -> Any:
-        if item is None or isinstance(item, int):
-            return item
-        if not arrays and (not hasattr(item, "ndim") or item.ndim):
-            raise TypeError(f"A slice's bounds must be integer scalars, not {item}.")
-        inputs.append(item)
-        return ARRAY if item.ndim else SCALAR
+    def marker(value: Tensor) -> str:
+        inputs.append(value)
+        return ARRAY if value.ndim else SCALAR
+
+    def bound(given: IndexItem) -> Bound:
+        value = _as_item(given)
+        if value is None or isinstance(value, int):
+            return value
+        if not isinstance(value, Tensor) or value.ndim:
+            raise TypeError(f"A slice's bounds must be integer scalars, not {value}.")
+        return marker(value)
 
     axis = 0
     for item in items:
-        if item is ...:
-            entries += [Cut()] * spare
+        if item is None or isinstance(item, int):
+            entries.append(item)
         elif isinstance(item, slice):
-            entries.append(Cut(*(entry(_as_index(part), False) for part in (item.start, item.stop, item.step))))
+            entries.append(Cut(bound(item.start), bound(item.stop), bound(item.step)))
+        elif isinstance(item, EllipsisType):
+            entries.extend(WHOLE for _ in range(spare))
+            axis += spare
+        elif item.type.element.is_bool:
+            entries.extend(map(marker, _mask_positions(x, axis, item)))
         else:
-            is_mask = getattr(item, "dtype", "") == "bool"
-            entries += [entry(part, True) for part in (_mask_positions(x, axis, item) if is_mask else [item])]
-        axis += spare if item is ... else width(item)
-    while entries and entries[-1] == Cut():
+            if x.type.has_sizes and isinstance(item, Constant):
+                _check_constant_positions(x, axis, item.data)
+            entries.append(marker(item))
+        axis += _width(item)
+    while entries and entries[-1] == WHOLE:
         entries.pop()
     return reader(entries)(x, *inputs)
 
 
+def cut(x: Tensor, axis: int, *bounds: Integer | None) -> Tensor:
+    """`x` sliced along one axis. `bounds` are the arguments of `slice`."""
+    return getitem(x, (*[slice(None)] * axis, slice(*bounds)))
+
+
 def inc_subtensor(
-    x: Any, y: Any, inplace: bool = False, set_instead_of_inc: bool = False, tolerate_inplace_aliasing: bool = False
-) -> Any:
+    x: TensorLike,
+    y: TensorLike,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Tensor:
     """`inc_subtensor(a[i], y)` is a copy of `a` with `y` added to that part. Repeated indices add up."""
-    x, y = as_tensor_variable(x), as_tensor_variable(y)
-    op = x.owner and x.owner.op
+    x = as_tensor_variable(x)
+    y = as_tensor_variable(y)
     if y.ndim > x.ndim:
         raise TypeError(f"The indexed part has {x.ndim} dimensions, but the value has {y.ndim}.")
-    if isinstance(op, Reading):
-        return writer(op.idx_list, set_instead_of_inc)(x.owner.inputs[0], y, *x.owner.inputs[1:])
-    if isinstance(op, DimShuffle | Reshape):  # the part was rearranged, so arrange the value back
-        inner, value = x.owner.inputs[0], x.zeros_like(y.dtype) + y
-        if isinstance(op, Reshape):
-            return inc_subtensor(inner, value.reshape(inner.shape), inplace, set_instead_of_inc)
-        return inc_subtensor(inner, op.L_op([inner], [x], [value])[0], inplace, set_instead_of_inc)
-    raise TypeError(f"The first argument must be the result of indexing, such as a[i]; got {x}.")
+    if read := made_by(x, Reading):
+        whole, *indices = read.inputs
+        return writer(read.op.idx_list, set_instead_of_inc)(whole, y, *indices)
+    # If the part has been rearranged since, arrange the value back.
+    value = x.zeros_like(y.dtype) + y
+    if reshaped := made_by(x, Reshape):
+        part = reshaped.inputs[0]
+        value = value.reshape(part.shape)
+    elif shuffled := made_by(x, DimShuffle):
+        [part] = shuffled.inputs
+        order = shuffled.op.new_order
+        value = value.dimshuffle([order.index(axis) if axis in order else "x" for axis in range(part.ndim)])
+    else:
+        raise TypeError(f"The first argument must be the result of indexing, such as a[i]; got {x}.")
+    return inc_subtensor(part, value, set_instead_of_inc=set_instead_of_inc)
 
 
-def set_subtensor(x: Any, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Any:
+def set_subtensor(
+    x: TensorLike, y: TensorLike, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Tensor:
     """`set_subtensor(a[i], y)` is a copy of `a` with that part replaced by `y`."""
     return inc_subtensor(x, y, set_instead_of_inc=True)
 
 
-def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
+def take(a: TensorLike, indices: TensorLike, axis: Integer | None = None, mode: str = "raise") -> Tensor:
     """The elements at `indices` along `axis`, or of the flattened array. `mode` is raise, wrap or clip."""
-    a, indices = flatten(a) if axis is None else as_tensor_variable(a), as_tensor_variable(indices)
-    axis = normalize_axis(axis or 0, a.ndim)
-    if mode not in ("raise", "wrap", "clip"):
+    a, axis = with_axis(a, axis)
+    indices = as_tensor_variable(indices)
+    if mode == "wrap":
+        indices = indices % a.shape[axis]
+    elif mode == "clip":
+        indices = clip(indices, 0, a.shape[axis] - 1)
+    elif mode != "raise":
         raise ValueError(f"take: mode must be raise, wrap or clip, not {mode!r}.")
-    if mode != "raise":
-        indices = indices % a.shape[axis] if mode == "wrap" else clip(indices, 0, a.shape[axis] - 1)
-    return getitem(a, (*[slice(None)] * axis, indices.astype("int8") if indices.dtype == "bool" else indices))
+    if indices.type.element.is_bool:  # here they are the positions 0 and 1, and no mask
+        indices = indices.astype("int8")
+    return getitem(a, (*[slice(None)] * axis, indices))
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: Integer | None = -1) -> Tensor:
     """At each place of `indices`, the element of `arr` at that index along `axis`. The other axes broadcast."""
-    arr, indices = flatten(arr) if axis is None else as_tensor_variable(arr), as_tensor_variable(indices)
-    axis = normalize_axis(0 if axis is None else axis, arr.ndim)
-    if indices.ndim != arr.ndim:
-        raise ValueError(f"take_along_axis: the array has {arr.ndim} dimensions, but the indices {indices.ndim}.")
+    x, axis = with_axis(arr, axis)
+    indices = as_tensor_variable(indices)
+    if indices.ndim != x.ndim:
+        raise ValueError(f"take_along_axis: the array has {x.ndim} dimensions, but the indices {indices.ndim}.")
 
-    def own(k: int) -> Any:
-        positions = constant([0]) if arr.broadcastable[k] else arange(Shape_i(k)(arr))
-        return positions.dimshuffle([0 if other == k else "x" for other in range(arr.ndim)])
+    def all_of(k: int) -> Tensor:
+        positions = constant([0]) if x.broadcastable[k] else arange(Shape_i(k)(x))
+        return positions.dimshuffle([0 if other == k else "x" for other in range(x.ndim)])
 
-    return arr[tuple(indices if k == axis else own(k) for k in range(arr.ndim))]
+    return x[tuple([indices if k == axis else all_of(k) for k in range(x.ndim)])]

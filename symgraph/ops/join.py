@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from symgraph import dim
-from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Op
+from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected, is_disconnected
-from symgraph.ops.elemwise import normalize_axis, output
-from symgraph.ops.math import add, cast
+from symgraph.ops.elemwise import as_int, normalize_axis
+from symgraph.ops.math import cast
+from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_shape_vector, shape_padaxis
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, constant, upcast
 
 
-class Join(Op):
+def _axis(require: Require, position: int) -> int:
+    """The constant axis that is the input at `position`."""
+    axis = require.size(position)
+    assert isinstance(axis, int), axis
+    return axis
+
+
+class Join(TensorOp):
     """`join(axis, *tensors)`. The axis is a constant."""
 
     __props__ = ()
@@ -28,53 +35,58 @@ class Join(Op):
     def __init__(self, view: int = -1) -> None:
         """`view` is accepted and ignored: buffers are assigned by the linker."""
 
-    def make_node(self, axis: Any, *tensors: Any) -> Apply:
+    def make_node(self, axis: Integer, *tensors: TensorLike) -> Node:
         parts = [as_tensor_variable(x) for x in tensors]
         if not parts:
             raise ValueError(f"{self}: there is nothing to join.")
-        if len({x.ndim for x in parts}) > 1 or not parts[0].ndim:
-            raise TypeError(f"{self}: expected tensors of one rank, at least 1; got ranks {[x.ndim for x in parts]}.")
-        axis, dtype = normalize_axis(axis, parts[0].ndim), upcast(*{x.dtype for x in parts})
-        pattern = list(map(any, zip(*(x.broadcastable for x in parts), strict=True)))
-        pattern[axis] &= len(parts) == 1
-        return Apply(self, [constant(axis), *(cast(x, dtype) for x in parts)], [output(dtype, pattern)])
+        ranks = [x.ndim for x in parts]
+        if len(set(ranks)) > 1 or not ranks[0]:
+            raise TypeError(f"{self}: expected tensors of one rank, at least 1; got ranks {ranks}.")
+        axis = normalize_axis(axis, ranks[0])
+        dtype = upcast(*{x.dtype for x in parts})
+        # The other axes must be of one size in all parts, so one part is enough to make an axis broadcastable.
+        ones = {k: True for x in parts for k, one in enumerate(x.broadcastable) if one and k != axis}
+        return self.apply_to([constant(axis), *(cast(x, dtype) for x in parts)], dtype, broadcastable=ones)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def shapes(self, require: Require, _: Dims, first: Dims, *others: Dims) -> Shapes:
+        axis = _axis(require, 0)
+        message = f"shapes {{}} and {{}} may differ only on axis {axis}."
+        shape = list(first)
+        for part in others:
+            for k, size in enumerate(part):
+                if k == axis:
+                    shape[k] = shape[k] + size
+                else:
+                    shape[k] = require.same(shape[k], size, message, first, part)
+        return [shape]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = np.concatenate(inputs[1:], int(inputs[0]))
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        axis = int(node.inputs[0].data)
-        return [[add(*(s[k] for s in shapes[1:])) if k == axis else size for k, size in enumerate(shapes[1])]]
-
-    def size_inputs(self, node: Apply) -> Sequence[int]:
+    def size_inputs(self, node: Node) -> Sequence[int]:
         return (0,)
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[k > 0] for k in range(len(node.inputs))]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         axis, *parts = inputs
-        sizes = [Shape_i(int(axis.data))(x) for x in parts]
-        return [disconnected(), *Split(len(parts))(output_grads[0], axis, sizes, return_list=True)]
+        length = Shape_i(as_int(axis, "An axis"))
+        return [disconnected(), *Split(len(parts)).results(output_grads[0], axis, [length(x) for x in parts])]
 
-    def is_size_arithmetic(self, node: Apply) -> bool:
+    def is_size_arithmetic(self, node: Node) -> bool:
         return node.outputs[0].type.ndim == 1
 
-    def as_sizes(self, node: Apply, inputs: Any) -> Any:
+    def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim]:
         return [size for part in inputs[1:] for size in part]
 
-    def lower_to(self, ctx: Lowering, node: Apply, _: None, *parts: View) -> View:
-        axis, shape = int(node.inputs[0].data), list(parts[0].shape)
-        message = f"shapes {{}} and {{}} may differ only on axis {axis}."
-        for part in parts[1:]:
-            for k, size in enumerate(part.shape):
-                shape[k] = (
-                    shape[k] + size if k == axis else ctx.same(shape[k], size, message, parts[0].shape, part.shape)
-                )
-        out, start = ctx.empty(shape, parts[0].dtype), 0
+    def lower_to(self, ctx: Lowering, node: Node, _: None, *parts: View) -> View:
+        axis = _axis(ctx.rule, 0)
+        out = ctx.empty(ctx.shapes[0], parts[0].dtype)
+        start: Dim = 0
         for part in parts:
             ctx.assign(out.narrow(axis, start, part.shape[axis]), part)
-            start = start + part.shape[axis]  # type: ignore[assignment]
+            start = start + part.shape[axis]
         return out
 
 
@@ -90,74 +102,84 @@ class Split(SizedOp):
     def __init__(self, len_splits: int) -> None:
         self.len_splits = int(len_splits)
 
-    def make_node(self, x: Any, axis: Any, splits: Any) -> Apply:
+    def make_node(self, x: TensorLike, axis: Integer, splits: TensorLike) -> Node:
         x = as_tensor_variable(x)
         axis = normalize_axis(axis, x.ndim)
-        pattern = [one and k != axis for k, one in enumerate(x.broadcastable)]
-        outputs = [output(x.dtype, pattern) for _ in range(self.len_splits)]
-        return Apply(self, [x, constant(axis), as_shape_vector(splits, self)], outputs)
+        inputs = [x, constant(axis), as_shape_vector(splits, self)]
+        return self.apply_to(inputs, *[x.dtype] * self.len_splits, broadcastable={axis: False})
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        x, axis, sizes = inputs[0], int(inputs[1]), inputs[2]
-        if len(sizes) != self.len_splits or (sizes < 0).any() or sizes.sum() != x.shape[axis]:
-            raise ValueError(self.MISFIT.format(tuple(sizes.tolist()), x.shape[axis]))
-        for cell, part in zip(output_storage, np.split(x, np.cumsum(sizes)[:-1], axis), strict=True):
+    def shapes(self, require: Require, x: Dims, *_: Dims) -> Shapes:
+        axis = _axis(require, 1)
+        sizes = require.sizes(2, self.len_splits)
+        fits = dim.equal(sum(sizes), x[axis]) * dim.product(dim.at_most(0, size) for size in sizes)
+        require(fits, self.MISFIT, sizes, x[axis])
+        return [[*x[:axis], dim.maximum(size, 0), *x[axis + 1 :]] for size in sizes]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x, axis, sizes = inputs
+        parts = np.split(x, np.cumsum(sizes)[:-1], int(axis))
+        for cell, part in zip(output_storage, parts, strict=True):
             cell[0] = part
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         grads = [zeros_like(out) if is_disconnected(g) else g for out, g in zip(outputs, output_grads, strict=True)]
         return self.with_sizes([join(inputs[1], *grads)], inputs)
 
-    def lower_to(self, ctx: Lowering, node: Apply, x: View, *_: None) -> list[View]:
-        axis, sizes = int(node.inputs[1].data), ctx.sizes(node.inputs[2], self.len_splits)
-        for holds in (dim.equal(sum(sizes), x.shape[axis]), *(dim.at_most(0, size) for size in sizes)):
-            ctx.require(holds, self.MISFIT, sizes, x.shape[axis])
-        parts, start = [], 0
-        for size in sizes:
-            parts.append(x.narrow(axis, start, dim.maximum(size, 0)))
-            start = start + size  # type: ignore[assignment]
+    def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> list[View]:
+        axis = _axis(ctx.rule, 1)
+        parts = []
+        start: Dim = 0
+        for shape in ctx.shapes:
+            parts.append(x.narrow(axis, start, shape[axis]))
+            start = start + shape[axis]
         return parts
 
 
-def split(x: Any, splits_size: Any, n_splits: int, axis: int = 0) -> Any:
-    """Cut `x` along `axis` into `n_splits` parts of the given sizes."""
-    return Split(n_splits)(x, axis, splits_size)
+def split(x: TensorLike, splits_size: TensorLike, n_splits: int, axis: Integer = 0) -> Tensor | list[Tensor]:
+    """Cut `x` along `axis` into `n_splits` parts of the given sizes. A single part does not come in a list."""
+    parts = Split(n_splits).results(x, axis, splits_size)
+    return parts[0] if len(parts) == 1 else parts
 
 
-def concatenate(tensor_list: Sequence[Any], axis: int = 0) -> Any:
+def concatenate(tensor_list: Sequence[TensorLike], axis: Integer = 0) -> Tensor:
     """Join tensors along an axis that they have."""
     if not isinstance(tensor_list, list | tuple):
         raise TypeError(f"concatenate: expected a list or tuple of tensors, not {tensor_list!r}.")
     return join(axis, *tensor_list)
 
 
-def stack(*tensors: Any, **options: Any) -> Any:
+def stack(*tensors: TensorLike, **options: TensorLike) -> Tensor:
     """Join tensors along a new axis: `stack([a, b], axis=0)`, or `stack(a, b)`."""
     axis = options.pop("axis", 0)
-    tensors = (options.pop("tensors"),) if "tensors" in options else tensors
+    if "tensors" in options:
+        tensors = (options.pop("tensors"),)
     if options or not tensors:
         raise TypeError(f"stack: expected tensors and an axis, got {len(tensors)} tensors and {sorted(options)}.")
-    if isinstance(tensors[0], list | tuple) and (
-        len(tensors) == 1 or (len(tensors) == 2 and isinstance(tensors[1], int))
-    ):
-        tensors, axis = tuple(tensors[0]), tensors[1] if len(tensors) == 2 else axis
+    first, *rest = tensors
+    if isinstance(first, list | tuple):
+        if not rest:
+            tensors = tuple(first)
+        elif len(rest) == 1 and isinstance(rest[0], int):
+            tensors = tuple(first)
+            axis = rest[0]
     parts = [as_tensor_variable(x) for x in tensors]
+    number = as_int(axis, "An axis")
     if parts and not any(x.ndim for x in parts):
-        normalize_axis(axis, 1)
+        normalize_axis(number, 1)
         return MakeVector(upcast(*{x.dtype for x in parts}))(*parts)
-    return join(axis, *(shape_padaxis(x, axis) for x in parts))
+    return join(number, *(shape_padaxis(x, number) for x in parts))
 
 
-def stacklists(arg: Any) -> Any:
-    """A tensor from nested lists of tensors."""
+def stacklists(arg: TensorLike) -> TensorLike:
+    """A tensor from nested lists of tensors. Anything else comes back as it is."""
     return stack([stacklists(item) for item in arg]) if isinstance(arg, list | tuple) else arg
 
 
-def horizontal_stack(*matrices: Variable) -> Any:
+def horizontal_stack(*matrices: TensorLike) -> Tensor:
     """Join matrices side by side."""
     return join(1, *matrices)
 
 
-def vertical_stack(*matrices: Variable) -> Any:
+def vertical_stack(*matrices: TensorLike) -> Tensor:
     """Join matrices one below another."""
     return join(0, *matrices)

@@ -3,69 +3,72 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
+from symgraph.dim import Dims, Require, Shapes
+from symgraph.dtype import INT64
 from symgraph.kernel.algorithms.sorting import bisect, merge_sort, precedes
-from symgraph.kernel.expr import const, index
+from symgraph.kernel.expr import Expr, const, index
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import grad_undefined
-from symgraph.ops.cumulative import cut
-from symgraph.ops.elemwise import normalize_axis, output
-from symgraph.ops.indexing import inc_subtensor, take_along_axis
+from symgraph.ops.elemwise import normalize_axis
+from symgraph.ops.indexing import cut, inc_subtensor, take_along_axis, with_axis
 from symgraph.ops.math import cast, neq, switch
-from symgraph.ops.shape import Assert, as_size, flatten, patternbroadcast
+from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
+from symgraph.ops.shape import Assert, as_size, patternbroadcast
 from symgraph.ops.static import static_elements
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, constant, integer_dtypes, upcast
 
 
-class Sorting(Op):
+class Sorting(TensorOp):
     """Takes a tensor and a constant axis. Every `kind` is served by the same stable sort."""
 
     __props__ = ()
-    dtype: str | None = None
+    dtype: str | None = None  # of the positions, if the op gives those in place of the elements
 
-    def __init__(self, kind: str = "quicksort", order: Any = None) -> None:
+    def __init__(self, kind: str = "quicksort", order: Sequence[str] | None = None) -> None:
         if kind not in ("quicksort", "mergesort", "heapsort", "stable") or order:
             raise ValueError(f"{self}: there is no sort of kind {kind!r} and order {order!r}.")
 
-    def make_node(self, x: Any, axis: Any = -1) -> Apply:
-        x = flatten(x) if axis is None else as_tensor_variable(x)
-        axis = normalize_axis(0 if axis is None else axis, x.ndim)
-        return Apply(self, [x, constant(axis)], [output(self.dtype or x.dtype, x.broadcastable)])
+    def make_node(self, x: TensorLike, axis: Integer | None = -1) -> Node:
+        x, axis = with_axis(x, axis)
+        return self.apply_to([x, constant(axis)], self.dtype or x.dtype)
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return shapes[:1]
+    def shapes(self, require: Require, x: Dims, _: Dims) -> Shapes:
+        return [x]
 
-    def size_inputs(self, node: Apply) -> Sequence[int]:
+    def size_inputs(self, node: Node) -> Sequence[int]:
         return (1,)
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[True], [False]]
 
-    def lower_to(self, ctx: Lowering, node: Apply, x: View, _: None) -> View:
-        axis, last = int(node.inputs[1].data), x.ndim - 1
-        swap = [{axis: last, last: axis}.get(k, k) for k in range(x.ndim)]
-        arrays = [x.shuffle(swap)]
+    def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
+        axis = normalize_axis(node.inputs[1], x.ndim)
+        swap = list(range(x.ndim))
+        swap[axis], swap[-1] = swap[-1], axis
+        keys = x.shuffle(swap)
+        arrays = [keys]
         if self.dtype:
-            arrays.append(ctx.map(arrays[0].shape, lambda *i: i[-1]))
+            arrays.append(ctx.map(keys.shape, lambda *i: i[-1]))
         return merge_sort(ctx, arrays)[-1].shuffle(swap)
 
 
 class SortOp(Sorting):
     """`numpy.sort`."""
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = np.sort(inputs[0], int(inputs[1]), "stable")
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        (x, axis), [g] = inputs, output_grads
-        return [inc_subtensor(take_along_axis(zeros_like(x, g.dtype), argsort(x, axis), axis), g), None]
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        x, axis = inputs
+        [g] = output_grads
+        sources = take_along_axis(zeros_like(x, g.dtype), argsort(x, axis), axis)
+        return [inc_subtensor(sources, g), None]
 
 
 class ArgSortOp(Sorting):
@@ -73,51 +76,70 @@ class ArgSortOp(Sorting):
 
     dtype = "int64"
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = np.argsort(inputs[0], int(inputs[1]), "stable")
 
 
-def sort(a: Any, axis: Any = -1, kind: str = "quicksort", order: Any = None) -> Any:
+def sort(
+    a: TensorLike, axis: Integer | None = -1, kind: str = "quicksort", order: Sequence[str] | None = None
+) -> Tensor:
     """`a` in ascending order along `axis`; with None, flattened."""
     return SortOp(kind, order)(a, axis)
 
 
-def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: Any = None) -> Any:
+def argsort(
+    a: TensorLike, axis: Integer | None = -1, kind: str = "quicksort", order: Sequence[str] | None = None
+) -> Tensor:
     """The positions that sort `a` along `axis`. Equal elements keep their order."""
     return ArgSortOp(kind, order)(a, axis)
 
 
-def topk_and_argtopk(x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: str = "int64") -> Any:
+def _direction(kth: Tensor) -> int | Tensor:
+    """The step that reads a sorted axis from the wanted end."""
+    [known] = static_elements(kth) or [None]
+    if known is None:
+        return switch(kth < 0, 1, -1)
+    return 1 if known < 0 else -1
+
+
+def topk_and_argtopk(
+    x: TensorLike, kth: Integer, axis: Integer | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> tuple[Tensor, Tensor]:
     """The `kth` largest elements along `axis`, largest first, and their positions. Ties go to the earliest.
 
     A negative `kth` gives the smallest, smallest first.
     """
-    x, kth = flatten(x) if axis is None else as_tensor_variable(x), cast(as_size(kth, "topk"), "int64")
-    axis = normalize_axis(0 if axis is None else axis, x.ndim)
+    x, axis = with_axis(x, axis)
+    kth = cast(as_size(kth, "topk"), "int64")
     if idx_dtype not in integer_dtypes:
         raise TypeError(f"topk: idx_dtype must be an integer dtype, not {idx_dtype!r}.")
-    [known], length = static_elements(kth) or [None], x.shape[axis]
+    length = x.shape[axis]
+    step = _direction(kth)
     # Sorting from the far end, and reading the result backwards, keeps ties in their order.
-    step: Any = switch(kth < 0, 1, -1) if known is None else 1 if known < 0 else -1
-    order = cut(argsort(cut(x, axis, None, None, step), axis), axis, None, None, step)
-    order = cut(switch(step < 0, length - 1 - order, order), axis, abs(kth))
+    order = argsort(cut(x, axis, None, None, step), axis)
+    order = cut(order, axis, None, None, step)
+    order = switch(step < 0, length - 1 - order, order)
     fits = Assert("topk: kth cannot be 0, or exceed the length of the axis.", ValueError)
-    order = fits(order, neq(kth, 0) & (abs(kth) <= length))
-    order = patternbroadcast(order, [one and k != axis for k, one in enumerate(x.broadcastable)])
-    return take_along_axis(x, order, axis), cast(order, idx_dtype)
+    best = fits(cut(order, axis, abs(kth)), neq(kth, 0) & (abs(kth) <= length))
+    best = patternbroadcast(best, [one and k != axis for k, one in enumerate(x.broadcastable)])
+    return take_along_axis(x, best, axis), cast(best, idx_dtype)
 
 
-def topk(x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: str = "int64") -> Any:
+def topk(
+    x: TensorLike, kth: Integer, axis: Integer | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> Tensor:
     """The values of `topk_and_argtopk`."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
-def argtopk(x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: str = "int64") -> Any:
+def argtopk(
+    x: TensorLike, kth: Integer, axis: Integer | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> Tensor:
     """The positions of `topk_and_argtopk`."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
 
 
-class SearchsortedOp(Op):
+class SearchsortedOp(TensorOp):
     """`numpy.searchsorted`."""
 
     __props__ = ("side",)
@@ -127,56 +149,82 @@ class SearchsortedOp(Op):
             raise ValueError(f"searchsorted: side must be left or right, not {side!r}.")
         self.side = side
 
-    def make_node(self, x: Any, v: Any, sorter: Any = None) -> Apply:
-        x, v = as_tensor_variable(x), as_tensor_variable(v)
+    def make_node(self, x: TensorLike, v: TensorLike, sorter: TensorLike | None = None) -> Node:
+        x = as_tensor_variable(x)
+        v = as_tensor_variable(v)
         if x.ndim != 1:
             raise TypeError(f"{self}: expected a vector to search, but {x} has {x.ndim} dimensions.")
-        x, dtype = x if sorter is None else x[sorter], upcast(x.dtype, v.dtype)
-        return Apply(self, [cast(x, dtype), cast(v, dtype)], [output("int64", v.broadcastable)])
+        if sorter is not None:
+            x = x[sorter]
+        dtype = upcast(x.dtype, v.dtype)
+        return self.apply_to([cast(x, dtype), cast(v, dtype)], "int64")
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        output_storage[0][0] = np.asarray(inputs[0].searchsorted(inputs[1], self.side))
+    def shapes(self, require: Require, x: Dims, v: Dims) -> Shapes:
+        return [v]
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return shapes[1:]
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x, v = inputs
+        output_storage[0][0] = np.asarray(x.searchsorted(v, "left" if self.side == "left" else "right"))
 
-    def lower_to(self, ctx: Lowering, node: Apply, x: View, v: View) -> View:
-        out = ctx.empty(v.shape, "int64")
+    def lower_to(self, ctx: Lowering, node: Node, x: View, v: View) -> View:
+        out = ctx.empty(ctx.shapes[0], INT64)
         with ctx.kernel(v.shape) as k:
 
-            def is_before(at: Any) -> Any:
-                return precedes(x[at], v[k.index]) if self.side == "left" else ~precedes(v[k.index], x[at])
+            def is_before(at: Expr) -> Expr:
+                if self.side == "left":
+                    return precedes(x[at], v[k.index])
+                return ~precedes(v[k.index], x[at])
 
-            k.store(out, k.index, bisect(k, const(0, "int64"), index(x.shape[0]), is_before))
+            k.store(out, k.index, bisect(k, const(0, INT64), index(x.shape[0]), is_before))
         return out
 
 
-def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Tensor:
     """For each element of `v`, where to insert it to keep the vector `x`, or `x[sorter]`, in order."""
     return SearchsortedOp(side)(x, v, sorter)
 
 
-class Unique(Op):
+class Unique(TensorOp):
     """`numpy.unique`: the distinct elements, or slices along `axis`, in order."""
 
     __props__ = ("return_index", "return_inverse", "return_counts", "axis")
 
     def __init__(
-        self, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
+        self,
+        return_index: bool = False,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        axis: int | None = None,
     ) -> None:
-        self.return_index, self.return_inverse, self.return_counts = return_index, return_inverse, return_counts
+        self.return_index = return_index
+        self.return_inverse = return_inverse
+        self.return_counts = return_counts
         self.axis = axis
 
-    def make_node(self, x: Any) -> Apply:
-        x = flatten(x) if self.axis is None else as_tensor_variable(x)
-        axis = normalize_axis(self.axis or 0, x.ndim)
-        values = output(x.dtype, [one and k != axis for k, one in enumerate(x.broadcastable)])
-        return Apply(self, [x], [values, *(output("int64", [False]) for wanted in self._props()[:3] if wanted)])
+    def make_node(self, x: TensorLike) -> Node:
+        x, _ = with_axis(x, self.axis)
+        extras = ["int64" for wanted in (self.return_index, self.return_inverse, self.return_counts) if wanted]
+        return self.apply_to([x], x.dtype, *extras)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        results = np.unique(inputs[0], *self._props())
-        for cell, result in zip(output_storage, results if len(output_storage) > 1 else [results], strict=True):
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        axis = normalize_axis(self.axis or 0, len(x))
+        distinct = require.unknown()
+        shapes = [[*x[:axis], distinct, *x[axis + 1 :]]]
+        if self.return_index:
+            shapes.append([distinct])
+        if self.return_inverse:  # as in Theano, it is never broadcastable
+            shapes.append([distinct if require.broadcastable(0)[axis] else x[axis]])
+        if self.return_counts:
+            shapes.append([distinct])
+        return shapes
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        found = np.unique(  # type: ignore[call-overload]  # NumPy's stubs take only literal flags
+            inputs[0], self.return_index, self.return_inverse, self.return_counts, self.axis
+        )
+        results = found if len(output_storage) > 1 else [found]
+        for cell, result in zip(output_storage, results, strict=True):
             cell[0] = result
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return [grad_undefined(self, 0, inputs[0])]

@@ -1,95 +1,179 @@
 """The ops behind indexing: reading a part of a tensor, and setting or adding to one.
 
 An op's `idx_list` has an entry for each item in the brackets: an int, None (a new axis), a Cut, SCALAR or ARRAY.
-SCALAR and ARRAY, inside a Cut too, stand for the node's next input.
+SCALAR and ARRAY are markers: inside a Cut too, each stands for the node's next input.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from symgraph import dim
-from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
-from symgraph.kernel.expr import Affine, along
+from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.kernel.expr import Affine, Expr, along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.alloc import check_fit, range_length, require_fit, zeros_like
+from symgraph.ops.alloc import is_nonzero, range_length, require_fit, zeros_like
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.elemwise import output, unbroadcast_gradient
+from symgraph.ops.elemwise import unbroadcast_gradient
 from symgraph.ops.math import cast
+from symgraph.ops.methods import TensorLike, Tensors
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable
 
-SCALAR, ARRAY = "int", "array"
+SCALAR = "int"
+ARRAY = "array"
+OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}."
+_FARTHEST = 2**62  # no axis is this long, and a size can be added to it in an int64
+_LONGEST_STEP = 2**24  # a shorter step cannot overflow a stride
+
+Bound: TypeAlias = int | str | None  # the string is a marker
+Value = TypeVar("Value")
 
 
 class Cut(NamedTuple):
     """A slice that can be hashed."""
 
-    start: Any = None
-    stop: Any = None
-    step: Any = None
+    start: Bound = None
+    stop: Bound = None
+    step: Bound = None
 
     def __str__(self) -> str:
-        return ":".join("" if part is None else str(part) for part in (self if self.step is not None else self[:2]))
+        parts = self[:2] if self.step is None else self
+        return ":".join("" if part is None else str(part) for part in parts)
+
+    def keeps_broadcastable(self) -> bool:
+        """Whether it plainly takes all of an axis of size 1."""
+        if self == REVERSED:
+            return True
+        return self.start in (None, 0) and self.stop in (None, 1) and self.step in (None, 1)
 
 
-def fill_in(idx_list: Sequence[Any], values: Iterator[Any]) -> list[Any]:
+WHOLE = Cut()
+REVERSED = Cut(step=-1)
+Entry: TypeAlias = Bound | Cut
+
+
+def fill_in(idx_list: Sequence[Entry], values: Iterator[Value]) -> list[int | slice | Value | None]:
     """The entries, with `values` in place of the markers, and slices in place of Cuts."""
 
-    def one(entry: Any) -> Any:
+    def filled(entry: Bound) -> int | Value | None:
         return next(values) if isinstance(entry, str) else entry
 
-    return [slice(*map(one, entry)) if isinstance(entry, Cut) else one(entry) for entry in idx_list]
+    return [slice(*map(filled, entry)) if isinstance(entry, Cut) else filled(entry) for entry in idx_list]
 
 
-def _cut(ctx: Lowering, cut: slice, size: Any) -> tuple[Any, Any, Any]:
-    """The start, length and step of a slice, by Python's rules."""
-    step = 1 if cut.step is None else cut.step
-    ctx.require(dim.equal(dim.equal(step, 0), 0), "a slice's step cannot be 0.")
+class Span(NamedTuple):
+    """The positions that a slice takes from an axis."""
+
+    start: Dim
+    length: Dim
+    step: Dim
+
+
+def _span(require: Require, size: Dim, start: Dim | None, stop: Dim | None, step: Dim | None) -> Span:
+    """A slice of an axis, by Python's rules."""
+    step = 1 if step is None else _clamped(step)
+    if start is None and stop is None and step in (1, -1):
+        return Span(0 if step == 1 else size - 1, size, step)
+    require(is_nonzero(step), "a slice's step cannot be 0.")
     backwards = dim.less(step, 0)
-    low, high = -backwards, size - backwards
+    low = -backwards
+    high = size - backwards
 
-    def bound(value: Any, default: Any) -> Any:
-        if value is None:
-            return default
-        return dim.select(dim.less(value, 0), dim.maximum(value + size, low), dim.minimum(value, high))
+    def inside(bound: Dim) -> Dim:
+        bound = _clamped(bound)
+        if dim.is_natural(bound):
+            return dim.minimum(bound, high)
+        return dim.select(dim.less(bound, 0), dim.maximum(bound + size, low), dim.minimum(bound, high))
 
-    start = bound(cut.start, dim.select(backwards, high, low))
-    length = range_length(start, bound(cut.stop, dim.select(backwards, low, high)), step)
-    if cut.start is None and cut.stop is None and step == -1:
-        length = size
-    if not isinstance(step, int) or abs(step) >= 2**24:  # an unused step must not overflow a stride
-        step = dim.select(dim.less(1, length), step, 1)
-    return start, length, step
+    first = dim.select(backwards, high, low) if start is None else inside(start)
+    end = dim.select(backwards, low, high) if stop is None else inside(stop)
+    length = range_length(first, end, step)
+    if not isinstance(step, int) or abs(step) >= _LONGEST_STEP:
+        step = dim.select(dim.less(1, length), step, 1)  # an unused step must not overflow a stride
+    return Span(first, length, step)
+
+
+def _clamped(number: Dim) -> Dim:
+    return max(-_FARTHEST, min(number, _FARTHEST)) if isinstance(number, int) else number
+
+
+def _pick(require: Require, size: Dim, at: Dim, axis: int) -> Dim:
+    """The position of an integer index, which may count from the end."""
+    inside = dim.at_most(-size, at) * dim.less(at, size)
+    require(inside, OUT_OF_BOUNDS.format("{}", axis, "{}"), at, size, kind=IndexError)
+    return dim.select(dim.less(at, 0), at + size, at)
+
+
+def _broadcast_shape(require: Require, arrays: Sequence[Dims]) -> Dims:
+    """Index arrays broadcast by their sizes at run time, as in NumPy."""
+    common: list[Dim] = [1] * max(map(len, arrays))
+    for shape in arrays:
+        for axis, size in enumerate(map(require.simplest, shape), len(common) - len(shape)):
+            so_far = common[axis]
+            if so_far == 1:
+                common[axis] = size
+            elif size not in (1, so_far):
+                fits = dim.equal(size, so_far) + dim.equal(size, 1) + dim.equal(so_far, 1)
+                require(fits, "index arrays of shapes {} and {} differ.", tuple(common), shape, kind=IndexError)
+                if not isinstance(so_far, int):  # a known size other than 1 stands, whatever it meets
+                    common[axis] = dim.select(dim.equal(size, 1), so_far, size)
+    return tuple(common)
+
+
+class Geometry(NamedTuple):
+    """Where an indexed part lies. Slices and integers make a window on the tensor, from which arrays gather."""
+
+    window: Dims  # it still has all of each axis that an array indexes
+    position: list[Affine | Dim]  # for each axis of the tensor, in terms of the window's
+    gathered: dict[int, int]  # for each array, from the window's axis to the tensor's
+    common: Dims  # the shape that the arrays broadcast to
+    first: int  # where that shape comes among the part's axes
+    shape: Dims  # the part's
 
 
 class Part(NamedTuple):
-    """An indexed part: `view` is cut and picked, but still has the axes that arrays index."""
+    """An indexed part, as kernels reach it."""
 
-    view: View
-    arrays: dict[int, View]  # by axis of `view`; each has the shape that they broadcast to
-    first: int  # where that shape comes among the result's axes
-    shape: tuple[Any, ...]
+    window: View
+    arrays: dict[int, View]  # by axis of the window; each has been checked, and spread to the common shape
+    geometry: Geometry
 
-    def position(self, point: Sequence[Any]) -> list[Any]:
-        count = len(point) - self.view.ndim + len(self.arrays)
-        rest = iter([*point[: self.first], *point[self.first + count :]])
-        chosen = point[self.first : self.first + count]
-        return [self.arrays[k].element(chosen) if k in self.arrays else next(rest) for k in range(self.view.ndim)]
+    def position(self, point: Sequence[Expr]) -> list[Expr]:
+        """Where in the window a point of the part lies."""
+        first = self.geometry.first
+        end = first + len(self.geometry.common)
+        rest = iter([*point[:first], *point[end:]])
+        return [
+            self.arrays[axis].element(point[first:end]) if axis in self.arrays else next(rest)
+            for axis in range(self.window.ndim)
+        ]
 
 
-class Indexing(Op):
+def _spread(ctx: Lowering, array: View, shape: Dims) -> View:
+    """`array`, repeated along each axis whose size turns out to be 1."""
+    position = []
+    for axis, size in enumerate(array.shape, len(shape) - array.ndim):
+        step = 1 if ctx.facts.find(size) == shape[axis] else dim.equal(dim.equal(size, 1), 0)
+        position.append(along(axis).times(step))
+    return array.reindex(shape, position)
+
+
+class Indexing(TensorOp):
     """The inputs from `first_index` on fill the markers in `idx_list`."""
 
     __props__: tuple[str, ...] = ("idx_list",)
     first_index = 1
 
-    def __init__(self, idx_list: Sequence[Any]) -> None:
-        self.idx_list = tuple(Cut(e.start, e.stop, e.step) if isinstance(e, slice) else e for e in idx_list)
+    def __init__(self, idx_list: Sequence[Entry | slice]) -> None:
+        self.idx_list: tuple[Entry, ...] = tuple(
+            [Cut(entry.start, entry.stop, entry.step) if isinstance(entry, slice) else entry for entry in idx_list]
+        )
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{{{', '.join(map(str, self.idx_list))}}}"
@@ -98,114 +182,112 @@ class Indexing(Op):
         parts = [part for entry in self.idx_list for part in (entry if isinstance(entry, Cut) else [entry])]
         return [part for part in parts if isinstance(part, str)]
 
-    def size_inputs(self, node: Apply) -> Sequence[int]:
+    def size_inputs(self, node: Node) -> Sequence[int]:
+        if len(node.inputs) == self.first_index:
+            return ()
         return [k for k, marker in enumerate(self._markers(), self.first_index) if marker == SCALAR]
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[k < self.first_index] for k in range(len(node.inputs))]
 
-    def _arrays_go_first(self) -> bool:
+    def _picks(self) -> list[int]:
+        """Which entries are integers or arrays."""
+        return [k for k, entry in enumerate(self.idx_list) if entry is not None and not isinstance(entry, Cut)]
+
+    def _first_array_axis(self) -> int:
         """NumPy's rule: the arrays' axes come first if slices or new axes separate the arrays and integers."""
-        chosen = [k for k, entry in enumerate(self.idx_list) if entry is not None and not isinstance(entry, Cut)]
-        return chosen[-1] - chosen[0] >= len(chosen)
+        picks = self._picks()
+        adjacent = picks[-1] - picks[0] < len(picks)
+        return picks[0] if adjacent else 0
 
-    def _pattern(self, x: Any, indices: Sequence[Any]) -> list[bool]:
-        """Which axes of the indexed part are broadcastable."""
-        axes = iter(x.broadcastable)
-        pattern: list[bool] = []
-        arrays, first = [], None
-        for entry, value in zip(self.idx_list, fill_in(self.idx_list, iter(indices)), strict=True):
-            one = entry is None or next(axes)
-            if entry is None or isinstance(entry, Cut):
-                whole = entry is None or (
-                    entry.start in (None, 0) and entry.stop in (None, 1) and entry.step in (None, 1)
-                )
-                pattern.append(one and (whole or entry == Cut(step=-1)))
-            else:
-                first = len(pattern) if first is None else first
-                arrays += [value.broadcastable] if entry == ARRAY else []
-        if arrays:
-            first, rank = 0 if self._arrays_go_first() else first, max(map(len, arrays))
-            pattern[first:first] = map(all, zip(*((True,) * (rank - len(p)) + p for p in arrays), strict=True))
-        return [*pattern, *axes]
+    def _check_rank(self, ndim: int) -> None:
+        if len(self.idx_list) - self.idx_list.count(None) > ndim:
+            raise IndexError(f"{self}: too many indices for a tensor of {ndim} dimensions.")
 
-    def _key(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        return (*fill_in(self.idx_list, (int(v) if np.ndim(v) == 0 else v for v in values)), ...)
+    def _geometry(self, require: Require, x: Dims, indices: Sequence[Dims]) -> Geometry:
+        """Where the part lies in a tensor of shape `x`, given the shape of each index."""
+        inputs = iter(range(self.first_index, self.first_index + len(indices)))
 
-    def _part(self, ctx: Lowering, node: Apply, x: View, views: Sequence[Any]) -> Part:
-        given = zip(views, node.inputs[self.first_index :], strict=True)
-        entries = fill_in(self.idx_list, (ctx.size(variable) if view is None else view for view, variable in given))
-        shape: list[Any] = []
-        position: list[Any] = []
-        arrays, first = {}, None
-        for entry in [*entries, *[slice(None)] * (x.ndim - sum(entry is not None for entry in entries))]:
+        def number(entry: int | str) -> Dim:
+            return require.size(next(inputs)) if isinstance(entry, str) else int(entry)
+
+        window: list[Dim] = []
+        position: list[Affine | Dim] = []
+        gathered: dict[int, int] = {}
+        arrays: list[Dims] = []
+        for entry in self.idx_list:
+            axis = len(position)
             if entry is None:
-                shape.append(1)
-                continue
-            axis, size = len(position), x.shape[len(position)]
-            if isinstance(entry, slice):
-                start, length, step = _cut(ctx, entry, size)
-                position.append(Affine(start, ((len(shape), step),)))
-                shape.append(length)
-                continue
-            first = len(shape) if first is None else first
-            if isinstance(entry, View):
-                arrays[len(shape)] = entry, size, axis
-                position.append(along(len(shape)))
-                shape.append(size)
+                window.append(1)
+            elif isinstance(entry, Cut):
+                span = _span(require, x[axis], *[None if bound is None else number(bound) for bound in entry])
+                position.append(Affine(span.start, ((len(window), span.step),)))
+                window.append(span.length)
+            elif entry == ARRAY:
+                arrays.append(indices[next(inputs) - self.first_index])
+                gathered[len(window)] = axis
+                position.append(along(len(window)))
+                window.append(x[axis])
             else:
-                message = f"index {{}} is out of bounds for axis {axis} with size {{}}."
-                ctx.require(dim.at_most(-size, entry) * dim.less(entry, size), message, entry, size, kind=IndexError)
-                position.append(dim.select(dim.less(entry, 0), entry + size, entry))
-        view = x.reindex(shape, position)
-        if not arrays:
-            return Part(view, {}, 0, view.shape)
-        checked = {k: ctx.indices(*entry) for k, entry in arrays.items()}
-        common, first = _broadcast_shape(ctx, list(checked.values())), 0 if self._arrays_go_first() else first or 0
-        rest = [size for k, size in enumerate(shape) if k not in arrays]
-        spread = {k: _spread(ctx, indices, common) for k, indices in checked.items()}
-        return Part(view, spread, first, (*rest[:first], *common, *rest[first:]))
+                position.append(_pick(require, x[axis], number(entry), axis))
+        for size in x[len(position) :]:
+            position.append(along(len(window)))
+            window.append(size)
 
+        common = _broadcast_shape(require, arrays) if arrays else ()
+        first = self._first_array_axis() if arrays else 0
+        rest = [size for axis, size in enumerate(window) if axis not in gathered]
+        shape = (*rest[:first], *common, *rest[first:])
+        return Geometry(tuple(window), position, gathered, common, first, shape)
 
-def _broadcast_shape(ctx: Lowering, arrays: Sequence[View]) -> list[Any]:
-    """Index arrays broadcast by their sizes at run time, as in NumPy."""
-    common: list[Any] = [1] * max(array.ndim for array in arrays)
-    for array in arrays:
-        for axis, size in enumerate(map(ctx.facts.find, array.shape), len(common) - array.ndim):
-            if common[axis] == 1:
-                common[axis] = size
-            elif size not in (1, common[axis]):
-                fits = dim.equal(size, common[axis]) + dim.equal(size, 1) + dim.equal(common[axis], 1)
-                ctx.require(
-                    fits, "index arrays of shapes {} and {} differ.", tuple(common), array.shape, kind=IndexError
-                )
-                common[axis] = dim.select(dim.equal(size, 1), common[axis], size)
-    return common
+    def _key(self, indices: Arrays) -> tuple[int | slice | np.ndarray | EllipsisType | None, ...]:
+        """What NumPy takes in brackets. The ellipsis makes it give an array even for a single element."""
+        values: list[int | np.ndarray] = [index if np.ndim(index) else int(index) for index in indices]
+        return (*fill_in(self.idx_list, iter(values)), ...)
 
-
-def _spread(ctx: Lowering, array: View, shape: Sequence[Any]) -> View:
-    position = [
-        along(axis).times(1 if ctx.facts.find(size) == shape[axis] else dim.equal(dim.equal(size, 1), 0))
-        for axis, size in enumerate(array.shape, len(shape) - array.ndim)
-    ]
-    return array.reindex(shape, position)
+    def _part(self, ctx: Lowering, x: View, indices: Sequence[View | None]) -> Part:
+        geometry = self._geometry(ctx.rule, x.shape, [() if index is None else index.shape for index in indices])
+        given = [index for index in indices if index is not None]
+        arrays = {}
+        for (window_axis, axis), array in zip(geometry.gathered.items(), given, strict=True):
+            arrays[window_axis] = _spread(ctx, ctx.indices(array, x.shape[axis], axis), geometry.common)
+        return Part(x.reindex(geometry.window, geometry.position), arrays, geometry)
 
 
 class Reading(Indexing):
-    def make_node(self, x: Any, *indices: Any) -> Apply:
-        x, inputs = as_tensor_variable(x), [as_tensor_variable(index) for index in indices]
-        return Apply(self, [x, *inputs], [output(x.dtype, self._pattern(x, inputs))])
+    """The indexed part of a tensor."""
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def make_node(self, x: TensorLike, *indices: TensorLike) -> Node:
+        x = as_tensor_variable(x)
+        inputs = [as_tensor_variable(index) for index in indices]
+        self._check_rank(x.ndim)
+        doubtful = self._doubtful_axes(inputs) if True in x.broadcastable else ()
+        return self.apply_to([x, *inputs], x.dtype, broadcastable=dict.fromkeys(doubtful, False))
+
+    def _doubtful_axes(self, indices: Tensors) -> list[int]:
+        """The part's axes that, as in Theano, are not broadcastable even where their slices can only give size 1."""
+        array_rank = max([index.ndim for index in indices], default=0)
+        first = self._first_array_axis() if array_rank else 0
+        kept = [entry for entry in self.idx_list if entry is None or isinstance(entry, Cut)]
+        doubtful = [k for k, entry in enumerate(kept) if entry is not None and not entry.keeps_broadcastable()]
+        return [k if k < first else k + array_rank for k in doubtful]
+
+    def shapes(self, require: Require, x: Dims, *indices: Dims) -> Shapes:
+        return [self._geometry(require, x, indices).shape]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = inputs[0][self._key(inputs[1:])]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        [g], (x, *indices) = output_grads, inputs
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        x, *indices = inputs
+        [g] = output_grads
         return [writer(self.idx_list)(zeros_like(x, g.dtype), g, *indices), *(disconnected() for _ in indices)]
 
-    def lower_to(self, ctx: Lowering, node: Apply, x: View, *indices: Any) -> View:
-        part = self._part(ctx, node, x, indices)
-        return ctx.map(part.shape, lambda *i: part.view[part.position(i)]) if part.arrays else part.view
+    def lower_to(self, ctx: Lowering, node: Node, x: View, *indices: View | None) -> View:
+        part = self._part(ctx, x, indices)
+        if not part.arrays:
+            return part.window
+        return ctx.map(ctx.shapes[0], lambda *i: part.window[part.position(i)])
 
 
 class Subtensor(Reading):
@@ -213,20 +295,19 @@ class Subtensor(Reading):
 
     repeats_input = 0
 
-    def is_size_arithmetic(self, node: Apply) -> bool:
-        return (
-            node.inputs[0].type.ndim == 1 and len(node.inputs) == len(self.idx_list) == 1 and None not in self.idx_list
-        )
+    def is_size_arithmetic(self, node: Node) -> bool:
+        """One constant integer or slice, on a vector."""
+        if len(node.inputs) != 1 or node.inputs[0].type.ndim != 1:
+            return False
+        return len(self.idx_list) == 1 and self.idx_list[0] is not None
 
-    def as_sizes(self, node: Apply, inputs: Any) -> Any:
-        [entry], [sizes] = fill_in(self.idx_list, iter(())), inputs
-        return (
-            list(sizes[entry])
-            if isinstance(entry, slice)
-            else [sizes[entry]]
-            if -len(sizes) <= entry < len(sizes)
-            else None
-        )
+    def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim] | None:
+        entry = self._key([])[0]
+        [sizes] = inputs
+        if isinstance(entry, slice):
+            return None if entry.step == 0 else list(sizes[entry])
+        assert isinstance(entry, int | np.integer)
+        return [sizes[entry]] if -len(sizes) <= entry < len(sizes) else None
 
 
 class AdvancedSubtensor(Reading):
@@ -236,7 +317,7 @@ class AdvancedSubtensor(Reading):
 class AdvancedSubtensor1(AdvancedSubtensor):
     """Take the rows that one integer array lists."""
 
-    def __init__(self, idx_list: Sequence[Any] = (ARRAY,)) -> None:
+    def __init__(self, idx_list: Sequence[Entry | slice] = (ARRAY,)) -> None:
         super().__init__(idx_list)
 
 
@@ -247,7 +328,7 @@ class Writing(Indexing):
     first_index = 2
 
     def __init__(
-        self, idx_list: Sequence[Any] = (ARRAY,), inplace: bool = False, set_instead_of_inc: bool = False
+        self, idx_list: Sequence[Entry | slice] = (ARRAY,), inplace: bool = False, set_instead_of_inc: bool = False
     ) -> None:
         super().__init__(idx_list)
         self.set_instead_of_inc = bool(set_instead_of_inc)
@@ -255,41 +336,53 @@ class Writing(Indexing):
     def __str__(self) -> str:
         return super().__str__().replace("{", "{Set; " if self.set_instead_of_inc else "{Inc; ", 1)
 
-    def make_node(self, x: Any, y: Any, *indices: Any) -> Apply:
-        x, y, *inputs = (as_tensor_variable(value) for value in (x, y, *indices))
-        if y.ndim > (rank := len(self._pattern(x, inputs))):
+    def make_node(self, x: TensorLike, y: TensorLike, *indices: TensorLike) -> Node:
+        x = as_tensor_variable(x)
+        y = as_tensor_variable(y)
+        inputs = [as_tensor_variable(index) for index in indices]
+        self._check_rank(x.ndim)
+        array_rank = max([index.ndim for index in inputs], default=0)
+        rank = x.ndim + self.idx_list.count(None) - len(self._picks()) + array_rank
+        if y.ndim > rank:
             raise TypeError(f"{self}: the indexed part has {rank} dimensions, but the value has {y.ndim}.")
-        return Apply(self, [x, cast(y, x.dtype), *inputs], [x.type()])
+        return self.apply_to([x, cast(y, x.dtype), *inputs], x.dtype)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        result, y, key = inputs[0].copy(), inputs[1], self._key(inputs[2:])
-        check_fit(y.shape, node.inputs[1].type.broadcastable, result[key].shape)
+    def shapes(self, require: Require, x: Dims, y: Dims, *indices: Dims) -> Shapes:
+        part = self._geometry(require, tuple(map(require.simplest, x)), indices)
+        require_fit(require, 1, y, part.shape)
+        return [x]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x, y, *indices = inputs
+        result = x.copy()
+        key = self._key(indices)
         if self.set_instead_of_inc:
             result[key] = y
         elif any(isinstance(item, np.ndarray) for item in key):
-            np.add.at(result, key, np.broadcast_to(y, result[key].shape))
+            spread = np.broadcast_to(y, result[key].shape)
+            np.add.at(result, key, spread)  # type: ignore[arg-type]  # NumPy's stubs leave out slices
         else:
             result[key] += y
         output_storage[0][0] = result
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return shapes[:1]
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        _, y, *indices = inputs
+        [g] = output_grads
+        kept = writer(self.idx_list, set_instead_of_inc=True)(g, 0, *indices) if self.set_instead_of_inc else g
+        written = unbroadcast_gradient(reader(self.idx_list)(g, *indices), y)
+        return [kept, written, *(disconnected() for _ in indices)]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        [g], (_, y, *indices) = output_grads, inputs
-        kept = writer(self.idx_list, True)(g, 0, *indices) if self.set_instead_of_inc else g
-        return [kept, unbroadcast_gradient(reader(self.idx_list)(g, *indices), y), *(disconnected() for _ in indices)]
-
-    def lower_to(self, ctx: Lowering, node: Apply, x: View, y: View, *indices: Any) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, x: View, y: View, *indices: View | None) -> View:
         out = ctx.copy(x)
-        part = self._part(ctx, node, out, indices)
-        require_fit(ctx, y, node.inputs[1].type.broadcastable, part.shape)
-        with ctx.kernel(part.shape) as k:
+        part = self._part(ctx, out, indices)
+        with ctx.kernel(part.geometry.shape) as k:
             value = y.element(k.index)
             if part.arrays:
-                k.scatter(part.view, part.position(k.index), value, add=not self.set_instead_of_inc)
+                k.scatter(part.window, part.position(k.index), value, add=not self.set_instead_of_inc)
+            elif self.set_instead_of_inc:
+                k.store(part.window, k.index, value)
             else:
-                k.store(part.view, k.index, value if self.set_instead_of_inc else part.view[k.index] + value)
+                k.store(part.window, k.index, part.window[k.index] + value)
         return out
 
 
@@ -305,19 +398,21 @@ class AdvancedIncSubtensor1(AdvancedIncSubtensor):
     """Write to the rows that one integer array lists."""
 
 
-def _family(idx_list: Sequence[Any]) -> int:
-    return 2 if tuple(idx_list) == (ARRAY,) else int(ARRAY in idx_list)
-
-
 advanced_subtensor1 = AdvancedSubtensor1()
 advanced_inc_subtensor1 = AdvancedIncSubtensor1()
 advanced_set_subtensor1 = AdvancedIncSubtensor1(set_instead_of_inc=True)
 
 
-def reader(idx_list: Sequence[Any]) -> Reading:
-    return (Subtensor, AdvancedSubtensor, AdvancedSubtensor1)[_family(idx_list)](idx_list)
+def reader(idx_list: Sequence[Entry]) -> Reading:
+    """The op that reads this part."""
+    if ARRAY not in idx_list:
+        return Subtensor(idx_list)
+    return AdvancedSubtensor1(idx_list) if len(idx_list) == 1 else AdvancedSubtensor(idx_list)
 
 
-def writer(idx_list: Sequence[Any], set_instead_of_inc: bool = False) -> Writing:
-    kind = (IncSubtensor, AdvancedIncSubtensor, AdvancedIncSubtensor1)[_family(idx_list)]
+def writer(idx_list: Sequence[Entry], set_instead_of_inc: bool = False) -> Writing:
+    """The op that adds to this part, or sets it."""
+    kind: type[Writing] = IncSubtensor
+    if ARRAY in idx_list:
+        kind = AdvancedIncSubtensor1 if len(idx_list) == 1 else AdvancedIncSubtensor
     return kind(idx_list, set_instead_of_inc=set_instead_of_inc)

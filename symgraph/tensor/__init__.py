@@ -1,12 +1,10 @@
 """Symbolic tensors: `import symgraph.tensor as T`."""
 
-from typing import TYPE_CHECKING
-from typing import Any as _Any
-
 from symgraph.compile.verify import verify_grad
 from symgraph.errors import NotScalarConstantError, ShapeError
 from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.op import Op
+from symgraph.ops import constructors as _constructors
 from symgraph.ops.alloc import (
     Alloc,
     AllocEmpty,
@@ -37,7 +35,7 @@ from symgraph.ops.arrange import (
 from symgraph.ops.autodiff.derivatives import Lop, Rop, hessian, jacobian
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.autodiff.gradient_ops import zero_grad as consider_constant
-from symgraph.ops.constructors import CONSTRUCTORS as _CONSTRUCTORS
+from symgraph.ops.constructors import *  # noqa: F403  # `matrix`, `ivector`, `dscalars` and the rest
 from symgraph.ops.cumulative import cumprod, cumsum
 from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, diagonal
 from symgraph.ops.dot import BatchedDot, Dot, Gemm, batched_dot, batched_tensordot, dot, matmul, outer, tensordot
@@ -247,9 +245,19 @@ from symgraph.tensor import (
     xlogx,
 )
 
-Tensor, as_tensor = TensorType, as_tensor_variable
-abs, fill, floor_div, power, square, where = abs_, second, int_div, pow, sqr, switch
-bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
+# Other names for the same things.
+Tensor = TensorType
+as_tensor = as_tensor_variable
+abs = abs_
+fill = second
+floor_div = int_div
+power = pow
+square = sqr
+where = switch
+bitwise_and = and_
+bitwise_or = or_
+bitwise_xor = xor
+bitwise_not = invert
 
 __all__ = [
     "ARange", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", "AdvancedSubtensor", "AdvancedSubtensor1", "All",
@@ -281,10 +289,4 @@ __all__ = [
     "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc", "uint_dtypes", "unbroadcast", "unravel_index",
     "var", "verify_grad", "vertical_stack", "vision", "where", "xlogx", "xor", "zeros", "zeros_like",
 ]  # fmt: skip
-
-globals().update(_CONSTRUCTORS)
-__all__ += list(_CONSTRUCTORS)
-
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _Any: ...
+__all__ += _constructors.__all__
