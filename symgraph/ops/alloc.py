@@ -132,6 +132,8 @@ def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
         stride = dim.select(backwards, -step, step)
     if stride == 0:
         return 0
+    if stride == 1:
+        return dim.maximum(span, 0)
     return dim.maximum((span - 1) // stride + 1, 0)  # rounds up, and cannot overflow however long the stride
 
 

@@ -20,7 +20,7 @@ from symgraph.ops.alloc import arange
 from symgraph.ops.elemwise import DimShuffle, normalize_axis
 from symgraph.ops.math import clip, eq, neq
 from symgraph.ops.methods import Index, IndexItem, Integer, Tensor, TensorLike
-from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, flatten
+from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, WithSizes, flatten
 from symgraph.ops.subtensor import ARRAY, OUT_OF_BOUNDS, SCALAR, WHOLE, Bound, Cut, Entry, Reading, reader, writer
 from symgraph.ops.tensor_op import Arrays, Node, Storage, made_by
 from symgraph.ops.type import as_tensor_variable, constant, shapes_agree
@@ -237,6 +237,8 @@ def take(a: TensorLike, indices: TensorLike, axis: Integer | None = None, mode: 
     """The elements at `indices` along `axis`, or of the flattened array. `mode` is raise, wrap or clip."""
     a, axis = with_axis(a, axis)
     indices = as_tensor_variable(indices)
+    if mode != "raise" and a.type.has_sizes and isinstance(indices, Constant) and indices.ndim:
+        indices = WithSizes(indices.data.shape)(indices)  # arithmetic on constants alone keeps no sizes
     if mode == "wrap":
         indices = indices % a.shape[axis]
     elif mode == "clip":

@@ -105,9 +105,10 @@ def _clamped(number: Dim) -> Dim:
 
 def _pick(require: Require, size: Dim, at: Dim, axis: int) -> Dim:
     """The position of an integer index, which may count from the end."""
-    inside = dim.at_most(-size, at) * dim.less(at, size)
-    require(inside, OUT_OF_BOUNDS.format("{}", axis, "{}"), at, size, kind=IndexError)
-    return dim.select(dim.less(at, 0), at + size, at)
+    from_end = dim.less(at, 0)
+    passed = dim.select(from_end, -1 - at, at)  # how many elements lie between it and the end that it counts from
+    require(dim.less(passed, size), OUT_OF_BOUNDS, at, axis, size, kind=IndexError)
+    return at + from_end * size
 
 
 def _broadcast_shape(require: Require, arrays: Sequence[Dims]) -> Dims:
