@@ -9,7 +9,9 @@ MODULES = """symgraph symgraph.compile symgraph.gradient symgraph.ifelse symgrap
     symgraph.errors symgraph.tensor symgraph.tensor.extra_ops symgraph.tensor.nlinalg symgraph.tensor.slinalg
     symgraph.tensor.fft symgraph.tensor.nnet symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg
     symgraph.tensor.shared_randomstreams symgraph.tensor.vision symgraph.sparse symgraph.gpu symgraph.gpu.gpuarray
-    symgraph.data symgraph.distributed symgraph.compat""".split()
+    symgraph.data symgraph.distributed symgraph.compat symgraph.kernel symgraph.dim symgraph.dtype""".split()
+# Writers of ops call these classes' methods, so those are listed too.
+WITH_METHODS = {"Builder", "Expr", "Local", "Lowering", "Require", "TensorOp", "View"}
 HEAD = """# API reference
 
 Generated from the docstrings by `python -m tests.api_reference`. Each name has its first paragraph; `help(name)` has
@@ -31,6 +33,18 @@ def signature(thing):
     return f"({', '.join(parts)})"
 
 
+def summary(thing):
+    return " ".join(inspect.cleandoc(thing.__doc__).split("\n\n")[0].split())
+
+
+def methods(kind):
+    for name, member in sorted(vars(kind).items()):
+        if not name.startswith("_") and isinstance(member, property) and member.__doc__:
+            yield f"  - `{name}`: {summary(member)}"
+        elif not name.startswith("_") and inspect.isfunction(member) and member.__doc__:
+            yield f"  - `{name}{signature(member.__get__(kind))}`: {summary(member)}"
+
+
 def section(name, described):
     module = importlib.import_module(name)
     lines, others = [f"\n## {name}\n"], []
@@ -39,8 +53,9 @@ def section(name, described):
         own = inspect.isfunction(thing) or inspect.isclass(thing)
         if own and thing.__doc__ and thing.__name__ == member and id(thing) not in described:
             described.add(id(thing))
-            summary = " ".join(inspect.cleandoc(thing.__doc__).split("\n\n")[0].split())
-            lines.append(f"- `{member}{signature(thing)}`: {summary}")
+            lines.append(f"- `{member}{signature(thing)}`: {summary(thing)}")
+            if member in WITH_METHODS:
+                lines += methods(thing)
         elif not inspect.ismodule(thing):
             others.append(f"`{member}`")
     return lines + [f"\nAlso: {', '.join(others)}."] * bool(others)
