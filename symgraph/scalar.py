@@ -54,18 +54,22 @@ _SPELLINGS = """AND ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh Chi2SF 
     GammaLn IsInf IsNan LE LT NEQ OR Rad2Deg XOR"""
 
 
-def _members() -> dict[str, Any]:
-    members: dict[str, Any] = {kind.dtype: kind for kind in all_types}
+def _members() -> dict[str, object]:
+    members: dict[str, object] = {kind.dtype: kind for kind in all_types}
     spelling = {name.lower(): name for name in _SPELLINGS.split()}
     for name in _tensor.__all__:
-        if isinstance(function := getattr(_tensor, name), _Elemwise):
-            op = members[name] = function.scalar_op
-            class_name = spelling.get(op.name.strip("_")) or "".join(map(str.capitalize, op.name.split("_")))
+        function = getattr(_tensor, name)
+        if isinstance(function, _Elemwise):
+            op = function.scalar_op
+            camel_case = "".join(word.capitalize() for word in op.name.split("_"))
+            class_name = spelling.get(op.name.strip("_"), camel_case)
+            members[name] = op
             members[class_name] = _class_of(op, class_name)
     return members
 
 
-globals().update(_MEMBERS := _members())
+_MEMBERS = _members()
+globals().update(_MEMBERS)
 __all__ += list(_MEMBERS)
 
 if TYPE_CHECKING:

@@ -5,18 +5,30 @@ from __future__ import annotations
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 from symgraph.config import change_flags, config
 from symgraph.errors import MissingInputError, ShapeError
 from symgraph.graph.basic import Apply, Constant, Type, Variable, toposort
 from symgraph.graph.interpret import Interpreter
-from symgraph.graph.op import Op, compute_test_values
+from symgraph.graph.op import Cell, Op, SymbolicShape, compute_test_values
 from symgraph.graph.shared import SharedVariable
 from symgraph.graph.walk import graph_inputs, substitute
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.autodiff.grad import Terms, connection_pattern, grad
+from symgraph.ops.autodiff.grad import Terms, grad, sources
 from symgraph.ops.autodiff.markers import is_disconnected
+from symgraph.ops.listed import OneOrMany, listed
+from symgraph.ops.tensor_op import Gradients
+
+# What stands for one input's gradient, or as a function for those of all. Such a function is the user's own.
+Override: TypeAlias = Literal["default"] | Callable[..., Any] | Variable | None
+Overrides: TypeAlias = OneOrMany[Override]
+ShapeList: TypeAlias = Sequence[SymbolicShape | None]
+ShapeFunction: TypeAlias = Callable[[Apply, ShapeList], ShapeList]
+
+
+def _is_default(override: Overrides) -> bool:
+    return isinstance(override, str) and override == "default"
 
 
 class OpFromGraph(Op):
@@ -33,12 +45,12 @@ class OpFromGraph(Op):
         inputs: Sequence[Variable],
         outputs: Sequence[Variable],
         inline: bool = False,
-        lop_overrides: Any = "default",
-        grad_overrides: Any = "default",
-        rop_overrides: Any = "default",
-        connection_pattern: Any = None,
+        lop_overrides: Overrides = "default",
+        grad_overrides: Overrides = "default",
+        rop_overrides: Overrides = "default",
+        connection_pattern: Sequence[list[bool]] | None = None,
         name: str | None = None,
-        **function_options: Any,
+        **function_options: object,
     ) -> None:
         if not all(isinstance(part, list | tuple) for part in (inputs, outputs)):
             raise TypeError("OpFromGraph: inputs and outputs must be lists.")
@@ -47,133 +59,165 @@ class OpFromGraph(Op):
                 raise TypeError(f"OpFromGraph: expected variables, got {variable!r}.")
         if "updates" in function_options or "givens" in function_options:
             raise TypeError("OpFromGraph: the graph cannot have updates or givens.")
-        if rop_overrides != "default":
+        if not _is_default(rop_overrides):
             raise NotImplementedError("OpFromGraph: Rop follows from the gradient, so override that instead.")
-        if lop_overrides != "default" and grad_overrides != "default":
+        if not (_is_default(lop_overrides) or _is_default(grad_overrides)):
             raise ValueError("OpFromGraph: give lop_overrides or grad_overrides, not both.")
         free = [v for v in graph_inputs(outputs, inputs) if v not in inputs and not isinstance(v, Constant)]
         for variable in free:
             if not isinstance(variable, SharedVariable):
                 raise MissingInputError(f"OpFromGraph: the variable {variable} is needed, but is not among the inputs.")
-        self.shared_inputs, self.name, self.pattern = free, name, connection_pattern
+        self.shared_inputs = free
+        self.name = name
+        self.pattern = connection_pattern
         self.local_inputs = [variable.type(variable.name) for variable in (*inputs, *free)]
         self.local_outputs = substitute(outputs, dict(zip([*inputs, *free], self.local_inputs, strict=True)))
-        self.wants_outputs = lop_overrides != "default"
+        self.wants_outputs = not _is_default(lop_overrides)
         self.overrides = lop_overrides if self.wants_outputs else grad_overrides
         self.nin = len(inputs)
 
     def __str__(self) -> str:
         return self.name or type(self).__name__
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: object) -> Apply:
         if len(inputs) not in (self.nin, len(self.local_inputs)):
             raise ValueError(f"{self}: expected {self.nin} inputs, got {len(inputs)}.")
         given = [*inputs, *self.shared_inputs[len(inputs) - self.nin :]]
         converted = [own.type.filter_variable(x) for own, x in zip(self.local_inputs, given, strict=True)]
         return Apply(self, converted, [out.type() for out in self.local_outputs])
 
-    def expand(self, inputs: Sequence[Variable]) -> list[Any]:
+    def expand(self, inputs: Sequence[Variable]) -> list[Variable]:
         """A copy of the graph, on a node's inputs."""
         return substitute(self.local_outputs, dict(zip(self.local_inputs, inputs, strict=True)), copy_all=True)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        for cell, value in zip(output_storage, Interpreter(self.local_inputs, self.local_outputs)(inputs), strict=True):
+    def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
+        results = Interpreter(self.local_inputs, self.local_outputs)(inputs)
+        for cell, value in zip(output_storage, results, strict=True):
             cell[0] = value
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        connected = [True] * len(node.outputs)
         if self.pattern is not None:
-            return [*self.pattern, *[[True] * len(node.outputs)] * (len(node.inputs) - len(self.pattern))]
-        sources = {variable: {variable} for variable in self.local_inputs}
-        for inner in toposort(self.local_outputs):
-            rows = list(zip(inner.inputs, connection_pattern(inner), strict=True))
-            for k, out in enumerate(inner.outputs):
-                sources[out] = {source for x, row in rows if row[k] for source in sources.get(x, ())}
-        return [
-            [self._override(k) != "default" or x in sources.get(out, ()) for out in self.local_outputs]
-            for k, x in enumerate(self.local_inputs)
-        ]
+            return [*self.pattern, *(connected for _ in node.inputs[len(self.pattern) :])]
+        affected_by = sources(self.local_inputs, self.local_outputs)
+        rows = []
+        for position, x in enumerate(self.local_inputs):
+            if _is_default(self._override(position)):
+                rows.append([x in affected_by.get(out, ()) for out in self.local_outputs])
+            else:
+                rows.append(connected)
+        return rows
 
-    def _override(self, position: int) -> Any:
+    def _override(self, position: int) -> Override:
         if position >= self.nin:
             return "default"
-        return self.overrides[position] if isinstance(self.overrides, list | tuple) else self.overrides
+        entries: list[Override] = listed(self.overrides)
+        return entries[position if isinstance(self.overrides, list | tuple) else 0]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
         filled = [zeros_like(out) if is_disconnected(g) else g for out, g in zip(outputs, output_grads, strict=True)]
-        arguments = [inputs[: self.nin], *[outputs] * self.wants_outputs, filled]
-
-        def call(function: Any) -> Any:
-            return (
-                function(*(x for part in arguments for x in part)) if isinstance(function, Op) else function(*arguments)
-            )
-
-        overrides = [self._override(k) for k in range(len(inputs))]
+        arguments = [inputs[: self.nin], outputs, filled] if self.wants_outputs else [inputs[: self.nin], filled]
+        overrides = [self._override(position) for position in range(len(inputs))]
         if callable(self.overrides):
-            together = call(self.overrides)
-            together = list(together) if isinstance(together, list | tuple) else [together]
+            together: list[Override] = listed(_call(self.overrides, arguments))
             if len(together) != self.nin:
                 raise ValueError(f"{self}: the override gave {len(together)} gradients for {self.nin} inputs.")
             overrides[: self.nin] = together
-        defaults = self._gradients(inputs, output_grads, [k for k, entry in enumerate(overrides) if entry == "default"])
-        return [defaults.get(k, call(entry) if callable(entry) else entry) for k, entry in enumerate(overrides)]
 
-    def _gradients(self, inputs: Any, output_grads: Any, positions: Sequence[int]) -> dict[int, Any]:
+        positions = [position for position, override in enumerate(overrides) if _is_default(override)]
+        defaults = self._gradients(inputs, output_grads, positions)
+        grads: list[Variable | None] = []
+        for position, override in enumerate(overrides):
+            if isinstance(override, str):
+                grads.append(defaults[position])
+            else:
+                grads.append(_call(override, arguments) if callable(override) else override)
+        return grads
+
+    def _gradients(
+        self, inputs: Sequence[Variable], output_grads: Sequence[Variable], positions: Sequence[int]
+    ) -> dict[int, Variable]:
         """They are taken in the op's own graph, since the node's inputs may depend on each other."""
         outer = dict(zip(self.local_inputs, inputs, strict=True))
         known = Terms()
         for out, g in zip(self.local_outputs, output_grads, strict=True):
             if not is_disconnected(g):
-                outer[seed := g.type()] = g
-                known[out] = known[out] + seed if out in known else seed
-        options: Any = {
-            "disconnected_inputs": "ignore",
-            "return_disconnected": "Disconnected",
-            "null_gradients": "return",
-        }
+                seed = g.type()
+                outer[seed] = g
+                known.add(out, seed)
         with change_flags(compute_test_value="off"):  # the op's own variables have none
-            grads = grad(None, [self.local_inputs[k] for k in positions], known_grads=known, **options)
-        grads = substitute(grads, outer, copy_all=True)
-        for node in toposort(grads, set(outer.values())) if config.compute_test_value != "off" else ():
-            compute_test_values(node)
+            local_grads = grad(
+                None,
+                [self.local_inputs[position] for position in positions],
+                disconnected_inputs="ignore",
+                known_grads=known,
+                return_disconnected="Disconnected",
+                null_gradients="return",
+            )
+        grads = substitute(local_grads, outer, copy_all=True)
+        if config.compute_test_value != "off":
+            for node in toposort(grads, set(outer.values())):
+                compute_test_values(node)
         return dict(zip(positions, grads, strict=True))
+
+
+def _call(override: Callable[..., Variable], arguments: Sequence[Sequence[Variable]]) -> Variable:
+    """An op takes the variables one by one, and a function in lists."""
+    if isinstance(override, Op):
+        arguments_in_a_row = [x for part in arguments for x in part]
+        result: Variable = override(*arguments_in_a_row)
+        return result
+    return override(*arguments)
 
 
 class FromFunctionOp(Op):
     """An op that calls a Python function on NumPy arrays. It has no gradient until one is set as `grad`."""
 
     def __init__(
-        self, fn: Callable[..., Any], itypes: Sequence[Type], otypes: Sequence[Type], infer_shape: Any
+        self,
+        fn: Callable[..., object],
+        itypes: Sequence[Type],
+        otypes: Sequence[Type],
+        infer_shape: ShapeFunction | None,
     ) -> None:
-        self.fn, self.itypes, self.otypes, self.shapes = fn, itypes, otypes, infer_shape
+        self.fn = fn
+        self.itypes = itypes
+        self.otypes = otypes
+        self.shapes = infer_shape
 
     def __str__(self) -> str:
         return f"FromFunctionOp{{{getattr(self.fn, '__name__', self.fn)}}}"
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        results = self.fn(*inputs)
-        results = results if isinstance(results, list | tuple) else [results]
+    def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
+        results: list[object] = listed(self.fn(*inputs))
         if len(results) != len(output_storage):
             raise ValueError(f"the function gave {len(results)} results, not {len(output_storage)}.")
         for cell, result in zip(output_storage, results, strict=True):
             cell[0] = result
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
+    def infer_shape(self, node: Apply, shapes: ShapeList) -> ShapeList:
         if self.shapes is None:
             raise ShapeError
         return self.shapes(node, shapes)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         # As a decorator the op takes its function's name, by which pickle could no longer find the function.
-        module, name = getattr(self.fn, "__module__", ""), getattr(self.fn, "__name__", "")
+        module = getattr(self.fn, "__module__", "")
+        name = getattr(self.fn, "__name__", "")
         if getattr(sys.modules.get(module), name, None) is self:
             return pkgutil.resolve_name, (f"{module}:{name}",)
         return super().__reduce_ex__(protocol)
 
 
-def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[[Callable[..., Any]], FromFunctionOp]:
+def as_op(
+    itypes: OneOrMany[Type], otypes: OneOrMany[Type], infer_shape: ShapeFunction | None = None
+) -> Callable[[Callable[..., object]], FromFunctionOp]:
     """Decorate a function of NumPy arrays to make it an op, whose inputs and outputs have these types."""
-    itypes, otypes = (list(types) if isinstance(types, list | tuple) else [types] for types in (itypes, otypes))
-    for kind in (*itypes, *otypes):
+    input_types: list[Type] = listed(itypes)
+    output_types: list[Type] = listed(otypes)
+    for kind in (*input_types, *output_types):
         if not isinstance(kind, Type):
             raise TypeError(f"as_op: expected types such as T.dvector, got {kind!r}.")
-    return lambda fn: FromFunctionOp(fn, itypes, otypes, infer_shape)
+    return lambda fn: FromFunctionOp(fn, input_types, output_types, infer_shape)

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias, overload
 
 from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Op
+from symgraph.graph.op import Cell, Op, fits
+from symgraph.kernel.target import Target
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected, is_disconnected
+from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import cast, eq, neq
-from symgraph.ops.shape import patternbroadcast
-from symgraph.ops.type import TensorType, as_tensor_variable, constant
+from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.shape import patternbroadcast, with_axes_of
+from symgraph.ops.tensor_op import Gradients
+from symgraph.ops.type import as_tensor_variable, common_shape, constant, is_tensor
 
-Guard = tuple[tuple[Any, bool], ...]  # conditions, outermost first, each with the value that it must have
+
+def as_host_variable(x: TensorLike) -> Variable:
+    """A variable of any type as it is, unless it is on a device; a value as a tensor."""
+    if isinstance(x, Variable) and x.type.device is None:
+        return x
+    return as_tensor_variable(x)
 
 
 class IfElse(Op):
@@ -25,53 +34,62 @@ class IfElse(Op):
     __props__ = ("n_outs", "live")
 
     def __init__(self, n_outs: int = 1, live: bool | None = None, name: str | None = None) -> None:
-        self.n_outs, self.live, self.name = n_outs, live, name
+        self.n_outs = n_outs
+        self.live = live
+        self.name = name
 
     def __str__(self) -> str:
-        return "IfElse" + (f"{{{self.name}}}" if self.name else "")
+        return f"IfElse{{{self.name}}}" if self.name else "IfElse"
 
-    def make_node(self, condition: Any, *values: Any) -> Apply:
+    def make_node(self, condition: TensorLike, *values: TensorLike) -> Apply:
         condition = as_tensor_variable(condition)
         if condition.ndim:
             raise TypeError(f"ifelse: the condition must be a scalar, not a {condition.type}. For arrays, use switch.")
         if len(values) != 2 * self.n_outs:
             raise ValueError(f"{self}: expected {self.n_outs} values for each branch, got {len(values)} in all.")
-        first, second = zip(*(_alike(*values[k :: self.n_outs]) for k in range(self.n_outs)), strict=True)
-        return Apply(self, [condition, *first, *second], [x.type.make_variable() for x in first])
+        pairs = [_alike(a, b) for a, b in zip(values[: self.n_outs], values[self.n_outs :], strict=True)]
+        inputs = [condition, *(a for a, _ in pairs), *(b for _, b in pairs)]
+        return Apply(self, inputs, [_either(a, b) for a, b in pairs])
 
-    def lazy_inputs(self, node: Apply, values: Sequence[Any]) -> Sequence[int]:
-        """The positions of the inputs that are needed, given the values known so far."""
+    def lazy_inputs(self, node: Apply, values: Sequence[object]) -> Sequence[int]:
         if values[0] is None:
             return [0]
         first = 1 if values[0] else 1 + self.n_outs
         return [0, *range(first, first + self.n_outs)]
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
         for cell, position in zip(output_storage, self.lazy_inputs(node, inputs)[1:], strict=True):
             cell[0] = inputs[position]
 
     def size_inputs(self, node: Apply) -> Sequence[int]:
         return (0,)
 
-    def lowers(self, node: Apply, device: Any) -> bool:
+    def lowers(self, node: Apply, device: Target) -> bool:
         """The linker only passes the values on, so they may stay on any device."""
-        return all(getattr(x.type, "dense", False) and x.type.dtype in device.dtypes for x in node.outputs)
+        return all(fits(x, device) for x in node.outputs)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        outputs = range(self.n_outs)
-        return [[False] * self.n_outs, *([j == k for j in outputs] for k in [*outputs, *outputs])]
+        positions = range(self.n_outs)
+        branch = [[j == k for j in positions] for k in positions]
+        return [[False] * self.n_outs, *branch, *branch]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        sides = [True] * self.n_outs + [False] * self.n_outs
-        return [disconnected()] + [
-            g if is_disconnected(g) else guarded(((inputs[0], side),), g, x)
-            for side, g, x in zip(sides, [*output_grads] * 2, inputs[1:], strict=True)
-        ]
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
+        condition, *values = inputs
+        grads = [disconnected()]
+        for side, branch in ((True, values[: self.n_outs]), (False, values[self.n_outs :])):
+            guard = (Condition(condition, side),)
+            for x, g in zip(branch, output_grads, strict=True):
+                grads.append(g if is_disconnected(g) else guarded(guard, g, x))
+        return grads
 
 
-def _alike(a: Any, b: Any) -> tuple[Any, Any]:
-    a, b = (x if isinstance(x, Variable) and x.type.device is None else as_tensor_variable(x) for x in (a, b))
-    if isinstance(a.type, TensorType) and isinstance(b.type, TensorType) and (a.dtype, a.ndim) == (b.dtype, b.ndim):
+def _alike(first: TensorLike, second: TensorLike) -> tuple[Variable, Variable]:
+    """Two branches, with types that differ at most in their sizes."""
+    a = as_host_variable(first)
+    b = as_host_variable(second)
+    if is_tensor(a) and is_tensor(b) and a.dtype == b.dtype and a.ndim == b.ndim:
         pattern = [mine and theirs for mine, theirs in zip(a.broadcastable, b.broadcastable, strict=True)]
         return patternbroadcast(a, pattern), patternbroadcast(b, pattern)
     if a.type != b.type:
@@ -79,27 +97,49 @@ def _alike(a: Any, b: Any) -> tuple[Any, Any]:
     return a, b
 
 
-def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+def _either(a: Variable, b: Variable) -> Variable:
+    """A new variable with the sizes that both have."""
+    if is_tensor(a) and is_tensor(b) and a.type.shape != b.type.shape:
+        return a.type.clone(shape=common_shape(a.type.shape, b.type.shape)).make_variable()
+    return a.type.make_variable()
+
+
+@overload
+def ifelse(condition: TensorLike, then_branch: Tensor, else_branch: TensorLike, name: str | None = None) -> Tensor: ...
+@overload
+def ifelse(condition: TensorLike, then_branch: TensorLike, else_branch: TensorLike, name: str | None = None) -> Any: ...
+def ifelse(
+    condition: TensorLike, then_branch: TensorLike, else_branch: TensorLike, name: str | None = None
+) -> OneOrMany[Variable]:
     """`then_branch` if the scalar `condition` is not zero, else `else_branch`. The other is not computed.
 
-    The branches are two variables of one type, or two lists of them. Their shapes may differ.
+    The branches are two variables of one type, or two lists of them. Their shapes may differ, and the result's type
+    has the sizes on which they agree.
     """
-    first, second = (list(x) if isinstance(x, list | tuple) else [x] for x in (then_branch, else_branch))
+    first: list[TensorLike] = listed(then_branch)
+    second: list[TensorLike] = listed(else_branch)
     if len(first) != len(second):
         raise ValueError(f"ifelse: one branch has {len(first)} values, and the other {len(second)}.")
-    outputs = IfElse(len(first), name=name)(condition, *first, *second, return_list=True) if first else []
-    return type(then_branch)(outputs) if type(then_branch) in (list, tuple) else outputs[0]
+    outputs: list[Variable] = []
+    if first:
+        outputs = IfElse(len(first), name=name)(condition, *first, *second, return_list=True)
+    return shaped_like(then_branch, outputs)
 
 
-def demands(nodes: Sequence[Apply], outputs: Iterable[Variable]) -> dict[Apply, frozenset[Any]]:
-    """Of sorted `nodes`, those that only branches need; each with those branches, as (IfElse node, side) pairs."""
+Branches: TypeAlias = frozenset[tuple[Apply, bool]]  # each is an IfElse node, and whether it is the first branch
+
+
+def demands(nodes: Sequence[Apply], outputs: Iterable[Variable]) -> dict[Apply, Branches]:
+    """Of sorted `nodes`, those that only branches need; each with those branches."""
     if not any(isinstance(node.op, IfElse) for node in nodes):
         return {}
-    always, found = {x.owner for x in outputs}, dict[Apply, frozenset[Any]]()
+    always = {x.owner for x in outputs}
+    found: dict[Apply | None, Branches] = {}
     for node in reversed(nodes):
         for position, x in enumerate(node.inputs):
             if position and isinstance(node.op, IfElse):
-                found[x.owner] = found.get(x.owner, frozenset()) | {(node, position <= node.op.n_outs)}
+                branch = node, position <= node.op.n_outs
+                found[x.owner] = found.get(x.owner, frozenset()) | {branch}
             elif node in always:
                 always.add(x.owner)
             else:
@@ -111,48 +151,82 @@ def demands(nodes: Sequence[Apply], outputs: Iterable[Variable]) -> dict[Apply, 
 # branch is taken. Pulling a zero back instead would cost as much, and could turn into NaN.
 
 
-def guarded(guard: Guard, gradient: Any, like: Any) -> Any:
+class Condition(NamedTuple):
+    """A scalar, and the truth value that it must have."""
+
+    scalar: Variable
+    side: bool
+
+
+Guard: TypeAlias = tuple[Condition, ...]  # outermost first
+
+
+def guarded(guard: Guard, gradient: Variable, like: Variable) -> Variable:
     """`gradient` where `guard` holds; elsewhere zeros, in the shape of `like`."""
-    if not isinstance(getattr(gradient, "type", None), TensorType):
+    if not guard or not is_tensor(gradient):
         return gradient
+    result = gradient
+    if is_tensor(like) and gradient.type.shape != like.type.shape:
+        # What the gradient's type says of its sizes need hold only under the guard, and so may what `like`'s demands.
+        inner, [bare] = unguarded([gradient])
+        guard += inner
+        result = with_axes_of(bare, like.type)
     for condition, side in reversed(guard):
-        zeros = patternbroadcast(zeros_like(like, gradient.dtype), gradient.broadcastable)
-        gradient = IfElse(1, side)(condition, *((gradient, zeros) if side else (zeros, gradient)))
-    return gradient
+        zeros = patternbroadcast(zeros_like(like, result.dtype), result.broadcastable)
+        branches = (result, zeros) if side else (zeros, result)
+        result = IfElse(1, side)(condition, *branches)
+    return result
 
 
-def unguarded(gradients: Sequence[Any]) -> tuple[Guard, list[Any]]:
+def unguarded(gradients: Sequence[Variable]) -> tuple[Guard, list[Variable]]:
     """The guard that all of `gradients` start with, and what they are under it."""
-    guard, gradients = [], list(gradients)
-    while len(outermost := {_outermost(g) for g in gradients}) == 1 and (shared := outermost.pop()):
-        guard.append(shared)
-        gradients = [g.owner.inputs[1 if shared[1] else 2] for g in gradients]
-    return tuple(guard), gradients
+    guard: Guard = ()
+    bare = list(gradients)
+    while True:
+        outermost = {_outermost(g) for g in bare}
+        shared = outermost.pop() if len(outermost) == 1 else None
+        if shared is None:
+            return guard, bare
+        guard += (shared,)
+        position = 1 if shared.side else 2
+        bare = [g.owner.inputs[position] for g in bare if g.owner is not None]
 
 
-def _outermost(gradient: Any) -> tuple[Any, bool] | None:
+def _outermost(gradient: Variable) -> Condition | None:
     node = gradient.owner
-    return (node.inputs[0], node.op.live) if node and isinstance(node.op, IfElse) and node.op.live is not None else None
+    if node is None or not isinstance(node.op, IfElse) or node.op.live is None:
+        return None
+    return Condition(node.inputs[0], node.op.live)
 
 
-def add_gradients(a: Any, b: Any, like: Any) -> Any:
+def sum_of(a: Variable, b: Variable) -> Variable:
+    """a + b, for gradients of any type: sparse matrices and users' own variables define the operator too."""
+    total: Variable = a + b  # type: ignore[operator]
+    return total
+
+
+def add_gradients(a: Variable, b: Variable, like: Variable) -> Variable:
     """a + b, guarded so that it counts as zero when both do."""
-    if not (_outermost(a) and _outermost(b)):
-        return a + b
-    common, (a, b) = unguarded([a, b])
-    (first, [x]), (second, [y]) = unguarded([a]), unguarded([b])
-    if len(first) == len(second) == 1 and first[0][0] is second[0][0]:  # the two sides of one choice
-        dtype = (a + b).dtype
-        x, y = (x, y) if first[0][1] else (y, x)
-        return guarded(common, IfElse()(first[0][0], cast(x, dtype), cast(y, dtype)), like)
-    either = ((_holds(first) | _holds(second), True),) if first and second else ()
-    return guarded((*common, *either), a + b, like)
+    if _outermost(a) is None or _outermost(b) is None:
+        return sum_of(a, b)
+    common, [a, b] = unguarded([a, b])
+    a_guard, [bare_a] = unguarded([a])
+    b_guard, [bare_b] = unguarded([b])
+    total = sum_of(a, b)
+    if len(a_guard) == len(b_guard) == 1 and a_guard[0].scalar is b_guard[0].scalar:  # the two sides of one choice
+        condition, a_is_first = a_guard[0]
+        branches = [cast(x, as_tensor_variable(total).dtype) for x in (bare_a, bare_b)]
+        if not a_is_first:
+            branches.reverse()
+        return guarded(common, IfElse()(condition, *branches), like)
+    if a_guard and b_guard:
+        common += (Condition(_holds(a_guard) | _holds(b_guard), True),)
+    return guarded(common, total, like)
 
 
-def _holds(guard: Guard) -> Any:
+def _holds(guard: Guard) -> Tensor:
     """Whether every condition has its value. An inner one is computed only if those outside it hold."""
-    result = None
-    for condition, side in reversed(guard):
-        own = (neq if side else eq)(condition, 0)
-        result = own if result is None else IfElse()(own, result, constant(False, dtype="bool"))
+    *outer, result = [neq(condition, 0) if side else eq(condition, 0) for condition, side in guard]
+    for holds in reversed(outer):
+        result = ifelse(holds, result, constant(False, dtype="bool"))
     return result

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Op
-from symgraph.ops.type import as_tensor_variable
+from symgraph.graph.op import Cell, Op
+from symgraph.ops.ifelse import as_host_variable
+from symgraph.ops.methods import TensorLike
+from symgraph.ops.tensor_op import Gradients
 
 
-def print_attributes(op: Print, value: Any) -> None:
+def print_attributes(op: Print, value: object) -> None:
     for name in op.attrs:
         attribute = getattr(value, name)
         print(op.message, name, "=", attribute() if callable(attribute) else attribute)
@@ -25,23 +26,30 @@ class Print(Op):
     __props__ = ("message", "attrs", "global_fn")
 
     def __init__(
-        self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Callable[..., Any] = print_attributes
+        self,
+        message: str = "",
+        attrs: Sequence[str] = ("__str__",),
+        global_fn: Callable[..., object] = print_attributes,
     ) -> None:
-        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
+        self.message = message
+        self.attrs = tuple(attrs)
+        self.global_fn = global_fn
 
     def __str__(self) -> str:
         return f"Print{{{self.message}}}"
 
-    def make_node(self, x: Any) -> Apply:
-        x = x if isinstance(x, Variable) and x.type.device is None else as_tensor_variable(x)
-        return Apply(self, [x], [x.type.make_variable()])
+    def make_node(self, x: TensorLike) -> Apply:
+        variable = as_host_variable(x)
+        return Apply(self, [variable], [variable.type.make_variable()])
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
         self.global_fn(self, inputs[0])
         output_storage[0][0] = inputs[0]
 
     def do_constant_folding(self, node: Apply) -> bool:
         return False
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
         return list(output_grads)

@@ -3,47 +3,53 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from symgraph.graph.basic import Variable
 from symgraph.kernel.expr import call, where
 from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.math import cast, eq, exp, like, log, maximum, mul, row, sqr, switch
-from symgraph.ops.scalar import real_floating
+from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.scalar import Gradient, real_floating
+from symgraph.ops.tensor_op import Gradients
 from symgraph.ops.type import as_tensor_variable
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
-def special(name: str, emit: Any, gradient: Any, nin: int = 1) -> Elemwise:
-    def compute(*arrays: Any) -> Any:
+def special(name: str, emit: str | None, gradient: Gradient, nin: int = 1) -> Elemwise:
+    """The row for SciPy's function `name`. `gradient` is given the inputs in the output's dtype."""
+
+    def compute(*arrays: np.ndarray) -> np.ndarray:
         import scipy.special
 
-        return getattr(scipy.special, name)(*(x.astype("float64") for x in arrays))
+        function = getattr(scipy.special, name)
+        return np.asarray(function(*[x.astype("float64") for x in arrays]))
 
-    def in_floats(z: Any, g: Any, *inputs: Any) -> Any:
-        return gradient(z, g, *(cast(x, z.dtype) for x in inputs))
+    def in_floats(z: Tensor, g: Tensor, *inputs: Tensor) -> Variable | Gradients:
+        return gradient(z, g, *[cast(x, z.dtype) for x in inputs])
 
     return row(name, nin, real_floating, compute, emit, in_floats)
 
 
-def _second_only(name: str, slope: Any) -> Any:
+def _second_only(name: str, slope: Callable[[Tensor, Tensor], Tensor]) -> Gradient:
     """The gradient of a function of an order and a point, which has one only for the point."""
     return lambda z, g, order, x: [grad_not_implemented(name, 0, order), g * slope(order, x)]
 
 
-def _over(z: Any, x: Any) -> Any:
+def _over(z: Tensor, x: Tensor) -> Tensor:
     """z / x for the Bessel functions of order 1, which tends to 1/2 at 0."""
     return switch(eq(x, 0), like(0.5, z), z / switch(eq(x, 0), 1, x))
 
 
-def _gamma_density(k: Any, x: Any) -> Any:
+def _gamma_density(k: Tensor, x: Tensor) -> Tensor:
     return exp(xlogy0(k - 1, x) - x - gammaln(k))
 
 
-def _xlogy(x: Any, y: Any) -> Any:
+def _xlogy(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(x == 0, 0, x * np.log(y))
 
 
@@ -86,17 +92,17 @@ jv = special("jv", None, _second_only("jv", lambda v, x: (jv(v - 1, x) - jv(v + 
 # fmt: on
 
 
-def gammal(k: Any, x: Any) -> Any:
+def gammal(k: TensorLike, x: TensorLike) -> Tensor:
     """The lower incomplete gamma function, which `gammainc` regularises."""
     return gammainc(k, x) * gamma(k)
 
 
-def gammau(k: Any, x: Any) -> Any:
+def gammau(k: TensorLike, x: TensorLike) -> Tensor:
     """The upper incomplete gamma function, which `gammaincc` regularises."""
     return gammaincc(k, x) * gamma(k)
 
 
-def chi2sf(x: Any, k: Any) -> Any:
+def chi2sf(x: TensorLike, k: TensorLike) -> Tensor:
     """The chance that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
     half = like(0.5, as_tensor_variable(x))
     return gammaincc(mul(k, half), maximum(x, 0) * half)

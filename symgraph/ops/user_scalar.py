@@ -3,57 +3,69 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from symgraph.graph.basic import Variable
 from symgraph.ops import type as types
 from symgraph.ops.autodiff.markers import grad_not_implemented
+from symgraph.ops.math import second
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike, Tensors
 from symgraph.ops.scalar import ScalarOp, floating, numeric, real_floating
-from symgraph.ops.type import TensorType, as_tensor_variable, upcast
+from symgraph.ops.tensor_op import Gradients
+from symgraph.ops.type import TensorType, as_tensor_variable, is_tensor, upcast
 
 
 class Scalar(TensorType):
     """Makes the type of one number. A scalar is a tensor of rank 0."""
 
-    def __new__(cls, dtype: Any = None) -> Any:
+    def __new__(cls, dtype: DTypeLike = None) -> TensorType:  # type: ignore[misc]  # it has no instances of its own
         return TensorType(dtype, ())
 
 
 class Kinds(tuple[TensorType, ...]):
     """Scalar types. A tensor type of any rank counts as one of them if its dtype does."""
 
-    def __contains__(self, kind: Any) -> bool:
-        return any(getattr(kind, "dtype", None) == mine.dtype for mine in self)
+    def __contains__(self, kind: object) -> bool:
+        dtype = getattr(kind, "dtype", None)  # programs ask about variables and arrays too
+        return any(dtype == mine.dtype for mine in self)
 
 
-int_types, uint_types, integer_types, discrete_types, float_types, complex_types, continuous_types, all_types = (
-    Kinds(map(Scalar, getattr(types, f"{family}_dtypes")))
-    for family in ("int", "uint", "integer", "discrete", "float", "complex", "continuous", "all")
-)
+def _kinds(dtypes: Iterable[str]) -> Kinds:
+    return Kinds(map(Scalar, dtypes))
+
+
+int_types = _kinds(types.int_dtypes)
+uint_types = _kinds(types.uint_dtypes)
+integer_types = _kinds(types.integer_dtypes)
+discrete_types = _kinds(types.discrete_dtypes)
+float_types = _kinds(types.float_dtypes)
+complex_types = _kinds(types.complex_dtypes)
+continuous_types = _kinds(types.continuous_dtypes)
+all_types = _kinds(types.all_dtypes)
 
 # A preference maps the types of the inputs to a list with the type of the output.
-Preference = Callable[..., Sequence[Any]]
+Preference: TypeAlias = Callable[..., Sequence[TensorType]]
 
 
-def upcast_out(*kinds: Any) -> list[TensorType]:
+def upcast_out(*kinds: TensorType) -> list[TensorType]:
     """The smallest type that holds all the inputs."""
     return [Scalar(upcast(*(kind.dtype for kind in kinds)))]
 
 
-def upgrade_to_float(*kinds: Any) -> list[TensorType]:
+def upgrade_to_float(*kinds: TensorType) -> list[TensorType]:
     """Like `upcast_out`, but integers become floats."""
-    return [Scalar(floating(*(kind.dtype for kind in kinds))[1])]
+    return [Scalar(floating(*(kind.dtype for kind in kinds)).result)]
 
 
-def upgrade_to_float_no_complex(*kinds: Any) -> list[TensorType]:
+def upgrade_to_float_no_complex(*kinds: TensorType) -> list[TensorType]:
     """Like `upgrade_to_float`, and complex inputs are refused."""
-    return [Scalar(real_floating(*(kind.dtype for kind in kinds))[1])]
+    return [Scalar(real_floating(*(kind.dtype for kind in kinds)).result)]
 
 
-def same_out(kind: Any) -> list[TensorType]:
+def same_out(kind: TensorType) -> list[TensorType]:
     """The input's own type."""
     return [kind]
 
@@ -61,10 +73,10 @@ def same_out(kind: Any) -> list[TensorType]:
 class specific_out:
     """A preference for these types, whatever the inputs."""
 
-    def __init__(self, *spec: Any) -> None:
+    def __init__(self, *spec: TensorType) -> None:
         self.spec = spec
 
-    def __call__(self, *kinds: Any) -> Sequence[Any]:
+    def __call__(self, *kinds: TensorType) -> Sequence[TensorType]:
         return self.spec
 
 
@@ -74,29 +86,30 @@ class transfer_type:
     def __init__(self, *transfer: int) -> None:
         self.transfer = transfer
 
-    def __call__(self, *kinds: Any) -> Sequence[Any]:
+    def __call__(self, *kinds: TensorType) -> Sequence[TensorType]:
         return [kinds[k] for k in self.transfer]
 
 
-def upcast_out_nobool(*kinds: Any) -> list[TensorType]:
+def upcast_out_nobool(*kinds: TensorType) -> list[TensorType]:
     """Like `upcast_out`, and a bool result is refused."""
-    return [Scalar(numeric(*(kind.dtype for kind in kinds))[1])]
+    return [Scalar(numeric(*(kind.dtype for kind in kinds)).result)]
 
 
-def upcast_out_min8(*kinds: Any) -> list[TensorType]:
+def upcast_out_min8(*kinds: TensorType) -> list[TensorType]:
     """Like `upcast_out`, and at least int8."""
     return upcast_out(*kinds, Scalar("int8"))
 
 
-same_out_nobool, same_out_min8 = upcast_out_nobool, upcast_out_min8
+same_out_nobool = upcast_out_nobool
+same_out_min8 = upcast_out_min8
 
 
-def upgrade_to_float64(*kinds: Any) -> list[TensorType]:
+def upgrade_to_float64(*kinds: TensorType) -> list[TensorType]:
     """Always float64."""
     return [Scalar("float64")]
 
 
-def int_out(*kinds: Any) -> list[TensorType]:
+def int_out(*kinds: TensorType) -> list[TensorType]:
     """Always int64."""
     return [Scalar("int64")]
 
@@ -108,20 +121,23 @@ class PythonScalarOp(ScalarOp):
     output_grads)`. `nfunc_spec = ("scipy.special.i0e", 1, 1)` names a function that does whole arrays at once.
     """
 
-    nin, nout = -1, 1
-    emit = on_sizes = None
+    __props__: tuple[str, ...]  # the attributes that make two instances the same op
+    nin = -1
+    nout = 1
+    emit = None
+    on_sizes = None
     nfunc_spec: tuple[str, int, int] | None = None
-    output_types_preference: Any = None
+    output_types_preference: Preference | None = None
 
     def __init__(self, output_types_preference: Preference | None = None, name: str | None = None) -> None:
         self.name = name or type(self).__name__
         if output_types_preference is not None:
             self.output_types_preference = output_types_preference
 
-    def impl(self, *numbers: Any) -> Any:
+    def impl(self, *numbers: Any) -> complex | np.generic | np.ndarray:
         raise NotImplementedError(f"{self} has no impl method. (C code is never used.)")
 
-    def output_types(self, kinds: Sequence[Any]) -> Sequence[Any]:
+    def output_types(self, kinds: Sequence[TensorType]) -> Sequence[TensorType]:
         if self.output_types_preference is None:
             raise TypeError("it needs an output_types_preference, such as upgrade_to_float")
         return self.output_types_preference(*kinds)
@@ -132,38 +148,45 @@ class PythonScalarOp(ScalarOp):
             raise TypeError(f"a scalar op must have one output, not {len(kinds)}")
         return kinds[0].dtype
 
-    def compute(self, arrays: Sequence[Any], dtype: str) -> Any:
+    def compute(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
         if self.nfunc_spec is not None:
             module, _, name = self.nfunc_spec[0].rpartition(".")
-            return np.asarray(getattr(importlib.import_module(module or "numpy"), name)(*arrays), dtype)
+            function = getattr(importlib.import_module(module or "numpy"), name)
+            return np.asarray(function(*arrays), dtype)
         points = np.broadcast(*arrays)
         return np.array([self.impl(*point) for point in points], dtype).reshape(points.shape)
 
-    def L_op(self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]) -> Any:
-        if not hasattr(self, "grad"):
-            return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Sequence[TensorLike]:
         return self.grad(inputs, output_grads)
 
-    def gradient(self, z: Any, g: Any, *inputs: Any) -> list[Any]:
-        terms = [t if isinstance(t, Variable) else as_tensor_variable(t) for t in self.L_op(inputs, [z], [g])]
-        # A term for one number may be a constant, which here stands for every element.
-        return [z.fill(term) if isinstance(term.type, TensorType) else term for term in terms]
+    def grad(self, inputs: Tensors, output_grads: Tensors) -> Sequence[TensorLike]:
+        return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
 
-    def _key(self) -> tuple[Any, ...]:
-        settings = getattr(self, "__props__", None)
-        if settings is None:  # attributes that the subclass added may change what it computes
-            return (id(self),) if vars(self).keys() - {"name", "output_types_preference"} else ()
-        return tuple(getattr(self, name) for name in settings)
+    def gradient(self, z: Tensor, g: Tensor, *inputs: Tensor) -> Gradients:
+        terms: list[Variable] = []
+        for term in self.L_op(inputs, [z], [g]):
+            if isinstance(term, Variable) and not is_tensor(term):
+                terms.append(term)
+            else:  # a term for one number may be a constant, which here stands for every element
+                terms.append(second(z, as_tensor_variable(term)))
+        return terms
 
-    def __eq__(self, other: Any) -> bool:
-        same_kind = type(self) is type(other) and self.output_types_preference == other.output_types_preference
-        return same_kind and self._key() == other._key()
+    def _key(self) -> tuple[object, ...]:
+        if hasattr(self, "__props__"):
+            return tuple([getattr(self, name) for name in self.__props__])
+        added = vars(self).keys() - {"name", "output_types_preference"}
+        return (id(self),) if added else ()  # attributes that the subclass added may change what it computes
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return False
+        return self.output_types_preference == other.output_types_preference and self._key() == other._key()
 
     def __hash__(self) -> int:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        return getattr(self, "name", type(self).__name__)
+        return getattr(self, "name", type(self).__name__)  # a subclass need not call this `__init__`
 
     __reduce__ = object.__reduce__
 
@@ -185,20 +208,29 @@ class Builtin(type):
 
     op: ScalarOp
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return instance is cls.op if "op" in vars(cls) else super().__instancecheck__(instance)
 
 
 def class_of(op: ScalarOp, name: str) -> type:
     """A class whose instance is `op`. A subclass of it is a Python op that starts with the behaviour of `op`."""
 
-    def new(cls: Any, *args: Any, **options: Any) -> Any:
+    def new(cls: type[PythonScalarOp], *args: object, **options: object) -> ScalarOp:
         return op if "op" in vars(cls) else object.__new__(cls)
 
-    def gradients(self: Any, inputs: Any, output_grads: Any) -> list[Any]:
+    def grad(self: PythonScalarOp, inputs: Tensors, output_grads: Tensors) -> list[Variable]:
         node = op(*inputs).owner
+        assert node is not None
         terms = node.op.L_op(node.inputs, node.outputs, output_grads)
         return [x.zeros_like() if term is None else term for term, x in zip(terms, inputs, strict=True)]
 
-    members = dict(op=op, nin=op.nin, __new__=new, impl=staticmethod(op.numpy), grad=gradients, __doc__=f"{op}.")
-    return Builtin(name, (PythonScalarOp,), members | {"__module__": "symgraph.scalar"})
+    members = {
+        "__doc__": f"{op}.",
+        "__module__": "symgraph.scalar",
+        "__new__": new,
+        "op": op,
+        "nin": op.nin,
+        "impl": staticmethod(op.numpy),
+        "grad": grad,
+    }
+    return Builtin(name, (PythonScalarOp,), members)

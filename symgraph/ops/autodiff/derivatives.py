@@ -1,54 +1,60 @@
-"""Products with a Jacobian, and whole Jacobians, all made from `grad`."""
+"""Products with a Jacobian, and whole Jacobians, all made from `grad`.
+
+Each result is a variable, a list or a tuple, as the argument that it mirrors is. Hence the `Any`s here.
+"""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from symgraph.config import config
-from symgraph.errors import DisconnectedInputError
-from symgraph.graph.basic import toposort
+from symgraph.graph.basic import Variable, toposort
 from symgraph.graph.op import Op, defines
 from symgraph.graph.walk import substitute
-from symgraph.ops.alloc import arange, zeros_like
-from symgraph.ops.autodiff.grad import Terms, check_choice, grad
+from symgraph.ops.alloc import arange
+from symgraph.ops.autodiff.grad import KeyT, Terms, as_variable, check_choice, grad, report_disconnected, zero_gradient
 from symgraph.ops.autodiff.markers import disconnected
+from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import add, eq
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.scan.interface import scan
-from symgraph.ops.shape import flatten, reshape
-from symgraph.ops.type import TensorType, as_tensor_variable, discrete_dtypes
+from symgraph.ops.shape import flatten, reshape, shape
+from symgraph.ops.static_shapes import pattern_of
+from symgraph.ops.type import as_tensor_variable, is_tensor
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _shaped_like(model: Any, results: Sequence[Any]) -> Any:
-    return tuple(results) if isinstance(model, tuple) else list(results) if isinstance(model, list) else results[0]
-
-
-def _seeds(name: str, variables: Sequence[Any], values: Sequence[Any]) -> Terms:
+def _seeds(name: str, variables: Sequence[Variable], values: Sequence[TensorLike]) -> Terms:
     """Pair variables with values of their rank. A variable that is listed twice gets the sum."""
     if len(variables) != len(values):
         raise ValueError(f"{name}: expected {len(variables)} evaluation points, got {len(values)}.")
     seeds = Terms()
     for variable, value in zip(variables, values, strict=True):
-        value = value if hasattr(value, "type") else as_tensor_variable(value)
-        if value.type.ndim != variable.type.ndim:
-            raise ValueError(f"{name}: {variable} has rank {variable.type.ndim}, but its point has {value.type.ndim}.")
-        seeds[variable] = seeds[variable] + value if variable in seeds else value
+        point = as_variable(value)
+        rank = len(pattern_of(variable))
+        if len(pattern_of(point)) != rank:
+            raise ValueError(f"{name}: {variable} has rank {rank}, but its point has {len(pattern_of(point))}.")
+        seeds.add(variable, point)
     return seeds
 
 
-def Lop(f: Any, wrt: Any, eval_points: Any, consider_constant: Any = None, disconnected_inputs: str = "raise") -> Any:
+def Lop(
+    f: OneOrMany[Variable],
+    wrt: OneOrMany[Variable],
+    eval_points: TensorLike,
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
     """The vector `eval_points`, shaped like `f`, times the Jacobian of `f` with respect to `wrt`."""
-    known = _seeds("Lop", _listed(f), _listed(eval_points))
+    known = _seeds("Lop", listed(f), listed(eval_points))
     return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=known)
 
 
 def Rop(
-    f: Any, wrt: Any, eval_points: Any, disconnected_outputs: str = "raise", return_disconnected: str = "zero"
+    f: TensorLike,
+    wrt: OneOrMany[Variable],
+    eval_points: TensorLike,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
 ) -> Any:
     """The Jacobian of `f` with respect to `wrt`, times the vector `eval_points`, which is shaped like `wrt`.
 
@@ -57,84 +63,115 @@ def Rop(
     """
     check_choice("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
-    outputs, points = [as_tensor_variable(x) for x in _listed(f)], _seeds("Rop", _listed(wrt), _listed(eval_points))
-    settled: list[Any] = []
-    for node in toposort(outputs, set(points)):
-        if defines(node.op, Op.R_op):  # from here on its outputs count as variables with points of their own
-            given = _forward(node.inputs, points, settled)
-            if any(point is not None for point in given):
-                pairs = zip(node.outputs, node.op.R_op(list(node.inputs), given), strict=True)
-                points |= {x: as_tensor_variable(point) for x, point in pairs if point is not None}
-                settled += node.outputs
+    given: list[TensorLike] = listed(f)
+    outputs = [as_tensor_variable(x) for x in given]
+    points = _seeds("Rop", listed(wrt), listed(eval_points))
+    settled = _ask_r_ops(outputs, points)
     products = _forward(outputs, points, settled)
-    for k, x in enumerate(outputs):
-        if products[k] is None:
-            products[k] = _disconnected(x, _zeros(x), disconnected_outputs, return_disconnected)
-    return _shaped_like(f, products)
+    for k, output in enumerate(outputs):
+        if products[k] is not None:
+            continue
+        message = f"Rop: the output {output} does not depend on the variables."
+        report_disconnected(message, "disconnected_outputs", disconnected_outputs)
+        if return_disconnected.lower() == "zero":
+            products[k] = zero_gradient(output)
+        elif return_disconnected.lower() == "disconnected":
+            products[k] = disconnected()
+    return shaped_like(f, products)
 
 
-def _zeros(x: Any) -> Any:
-    return zeros_like(x, config.floatX if x.dtype in discrete_dtypes else None)
+def _ask_r_ops(outputs: Sequence[Variable], points: Terms) -> list[Variable]:
+    """Add to `points` the change in each output of an op that has an `R_op`, and return those outputs."""
+    settled: list[Variable] = []
+    for node in toposort(outputs, set(points)):
+        if not defines(node.op, Op.R_op):
+            continue
+        given = _forward(node.inputs, points, settled)
+        if all(point is None for point in given):
+            continue
+        for output, point in zip(node.outputs, node.op.R_op(list(node.inputs), given), strict=True):
+            if point is not None:
+                points[output] = as_tensor_variable(point)
+        settled += node.outputs
+    return settled
 
 
-def _forward(outputs: Sequence[Any], points: Mapping[Any, Any], settled: Sequence[Any]) -> list[Any]:
+def _backward(
+    known: Mapping[Variable, Variable], wrt: Iterable[Variable], constants: Sequence[Variable] = ()
+) -> list[Variable | None]:
+    """The gradients that `known` leads to, with None for each that is disconnected."""
+    grads: list[Variable | None] = grad(
+        None, list(wrt), constants, "ignore", add_names=False, known_grads=known, return_disconnected="None"
+    )
+    return grads
+
+
+def _forward(outputs: Sequence[Variable], points: Terms, settled: Sequence[Variable]) -> list[Variable | None]:
     """Each output's change along `points`, or None if it is disconnected. Nothing passes back through `settled`."""
-    tensors = [x for x in dict.fromkeys(outputs) if isinstance(x.type, TensorType)]
-    zeros = [_zeros(x) for x in tensors]
+    tensors: list[Variable] = [x for x in dict.fromkeys(outputs) if is_tensor(x)]
+    zeros = [zero_gradient(x) for x in tensors]
     vectors = [zero.clone() for zero in zeros]  # a clone keeps the test value
-    reached = grad(None, list(points), settled, "ignore", False, _seeds("Rop", tensors, vectors), "None")
-    pairs = [(g, point) for g, point in zip(reached, points.values(), strict=True) if g is not None]
-    known = _seeds("Rop", [g for g, _ in pairs], [point for _, point in pairs])
-    products = {}
-    for x, zero, product in zip(tensors, zeros, grad(None, vectors, None, "ignore", False, known, "None"), strict=True):
+    pulled_back = _backward(_seeds("Rop", tensors, vectors), points, settled)
+    known = Terms()
+    for gradient, point in zip(pulled_back, points.values(), strict=True):
+        if gradient is not None:
+            known.add(gradient, point)
+
+    products: dict[Variable, Variable] = {}
+    for x, zero, product in zip(tensors, zeros, _backward(known, vectors), strict=True):
         if product is not None:
             products[x] = product
-        elif any(g is not None for g in grad(None, list(points), settled, "ignore", False, {x: zero}, "None")):
+        elif any(gradient is not None for gradient in _backward({x: zero}, points, settled)):
             products[x] = zero  # a step function
-    # The vectors' values no longer matter, but the graph may still read their shapes.
-    found = dict(
-        zip(products, substitute(list(products.values()), dict(zip(vectors, zeros, strict=True))), strict=True)
-    )
+    # The vectors' values do not matter to the products, but those may read their shapes.
+    closed = substitute(list(products.values()), dict(zip(vectors, zeros, strict=True)))
+    found = dict(zip(products, closed, strict=True))
     return [found.get(x) for x in outputs]
 
 
-def _disconnected(output: Any, zero: Any, action: str, result: str) -> Any:
-    message = f"Rop: the output {output} does not depend on the variables."
-    if action == "raise":
-        raise DisconnectedInputError(f"{message}\nPass disconnected_outputs='ignore' to get zeros.")
-    if action == "warn":
-        warnings.warn(message, stacklevel=3)
-    return {"zero": zero, "none": None, "disconnected": disconnected()}[result.lower()]
-
-
-def jacobian(expression: Any, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise") -> Any:
+def jacobian(
+    expression: TensorLike,
+    wrt: OneOrMany[Variable],
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
     """The gradient of each element of `expression`. Its axes come first, and then those of the variable."""
     expression = as_tensor_variable(expression)
     if not expression.ndim:
         return grad(expression, wrt, consider_constant, disconnected_inputs)
-    flat, variables = flatten(expression), _listed(wrt)
+    variables: list[Variable] = listed(wrt)
+    flat = flatten(expression)
     positions = arange(flat.shape[0])
-    rows, _ = scan(
-        lambda i: Lop(flat, variables, eq(positions, i), consider_constant, disconnected_inputs), [positions]
-    )
-    results = zip(_listed(rows), variables, strict=True)
-    return _shaped_like(wrt, [reshape(result, [*expression.shape, *x.shape]) for result, x in results])
+
+    def gradients_of(position: Tensor) -> list[Variable]:
+        grads: list[Variable] = Lop(flat, variables, eq(positions, position), consider_constant, disconnected_inputs)
+        return grads
+
+    stacks, _ = scan(gradients_of, [positions], return_list=True)
+    results = [reshape(rows, [*expression.shape, *shape(x)]) for rows, x in zip(stacks, variables, strict=True)]
+    return shaped_like(wrt, results)
 
 
-def hessian(cost: Any, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise") -> Any:
+def hessian(
+    cost: Variable,
+    wrt: OneOrMany[Variable],
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
     """The second derivatives of the scalar `cost` with respect to `wrt`, or to each of a list on its own."""
-    variables = _listed(wrt)
-    slopes = zip(grad(cost, variables, consider_constant, disconnected_inputs), variables, strict=True)
-    return _shaped_like(wrt, [jacobian(slope, x, consider_constant, "ignore") for slope, x in slopes])
+    variables: list[Variable] = listed(wrt)
+    slopes = grad(cost, variables, consider_constant, disconnected_inputs)
+    results = [jacobian(slope, x, consider_constant, "ignore") for slope, x in zip(slopes, variables, strict=True)]
+    return shaped_like(wrt, results)
 
 
 def subgraph_grad(
-    wrt: Sequence[Any],
-    end: Sequence[Any],
-    start: Mapping[Any, Any] | None = None,
-    cost: Any = None,
+    wrt: Sequence[Variable],
+    end: Sequence[Variable],
+    start: Mapping[KeyT, TensorLike] | None = None,
+    cost: Variable | None = None,
     details: bool = False,
-) -> Any:
+) -> tuple[list[Tensor] | None, ...]:
     """Backpropagate from the known gradients `start`, from `cost` or from both, and stop at the variables `end`.
 
     It returns the gradients of `wrt` and those of `end`, which can start the next stage. `details` adds the two parts
@@ -143,9 +180,9 @@ def subgraph_grad(
     if cost is None and start is None:
         raise TypeError("subgraph_grad: give a cost, or start.")
     variables = [*wrt, *end]
-    parts = [
-        None if start is None else grad(None, variables, end, "ignore", known_grads=start),
-        None if cost is None else grad(cost, variables, end, "ignore"),
-    ]
-    totals = [add(*terms) for terms in zip(*(part for part in parts if part is not None), strict=True)]
-    return (totals[: len(wrt)], totals[len(wrt) :], *parts * details)
+    from_start = None if start is None else grad(None, variables, end, "ignore", known_grads=start)
+    from_cost = None if cost is None else grad(cost, variables, end, "ignore")
+    parts = [part for part in (from_start, from_cost) if part is not None]
+    totals = [add(*terms) for terms in zip(*parts, strict=True)]
+    results = totals[: len(wrt)], totals[len(wrt) :]
+    return (*results, from_start, from_cost) if details else results

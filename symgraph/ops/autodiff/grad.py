@@ -4,38 +4,61 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, overload
 
 from symgraph.config import config
+from symgraph.dtype import DTYPES, DType
 from symgraph.errors import DisconnectedInputError, NullTypeGradError, built_at, node_error
 from symgraph.graph.basic import Apply, Variable, on_behalf_of, toposort
 from symgraph.ops.alloc import ones_like, zeros_like
 from symgraph.ops.autodiff.markers import NullType, disconnected, is_disconnected
-from symgraph.ops.ifelse import add_gradients, guarded, unguarded
-from symgraph.ops.math import cast
+from symgraph.ops.ifelse import add_gradients, guarded, sum_of, unguarded
+from symgraph.ops.listed import OneOrMany, listed, shaped_like
+from symgraph.ops.math import cast, real
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import patternbroadcast, with_axes_of
-from symgraph.ops.type import TensorType, as_tensor_variable, complex_dtypes, discrete_dtypes
+from symgraph.ops.type import as_tensor_variable, is_tensor, shapes_agree
 
-# Among gradients, None is a zero that has not been built. A variable with no entry is disconnected.
-Gradients = dict[Variable, Any]
+# Each variable's gradient. None is a zero that has not been built, and a variable with no entry is disconnected.
+GradientMap: TypeAlias = dict[Variable, Variable | None]
+# For the positions of some of a node's inputs, the outputs that each affects.
+Reach: TypeAlias = dict[int, list[Variable]]
+
+KeyT = TypeVar("KeyT", bound=Variable)
 
 
-class Terms(dict[Any, Any]):
+class Terms(dict[Variable, Variable]):
     """`known_grads` that are each only one term of a gradient: what reaches a variable from the others is added."""
+
+    def add(self, variable: Variable, term: Variable) -> None:
+        self[variable] = sum_of(self[variable], term) if variable in self else term
+
+
+def as_variable(value: TensorLike) -> Variable:
+    """A variable of any type as it is; a value as a tensor."""
+    return value if isinstance(value, Variable) else as_tensor_variable(value)
+
+
+def element_of(variable: Variable) -> DType | None:
+    """The row for the variable's dtype, if it has one. A type that a user defined may."""
+    return DTYPES.get(getattr(variable.type, "dtype", ""))
 
 
 def _is_discrete(variable: Variable) -> bool:
-    return getattr(variable.type, "dtype", None) in discrete_dtypes
+    element = element_of(variable)
+    return element is not None and element.is_discrete
 
 
-def _is_null(gradient: Any) -> bool:
+def _is_null(gradient: Variable | None) -> bool:
     return gradient is not None and isinstance(gradient.type, NullType)
 
 
-def _zeros(variable: Any) -> Any:
-    if not isinstance(variable.type, TensorType):
-        return variable.zeros_like() if hasattr(variable, "zeros_like") else disconnected()
-    return zeros_like(variable, config.floatX if _is_discrete(variable) else None)
+def zero_gradient(variable: Variable) -> Variable:
+    """Zeros that could be the variable's gradient. A type that is not a tensor's has them only by `zeros_like`."""
+    if is_tensor(variable):
+        return zeros_like(variable, config.floatX if _is_discrete(variable) else None)
+    zeros: Variable = variable.zeros_like() if hasattr(variable, "zeros_like") else disconnected()
+    return zeros
 
 
 def connection_pattern(node: Apply) -> list[list[bool]]:
@@ -46,24 +69,34 @@ def connection_pattern(node: Apply) -> list[list[bool]]:
     return pattern
 
 
-def _fit(gradient: Any, variable: Variable, node: Apply | None) -> Any:
+def sources(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> dict[Variable, set[Variable]]:
+    """For each variable under `outputs`, those of `inputs` whose values affect it. A constant has no entry."""
+    found = {x: {x} for x in inputs}
+    for node in toposort(outputs):
+        rows = list(zip(node.inputs, connection_pattern(node), strict=True))
+        for k, output in enumerate(node.outputs):
+            found[output] = set().union(*[found.get(x, ()) for x, row in rows if row[k]])
+    return found
+
+
+def _fit(gradient: Variable, variable: Variable, node: Apply | None) -> Variable:
     """Check a gradient against its variable, and give it the same broadcastable axes and a float dtype."""
-    if gradient is None or _is_null(gradient) or not isinstance(variable.type, TensorType):
+    if not (is_tensor(variable) and is_tensor(gradient)):
         return gradient
-    if isinstance(gradient, Variable) and not isinstance(gradient.type, TensorType):
-        return gradient
-    gradient = as_tensor_variable(gradient)
-    if gradient.ndim != variable.type.ndim:
-        raise node_error(
-            ValueError, node, f"the gradient of {variable} has rank {gradient.ndim}, not {variable.type.ndim}."
-        )
-    if gradient.dtype in complex_dtypes and variable.type.dtype not in complex_dtypes:
-        gradient = gradient.real
-    gradient = cast(gradient, config.floatX) if _is_discrete(gradient) else gradient
-    return patternbroadcast(gradient, variable.type.broadcastable)
+    term = as_tensor_variable(gradient)
+    kind = variable.type
+    if term.ndim != kind.ndim:
+        raise node_error(ValueError, node, f"the gradient of {variable} has rank {term.ndim}, not {kind.ndim}.")
+    if kind.has_sizes and term.type.has_sizes and not shapes_agree(term.type.shape, kind.shape):
+        raise node_error(ValueError, node, f"the gradient of {variable} has shape {term.type.shape}, not {kind.shape}.")
+    if term.type.element.is_complex and not kind.element.is_complex:
+        term = real(term)
+    if term.type.element.is_discrete:
+        term = cast(term, config.floatX)
+    return patternbroadcast(term, kind.broadcastable)
 
 
-def _accumulate(grads: Gradients, variable: Variable, term: Any) -> None:
+def _accumulate(grads: GradientMap, variable: Variable, term: Variable | None) -> None:
     total = grads.get(variable)
     if total is None or _is_null(term):
         grads[variable] = term
@@ -71,79 +104,125 @@ def _accumulate(grads: Gradients, variable: Variable, term: Any) -> None:
         grads[variable] = add_gradients(total, term, variable)
 
 
-def _pull_back(node: Apply, wanted: dict[int, list[Variable]], grads: Gradients) -> None:
-    """Add to the gradients of the inputs at the positions `wanted`, each of which affects the outputs listed."""
-    # An integer output is constant between its steps, so passes back zero.
-    passed = {out: grads[out] for out in node.outputs if grads.get(out) is not None and not _is_discrete(out)}
-    real = {out: gradient for out, gradient in passed.items() if not _is_null(gradient)}
-    guard, bare = unguarded(list(real.values()))
-    real = dict(zip(real, bare, strict=True))
-    terms: Sequence[Any] = ()
-    if any(out in real for outputs in wanted.values() for out in outputs):
-        given = [real[out] if out in real else _zeros(out) if out in grads else disconnected() for out in node.outputs]
-        terms = node.op.L_op(list(node.inputs), list(node.outputs), given)
-        if not isinstance(terms, list | tuple) or len(terms) != len(node.inputs):
-            raise node_error(ValueError, node, f"grad must return a list of {len(node.inputs)} gradients, not {terms}.")
+def _ask_op(node: Apply, defined: Mapping[Variable, Variable], grads: GradientMap) -> Sequence[Variable | None]:
+    """What the op's `L_op` gives. An output that is not among `defined` counts as zero if it is connected at all."""
+    given = []
+    for output in node.outputs:
+        if output in defined:
+            given.append(defined[output])
+        else:
+            given.append(zero_gradient(output) if output in grads else disconnected())
+    terms = node.op.L_op(list(node.inputs), list(node.outputs), given)
+    if not isinstance(terms, list | tuple) or len(terms) != len(node.inputs):
+        raise node_error(ValueError, node, f"grad must return a list of {len(node.inputs)} gradients, not {terms}.")
+    return terms
+
+
+def _pull_back(node: Apply, wanted: Reach, grads: GradientMap) -> None:
+    """Add to the gradients of the inputs that are `wanted`."""
+    defined: dict[Variable, Variable] = {}
+    undefined: dict[Variable, Variable] = {}
+    for output in node.outputs:
+        gradient = grads.get(output)
+        if gradient is None or _is_discrete(output):  # an integer is constant between its steps, so passes back zero
+            continue
+        if _is_null(gradient):
+            undefined[output] = gradient
+        else:
+            defined[output] = gradient
+    guard, bare = unguarded(list(defined.values()))
+    reached = [position for position, outputs in wanted.items() if not defined.keys().isdisjoint(outputs)]
+    terms = _ask_op(node, dict(zip(defined, bare, strict=True)), grads) if reached else ()
+
     for position, outputs in wanted.items():
-        variable, term = node.inputs[position], terms[position] if any(out in real for out in outputs) else None
-        term = next((passed[out] for out in outputs if out in passed and out not in real), term)
-        if not (isinstance(term, Variable) and is_disconnected(term)):
-            term = term if term is None or isinstance(term, Variable) else as_tensor_variable(term)
+        variable = node.inputs[position]
+        nulls = [undefined[output] for output in outputs if output in undefined]
+        term = terms[position] if position in reached else None
+        if nulls:
+            _accumulate(grads, variable, nulls[0])
+        elif term is None:
+            _accumulate(grads, variable, None)
+        elif not is_disconnected(term := as_variable(term)):
             _accumulate(grads, variable, guarded(guard, _fit(term, variable, node), variable))
 
 
+def _paths(outputs: Iterable[Variable], wrt: Iterable[Variable], stop: set[Variable]) -> dict[Apply, Reach]:
+    """The nodes through which `wrt` affects anything under `outputs`, in order."""
+    affected = set(wrt)
+    paths = {}
+    for node in toposort(outputs, stop):
+        if affected.isdisjoint(node.inputs):
+            continue
+        reach: Reach = {}
+        for position, row in enumerate(connection_pattern(node)):
+            if node.inputs[position] in affected:
+                reach[position] = [out for out, flag in zip(node.outputs, row, strict=True) if flag and out not in stop]
+        affected.update(*reach.values())
+        paths[node] = reach
+    return paths
+
+
 def backpropagate(
-    known: Mapping[Any, Any],
+    known: Mapping[Variable, Variable],
     wrt: Iterable[Variable],
     constants: Iterable[Variable] = (),
     final: Container[Variable] = (),
-) -> Gradients:
+) -> GradientMap:
     """The gradient of every variable on a path from `wrt` to those of `known`. Nothing is added to those in `final`."""
-    stop, affected, paths = set(constants), set(wrt), []
-    for node in toposort(known, stop):
-        if any(variable in affected for variable in node.inputs):
-            rows = connection_pattern(node)
-            reaches = {
-                k: [out for out, flag in zip(node.outputs, rows[k], strict=True) if flag and out not in stop]
-                for k, variable in enumerate(node.inputs)
-                if variable in affected
-            }
-            affected.update(out for outputs in reaches.values() for out in outputs)
-            paths.append((node, reaches))
-    grads: Gradients = dict(known)
-    for node, reaches in reversed(paths):
-        wanted = {
-            k: found
-            for k, outputs in reaches.items()
-            if node.inputs[k] not in final and (found := [out for out in outputs if out in grads])
-        }
+    grads: GradientMap = dict(known)
+    for node, reach in reversed(_paths(known, wrt, set(constants)).items()):
+        wanted: Reach = {}
+        for position, outputs in reach.items():
+            connected = [output for output in outputs if output in grads]
+            if connected and node.inputs[position] not in final:
+                wanted[position] = connected
         if wanted:
             with on_behalf_of(node.line):
                 _pull_back(node, wanted, grads)
     return grads
 
 
+@overload
 def grad(
-    cost: Any,
-    wrt: Any,
+    cost: Variable | None,
+    wrt: Tensor,
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
     add_names: bool = True,
-    known_grads: Mapping[Variable, Any] | None = None,
+    known_grads: Mapping[KeyT, TensorLike] | None = None,
+) -> Tensor: ...
+@overload
+def grad(
+    cost: Variable | None,
+    wrt: OneOrMany[Variable],
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[KeyT, TensorLike] | None = None,
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
-) -> Any:
+) -> Any: ...
+def grad(
+    cost: Variable | None,
+    wrt: OneOrMany[Variable],
+    consider_constant: Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[KeyT, TensorLike] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> OneOrMany[Variable | None]:
     """The gradient of the scalar `cost` with respect to `wrt`: a variable, or a list or tuple of them.
 
     No gradient passes through `consider_constant`. `known_grads` gives the whole gradient of some variables, in place
     of what would reach them; `cost` may then be None. Where the cost does not depend on a variable,
     `disconnected_inputs` says whether to "raise", "warn" or "ignore", and `return_disconnected` whether to give
-    "zero", "None" or "Disconnected".
+    "zero", "None" or "Disconnected". A gradient has the broadcastable axes and the sizes of its variable.
     """
     check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
     check_choice("null_gradients", null_gradients, "raise", "return")
-    variables = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
+    variables: list[Variable] = listed(wrt)
     constants = list(consider_constant or ())
     for variable in [*variables, *constants]:
         if not isinstance(variable, Variable):
@@ -151,29 +230,34 @@ def grad(
     final = () if known_grads is None or isinstance(known_grads, Terms) else known_grads
     grads = backpropagate(_seeds(cost, known_grads), variables, constants, final)
 
-    results: list[Any] = []
+    results: list[Variable | None] = []
     for variable in variables:
-        gradient = grads.get(variable)
-        if _is_null(gradient) and null_gradients == "raise":
-            raise NullTypeGradError(f"grad: cannot differentiate with respect to {variable}. {gradient.type.why_null}")  # type: ignore[union-attr]
         if variable not in grads:
             message = f"grad: the cost does not depend on {variable}.{built_at(variable)}"
-            if disconnected_inputs == "raise":
-                raise DisconnectedInputError(f"{message}\nPass disconnected_inputs='ignore' to get zeros.")
-            if disconnected_inputs == "warn":
-                warnings.warn(message, stacklevel=2)
+            report_disconnected(message, "disconnected_inputs", disconnected_inputs)
             if return_disconnected.lower() != "zero":
                 results.append(None if return_disconnected.lower() == "none" else disconnected())
                 continue
-        gradient = _zeros(variable) if gradient is None else gradient
-        if isinstance(variable.type, TensorType) and isinstance(gradient.type, TensorType):
-            gradient = with_axes_of(gradient, variable.type)
+        gradient = _finished(grads.get(variable), variable)
+        if isinstance(gradient.type, NullType) and null_gradients == "raise":
+            raise NullTypeGradError(f"grad: cannot differentiate with respect to {variable}. {gradient.type.why_null}")
+        if add_names and cost is not None:
+            _name(gradient, cost, variable)
         results.append(gradient)
-        if add_names and getattr(cost, "name", None) and variable.name and results[-1].owner and not results[-1].name:
-            results[-1].name = f"(d{cost.name}/d{variable.name})"
-    return (
-        type(wrt)(results) if type(wrt) in (list, tuple) else results if isinstance(wrt, list | tuple) else results[0]
-    )
+    return shaped_like(wrt, results)
+
+
+def _finished(gradient: Variable | None, variable: Variable) -> Variable:
+    if gradient is None:
+        gradient = zero_gradient(variable)
+    if is_tensor(variable) and is_tensor(gradient):
+        return with_axes_of(gradient, variable.type)
+    return gradient
+
+
+def _name(gradient: Variable, cost: Variable, variable: Variable) -> None:
+    if cost.name and variable.name and gradient.owner and not gradient.name:
+        gradient.name = f"(d{cost.name}/d{variable.name})"
 
 
 def check_choice(name: str, value: str, *choices: str) -> None:
@@ -181,17 +265,29 @@ def check_choice(name: str, value: str, *choices: str) -> None:
         raise ValueError(f"{name} must be one of {', '.join(choices)}; not {value!r}.")
 
 
-def _seeds(cost: Any, known_grads: Mapping[Variable, Any] | None) -> Gradients:
+def report_disconnected(message: str, option: str, action: str) -> None:
+    """Raise, warn or do nothing, as the argument called `option` says. A warning blames the caller's caller."""
+    if action == "raise":
+        raise DisconnectedInputError(f"{message}\nPass {option}='ignore' to get zeros.")
+    if action == "warn":
+        warnings.warn(message, stacklevel=3)
+
+
+def _seeds(cost: Variable | None, known_grads: Mapping[KeyT, TensorLike] | None) -> dict[Variable, Variable]:
     if cost is None and known_grads is None:
         raise TypeError("grad: give a cost, or known_grads.")
-    seeds: Gradients = {}
-    for variable, gradient in (known_grads or {}).items():
-        gradient = gradient if isinstance(gradient, Variable) else as_tensor_variable(gradient)
+    known = known_grads or {}
+    seeds: dict[Variable, Variable] = {}
+    for variable, given in known.items():
+        gradient = as_variable(given)
         if not is_disconnected(gradient):
             seeds[variable] = _fit(gradient, variable, None)
-    if cost is not None:
-        if not isinstance(cost, Variable) or getattr(cost.type, "ndim", None) != 0:
-            raise TypeError(f"grad: the cost must be a scalar variable, not {getattr(cost, 'type', cost)!r}.")
-        if cost not in (known_grads or ()):
-            seeds[cost] = ones_like(cost, config.floatX if _is_discrete(cost) else None)
+    if cost is None:
+        return seeds
+    if not isinstance(cost, Variable):
+        raise TypeError(f"grad: the cost must be a scalar variable, not {cost!r}.")
+    if not is_tensor(cost) or cost.ndim:
+        raise TypeError(f"grad: the cost must be a scalar variable, not {cost.type!r}.")
+    if cost not in known:
+        seeds[cost] = ones_like(cost, config.floatX if _is_discrete(cost) else None)
     return seeds

@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
-from symgraph.graph.basic import Constant, Variable, toposort
+from symgraph.graph.basic import ArrayType, Constant, Variable, toposort
 from symgraph.graph.walk import substitute
+
+ItemT = TypeVar("ItemT")
+
+
+class ByInput(NamedTuple, Generic[ItemT]):
+    """One item for each input of a body, in groups."""
+
+    carries: Sequence[ItemT]
+    elements: Sequence[ItemT]
+    constants: Sequence[ItemT]
+
+
+class ByOutput(NamedTuple, Generic[ItemT]):
+    """One item for each output of a body, in groups."""
+
+    updates: Sequence[ItemT]
+    stacked: Sequence[ItemT]
+    stop: ItemT | None
 
 
 class Body(NamedTuple):
@@ -14,40 +32,50 @@ class Body(NamedTuple):
 
     It reads `carries`, one of the `elements` of each sequence, and `constants`. It gives the carries' `updates` and
     the values to be `stacked`. A true `stop` makes the step the last; the first carry then counts the steps.
+
+    An update's type may know other sizes than its carry's. The loop checks that the two have one shape.
     """
 
-    carries: tuple[Any, ...]
-    elements: tuple[Any, ...]
-    constants: tuple[Any, ...]
-    updates: tuple[Any, ...]
-    stacked: tuple[Any, ...]
-    stop: Any = None
+    carries: tuple[Variable, ...]
+    elements: tuple[Variable, ...]
+    constants: tuple[Variable, ...]
+    updates: tuple[Variable, ...]
+    stacked: tuple[Variable, ...]
+    stop: Variable | None = None
 
     @property
-    def inputs(self) -> list[Any]:
+    def inputs(self) -> list[Variable]:
         return [*self.carries, *self.elements, *self.constants]
 
     @property
-    def outputs(self) -> list[Any]:
-        return [*self.updates, *self.stacked, *([] if self.stop is None else [self.stop])]
+    def outputs(self) -> list[Variable]:
+        outputs = [*self.updates, *self.stacked]
+        if self.stop is not None:
+            outputs.append(self.stop)
+        return outputs
 
-    def split_inputs(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+    def split_inputs(self, values: Sequence[ItemT]) -> ByInput[ItemT]:
         """One item for each input, as those for the carries, the elements and the constants."""
-        first, second = len(self.carries), len(self.carries) + len(self.elements)
-        return values[:first], values[first:second], values[second:]
+        first = len(self.carries)
+        second = first + len(self.elements)
+        return ByInput(values[:first], values[first:second], values[second:])
 
-    def split_outputs(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Any]:
-        """One item for each output, as those for the updates, the stacked values and the stop flag."""
-        first, second = len(self.updates), len(self.updates) + len(self.stacked)
-        return values[:first], values[first:second], values[second] if len(values) > second else None
+    def split_outputs(self, values: Sequence[ItemT]) -> ByOutput[ItemT]:
+        """One item for each output, as those for the updates, the stacked values and the stop flag, if given."""
+        first = len(self.updates)
+        second = first + len(self.stacked)
+        stop = values[second] if len(values) > second else None
+        return ByOutput(values[:first], values[first:second], stop)
 
-    def with_graph(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Body:
-        carries, elements, constants = map(tuple, self.split_inputs(inputs))
+    def with_graph(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Body:
+        carries, elements, constants = self.split_inputs(inputs)
         updates, stacked, stop = self.split_outputs(outputs)
-        return Body(carries, elements, constants, tuple(updates), tuple(stacked), stop)
+        return Body(tuple(carries), tuple(elements), tuple(constants), tuple(updates), tuple(stacked), stop)
 
 
-def dependents(outputs: Sequence[Variable], sources: Sequence[Variable], stop: Any = ()) -> set[Variable]:
+def dependents(
+    outputs: Iterable[Variable], sources: Iterable[Variable], stop: Container[Variable] = ()
+) -> set[Variable]:
     """`sources`, and the variables under `outputs` that depend on any of them."""
     found = set(sources)
     for node in toposort(outputs, stop):
@@ -68,6 +96,6 @@ def cut_invariants(body: Body) -> tuple[Body, list[Variable]]:
     return closed.with_graph(closed.inputs, outputs), fixed
 
 
-def is_number(x: Any) -> bool:
+def is_number(x: Variable) -> bool:
     """A constant scalar, which stays in the body for rewrites to see."""
-    return isinstance(x, Constant) and all(getattr(x.type, "broadcastable", [False]))
+    return isinstance(x, Constant) and isinstance(x.type, ArrayType) and all(x.type.broadcastable)

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from symgraph.graph.basic import Variable, building, on_behalf_of, toposort
+from symgraph.graph.basic import Apply, Variable, building, on_behalf_of, toposort
 from symgraph.graph.walk import ancestors, substitute
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.autodiff.grad import backpropagate, connection_pattern
+from symgraph.ops.autodiff.grad import Terms, backpropagate, element_of, sources, zero_gradient
 from symgraph.ops.autodiff.markers import NullType, is_disconnected
 from symgraph.ops.dot import BatchedDot, Dot
+from symgraph.ops.ifelse import sum_of
 from symgraph.ops.indexing import set_subtensor
+from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.body import Body
-from symgraph.ops.type import continuous_dtypes
+from symgraph.ops.shape import patternbroadcast
+from symgraph.ops.tensor_op import Gradients
+from symgraph.ops.type import as_tensor_variable, is_tensor
+
+if TYPE_CHECKING:
+    from symgraph.ops.scan.op import Scan
 
 
 def influences(body: Body) -> list[set[Variable]]:
     """For each of the loop's outputs, the body's inputs whose values reach it, in any number of steps."""
-    sources: dict[Variable, set[Variable]] = {x: {x} for x in body.inputs}
-    for node in toposort(body.outputs):
-        rows = list(zip(node.inputs, connection_pattern(node), strict=True))
-        for k, output in enumerate(node.outputs):
-            sources[output] = set().union(*(sources.get(x, ()) for x, row in rows if row[k]))
-    feeds = {carry: sources.get(update, set()) for carry, update in zip(body.carries, body.updates, strict=True)}
-    found = [{carry} for carry in body.carries] + [set(sources.get(x, ())) for x in body.stacked]
+    in_one_step = sources(body.inputs, body.outputs)
+    feeds = {carry: in_one_step.get(update, set()) for carry, update in zip(body.carries, body.updates, strict=True)}
+    found = [{carry} for carry in body.carries] + [set(in_one_step.get(x, ())) for x in body.stacked]
     for reached in found:
         stack = list(reached)
         while stack:
@@ -36,124 +39,162 @@ def influences(body: Body) -> list[set[Variable]]:
 
 
 def _is_continuous(x: Variable) -> bool:
-    return getattr(x.type, "dtype", None) in continuous_dtypes
+    element = element_of(x)
+    return element is not None and element.is_continuous
 
 
 def _worth_keeping(body: Body) -> list[Variable]:
     """Matrix products, with whatever is then added to them. All else costs less to compute again than to store."""
     nodes = toposort(body.outputs)
-    readers: dict[Variable, list[Any]] = {x: [None] for x in body.outputs}
+    readers: dict[Variable, list[Apply | None]] = {x: [None] for x in body.outputs}  # None stands for the loop
     for node in nodes:
         for x in node.inputs:
             readers.setdefault(x, []).append(node)
-    kept = []
-    for x in (node.outputs[0] for node in nodes if isinstance(node.op, Dot | BatchedDot)):
-        while len(readers[x]) == 1 and (user := readers[x][0]) and user.op == math.plus and user.out.type == x.type:
-            x = user.out
-        kept.append(x)
+
+    def with_addends(x: Variable) -> Variable:
+        while len(readers[x]) == 1:
+            [reader] = readers[x]
+            if reader is None or reader.op != math.plus or not reader.out.type.agrees_with(x.type):
+                break
+            x = reader.out
+        return x
+
+    kept = [with_addends(node.out) for node in nodes if isinstance(node.op, Dot | BatchedDot)]
     return list(dict.fromkeys(kept))
 
 
-def _step_gradients(body: Body, seeds: Sequence[tuple[Variable, Any]]) -> dict[Variable, Any]:
-    """The gradients of one step's inputs, leaving out those that are zero."""
-    known: dict[Variable, Any] = {}
-    for output, seed in seeds:
-        known[output] = known[output] + seed if output in known else seed
-    found = backpropagate(known, filter(_is_continuous, body.inputs))
-    return {x: found[x] for x in body.inputs if found.get(x) is not None and _is_continuous(x)}
-
-
-def _typed(gradient: Any, x: Any) -> Any:
-    if not getattr(x.type, "dense", False):
+def _typed(gradient: Variable, x: Variable) -> Variable:
+    """A gradient with the dtype and the broadcastable axes of its variable."""
+    if not is_tensor(x):
         return gradient
-    return math.cast(gradient, x.dtype).patternbroadcast(x.broadcastable)
+    return patternbroadcast(math.cast(gradient, x.dtype), x.broadcastable)
 
 
 class Backward(NamedTuple):
     """One step of the reverse loop, still in terms of the forward step's variables."""
 
-    carries: dict[Any, Any]  # an adjoint for each forward carry, then a running total for each constant
-    updates: list[Any]
-    seeds: dict[int, Any]  # by position among the stacked values: that value's gradient
-    element_grads: dict[Any, Any]
-    undefined: dict[Any, Any]
+    carries: dict[Variable, Variable]  # an adjoint for each forward carry, then a running total for each constant
+    updates: list[Variable]
+    seeds: dict[int, Variable]  # by position among the stacked values: that value's gradient
+    element_grads: dict[Variable, Variable]
+    undefined: dict[Variable, Variable]
+
+    @property
+    def outputs(self) -> list[Variable]:
+        return [*self.updates, *self.element_grads.values()]
 
 
-def _backward_step(op: Any, live: Sequence[bool]) -> Backward:
+def _step_gradients(body: Body, known: Terms) -> dict[Variable, Variable]:
+    """The gradients of one step's inputs, leaving out those that are zero."""
+    inputs = [x for x in body.inputs if _is_continuous(x)]
+    found = backpropagate(known, inputs)
+    return {x: gradient for x in inputs if (gradient := found.get(x)) is not None}
+
+
+def _undefined(op: Scan, terms: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+    """The inputs that have no gradient: for themselves, or because they feed a state that has none."""
+    found = {x: term for x, term in terms.items() if isinstance(term.type, NullType)}
+    for carry, feeders in zip(op.body.carries, op.influences, strict=False):
+        if carry in found:
+            found |= dict.fromkeys(feeders, found[carry])
+    return found
+
+
+def _backward_step(op: Scan, live: Sequence[bool]) -> Backward:
     """`live` says which of the loop's outputs have a gradient."""
-    body: Body = op.body
-    reached = set().union(*(sources for sources, flag in zip(op.influences, live, strict=True) if flag))
-    update_of = dict(zip(body.carries, body.updates, strict=True))
-    adjoints = {x: x.type(f"d{x}") for x in body.carries if x in reached and _is_continuous(x)}
-    seeds = {k: x.type() for k, x in enumerate(body.stacked) if live[len(body.carries) + k]}
-    known = [(update_of[x], _typed(adjoint, update_of[x])) for x, adjoint in adjoints.items()]
-    terms = _step_gradients(body, known + [(body.stacked[k], seed) for k, seed in seeds.items()])
+    body = op.body
+    reached = set[Variable]().union(*[feeders for feeders, flag in zip(op.influences, live, strict=True) if flag])
+    known = Terms()
+    adjoints = {}
+    for carry, update in zip(body.carries, body.updates, strict=True):
+        if carry in reached and _is_continuous(carry):
+            adjoints[carry] = carry.type(f"d{carry}")
+            known.add(update, _typed(adjoints[carry], update))
+    seeds = {}
+    for position, flag in enumerate(body.split_outputs(live).stacked):
+        if flag:
+            seeds[position] = body.stacked[position].type()
+            known.add(body.stacked[position], seeds[position])
+
+    terms = _step_gradients(body, known)
     undefined = _undefined(op, terms)
     terms = {x: _typed(term, x) for x, term in terms.items() if x not in undefined}
     totals = {x: terms[x].type(f"d{x}") for x in body.constants if x in terms}
-    updates = [terms[x] if x in terms else adjoint.zeros_like() for x, adjoint in adjoints.items()]
-    updates += [total + terms[x] for x, total in totals.items()]
-    return Backward(adjoints | totals, updates, seeds, {x: terms[x] for x in body.elements if x in terms}, undefined)
+    updates = [terms[x] if x in terms else zero_gradient(adjoint) for x, adjoint in adjoints.items()]
+    updates += [sum_of(total, terms[x]) for x, total in totals.items()]
+    element_grads = {x: terms[x] for x in body.elements if x in terms}
+    return Backward(adjoints | totals, updates, seeds, element_grads, undefined)
 
 
-def _recorded(op: Any, inputs: Sequence[Any], readers: Sequence[Variable]) -> dict[Any, Any]:
+def _recorded(op: Scan, inputs: Sequence[Variable], readers: Sequence[Variable]) -> dict[Variable, Variable]:
     """The forward step's variables that `readers` need, each with its values at all steps.
 
     A second forward loop stacks those that are not sequences already. A rewrite merges it with the first.
     """
-    body: Body = op.body
-    candidates = [*body.carries, *(_worth_keeping(body) if op.has_steady_shapes else ())]
+    body = op.body
+    candidates = list(body.carries)
+    if op.has_steady_shapes:
+        candidates += _worth_keeping(body)
     needed = set(ancestors(readers, candidates))
-    found = {x: rows for x, rows in zip(body.elements, body.split_inputs(inputs[1:])[1], strict=True) if x in needed}
-    if saved := tuple(x for x in candidates if x in needed):
-        stacks = op.but(body=body._replace(stacked=saved)).results(*inputs)[len(body.carries) :]
+    sequences = body.split_inputs(inputs[1:]).elements
+    found = {x: rows for x, rows in zip(body.elements, sequences, strict=True) if x in needed}
+    saved = tuple([x for x in candidates if x in needed])
+    if saved:
+        recorder = op.but(body=body._replace(stacked=saved))
+        stacks = recorder.results(*inputs)[len(body.carries) :]
         found.update(zip(saved, stacks, strict=True))
     return found
 
 
-def loop_gradient(op: Any, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+def _reverse_loop(
+    op: Scan, step: Backward, inputs: Sequence[Variable], stack_grads: Sequence[Variable]
+) -> tuple[Scan, list[Variable]]:
+    """The loop that repeats `step`, and its sequences."""
+    recorded = _recorded(op, inputs, step.outputs)
+    elements = {x: x.type(x.name) for x in recorded}
+    outputs = substitute(step.outputs, elements)
+    body = Body(
+        carries=tuple(step.carries.values()),
+        elements=(*elements.values(), *step.seeds.values()),
+        constants=op.body.constants,
+        updates=tuple(outputs[: len(step.updates)]),
+        stacked=tuple(outputs[len(step.updates) :]),
+    )
+    sequences = [*recorded.values(), *(stack_grads[position] for position in step.seeds)]
+    return op.but(body=body, reverse=not op.reverse, truncate=-1, name=f"grad_of_{op.name}"), sequences
+
+
+def loop_gradient(
+    op: Scan, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+) -> Gradients:
     """The gradients of all inputs but the number of steps. None stands for zero."""
-    body: Body = op.body
-    outer = dict(zip(body.inputs, inputs[1:], strict=True))
+    body = op.body
     live = [_is_continuous(out) and not is_disconnected(g) for out, g in zip(outputs, output_grads, strict=True)]
-    grads = [_typed(g, out) if flag else None for out, g, flag in zip(outputs, output_grads, live, strict=True)]
-    final_grads, stack_grads, _ = body.split_outputs(grads)
+    grads = [_typed(g, out) if flag else g for out, g, flag in zip(outputs, output_grads, live, strict=True)]
     with on_behalf_of(building.line, rewriting=True):  # a body has no test values
         step = _backward_step(op, live)
-    computed, results = [*step.updates, *step.element_grads.values()], dict(step.undefined)
-    if not computed:
+    results = dict(step.undefined)
+    if not step.outputs:
         return [results.get(x) for x in body.inputs]
 
-    recorded = _recorded(op, inputs, computed)
-    elements = {x: x.type(x.name) for x in recorded}
-    sequences = {elements[x]: rows for x, rows in recorded.items()}
-    sequences |= {seed: stack_grads[k] for k, seed in step.seeds.items()}
-    computed, split = substitute(computed, elements), len(step.updates)
-    inner = tuple(step.carries.values()), tuple(sequences), body.constants
-    backward = Body(*inner, tuple(computed[:split]), tuple(computed[split:]))
+    outer = dict(zip(body.inputs, inputs[1:], strict=True))
+    final_grads = {carry: g for carry, g, flag in zip(body.carries, grads, live, strict=False) if flag}
+    starts = [final_grads[x] if x in final_grads else zero_gradient(outer[x]) for x in step.carries]
+    reverse, sequences = _reverse_loop(op, step, inputs, body.split_outputs(grads).stacked)
 
     # Only the steps from `first` up to `end` take part.
-    end = inputs[0] if body.stop is None else outputs[0]
-    first: Any = math.maximum(end - op.truncate, 0) if op.truncate > 0 else 0
+    end = as_tensor_variable(inputs[0] if body.stop is None else outputs[0])
+    first: Tensor | int = math.maximum(end - op.truncate, 0) if op.truncate > 0 else 0
     whole = body.stop is None and op.truncate < 0
-    rows = [x if whole else x[first:end] for x in sequences.values()]
-    given = dict(zip(body.carries, final_grads, strict=True))
-    starts = [outer[x].zeros_like() if given.get(x) is None else given[x] for x in step.carries]
-    reverse = op.but(body=backward, reverse=not op.reverse, truncate=-1, name=f"grad_of_{op.name}")
-    found = reverse.results(end if whole else end - first, *starts, *rows, *map(outer.get, body.constants))
+    if not whole:
+        sequences = [as_tensor_variable(x)[first:end] for x in sequences]
+    constants = [outer[x] for x in body.constants]
+    found = reverse.results(end if whole else end - first, *starts, *sequences, *constants)
+
     for x, gradient in zip([*step.carries, *step.element_grads], found, strict=True):
         if x in step.element_grads and not whole:
             gradient = set_subtensor(zeros_like(outer[x])[first:end], gradient)
-        elif x in given and op.truncate > 0:
-            gradient = math.switch(first > 0, zeros_like(gradient), gradient)
+        elif x in body.carries and op.truncate > 0:
+            gradient = math.switch(math.gt(first, 0), zeros_like(gradient), gradient)
         results.setdefault(x, gradient)
     return [results.get(x) for x in body.inputs]
-
-
-def _undefined(op: Any, terms: dict[Variable, Any]) -> dict[Variable, Any]:
-    """The inputs that have no gradient: for themselves, or because they feed a state that has none."""
-    found = {x: term for x, term in terms.items() if isinstance(term.type, NullType)}
-    for carry, sources in zip(op.body.carries, op.influences, strict=False):
-        if carry in found:
-            found |= dict.fromkeys(sources, found[carry])
-    return found

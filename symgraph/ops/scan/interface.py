@@ -7,130 +7,176 @@ import operator
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from math import isfinite
+from typing import Any, NamedTuple, TypeAlias
 
 from symgraph.config import config
-from symgraph.errors import MissingInputError
+from symgraph.errors import MissingInputError, user_line
 from symgraph.graph.basic import Variable, building, on_behalf_of, toposort
 from symgraph.graph.op import get_test_value
-from symgraph.graph.shared import SharedVariable
-from symgraph.graph.walk import ancestors, as_pairs, substitute
+from symgraph.graph.shared import SharedVariable, default_update_of
+from symgraph.graph.walk import Pairs, ancestors, as_pairs, substitute
 from symgraph.ops import math
+from symgraph.ops.autodiff.grad import as_variable
+from symgraph.ops.ifelse import as_host_variable
+from symgraph.ops.listed import OneOrMany, as_list
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.scan.body import Body, cut_invariants, dependents
+from symgraph.ops.scan.lowering import reshaped
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.shape import Shape_i, patternbroadcast
-from symgraph.ops.type import TensorType, as_tensor_variable, constant, integer_dtypes
+from symgraph.ops.type import as_tensor_variable, constant, is_tensor, shapes_agree
+
+# An item of `sequences` or `outputs_info`: a tensor, or a dict of one and its taps.
+Entry: TypeAlias = TensorLike | Mapping[str, Any] | None
+Entries: TypeAlias = OneOrMany[Entry]
+StepFunction: TypeAlias = Callable[..., object]
 
 
-class OrderedUpdates(OrderedDict[Any, Any]):
+class OrderedUpdates(OrderedDict[Variable, object]):
     """New values for shared variables. `+` joins two of them, which must not disagree."""
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Variable, value: object) -> None:
         if not isinstance(key, SharedVariable):
             raise TypeError(f"Only shared variables can be updated, and {key} is not one.")
         super().__setitem__(key, value)
 
-    def update(self, other: Any = None) -> None:  # type: ignore[override]
+    def update(self, other: Pairs | None = None) -> None:  # type: ignore[override]  # keys cannot be keywords
         for key, value in as_pairs(other, "updates"):
             if self.get(key, value) is not value:
                 raise KeyError(f"The shared variable {key} is updated twice.")
             self[key] = value
 
-    def __add__(self, other: Any) -> OrderedUpdates:
+    def __add__(self, other: Pairs) -> OrderedUpdates:
         joined = OrderedUpdates(self)
         joined.update(other)
         return joined
 
-    def __radd__(self, other: Any) -> OrderedUpdates:
+    def __radd__(self, other: Pairs) -> OrderedUpdates:
         return OrderedUpdates(other) + self
+
+
+# The outputs are None, one tensor or a list, as the step function has them.
+ScanResult: TypeAlias = tuple[Any, OrderedUpdates]
 
 
 class until:
     """Return this from a step function to end the loop after the first step at which the scalar `condition` holds."""
 
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: TensorLike) -> None:
         self.condition = as_tensor_variable(condition)
         if self.condition.ndim:
             raise TypeError(f"until: the condition must be a scalar, but {condition} is a {self.condition.type}.")
 
 
-def as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+# The arguments
 
 
-def _with_taps(entry: Any, key: str, default: int) -> tuple[Any, list[int]]:
+def _with_taps(entry: Entry, key: str, default: int) -> tuple[Tensor | None, list[int]]:
     """An item of `sequences` or `outputs_info`, as its variable and taps."""
-    entry = entry if isinstance(entry, Mapping) else {key: entry}
-    if unknown := set(entry) - {key, "taps"}:
+    fields: Mapping[str, Any] = entry if isinstance(entry, Mapping) else {key: entry}
+    unknown = set(fields) - {key, "taps"}
+    if unknown:
         raise ValueError(f"scan: expected a dict of {key!r} and 'taps', but it has {sorted(unknown)}.")
-    taps = [operator.index(tap) for tap in as_list(entry.get("taps"))]
-    if entry.get(key) is None:
-        if taps or key == "input":
-            raise ValueError(f"scan: {entry} needs a value for {key!r}.")
-        return None, []
-    return as_tensor_variable(entry[key]), taps or [default]
+    taps = [operator.index(tap) for tap in as_list(fields.get("taps"))]
+    value = fields.get(key)
+    if value is not None:
+        return as_tensor_variable(value), taps or [default]
+    if taps or key == "input":
+        raise ValueError(f"scan: {fields} needs a value for {key!r}.")
+    return None, []
 
 
-def _placeholder(value: Any, name: str, is_sequence: bool = False) -> Any:
-    """The body's variable for `value`, or for one of its rows."""
-    inner = (value.type.clone(broadcastable=value.broadcastable[1:]) if is_sequence else value.type)(name)
+def _placeholder(value: Variable, name: str) -> Variable:
+    """The body's variable for `value`."""
+    inner = value.type(name)
     if config.compute_test_value != "off":
-        with suppress(AttributeError, IndexError):
-            inner.tag.test_value = get_test_value(value)[0, ...] if is_sequence else get_test_value(value)
+        with suppress(AttributeError):
+            inner.tag.test_value = get_test_value(value)
     return inner
 
 
-def _read_sequences(entries: Any, go_backwards: bool) -> dict[Any, Any]:
-    """Each tap is a sequence of its own."""
-    found = {}
-    for position, entry in enumerate(as_list(entries)):
+def _row_placeholder(sequence: Tensor, name: str) -> Tensor:
+    """The body's variable for one row of `sequence`."""
+    kind = sequence.type
+    inner = kind.clone(broadcastable=kind.broadcastable[1:], shape=kind.shape[1:])(name)
+    if config.compute_test_value != "off":
+        with suppress(AttributeError, IndexError):
+            inner.tag.test_value = get_test_value(sequence)[0, ...]
+    return inner
+
+
+def _read_sequences(entries: Sequence[Entry], go_backwards: bool) -> dict[Variable, Tensor]:
+    """Each element of the body, with its sequence. Each tap is a sequence of its own."""
+    found: dict[Variable, Tensor] = {}
+    for position, entry in enumerate(entries):
         whole, taps = _with_taps(entry, "input", 0)
-        if not whole.ndim:
+        if whole is None or not whole.ndim:
             raise TypeError(f"scan: sequence {position}, {whole}, is a scalar.")
-        low, high = min(*taps, 0), max(*taps, 0)
+        name = whole.name or f"sequence {position}"
+        low = min(*taps, 0)
+        high = max(*taps, 0)
         for tap in taps:
             part = whole if low == high else whole[tap - low : (tap - high) or None]
-            part = part[::-1] if go_backwards else part
-            name = f"{whole.name or f'sequence {position}'}[t{f'{tap:+}' if tap else ''}]"
-            found[_placeholder(part, name, is_sequence=True)] = part
+            if go_backwards:
+                part = part[::-1]
+            offset = f"{tap:+}" if tap else ""
+            found[_row_placeholder(part, f"{name}[t{offset}]")] = part
     return found
 
 
-def _read_state(entry: Any, position: int) -> tuple[dict[Any, Any], list[Any]]:
-    """A carry for each lag, latest first, with its starting value; and those that the step function is given."""
+class _State(NamedTuple):
+    """An item of `outputs_info`. Both parts are empty for an output that is not fed back."""
+
+    starts: dict[Variable, Variable]  # a carry for each lag, latest first, with its starting value
+    tapped: list[Variable]  # the carries that the step function is given
+
+
+def _read_state(entry: Entry, position: int) -> _State:
     initial, taps = _with_taps(entry, "initial", -1)
     if initial is None:
-        return {}, []
+        return _State({}, [])
     if max(taps) >= 0 or (taps != [-1] and not initial.ndim):
         raise ValueError(f"scan: output {position} has taps {taps}, which must be negative, with an initial row each.")
     starts = [initial] if taps == [-1] else [initial[row] for row in reversed(range(-min(taps)))]
-    name = f"output {position}" + (f" ({initial.name})" if initial.name else "")
+    name = f"output {position} ({initial.name})" if initial.name else f"output {position}"
     carries = [_placeholder(start, f"{name}[t-{lag}]") for lag, start in enumerate(starts, 1)]
-    return dict(zip(carries, starts, strict=True)), [carries[-tap - 1] for tap in taps]
+    return _State(dict(zip(carries, starts, strict=True)), [carries[-tap - 1] for tap in taps])
 
 
-def _count_steps(n_steps: Any, sequences: Sequence[Any]) -> Any:
-    if n_steps is None or (isinstance(n_steps, float) and not abs(n_steps) < float("inf")):
+def _count_steps(n_steps: TensorLike | None, sequences: Sequence[Tensor]) -> Tensor:
+    if n_steps is None or (isinstance(n_steps, float) and not isfinite(n_steps)):
         if not sequences:
             raise ValueError("scan: give n_steps, or a sequence to loop over.")
         return functools.reduce(math.minimum, map(Shape_i(0), sequences))
     steps = as_tensor_variable(n_steps)
-    if steps.dtype not in integer_dtypes or steps.ndim:
+    if not steps.type.element.is_integer or steps.ndim:
         raise ValueError(f"scan: n_steps must be an integer scalar, but {n_steps} is a {steps.type}.")
     return math.cast(steps, "int64")
 
 
-def _is_updates(item: Any) -> bool:
-    def is_pair(pair: Any) -> bool:
+# The step
+
+
+class _Step(NamedTuple):
+    """What a step function returned."""
+
+    outputs: list[Variable]
+    updates: OrderedUpdates
+    stop: Tensor | None
+
+
+def _is_updates(item: object) -> bool:
+    def is_pair(pair: object) -> bool:
         return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], SharedVariable)
 
     return isinstance(item, Mapping) or (isinstance(item, list | tuple) and all(map(is_pair, item)))
 
 
-def _read_result(result: Any) -> tuple[list[Any], OrderedUpdates, Any]:
-    """What a step function returned, as its outputs, updates and stop condition."""
-    outputs: list[Any] = []
-    updates, stop = OrderedUpdates(), None
+def _read_step(result: Any) -> _Step:
+    outputs: list[Variable] = []
+    updates = OrderedUpdates()
+    stop = None
     for item in [result] if _is_updates(result) else as_list(result):
         if isinstance(item, until):
             stop = math.cast(item.condition, "bool")
@@ -138,70 +184,105 @@ def _read_result(result: Any) -> tuple[list[Any], OrderedUpdates, Any]:
             updates.update(item)
         else:
             outputs += map(as_tensor_variable, as_list(item))
-    return outputs, updates, stop
+    return _Step(outputs, updates, stop)
 
 
-def _fit(value: Any, carry: Any, what: str) -> Any:
-    """A state's new value, which must keep its type."""
-    if not isinstance(carry.type, TensorType):
+def _fit(value: object, carry: Variable, what: str) -> Variable:
+    """A state's new value, which must keep its type. Sizes that only one of them knows are checked by the loop."""
+    if not is_tensor(carry):
         return carry.type.filter_variable(value)
-    value = as_tensor_variable(value) if isinstance(value, Variable) else carry.type.filter_variable(value)
-    if (value.dtype, value.ndim) != (carry.dtype, carry.ndim):
+    new = as_tensor_variable(value) if isinstance(value, Variable) else carry.type.filter_variable(value)
+    if new.dtype != carry.dtype or new.ndim != carry.ndim:
         raise ValueError(
-            f"scan: {what} starts as a {carry.type}, but a step makes it a {value.type}. "
+            f"scan: {what} starts as a {carry.type}, but a step makes it a {new.type}. "
             "Give the initial state the step's dtype and rank, or cast the step's result."
         )
+    has_sizes = carry.type.has_sizes or new.type.has_sizes
+    if has_sizes and not shapes_agree(carry.type.shape, new.type.shape):
+        change = reshaped(what).format(carry.type.shape, new.type.shape)
+        raise ValueError(f"scan: {change}\nAt {user_line()}")
     # Where only the state is broadcastable, the loop checks that the size stays 1.
-    return patternbroadcast(value, [a and b for a, b in zip(value.broadcastable, carry.broadcastable, strict=True)])
+    return patternbroadcast(new, [a and b for a, b in zip(new.broadcastable, carry.broadcastable, strict=True)])
 
 
-def _add_default_updates(roots: list[Any], updates: OrderedUpdates, fixed: set[Variable]) -> list[SharedVariable]:
+def _add_default_updates(step: _Step, fixed: set[Variable]) -> list[SharedVariable]:
     """Make random streams, and whatever else updates itself, advance at each step. Returns all the shared variables."""
-    found: dict[Any, None] = {}
-    roots = [*roots, *(value for value in updates.values() if isinstance(value, Variable))]
-    while roots:
-        fresh = [x for x in ancestors(roots, fixed) if isinstance(x, SharedVariable) and x not in found]
-        found |= dict.fromkeys(fresh)
-        implied = {
-            x: x.default_update for x in fresh if x not in updates and getattr(x, "default_update", None) is not None
-        }
-        updates.update(implied)
-        roots = [value for value in implied.values() if isinstance(value, Variable)]
+    found: dict[SharedVariable, None] = {}
+    values: list[object] = [*step.outputs, step.stop, *step.updates.values()]
+    while values:
+        roots = [value for value in values if isinstance(value, Variable)]
+        values = []
+        for x in ancestors(roots, fixed):
+            if not isinstance(x, SharedVariable) or x in found:
+                continue
+            found[x] = None
+            implied = default_update_of(x)
+            if implied is not None and x not in step.updates:
+                step.updates[x] = implied
+                values.append(implied)
     return list(found)
 
 
-def _carry_shared(
-    outputs: list[Any], carries: Mapping[Any, Any], starts: Mapping[Any, Any], fixed: set[Any]
-) -> list[Any]:
-    """`outputs`, reading each updated shared variable's carry in its place."""
-    new = {x: x for x in fixed} | dict(carries)
-    nodes = toposort(outputs, fixed)
-    for node in nodes:  # a body stays on the host until it is placed, so it drops the transfers from a device
-        shared: Any = node.inputs[0] if node.inputs else None
-        if shared in carries and shared.type.device is not None and node.op == starts[carries[shared]].owner.op:
-            new[node.outputs[0]] = carries[shared]
-    varying = dependents(outputs, list(carries), fixed)
-    new |= {
-        x: x for node in nodes for x in node.outputs if x not in varying
-    }  # these must stay the user's own variables
-    return substitute(outputs, new, strict=False)
+class _Carries:
+    """The carries of a loop, in order, each with its first value and its value after a step."""
+
+    def __init__(self) -> None:
+        self.starts: dict[Variable, Variable] = {}
+        self.updates: list[Variable] = []
+        self.of_shared: dict[Variable, Variable] = {}
+
+    def _add(self, carry: Variable, start: Variable, update: Variable) -> None:
+        self.starts[carry] = start
+        self.updates.append(update)
+
+    def add_counter(self) -> None:
+        zero = constant(0, dtype="int64")
+        counter = _placeholder(zero, "steps")
+        self._add(counter, zero, math.plus(counter, 1))
+
+    def add_state(self, state: _State, output: Variable, position: int) -> Variable:
+        """Returns the output as it is fed back."""
+        output = _fit(output, next(iter(state.starts)), f"output {position}")
+        update = output
+        for carry, start in state.starts.items():
+            self._add(carry, start, update)
+            update = carry  # each lag passes its value to the next
+        return output
+
+    def add_shared(self, shared: Variable, value: object) -> None:
+        start = as_host_variable(shared)
+        carry = self.of_shared[shared] = _placeholder(start, str(shared))
+        self._add(carry, start, _fit(value, carry, f"the shared variable {shared}"))
+
+    def in_place_of_shared(self, outputs: Sequence[Variable], fixed: set[Variable]) -> list[Variable]:
+        """`outputs`, reading each updated shared variable's carry in its place."""
+        new = {x: x for x in fixed} | self.of_shared
+        varying = dependents(outputs, self.of_shared, fixed)
+        for node in toposort(outputs, fixed):
+            carry = self.of_shared.get(node.inputs[0]) if node.inputs else None
+            transfer = None if carry is None else self.starts[carry].owner
+            if carry is not None and transfer is not None and node.op == transfer.op:
+                new[node.out] = carry  # a body stays on the host until it is placed
+            # These must stay the user's own variables.
+            new.update({x: x for x in node.outputs if x not in varying})
+        return substitute(outputs, new, strict=False)
 
 
 def scan(
-    fn: Callable[..., Any],
-    sequences: Any = None,
-    outputs_info: Any = None,
-    non_sequences: Any = None,
-    n_steps: Any = None,
+    fn: StepFunction,
+    sequences: Entries = None,
+    outputs_info: Entries = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: TensorLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
     name: str | None = None,
-    profile: Any = False,
-    allow_gc: Any = None,
+    profile: object = False,
+    allow_gc: bool | None = None,
     strict: bool = False,
     return_list: bool = False,
-) -> tuple[Any, OrderedUpdates]:
+) -> ScanResult:
     """Repeat `fn`, and return its outputs at every step and the updates that it asked for.
 
     `fn` is given an element of each of `sequences`, the previous value of each output that has an initial one in
@@ -214,51 +295,58 @@ def scan(
     """
     if operator.index(truncate_gradient) < 1 and truncate_gradient != -1:
         raise ValueError(f"scan: truncate_gradient must be positive or -1, not {truncate_gradient}.")
-    elements = _read_sequences(sequences, go_backwards)
+    elements = _read_sequences(as_list(sequences), go_backwards)
     steps = _count_steps(n_steps, list(elements.values()))
     if n_steps is not None or len(elements) > 1:
         elements = {x: sequence[:steps] for x, sequence in elements.items()}
-    states = [_read_state(entry, position) for position, entry in enumerate(as_list(outputs_info))]
-    others = [x if isinstance(x, Variable) else as_tensor_variable(x) for x in as_list(non_sequences)]
-    outputs, updates, stop = _read_result(fn(*elements, *(x for _, tapped in states for x in tapped), *others))
+    entries: list[Entry] = as_list(outputs_info)
+    states = [_read_state(entry, position) for position, entry in enumerate(entries)]
+    given: list[TensorLike] = as_list(non_sequences)
+    others = [as_variable(x) for x in given]
+
+    step = _read_step(fn(*elements, *(x for state in states for x in state.tapped), *others))
+    outputs, updates, stop = step
     if states and len(states) != len(outputs):
         raise ValueError(
             f"scan: the step gives {len(outputs)} outputs, but outputs_info has {len(states)} entries. "
             "Use None for an output that is not fed back."
         )
-
     fixed = {x for x in others if not isinstance(x, SharedVariable)}
-    for shared in _add_default_updates([*outputs, *as_list(stop)], updates, fixed):
+    for shared in _add_default_updates(step, fixed):
         if strict and shared not in updates and shared not in others:
             raise MissingInputError(f"scan: with strict=True, the shared variable {shared} must be in non_sequences.")
-    starts, following = {}, {}  # by carry
-    if stop is not None:
-        counter = _placeholder(zero := constant(0, dtype="int64"), "steps")
-        starts[counter], following[counter] = zero, counter + 1
-    for position, (lags, _) in enumerate(states):
-        if lags:
-            outputs[position] = _fit(outputs[position], next(iter(lags)), f"output {position}")
-            starts |= lags
-            following |= zip(lags, [outputs[position], *lags], strict=False)
-    carries = {}
-    for shared, value in updates.items():
-        start = shared if shared.type.device is None else as_tensor_variable(shared)
-        carry = carries[shared] = _placeholder(start, str(shared))
-        starts[carry], following[carry] = start, _fit(value, carry, f"the shared variable {shared}")
     if not outputs and not updates:
         return None, updates
 
-    body = Body(tuple(starts), tuple(elements), tuple(fixed), tuple(following.values()), tuple(outputs), stop)
+    carries = _Carries()
+    if stop is not None:
+        carries.add_counter()
+    for position, state in enumerate(states):
+        if state.starts:
+            outputs[position] = carries.add_state(state, outputs[position], position)
+    for variable, value in updates.items():
+        carries.add_shared(variable, value)
+    body = Body(tuple(carries.starts), tuple(elements), tuple(fixed), tuple(carries.updates), tuple(outputs), stop)
     with on_behalf_of(building.line, rewriting=True):
-        if carries:
-            body = body.with_graph(body.inputs, _carry_shared(body.outputs, carries, starts, fixed))
+        if updates:
+            body = body.with_graph(body.inputs, carries.in_place_of_shared(body.outputs, fixed))
         body, constants = cut_invariants(body)
+
     op = Scan(body, truncate=truncate_gradient, name=name or "scan_fn")
-    finals, stacks, _ = body.split_outputs(op.results(steps, *starts.values(), *elements.values(), *constants))
-    for shared, carry in carries.items():
-        updates[shared] = finals[body.carries.index(carry)]
-        own = getattr(shared, "default_update", None)
-        if isinstance(own, Variable) and own in dependents([own], [*starts, *elements], fixed):
-            shared.default_update = updates[shared]  # it was built from one step's variables, which exist no more
-    results = [stack if stop is None else stack[: finals[0]] for stack in stacks]
-    return results if return_list or len(results) > 1 else results[0] if results else None, updates
+    finals, stacks, _ = body.split_outputs(op.results(steps, *carries.starts.values(), *elements.values(), *constants))
+    for variable, carry in carries.of_shared.items():
+        final = updates[variable] = finals[body.carries.index(carry)]
+        _renew_default_update(variable, final, body, fixed)
+    results = [stack if stop is None else as_tensor_variable(stack)[: finals[0]] for stack in stacks]
+    if return_list or len(results) > 1:
+        return results, updates
+    return (results[0] if results else None), updates
+
+
+def _renew_default_update(shared: Variable, final: Variable, body: Body, fixed: set[Variable]) -> None:
+    """One that was built from a step's variables means nothing outside the loop."""
+    own = default_update_of(shared)
+    if not (isinstance(shared, SharedVariable) and isinstance(own, Variable)):
+        return
+    if own in dependents([own], [*body.carries, *body.elements], fixed):
+        shared.default_update = final

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph import dim
+from symgraph.dim import Dim
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.kernel.expr import Affine
 from symgraph.kernel.lowering import Lowering
@@ -13,11 +14,23 @@ from symgraph.kernel.view import View
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.ifelse import IfElse, demands
 from symgraph.ops.math import switch
+from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.body import Body
-from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Indexing, Reading, reader, writer
+from symgraph.ops.shape import WithSizes
+from symgraph.ops.static_shapes import pattern_of
+from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Indexing, Writing, reader, writer
+from symgraph.ops.type import is_tensor, shapes_agree
+
+if TYPE_CHECKING:
+    from symgraph.ops.scan.op import Scan
 
 SHORT = "a sequence has {} elements, but the loop takes {} steps."
 RESHAPED = "%s has shape {}, but a step changes that to {}."
+
+
+def reshaped(carry: Variable | str) -> str:
+    """The message for a state whose shape changes, with a `{}` for each shape."""
+    return RESHAPED % str(carry).replace("{", "{{").replace("}", "}}")
 
 
 class Steady(NamedTuple):
@@ -30,140 +43,181 @@ class Steady(NamedTuple):
 
 def steady_form(body: Body) -> Steady | None:
     """The body with its varying indices as gathers and its cheap branches as switches; None if sizes still vary."""
+    body = _straightened(body)
     nodes = toposort(body.outputs)
-    lazy = demands(nodes, body.outputs)
-    eager = all(isinstance(node.op, Elemwise | DimShuffle | IfElse) or _reads_shape(node) for node in lazy)
-    new: dict[Variable, Any] = {}
-    varying = {*body.carries, *body.elements}
-    for node in nodes:
-        inputs = [new.get(x, x) for x in node.inputs]
-        if isinstance(node.op, IfElse) and eager and _same_shapes(node):
-            count = len(node.outputs)
-            outputs = [switch(inputs[0], *inputs[1 + k :: count]) for k in range(count)]
-        elif isinstance(node.op, Indexing) and any(node.inputs[k] in varying for k in node.op.size_inputs(node)):
-            outputs = _gather(node, varying).make_node(*inputs).outputs
-        else:
-            outputs = node.outputs if inputs == node.inputs else node.clone_with_new_inputs(inputs).outputs
-        new.update(zip(node.outputs, outputs, strict=True))
-        if not _reads_shape(node) and not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
-    body = body.with_graph(body.inputs, [new.get(x, x) for x in body.outputs])
-    nodes = toposort(body.outputs)
+    if any(isinstance(node.op, IfElse) for node in nodes):
+        return None
     sizes = [node.inputs[k] for node in nodes for k in node.op.size_inputs(node)]
-    sources = {*sizes, *(x for node in toposort(sizes, skip=_reads_shape) for x in node.inputs)}
-    if any(isinstance(node.op, IfElse) for node in nodes) or not sources.isdisjoint((*body.carries, *body.elements)):
+    sources = set(sizes)
+    for node in toposort(sizes, skip=lambda node: node.op.reads_shape_only):
+        sources.update(node.inputs)
+    if not sources.isdisjoint((*body.carries, *body.elements)):
         return None
     return Steady(body, nodes, sources.intersection(body.constants))
 
 
-def _reads_shape(node: Apply) -> bool:
-    return node.op.reads_shape_only
+def _straightened(body: Body) -> Body:
+    nodes = toposort(body.outputs)
+    cheap_branches = all(_is_cheap(node) for node in demands(nodes, body.outputs))
+    new: dict[Variable, Variable] = {}
+    varying = {*body.carries, *body.elements}
+    for node in nodes:
+        op = node.op
+        inputs = [new.get(x, x) for x in node.inputs]
+        outputs: Sequence[Variable] = node.outputs
+        if isinstance(op, IfElse) and cheap_branches and _same_shapes(op, node):
+            outputs = [switch(inputs[0], *inputs[1 + k :: op.n_outs]) for k in range(op.n_outs)]
+        elif isinstance(op, Indexing) and any(node.inputs[k] in varying for k in op.size_inputs(node)):
+            outputs = _gather(op, node, varying).make_node(*inputs).outputs
+        elif inputs != node.inputs:
+            outputs = node.clone_with_new_inputs(inputs).outputs
+        new.update(zip(node.outputs, outputs, strict=True))
+        if not op.reads_shape_only and not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+    return body.with_graph(body.inputs, [new.get(x, x) for x in body.outputs])
 
 
-def _gather(node: Apply, varying: set[Variable]) -> Indexing:
+def _is_cheap(node: Apply) -> bool:
+    """Whether the node may as well run although its branch is not taken."""
+    if isinstance(node.op, WithSizes):
+        return _may_have_one_shape(node.inputs[0], node.out)
+    return isinstance(node.op, Elemwise | DimShuffle | IfElse) or node.op.reads_shape_only
+
+
+def _may_have_one_shape(a: Variable, b: Variable) -> bool:
+    return is_tensor(a) and is_tensor(b) and shapes_agree(a.type.shape, b.type.shape)
+
+
+def _gather(op: Indexing, node: Apply, varying: set[Variable]) -> Indexing:
     """The node's op, taking each integer that varies as an array of rank 0."""
-    op, entries = node.op, []
     indices = iter(node.inputs[op.first_index :])
+    entries = []
     for entry in op.idx_list:
-        taken = [next(indices) for part in (entry if isinstance(entry, Cut) else [entry]) if isinstance(part, str)]
+        parts = entry if isinstance(entry, Cut) else [entry]
+        taken = [next(indices) for part in parts if isinstance(part, str)]
         entries.append(ARRAY if entry == SCALAR and taken[0] in varying else entry)
-    return reader(entries) if isinstance(op, Reading) else writer(entries, op.set_instead_of_inc)
+    return writer(entries, op.set_instead_of_inc) if isinstance(op, Writing) else reader(entries)
 
 
-def _same_shapes(node: Apply) -> bool:
+def _same_shapes(op: IfElse, node: Apply) -> bool:
     """Whether the two branches are known to give equal shapes."""
-
-    def alike(x: Any) -> set[Variable]:
-        def differs(other: Apply) -> bool:
-            return not isinstance(other.op, Elemwise) or other.outputs[0].broadcastable != x.broadcastable
-
-        found = {x, *(v for other in toposort([x], skip=differs) for v in other.inputs)}
-        return {v for v in found if v.broadcastable == x.broadcastable}
-
-    if not all(getattr(x.type, "dense", False) and x.type.device is None for x in node.inputs):
+    values = [x for x in node.inputs if is_tensor(x) and x.type.device is None]
+    if len(values) < len(node.inputs):
         return False
-    pairs = [node.inputs[1 + k :: len(node.outputs)] for k in range(len(node.outputs))]
-    return node.op.live is not None or all(all(a.broadcastable) or alike(a) & alike(b) for a, b in pairs)
+    pairs = [values[1 + k :: op.n_outs] for k in range(op.n_outs)]
+    if not all(_may_have_one_shape(a, b) for a, b in pairs):
+        return False
+    return op.live is not None or all(_have_one_shape(a, b) for a, b in pairs)
 
 
-def count_steps(ctx: Lowering, steps: Variable, sequences: Sequence[View]) -> Any:
-    count = ctx.natural(ctx.size(steps))
+def _have_one_shape(a: Tensor, b: Tensor) -> bool:
+    if a.type.shape == b.type.shape and None not in a.type.shape:
+        return True
+    return not _shaped_like(a).isdisjoint(_shaped_like(b))
+
+
+def _shaped_like(x: Tensor) -> set[Variable]:
+    """Variables under `x` that must have its shape."""
+
+    def may_differ(node: Apply) -> bool:
+        return not isinstance(node.op, Elemwise | WithSizes) or pattern_of(node.out) != x.broadcastable
+
+    found = {x, *(variable for node in toposort([x], skip=may_differ) for variable in node.inputs)}
+    return {variable for variable in found if pattern_of(variable) == x.broadcastable}
+
+
+def lower_loop(ctx: Lowering, op: Scan, node: Apply, views: Sequence[View | None]) -> list[View]:
+    """The final states and the stacks, given a view of each input after the number of steps."""
+    assert op.steady is not None
+    body = op.steady.body
+    given = body.split_inputs(views)
+    sequences = _present(given.elements)
+    count = ctx.natural(ctx.size(node.inputs[0]))
     for sequence in sequences:
         count = ctx.same(sequence.shape[0], count, SHORT, sequence.shape[0], count)
-    return count
-
-
-def lower_loop(ctx: Lowering, node: Apply, views: Sequence[Any]) -> list[View]:
-    op, body = node.op, node.op.steady.body
-    starts, sequences, constants = body.split_inputs(views)
-    count = count_steps(ctx, node.inputs[0], sequences)
-    outer = body.split_inputs(node.inputs[1:])[2]
-    constants = [x if view is None else view for x, view in zip(outer, constants, strict=True)]
-    states = [ctx.copy(start) for start in starts]
+    # A constant that decides sizes has no view, and is passed on as the variable that it is.
+    outer = body.split_inputs(node.inputs[1:]).constants
+    constants = [x if view is None else view for x, view in zip(outer, given.constants, strict=True)]
+    states = [ctx.copy(start) for start in _present(given.carries)]
     stop = None if body.stop is None else ctx.full((), False, "bool")
-    stacks = _Stacks(ctx, op, count, states)
-    earlier = set(ctx.facts.checks)
+    stacks = _Stacks(ctx, op, body, count, states)
+    earlier_checks = set(ctx.facts.checks)
 
     carried: list[tuple[View, View]] = []
     with ctx.loop(count, stop, carried) as counter:
         row = counter.times(-1).plus(Affine(count - 1)) if op.reverse else counter
-        given = [*states, *(sequence.pick(0, row) for sequence in sequences), *constants]
-        updates, values, flag = body.split_outputs(ctx.inline(body.inputs, body.outputs, given))
-        for carry, state, update in zip(body.carries, states, updates, strict=True):
+        elements = [sequence.pick(0, row) for sequence in sequences]
+        step = body.split_outputs(ctx.inline(body.inputs, body.outputs, [*states, *elements, *constants]))
+        for carry, state, update in zip(body.carries, states, step.updates, strict=True):
             for old, new in zip(state.shape, update.shape, strict=True):
                 ctx.same(old, new, reshaped(carry), state.shape, update.shape)
             carried.append((state, update))
-        results = [stacks.store(k, value, row, updates) for k, value in enumerate(values)]
-        if stop is not None:
-            ctx.assign(stop, flag)
+        results = [stacks.store(k, value, row, step.updates) for k, value in enumerate(step.stacked)]
+        if stop is not None and step.stop is not None:
+            ctx.assign(stop, step.stop)
     stacks.prepare()
-    # A body that never runs may index an empty array.
+    _excuse_index_checks(ctx, earlier_checks, count)
+    return [*states, *results]
+
+
+def _present(views: Sequence[View | None]) -> list[View]:
+    """Carries and sequences never decide sizes, so each has a view."""
+    return [view for view in views if view is not None]
+
+
+def _excuse_index_checks(ctx: Lowering, earlier: set[Dim], count: Dim) -> None:
+    """A body that never runs may index an empty array."""
     for holds, check in list(ctx.facts.checks.items()):
         if check.kind is IndexError and holds not in earlier:
             del ctx.facts.checks[holds]
             ctx.facts.require(check._replace(holds=holds + dim.equal(count, 0)))
-    return [*states, *results]
-
-
-def reshaped(carry: Variable) -> str:
-    return RESHAPED % str(carry).replace("{", "{{").replace("}", "}}")
 
 
 class _Stacks:
     """Gives each stacked value its memory, which lasts beyond the loop although its shape is found inside."""
 
-    def __init__(self, ctx: Lowering, op: Any, count: Any, states: Sequence[View]) -> None:
-        self.ctx, self.op, self.body, self.count, self.states = ctx, op, op.steady.body, count, states
+    def __init__(self, ctx: Lowering, op: Scan, body: Body, count: Dim, states: Sequence[View]) -> None:
+        self.ctx = ctx
+        self.op = op
+        self.body = body
+        self.count = count
+        self.states = states
         self.depth = ctx.depth
         self.histories: dict[int, View] = {}  # by carry: all its values, from before the first step to after the last
         self.unfilled: list[View] = []
 
-    def _allocate(self, rows: Any, like: View) -> View:
+    def _allocate(self, rows: Dim, like: View) -> View:
         stack = self.ctx.empty((rows, *like.shape), like.dtype)
         stack.buffer.depth = self.depth
         return stack
 
     def store(self, position: int, value: View, row: Affine, updates: Sequence[View]) -> View:
         """Keep one step's `value`, and return the whole stack."""
-        ctx, body, variable = self.ctx, self.body, self.body.stacked[position]
+        body = self.body
+        variable = body.stacked[position]
         if position in self.op.last:
-            if variable in body.updates:
-                last = self.states[body.updates.index(variable)]
-            else:
-                last = self._allocate(1, value).pick(0, 0)
-                ctx.assign(last, value)
-            return last.broadcast((dim.minimum(self.count, 1), *last.shape))
-        for k, pair in enumerate(zip(body.carries, body.updates, strict=True)):
+            return self._store_last(variable, value)
+        if body.stop is None and not self.op.reverse:
             # A state's values before and after each step are two windows on one array.
-            if variable in pair and set(pair) <= set(body.stacked) and body.stop is None and not self.op.reverse:
-                if k not in self.histories:
-                    self.histories[k] = self._allocate(self.count + 1, value)
-                    ctx.assign(self.histories[k].pick(0, row.plus(Affine(1))), updates[k])
-                return self.histories[k].narrow(0, pair.index(variable), self.count)
+            for k, pair in enumerate(zip(body.carries, body.updates, strict=True)):
+                if variable in pair and set(pair) <= set(body.stacked):
+                    if k not in self.histories:
+                        self.histories[k] = self._allocate(self.count + 1, value)
+                        self.ctx.assign(self.histories[k].pick(0, row.plus(Affine(1))), updates[k])
+                    return self.histories[k].narrow(0, pair.index(variable), self.count)
         stack = self._allocate(self.count, value)
-        ctx.assign(stack.pick(0, row), value)
-        self.unfilled += [] if body.stop is None else [stack]
+        self.ctx.assign(stack.pick(0, row), value)
+        if body.stop is not None:
+            self.unfilled.append(stack)
         return stack
+
+    def _store_last(self, variable: Variable, value: View) -> View:
+        if variable in self.body.updates:
+            last = self.states[self.body.updates.index(variable)]
+        else:
+            last = self._allocate(1, value).pick(0, 0)
+            self.ctx.assign(last, value)
+        return last.broadcast((dim.minimum(self.count, 1), *last.shape))
 
     def prepare(self) -> None:
         """Write, ahead of the loop that has just been emitted, the rows that it may not."""

@@ -4,26 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.dim import NEGATIVE, Dims, Require, Shapes
+from symgraph.graph.basic import Apply, ArrayType, StaticShape, Variable, toposort
 from symgraph.graph.interpret import Interpreter
-from symgraph.graph.op import InnerGraphOp, has_kernels
+from symgraph.graph.op import Cell, Evaluator, InnerGraphOp, Linker, SymbolicShape, has_kernels
 from symgraph.graph.shared import Generic
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
+from symgraph.ops.autodiff.grad import as_variable
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.elemwise import output
 from symgraph.ops.math import minimum
+from symgraph.ops.methods import TensorLike
 from symgraph.ops.scan.body import Body
 from symgraph.ops.scan.gradient import influences, loop_gradient
-from symgraph.ops.scan.lowering import SHORT, Steady, count_steps, lower_loop, reshaped, steady_form
+from symgraph.ops.scan.lowering import SHORT, Steady, lower_loop, reshaped, steady_form
 from symgraph.ops.shape import Shape_i, SizedOp, as_size
-from symgraph.ops.type import TensorType
+from symgraph.ops.static import StaticValues
+from symgraph.ops.static_shapes import pattern_of
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage
+from symgraph.ops.type import TensorType, as_tensor_variable, is_tensor
 
-Step = Callable[[Sequence[Any]], Sequence[Any]]
+Stack: TypeAlias = np.ndarray | list[object]  # values that are not tensors are kept in a list
+
+
+class Settings(TypedDict, total=False):
+    """The arguments of a Scan."""
+
+    body: Body
+    reverse: bool
+    truncate: int
+    last: Sequence[int]
+    name: str
 
 
 class Scan(InnerGraphOp):
@@ -38,17 +54,31 @@ class Scan(InnerGraphOp):
     def __init__(
         self, body: Body, reverse: bool = False, truncate: int = -1, last: Sequence[int] = (), name: str = "scan_fn"
     ) -> None:
-        self.body, self.reverse, self.truncate, self.last, self.name = body, reverse, truncate, tuple(last), name
+        self.body = body
+        self.reverse = reverse
+        self.truncate = truncate
+        self.last = tuple(last)
+        self.name = name
 
-    def but(self, **changes: Any) -> Scan:
+    def but(self, **changes: Unpack[Settings]) -> Scan:
         """A loop that differs from this one only in `changes`."""
-        return Scan(**{name: getattr(self, name) for name in (*Scan.__props__, "name")} | changes)
+        own = Settings(body=self.body, reverse=self.reverse, truncate=self.truncate, last=self.last, name=self.name)
+        return Scan(**(own | changes))
 
     def __str__(self) -> str:
         return f"Scan{{{self.name}}}"
 
-    inputs = property(lambda self: self.body.inputs, doc="The body's inputs.")
-    outputs = property(lambda self: self.body.outputs, doc="The body's outputs.")
+    @property
+    def inputs(self) -> list[Variable]:
+        """The body's inputs."""
+        return self.body.inputs
+
+    @property
+    def outputs(self) -> list[Variable]:
+        """The body's outputs."""
+        return self.body.outputs
+
+    # Pickles hold whichever of these three have been computed, under these names.
 
     @cached_property
     def influences(self) -> list[set[Variable]]:
@@ -59,51 +89,76 @@ class Scan(InnerGraphOp):
         return steady_form(self.body)
 
     @cached_property
-    def has_steady_shapes(self) -> bool:
+    def has_steady_shapes(self) -> bool:  # type: ignore[override]  # costly, so worked out only when asked for
         """Whether every value in the body is known to keep its shape, and so could be stacked."""
-        return self.steady is not None and all(
-            has_kernels(node.op) and node.op.has_steady_shapes for node in self.steady.nodes
-        )
+        if self.steady is None:
+            return False
+        return all(has_kernels(node.op) and node.op.has_steady_shapes for node in self.steady.nodes)
 
-    def make_node(self, steps: Any, *values: Any) -> Apply:
+    # Building
+
+    def make_node(self, steps: TensorLike, *values: TensorLike) -> Apply:
         body = self.body
+        count = as_size(steps, self)
         starts, sequences, constants = body.split_inputs(values)
         inputs = [
-            as_size(steps, self),
-            *(x.type.filter_variable(value) for x, value in zip(body.carries, starts, strict=True)),
+            count,
+            *(_as_input(x, value) for x, value in zip(body.carries, starts, strict=True)),
             *(_as_sequence(x, value) for x, value in zip(body.elements, sequences, strict=True)),
-            *(x.type.filter_variable(value) for x, value in zip(body.constants, constants, strict=True)),
+            *(_as_input(x, value) for x, value in zip(body.constants, constants, strict=True)),
         ]
-        stacks = [
-            output(x.dtype, (False, *x.broadcastable)) if isinstance(x.type, TensorType) else Generic()()
-            for x in body.stacked
-        ]
-        return Apply(self, inputs, [*(x.type.make_variable() for x in body.carries), *stacks])
+        finals = [x.type.make_variable() for x in body.carries]
+        rows = _known_steps(inputs)
+        stacks = [self._stack_variable(position, rows) for position in range(len(body.stacked))]
+        return Apply(self, inputs, [*finals, *stacks])
 
-    def results(self, *inputs: Any) -> list[Any]:
+    def _stack_variable(self, position: int, steps: int | None) -> Variable:
+        value = self.body.stacked[position]
+        if not is_tensor(value):
+            return Generic()()
+        rows = None if position in self.last else steps  # a rewrite puts such a stack in the place of a whole one
+        shape = (rows, *self._known_shape(value))
+        return TensorType(value.dtype, (False, *value.broadcastable), shape=shape).make_variable()
+
+    def _known_shape(self, value: Variable) -> StaticShape:
+        """The sizes of one step's value. A state's new value has its carry's too, since the loop checks that."""
+        if not is_tensor(value):
+            return ()
+        shape = value.type.shape
+        for carry, update in zip(self.body.carries, self.body.updates, strict=True):
+            if update is value and is_tensor(carry) and carry.type.has_sizes:
+                shape = tuple([b if a is None else a for a, b in zip(shape, carry.type.shape, strict=True)])
+        return shape
+
+    def results(self, *inputs: TensorLike) -> list[Variable]:
         """The outputs as a list, however many there are."""
-        return self(*inputs, return_list=True)
+        outputs: list[Variable] = self(*inputs, return_list=True)
+        return outputs
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    # Running in Python
+
+    def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
         self.run(Interpreter(self.inputs, self.outputs), inputs, output_storage)
 
-    def linked(self, link: Callable[[Sequence[Variable], Sequence[Variable]], Step]) -> Callable[..., None]:
+    def linked(self, link: Linker) -> Callable[[Apply, Sequence[object], Sequence[Cell]], None]:
         """A `perform` whose steps are compiled by `link`, for a loop that Python has to drive."""
         step = link(self.inputs, self.outputs)
         return lambda node, inputs, output_storage: self.run(step, inputs, output_storage)
 
-    def run(self, step: Step, inputs: Sequence[Any], output_storage: Any) -> None:
-        body, count = self.body, int(inputs[0])
+    def run(self, step: Evaluator, inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
+        body = self.body
+        count = int(inputs[0])
         states, sequences, constants = body.split_inputs(inputs[1:])
         _check_steps(count, sequences)
-        stacks: list[Any] = [] if count else self._empty_stacks(step, inputs)
-        for row in range(count)[:: -1 if self.reverse else 1]:
+        stacks = [] if count else self._empty_stacks(step, inputs)
+        for row in reversed(range(count)) if self.reverse else range(count):
             elements = [x[row] if isinstance(x, list) else x[row, ...] for x in sequences]
             updates, values, stop = body.split_outputs(step([*states, *elements, *constants]))
             for carry, old, new in zip(body.carries, states, updates, strict=True):
                 if isinstance(carry.type, TensorType) and np.shape(old) != np.shape(new):
                     raise ValueError(reshaped(carry).format(np.shape(old), np.shape(new)))
-            stacks = stacks or [self._stack(k, count, np.shape(value)) for k, value in enumerate(values)]
+            if not stacks:
+                stacks = [self._new_stack(k, count, np.shape(value)) for k, value in enumerate(values)]
             for k, (stack, value) in enumerate(zip(stacks, values, strict=True)):
                 if not isinstance(stack, list) and stack.shape[1:] != np.shape(value):
                     raise ValueError(f"an output has shape {stack.shape[1:]} at one step, {value.shape} at another.")
@@ -114,37 +169,64 @@ class Scan(InnerGraphOp):
         for cell, value in zip(output_storage, [*states, *stacks], strict=True):
             cell[0] = value
 
-    def _stack(self, position: int, count: int, shape: Sequence[int]) -> Any:
-        kind, rows = self.body.stacked[position].type, min(count, 1) if position in self.last else count
-        return np.zeros((rows, *shape), kind.dtype) if isinstance(kind, TensorType) else [None] * rows
+    def _new_stack(self, position: int, count: int, shape: Sequence[int]) -> Stack:
+        value = self.body.stacked[position]
+        rows = min(count, 1) if position in self.last else count
+        if is_tensor(value):
+            return np.zeros((rows, *shape), value.dtype)
+        return [None] * rows
 
-    def _empty_stacks(self, step: Step, inputs: Sequence[Any]) -> list[Any]:
+    def _empty_stacks(self, step: Evaluator, inputs: Sequence[np.ndarray]) -> list[Stack]:
         """With no step to take, a trial on zeros shows the shapes."""
         body = self.body
         states, sequences, constants = body.split_inputs(inputs[1:])
         try:
             elements = [np.zeros(x.shape[1:], x.dtype) for x in sequences]
-            shapes = list(map(np.shape, body.split_outputs(step([*states, *elements, *constants]))[1]))
+            values = body.split_outputs(step([*states, *elements, *constants])).stacked
+            shapes = [np.shape(value) for value in values]
         except Exception:  # the body is not meant for zeros
-            known = dict(zip((*body.carries, *body.updates), map(np.shape, (*states, *states)), strict=True))
-            shapes = [known.get(x, tuple(map(int, getattr(x, "broadcastable", ())))) for x in body.stacked]
-        return [self._stack(k, 0, shape) for k, shape in enumerate(shapes)]
+            shapes = [self._guess_shape(x, states) for x in body.stacked]
+        return [self._new_stack(k, 0, shape) for k, shape in enumerate(shapes)]
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        body, states = self.body, list(self.body.split_inputs(shapes[1:])[0])
-        known = dict(zip((*body.carries, *body.updates), states * 2, strict=True))
-        stacks = []
-        for k, (x, out) in enumerate(zip(body.stacked, node.outputs[len(states) :], strict=True)):
-            rows = minimum(node.inputs[0], 1) if k in self.last else node.inputs[0]
-            rest = known.get(x) or [Shape_i(axis)(out) for axis in range(1, getattr(out, "ndim", 0))]
-            stacks.append([rows, *rest])
-        return [*states, *stacks]
+    def _guess_shape(self, value: Variable, states: Sequence[np.ndarray]) -> tuple[int, ...]:
+        """The sizes in a value's type. The others are those of its state if it is one, and else 0."""
+        known = self._known_shape(value)
+        state = self._state_of(value)
+        others = (0,) * len(known) if state is None else np.shape(states[state])
+        return tuple([other if size is None else size for size, other in zip(known, others, strict=False)])
+
+    def _state_of(self, value: Variable) -> int | None:
+        """The position of the carry that a value is, or that it updates."""
+        for variables in (self.body.updates, self.body.carries):
+            if value in variables:
+                return variables.index(value)
+        return None
+
+    # Shapes and derivatives
+
+    def infer_shape(self, node: Apply, shapes: Sequence[SymbolicShape | None]) -> Sequence[SymbolicShape | None]:
+        steps = node.inputs[0]
+        states = self.body.split_inputs(shapes[1:]).carries
+        found = list(states)
+        for k, (value, stack) in enumerate(zip(self.body.stacked, node.outputs[len(states) :], strict=True)):
+            rows = minimum(steps, 1) if k in self.last else steps
+            state = self._state_of(value)
+            rest = None if state is None else states[state]
+            if not rest:
+                rest = [Shape_i(axis)(stack) for axis in range(1, len(pattern_of(stack)))]
+            found.append([rows, *rest])
+        return found
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[False] * len(node.outputs), *([x in sources for sources in self.influences] for x in self.inputs)]
+        for_steps = [False] * len(node.outputs)
+        return [for_steps, *([x in sources for sources in self.influences] for x in self.inputs)]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
         return [disconnected(), *loop_gradient(self, inputs, outputs, output_grads)]
+
+    # Kernels
 
     def do_constant_folding(self, node: Apply) -> bool:
         return False  # the compiled loop is far faster than `perform`
@@ -153,14 +235,14 @@ class Scan(InnerGraphOp):
         sizes = self.steady.sizes if self.steady else ()
         return [0, *(k for k, x in enumerate(self.inputs, 1) if x in sizes)]
 
-    def lowers(self, node: Apply, device: Any) -> bool:
+    def lowers(self, node: Apply, device: Target) -> bool:
         if self.steady is None or not super().lowers(node, device):
             return False
         on_host = all(x.type.device is None for inner in toposort(self.outputs) for x in inner.outputs)
         return on_host and all(inner.op.lowers(inner, device) for inner in self.steady.nodes)
 
-    def lower_to(self, ctx: Lowering, node: Apply, _: None, *views: Any) -> list[View]:
-        return lower_loop(ctx, node, views)
+    def lower_to(self, ctx: Lowering, node: Apply, _: None, *views: View | None) -> list[View]:
+        return lower_loop(ctx, self, node, views)
 
 
 class StepRows(SizedOp):
@@ -168,30 +250,50 @@ class StepRows(SizedOp):
 
     __props__ = ()
 
-    def make_node(self, sequence: Any, steps: Any) -> Apply:
-        return Apply(self, [sequence, as_size(steps, self)], [sequence.type.make_variable()])
+    def make_node(self, sequence: TensorLike, steps: TensorLike) -> Node:
+        sequence = as_tensor_variable(sequence)
+        return self.apply_to([sequence, as_size(steps, self)], sequence.dtype)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        _check_steps(int(inputs[1]), inputs[:1])
+    def shapes(self, require: Require, sequence: Dims, _: Dims) -> Shapes:
+        count = require.natural(require.size(1))
+        rows = require.same(sequence[0], count, SHORT, sequence[0], count)
+        return [[rows, *sequence[1:]]]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = inputs[0]
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return shapes[:1]
-
-    def lower_to(self, ctx: Lowering, node: Apply, sequence: View, _: None) -> View:
-        count_steps(ctx, node.inputs[1], [sequence])
+    def lower_to(self, ctx: Lowering, node: Node, sequence: View, _: None) -> View:
         return sequence
 
 
-def _check_steps(count: int, sequences: Sequence[Any]) -> None:
+def _check_steps(count: int, sequences: Sequence[Stack]) -> None:
     if count < 0:
-        raise ValueError(f"a size cannot be negative, but is {count}.")
+        raise ValueError(NEGATIVE.format(count))
     for sequence in sequences:
         if len(sequence) != count:
             raise ValueError(SHORT.format(len(sequence), count))
 
 
-def _as_sequence(element: Any, value: Any) -> Any:
-    if not isinstance(element.type, TensorType):
+def _known_steps(inputs: Sequence[Variable]) -> int | None:
+    """The number of steps, if the graph shows it and has been given sizes."""
+    values = StaticValues(with_sizes=True)
+    [count] = values.elements(inputs[0]) or [None]
+    has_sizes = values.met_sizes or any(isinstance(x.type, ArrayType) and x.type.has_sizes for x in inputs)
+    return count if has_sizes and count is not None and count >= 0 else None
+
+
+def _as_input(inner: Variable, value: TensorLike) -> Variable:
+    """`value`, as a variable that the body's `inner` can stand for. It may know more sizes."""
+    if isinstance(value, Variable) and value.type.is_subtype_of(inner.type):
         return value
-    return TensorType(element.dtype, (value.type.broadcastable[0], *element.broadcastable)).filter_variable(value)
+    return inner.type.filter_variable(value)
+
+
+def _as_sequence(element: Variable, value: TensorLike) -> Variable:
+    """`value`, as a variable whose rows the body's `element` can stand for."""
+    if not is_tensor(element):
+        return as_variable(value)
+    sequence = as_tensor_variable(value)
+    pattern = (sequence.broadcastable[0], *element.broadcastable)
+    kind = TensorType(element.dtype, pattern, shape=(None, *element.type.shape))
+    return sequence if sequence.type.is_subtype_of(kind) else kind.filter_variable(sequence)
