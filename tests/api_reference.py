@@ -1,5 +1,6 @@
 """Write docs/api.md from the docstrings of the public names: `python -m tests.api_reference`."""
 
+import enum
 import importlib
 import inspect
 from pathlib import Path
@@ -21,6 +22,8 @@ the rest. A name that several modules export is described once.
 
 def signature(thing):
     """Without annotations, and with only the defaults that are plain values."""
+    if isinstance(thing, enum.EnumType):  # its signature is Python's own, and changes between versions
+        return ""
     try:
         parameters = inspect.signature(thing).parameters.values()
     except ValueError:

@@ -41,7 +41,7 @@ MOST_ELEMENTS = 2**60
 MOST_POINTS = 2**62
 
 
-class Binder:
+class Planner:
     """Stands between a segment's `Code`, which serves any sizes, and its `Plan`s, which each serve one set.
 
     `evaluate(arrays)` makes the checks on sizes. It returns the sizes to `bind`, and the slots to pass to the plan.
@@ -67,10 +67,10 @@ class _Binding:
     A kernel becomes a `Launch`, a chain `Rows`, a library call an `Invocation`, and a loop a `Repeat`.
     """
 
-    def __init__(self, binder: Binder, sizes: Sequence[int]) -> None:
-        self.code = binder.code
-        self.forms = binder.forms
-        self.constants = binder.constants
+    def __init__(self, planner: Planner, sizes: Sequence[int]) -> None:
+        self.code = planner.code
+        self.forms = planner.forms
+        self.constants = planner.constants
         self.sizes = sizes
         self.arena = Arena()
         self.blocks: dict[Buffer, tuple[int, int]] = {}  # where each temporary starts and ends in the arena

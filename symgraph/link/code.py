@@ -27,7 +27,7 @@ class Options(NamedTuple):
 
 
 class Code(NamedTuple):
-    """What a segment does, for any sizes. A `Binder` makes a plan of it for each layout of the inputs.
+    """What a segment does, for any sizes. A `Planner` makes a plan of it for each layout of the inputs.
 
     `steps` are in running order, and were chosen for `target`. `facts` holds the checks on sizes and the equalities
     that follow from them. `inputs` and `outputs` are the buffers of the segment's own, in the same order.

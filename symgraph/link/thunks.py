@@ -13,7 +13,7 @@ from symgraph.errors import node_error
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Cell, Op, run_node
 from symgraph.kernel.plan import Plan
-from symgraph.link.bind import Binder
+from symgraph.link.bind import Planner
 from symgraph.link.code import Code
 
 BINDINGS = 16  # layouts remembered by each thunk
@@ -29,12 +29,12 @@ class NativeThunk:
     1. The `shortcut`, if the arrays are laid out like those of the latest call.
     2. The executable that was prepared for the same sizes earlier.
     3. A blueprint, which the device made once the sizes kept changing.
-    4. Binding: the `binder` makes a plan for the sizes, and the device prepares it.
+    4. Binding: the `planner` makes a plan for the sizes, and the device prepares it.
     """
 
     def __init__(self, code: Code) -> None:
         self.code = code
-        self.binder = Binder(code)
+        self.planner = Planner(code)
         self.binds = 0  # how many calls got past the second way
         self.latest: Executable | None = None
         self.shortcut: Shortcut | None = None
@@ -44,7 +44,7 @@ class NativeThunk:
         self._misses = 0  # new sizes that were bound since the last blueprint was made
         self._unbound: tuple[int, ...] | None = None  # the latest sizes that had no executable
         self._streak = 0  # how often in a row they came
-        needed = self.binder.forms.shapes
+        needed = self.planner.forms.shapes
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in needed]
         weakref.finalize(self, code.device.release_scratch).atexit = False
 
@@ -57,7 +57,7 @@ class NativeThunk:
         for k in self._dense:
             if not arrays[k].flags.c_contiguous:
                 arrays[k] = arrays[k].copy()
-        sizes, slots = self.binder.evaluate(arrays)
+        sizes, slots = self.planner.evaluate(arrays)
 
         # There is no lock: threads that race here at worst bind the same sizes twice.
         executable = self._executables.pop(sizes, None)
@@ -75,23 +75,23 @@ class NativeThunk:
                 self._executables.pop(oldest, None)
         self._executables[sizes] = executable
 
-        if not self.binder.dynamic and (self.latest is None or self.latest is executable):
+        if not self.planner.dynamic and (self.latest is None or self.latest is executable):
             self.shortcut = executable.shortcut(arrays)
         self.latest = executable
         return executable(arrays, slots)
 
     def _bind(self, sizes: tuple[int, ...]) -> Executable:
         if self.prepare is not None:
-            return self.prepare(self.binder.bind(sizes))
+            return self.prepare(self.planner.bind(sizes))
         if self._streak == 1:
             self._misses += 1
         # A blueprint costs several binds, so each has to be earned by twice as many as the last.
         if self._misses >= PATIENCE << len(self._blueprints):
             self._misses = 0
             varies = [len(set(seen)) > 1 for seen in zip(sizes, *self._executables, strict=True)]
-            if blueprint := self.code.device.generalise(self.binder.bind, sizes, varies):
+            if blueprint := self.code.device.generalise(self.planner.bind, sizes, varies):
                 self._blueprints.append(blueprint)
-        return self.code.device.prepare(self.binder.bind(sizes))
+        return self.code.device.prepare(self.planner.bind(sizes))
 
 
 class PythonThunk:

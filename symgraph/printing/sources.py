@@ -20,7 +20,7 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.plan import Invocation, Plan, Region
 from symgraph.kernel.routines import Routine
-from symgraph.link.bind import Binder
+from symgraph.link.bind import Planner
 from symgraph.link.code import Code, generate
 from symgraph.link.program import Program
 from symgraph.link.thunks import NativeThunk
@@ -91,13 +91,13 @@ def _examples(code: Code) -> list[np.ndarray]:
 
 def _general_plan(code: Code) -> Plan:
     """A plan that is never run. Its sizes need not pass the checks, but none is 0, which would drop kernels."""
-    binder = Binder(code)
-    dims = binder.forms.dims
+    planner = Planner(code)
+    dims = planner.forms.dims
     sizes = list(dim.evaluator([dims])(_examples(code))[0])
-    for k in binder.forms.lengths():
+    for k in planner.forms.lengths():
         if sizes[k] <= 0 and not isinstance(dims[k], int):
             sizes[k] = GENERAL
-    return binder.bind(sizes)
+    return planner.bind(sizes)
 
 
 def segment_sources(program: Program, thunk: NativeThunk, language: str | None) -> list[Source]:

@@ -116,8 +116,8 @@ def test_sizes_that_always_differ_are_bound_from_a_blueprint(monkeypatch):
     p = T.nnet.softmax(T.dot(x, w))
     f = sg.function([x, w, rows], [p[rows], T.dot(x.T, p), p.sum(axis=0)])
     [thunk] = f.program.thunks
-    full_binds, bind = [], thunk.binder.bind
-    monkeypatch.setattr(thunk.binder, "bind", lambda sizes: full_binds.append(sizes) or bind(sizes))
+    full_binds, bind = [], thunk.planner.bind
+    monkeypatch.setattr(thunk.planner, "bind", lambda sizes: full_binds.append(sizes) or bind(sizes))
     counts = [*range(100, 200), 0, 1, 2, 3000, 3001, 150]
     for count in counts:
         value, weights, picks = rand(count, 40), rand(40, 30), np.arange(count // 2)

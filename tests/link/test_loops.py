@@ -17,7 +17,7 @@ from tests.helpers import rand, same
 def commands(f, *values):
     """The commands of a function of one segment, for these arguments."""
     [thunk] = f.program.thunks
-    return thunk.binder.bind(thunk.binder.evaluate(values)[0]).commands
+    return thunk.planner.bind(thunk.planner.evaluate(values)[0]).commands
 
 
 def state_space():

@@ -1,7 +1,7 @@
 """The CPU's loops around a kernel body: nested loops, one of them vectorised, with reductions kept in registers.
 
 Every kernel is `void (i64* words, i64* frame, i64 begin, i64 end, i64 chunk)`, and runs rows begin to end of loop 0.
-`words` holds the extents; then base, slot, offset, chunk stride and the strides of each operand; then the body's own.
+`words` holds the extents; then an `OperandWords` and the strides for each operand; then the body's own.
 Bases and slots are positions in `frame`, the only thing that changes from call to call.
 """
 
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from symgraph.device.cpu.layouts import FrameWords, OperandWords
 from symgraph.device.cpu.printer import POINTER, Printer, Stride, Value, lane_numbers, literal
 from symgraph.dtype import BOOL, INT32, INT64, DType
 from symgraph.kernel import opcodes
@@ -19,10 +20,14 @@ from symgraph.kernel.dispatch import Dispatcher
 from symgraph.kernel.expr import COMBINE, identity
 from symgraph.kernel.opcodes import ADD, AND, LT, MUL, NE, SUB
 
-ERROR = 1  # frame[1:4] are the code and the two values of a failed check
 STRIDED = 2  # the stride classes along the vector loop are 0, 1 and this
 
-_BASE, _SLOT, _OFFSET, _CHUNK_STRIDE, _STRIDES = range(5)  # the words of an operand
+_ERROR = FrameWords._fields.index("error")  # the two values of the failed check follow it
+_BASE = OperandWords._fields.index("base")
+_SLOT = OperandWords._fields.index("slot")
+_OFFSET = OperandWords._fields.index("offset")
+_CHUNK_STRIDE = OperandWords._fields.index("chunk_stride")
+_STRIDES = len(OperandWords._fields)
 
 
 class Variant(NamedTuple):
@@ -292,7 +297,7 @@ class Template(Printer, Dispatcher[Value]):
             lane = self.invoke("llvm.cttz.i64", failures, failures, literal(0, BOOL))
             record = self.word(self.own_words + instr.word), self.lane(first, lane), self.lane(second, lane)
             for k, value in enumerate(record):
-                self.store(self.frame(literal(ERROR + k)), value)
+                self.store(self.frame(literal(_ERROR + k)), value)
 
     # Locals, which `state` holds under the position of their declaration, and blocks
 

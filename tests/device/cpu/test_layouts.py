@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
-from symgraph.device.cpu import layouts, template
+from symgraph.device.cpu import layouts
 
 # It reverses the fields of each structure that is ours to arrange, as the module is imported. It then runs all
 # that reads one: kernels, a chain, both kinds of loop, BLAS, a failed check, a shortcut and a blueprint.
 REVERSED = """
 import ast, importlib.util, sys
 
-FIXED = {"FrameWords", "NumpyHeader", "OperandWords"}
+FIXED = {"FrameWords", "NumpyHeader"}
 name = "symgraph.device.cpu.layouts"
 tree = ast.parse(open(sys.argv[1]).read())
 for node in tree.body:
@@ -77,10 +77,3 @@ def test_names_become_positions_and_lengths():
     assert layouts.fill_in(text) == "0, 1, [2 x i64], 8."
     with pytest.raises(KeyError, match=r"AdvanceWords\.amuont"):
         layouts.fill_in("$AdvanceWords.amuont")
-
-
-def test_kernels_read_the_words_that_tables_write():
-    read = [template._BASE, template._SLOT, template._OFFSET, template._CHUNK_STRIDE, template._STRIDES]
-    fields = layouts.OperandWords._fields
-    assert read == [*map(fields.index, ["base", "slot", "offset", "chunk_stride"]), len(fields)]
-    assert layouts.FrameWords._fields[template.ERROR :][:3] == ("error", "first_value", "second_value")
