@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import zlib
-from typing import Any
+from types import TracebackType
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from symgraph.gpu.gpuarray import count_devices
 
 # What MPICH and Intel MPI, Open MPI, and Slurm tell the processes that they launch.
 LAUNCHER_VARIABLES = "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"
-EXITING = -1
+EXITING = -1  # sent in place of the checksum of a collective, which is never negative
 
 
 class RankError(RuntimeError):
@@ -33,22 +33,27 @@ class Job:
             raise ImportError(f'Running under mpiexec needs MPI: pip install "symgraph[mpi]" ({error})') from None
         self.mpi = MPI
         self.world = MPI.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
-        self.rank, self.size = self.world.rank, self.world.size
-        self.local_rank = self.world.Split_type(MPI.COMM_TYPE_SHARED).rank
-        self._gone: list[int] = []
-        self._report, sys.excepthook = sys.excepthook, self._abort
+        self.rank: int = self.world.rank
+        self.size: int = self.world.size
+        self.local_rank: int = self.world.Split_type(MPI.COMM_TYPE_SHARED).rank
+        self._gone: list[int] = []  # the ranks that have exited
+        self._report = sys.excepthook
+        sys.excepthook = self._abort
         atexit.register(self._leave)
 
     def agree(self, action: str) -> None:
         """Check that every rank is about to do the same. Otherwise MPI would hang, or mix unrelated data."""
-        if not self._gone:
-            codes = self._exchange(zlib.crc32(action.encode()))
-            self._gone = np.flatnonzero(codes == EXITING).tolist()
-        if self._gone:
-            raise RankError(f"Rank {self.rank} cannot run {action}: rank {self._gone[0]} has exited.")
+        self._require_everyone(action)  # a rank that has exited would never answer
+        codes = self._exchange(zlib.crc32(action.encode()))
+        self._gone = np.flatnonzero(codes == EXITING).tolist()
+        self._require_everyone(action)
         if (codes != codes[0]).any():
             plans = "".join(f"\n  rank {k}: {text}" for k, text in enumerate(self.world.allgather(action)))
             raise RankError(f"Every rank must run the same collectives in the same order, but they reached:{plans}")
+
+    def _require_everyone(self, action: str) -> None:
+        if self._gone:
+            raise RankError(f"Rank {self.rank} cannot run {action}: rank {self._gone[0]} has exited.")
 
     def _exchange(self, code: int) -> np.ndarray:
         codes = np.empty(self.size, "int64")
@@ -60,10 +65,10 @@ class Job:
         if not self._gone and not self.mpi.Is_finalized():
             self._exchange(EXITING)
 
-    def _abort(self, *exception: Any) -> None:
+    def _abort(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         try:
             print(f"Rank {self.rank} of {self.size} failed, so the job ends:", file=sys.stderr)
-            self._report(*exception)
+            self._report(kind, error, traceback)
             sys.stderr.flush()
             sys.stdout.flush()
             time.sleep(0.2)  # the launcher discards whatever it has not yet forwarded

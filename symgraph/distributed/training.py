@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import Protocol, Self, TypeVar
 
 from symgraph.compile import Mode, function
 from symgraph.distributed import job
@@ -14,27 +12,45 @@ from symgraph.graph.shared import SharedVariable
 from symgraph.ops import math
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.join import concatenate
-from symgraph.ops.shape import patternbroadcast
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.methods import Tensor, TensorLike, Tensors
+from symgraph.ops.shape import with_axes_of
+from symgraph.ops.type import TensorSharedVariable
 
 BUFFER_BYTES = 32 << 20  # enough to hide the latency of a message
 
 
-def local_rows(array: Any) -> Any:
+class Rows(Protocol):
+    """An array, or anything else that has a length and can be sliced."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice, /) -> Self: ...
+
+
+RowsT = TypeVar("RowsT", bound=Rows)
+
+
+def local_rows(array: RowsT) -> RowsT:
     """This rank's part of the rows of an array, as `numpy.array_split` divides them."""
     share, extra = divmod(len(array), job.size())
-    start, stop = (share * rank + min(rank, extra) for rank in (job.rank(), job.rank() + 1))
-    return array[start:stop]
+
+    def first_row(rank: int) -> int:
+        return share * rank + min(rank, extra)
+
+    return array[first_row(job.rank()) : first_row(job.rank() + 1)]
 
 
-def synchronize(variables: Sequence[Any], root: int = 0) -> None:
+def synchronize(variables: Iterable[SharedVariable], root: int = 0) -> None:
     """Give shared variables the values that they have on the rank `root`."""
-    function([], updates=[(variable, broadcast(variable, root)) for variable in variables], mode=Mode("py", None))()
+    updates = [(variable, broadcast(variable, root)) for variable in variables]
+    function([], updates=updates, mode=Mode("py", None))()
 
 
 def data_parallel(
-    cost: Any, parameters: Sequence[Any], weight: Any = None, buffer_bytes: int = BUFFER_BYTES
-) -> list[Any]:
+    cost: Tensor,
+    parameters: Iterable[TensorSharedVariable],
+    weight: TensorLike | None = None,
+    buffer_bytes: int = BUFFER_BYTES,
+) -> list[Tensor]:
     """Use in place of `grad(cost, parameters)`: the gradients, averaged over the ranks.
 
     The parameters, which are shared variables, take rank 0's values now. If the ranks' batches differ in size, pass
@@ -44,44 +60,57 @@ def data_parallel(
     for parameter in parameters:
         if not isinstance(parameter, SharedVariable):
             raise TypeError(f"data_parallel: parameters must be shared variables, and {parameter} is not one.")
-    gradients = grad(cost, parameters)
+    gradients: list[Tensor] = grad(cost, parameters)
     if job.size() == 1:
         return gradients
     synchronize(parameters)
-    for members in _buffers(parameters, gradients, buffer_bytes):
-        means = _average([gradients[k] for k in members], [parameters[k] for k in members], weight)
-        for k, mean in zip(members, means, strict=True):
+    for buffer in _buffers(parameters, gradients, buffer_bytes):
+        flat = concatenate([gradients[k].flatten() for k in buffer.members])
+        means = _unflatten(_average(flat, weight), [parameters[k] for k in buffer.members])
+        for k, mean in zip(buffer.members, means, strict=True):
             gradients[k] = mean
     return gradients
 
 
-def _buffers(parameters: Sequence[Any], gradients: Sequence[Any], limit: int) -> list[list[int]]:
-    """The positions of the gradients in each buffer. A buffer holds one dtype."""
-    buffers: list[list[int]] = []
-    latest: dict[str, tuple[list[int], int]] = {}
+class _Buffer:
+    """Gradients of one dtype that travel together. `members` are their positions among all the gradients."""
+
+    def __init__(self) -> None:
+        self.members: list[int] = []
+        self.bytes = 0
+
+
+def _buffers(parameters: Sequence[SharedVariable], gradients: Tensors, limit: int) -> list[_Buffer]:
+    buffers: list[_Buffer] = []
+    filling: dict[str, _Buffer] = {}  # by dtype
     for k, (parameter, gradient) in enumerate(zip(parameters, gradients, strict=True)):
-        size = parameter.get_value(borrow=True, return_internal_type=True).size * np.dtype(gradient.dtype).itemsize
-        members, used = latest.get(gradient.dtype, ([], 0))
-        if not members or used + size > limit:
-            members, used = [], 0
-            buffers.append(members)
-        members.append(k)
-        latest[gradient.dtype] = members, used + size
+        size = parameter.get_value(borrow=True, return_internal_type=True).size * gradient.type.element.size
+        buffer = filling.get(gradient.dtype)
+        if buffer is None or buffer.bytes + size > limit:
+            buffer = filling[gradient.dtype] = _Buffer()
+            buffers.append(buffer)
+        buffer.members.append(k)
+        buffer.bytes += size
     return buffers
 
 
-def _average(gradients: Sequence[Any], parameters: Sequence[Any], weight: Any) -> list[Any]:
-    flat = concatenate([gradient.flatten() for gradient in gradients])
+def _average(flat: Tensor, weight: TensorLike | None) -> Tensor:
+    """The mean over the ranks. A weight travels as one more element, which stays on the end of the result."""
     if weight is None:
-        mean = all_reduce(flat, "mean")
-    else:
-        weight = math.cast(as_tensor_variable(weight), flat.dtype)
-        weighted = math.switch(weight, weight * flat, 0)  # the mean over an empty batch may be NaN
-        total = all_reduce(concatenate([weighted, weight.dimshuffle("x")]))
-        mean = total / total[-1]
-    means, start = [], 0
+        return all_reduce(flat, "mean")
+    weight = math.cast(weight, flat.dtype)
+    weighted = math.switch(weight, weight * flat, 0)  # the mean over an empty batch may be NaN
+    total = all_reduce(concatenate([weighted, weight.dimshuffle("x")]))
+    return total / total[-1]
+
+
+def _unflatten(flat: Tensor, parameters: Tensors) -> list[Tensor]:
+    """Successive pieces of `flat`, in the shapes of the parameters."""
+    pieces = []
+    start: Tensor | int = 0
     for parameter in parameters:
-        part = mean[start : start + parameter.size].reshape(parameter.shape, ndim=parameter.ndim)
-        means.append(patternbroadcast(part, parameter.broadcastable))
-        start = start + parameter.size
-    return means
+        stop = start + parameter.size
+        piece = flat[start:stop].reshape(parameter.shape, ndim=parameter.ndim)
+        pieces.append(with_axes_of(piece, parameter.type))
+        start = stop
+    return pieces
