@@ -1,39 +1,111 @@
-"""Attaches operators and methods to sparse variables."""
+"""Sparse: the operators and methods of symbolic sparse matrices."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from symgraph.ops.sparse import math, structure
-from symgraph.ops.sparse.type import SparseOperators
+from symgraph.graph.basic import Variable
+from symgraph.ops import sparse
+from symgraph.ops.methods import Axes, DTypeLike, Index, Tensor, TensorLike
 
+if TYPE_CHECKING:
+    from scipy.sparse import spmatrix
 
-def _not_iterable(x: Any) -> None:
-    raise TypeError(f"Cannot iterate over the sparse matrix {x}: use slices.")
+    from symgraph.ops.sparse.type import SparseType
 
+    _Mixin = Variable
+else:
+    _Mixin = object  # so that a user's class can list it before or after its other bases
 
-MEMBERS: dict[str, Any] = {
-    "T": property(structure.transpose),
-    "shape": property(structure.shape),
-    "size": property(lambda x: structure.csm_data(x).size),  # the stored values, as in SciPy
-    "__getitem__": structure.getitem,
-    "__iter__": _not_iterable,
-    "__neg__": math.neg,
-    "astype": structure.cast,
-    "dot": math.structured_dot,
-    "sum": math.sp_sum,
-    "toarray": lambda x: structure.dense_from_sparse(x),
-    "zeros_like": structure.sp_zeros_like,
-}
-BINARY = {"add": math.add, "sub": math.sub, "mul": math.mul, "matmul": math.dot, "dot": math.structured_dot}
+SparseLike: TypeAlias = "Variable | spmatrix"
+OperandLike: TypeAlias = "TensorLike | spmatrix"  # sparse or dense
 
 
-def attach() -> None:
-    for name, member in MEMBERS.items():
-        setattr(SparseOperators, name, member)
-    for name, function in BINARY.items():
-        setattr(SparseOperators, f"__{name}__", function)
-        setattr(SparseOperators, f"__r{name}__", lambda x, other, function=function: function(other, x))
+class Sparse(_Mixin):
+    """A symbolic sparse matrix: what SparseVariable, SparseConstant and SparseTensorSharedVariable have in common."""
+
+    __array_ufunc__ = None  # so that NumPy leaves `ndarray + Sparse` to this class
+    type: SparseType
+    ndim = 2
+    broadcastable = (False, False)
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def format(self) -> str:
+        return self.type.format
+
+    @property
+    def T(self) -> Sparse:
+        return sparse.structure.transpose(self)
+
+    @property
+    def shape(self) -> Tensor:
+        return sparse.structure.shape(self)
+
+    @property
+    def size(self) -> Tensor:
+        """The number of stored values, as in SciPy."""
+        return sparse.structure.csm_data(self).size
+
+    def astype(self, dtype: DTypeLike) -> Sparse:
+        return sparse.functions.cast(self, dtype)
+
+    def dot(self, y: OperandLike) -> Operand:
+        """`structured_dot`. The operator `@` is `dot`, whose gradients are regular."""
+        return sparse.math.structured_dot(self, y)
+
+    def sum(self, axis: Axes = None, sparse_grad: bool = False) -> Tensor:
+        return sparse.math.sp_sum(self, axis, sparse_grad)
+
+    def toarray(self) -> Tensor:
+        return sparse.structure.dense_from_sparse(self)
+
+    def zeros_like(self) -> Sparse:
+        return sparse.functions.sp_zeros_like(self)
+
+    def __getitem__(self, key: Index) -> Operand:
+        return sparse.functions.getitem(self, key)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"Cannot iterate over the sparse matrix {self}: use slices.")
+
+    def __neg__(self) -> Sparse:
+        return sparse.math.neg(self)
+
+    def __add__(self, other: OperandLike) -> Operand:
+        return sparse.math.add(self, other)
+
+    def __radd__(self, other: OperandLike) -> Operand:
+        return sparse.math.add(other, self)
+
+    def __sub__(self, other: OperandLike) -> Operand:
+        return sparse.math.sub(self, other)
+
+    def __rsub__(self, other: OperandLike) -> Operand:
+        return sparse.math.sub(other, self)
+
+    def __mul__(self, other: OperandLike) -> Sparse:
+        return sparse.math.mul(self, other)
+
+    def __rmul__(self, other: OperandLike) -> Sparse:
+        return sparse.math.mul(other, self)
+
+    def __matmul__(self, other: OperandLike) -> Tensor:
+        return sparse.math.dot(self, other)
+
+    def __rmatmul__(self, other: OperandLike) -> Tensor:
+        return sparse.math.dot(other, self)
+
+    # `symgraph.dot` calls these two.
+
+    def __dot__(self, other: OperandLike) -> Operand:
+        return sparse.math.structured_dot(self, other)
+
+    def __rdot__(self, other: OperandLike) -> Operand:
+        return sparse.math.structured_dot(other, self)
 
 
-attach()
+Operand: TypeAlias = Sparse | Tensor

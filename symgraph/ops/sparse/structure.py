@@ -1,4 +1,4 @@
-"""Building sparse matrices, taking them apart, and rearranging them.
+"""Ops that build sparse matrices, take them apart, and rearrange them.
 
 The gradient of a sparse variable is sparse, in the same format. A *structured* gradient has entries only where the
 variable has; a *regular* one is that of the dense matrix.
@@ -7,51 +7,59 @@ variable has; a *regular* one is that of the dense matrix.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgraph.graph.basic import Apply
+from symgraph import dim
+from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.op import Op
-from symgraph.ops.alloc import arange, ones_like, zeros, zeros_like
+from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.elemwise import output
-from symgraph.ops.host import HostOp
-from symgraph.ops.math import cast as cast_tensor
-from symgraph.ops.math import minimum, switch
-from symgraph.ops.shape import as_shape_vector, make_vector, specify_shape
-from symgraph.ops.sparse.type import (
-    SparseType,
-    as_sparse_variable,
-    check_format,
-    is_sparse,
-    scipy_matrix,
-)
-from symgraph.ops.type import as_tensor_variable, integer_dtypes, upcast
+from symgraph.ops.math import cast, switch
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
+from symgraph.ops.shape import as_shape_vector, make_vector
+from symgraph.ops.sparse.methods import Operand, Sparse, SparseLike
+from symgraph.ops.sparse.op import Operands, ResultT, SparseNode, SparseOp
+from symgraph.ops.sparse.type import as_sparse_variable, check_format, is_sparse, scipy_matrix
+from symgraph.ops.tensor_op import Gradients
+from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
 
-OTHER = {"csr": "csc", "csc": "csr"}
+if TYPE_CHECKING:
+    from scipy.sparse import spmatrix
+
+TRANSPOSED = {"csr": "csc", "csc": "csr"}
 
 
-def _vector(op: Op, x: Any, integers: bool = False) -> Any:
+def _vector(op: Op, x: TensorLike) -> Tensor:
     x = as_tensor_variable(x)
-    if x.ndim != 1 or (integers and x.dtype not in integer_dtypes):
-        raise TypeError(f"{op}: expected a vector{' of integers' * integers}, got {x.type}.")
+    if x.ndim != 1:
+        raise TypeError(f"{op}: expected a vector, got {x.type}.")
     return x
 
 
-class FirstInputOnly(HostOp):
+def _indices(op: Op, x: TensorLike) -> Tensor:
+    x = as_tensor_variable(x)
+    if x.ndim != 1 or not x.type.element.is_integer:
+        raise TypeError(f"{op}: expected a vector of integers, got {x.type}.")
+    return x
+
+
+class FirstInputOnly(SparseOp[ResultT]):
     """An op whose other inputs are indices and sizes."""
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: SparseNode) -> list[list[bool]]:
         return [[k == 0] for k in range(len(node.inputs))]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
         return [self.first_gradient(output_grads[0], *inputs), *(disconnected() for _ in inputs[1:])]
 
-    first_gradient: Any
+    def first_gradient(self, *operands: Any, **_: Any) -> Operand:
+        """The gradient of the first input. An op names the output's gradient and its inputs in place of `*operands`."""
+        raise NotImplementedError
 
 
-class Formatted(FirstInputOnly):
+class Formatted(FirstInputOnly[Sparse]):
     """An op that is told the format of its result."""
 
     __props__: tuple[str, ...] = ("format",)
@@ -60,82 +68,117 @@ class Formatted(FirstInputOnly):
         self.format = check_format(format)
 
 
-class CSMProperties(HostOp):
+class CSMProperties(SparseOp[list[Tensor]]):
     """The data, indices, indptr and shape of a sparse matrix."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: SparseLike) -> SparseNode:
         x = as_sparse_variable(x)
-        return Apply(self, [x], [output(dtype, [False]) for dtype in (x.dtype, "int32", "int32", "int32")])
+        return self.to_dense([x], x.dtype, "int32", "int32", "int32")
 
-    def compute(self, x: Any) -> Any:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        entries = dim.symbol("entries", natural=True)
+        pointers = dim.symbol("pointers", natural=True)  # it depends on the format, which this op is not told
+        return [[entries], [entries], [pointers], [len(x)]]
+
+    def compute(self, x: spmatrix) -> Sequence[np.ndarray]:
         if max(x.nnz, *x.shape) >= 2**31:
             raise OverflowError(f"a matrix of shape {x.shape} with {x.nnz} entries is too large for int32 indices.")
-        return x.data[: x.nnz], x.indices[: x.nnz], x.indptr, x.shape
+        return x.data[: x.nnz], x.indices[: x.nnz], x.indptr, np.array(x.shape)
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+    def connection_pattern(self, node: SparseNode) -> list[list[bool]]:
         return [[True, False, False, False]]
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
         return [with_data(inputs[0], output_grads[0])]
 
 
 class CSM(Formatted):
     """`CSM(format)(data, indices, indptr, shape)` is the matrix that SciPy makes of those."""
 
-    def make_node(self, data: Any, indices: Any, indptr: Any, shape: Any) -> Apply:
-        inputs = [_vector(self, data), _vector(self, indices, True), _vector(self, indptr, True)]
-        return Apply(self, [*inputs, as_shape_vector(shape, self)], [SparseType(self.format, inputs[0].dtype)()])
+    def make_node(self, data: TensorLike, indices: TensorLike, indptr: TensorLike, shape: TensorLike) -> SparseNode:
+        data = _vector(self, data)
+        inputs = [data, _indices(self, indices), _indices(self, indptr), as_shape_vector(shape, self)]
+        return self.to_sparse(inputs, self.format, data.dtype)
 
-    def compute(self, data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    def size_inputs(self, node: SparseNode) -> Sequence[int]:
+        return [3]
+
+    def shapes(self, require: Require, data: Dims, indices: Dims, indptr: Dims, _: Dims) -> Shapes:
+        rows, columns = result = tuple(map(require.natural, require.sizes(3, 2)))
+        pointers = (rows if self.format == "csr" else columns) + 1
+        message = "a matrix of shape {} needs an indptr of length {}, not {}."
+        require.same(indptr[0], pointers, message, result, pointers, indptr[0])
+        require.same(data[0], indices[0], "there are {} values and {} indices.", data[0], indices[0])
+        return [result]
+
+    def compute(self, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: np.ndarray) -> spmatrix:
         result = scipy_matrix(self.format)((data, indices, indptr), tuple(shape), copy=True)
         result.check_format()  # SciPy's routines trust the indices
         return result
 
-    def first_gradient(self, g: Any, data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    def first_gradient(self, g: Sparse, data: Tensor, indices: Tensor, indptr: Tensor, shape: Tensor) -> Tensor:
         return get_item_2lists(g, *_coordinates(self.format, indices, indptr))
 
 
-class Lines(HostOp):
+class Lines(SparseOp[Tensor]):
     """From `indptr`, the row (or in "csc" the column) of each entry."""
 
-    def make_node(self, indptr: Any) -> Apply:
-        return Apply(self, [_vector(self, indptr, True)], [output("int32", [False])])
+    def make_node(self, indptr: TensorLike) -> SparseNode:
+        return self.to_dense([_indices(self, indptr)], "int32")
 
-    def compute(self, indptr: Any) -> Any:
+    def shapes(self, require: Require, indptr: Dims) -> Shapes:
+        return [[dim.symbol("entries", natural=True)]]
+
+    def compute(self, indptr: np.ndarray) -> np.ndarray:
         return np.repeat(np.arange(len(indptr) - 1, dtype="int32"), np.diff(indptr))
 
 
 class FromEntries(Formatted):
     """`FromEntries(format)(data, rows, columns, shape)` has each of `data` at its position. Repeats add up."""
 
-    def make_node(self, data: Any, rows: Any, columns: Any, shape: Any) -> Apply:
-        inputs = [_vector(self, data), _vector(self, rows, True), _vector(self, columns, True)]
-        return Apply(self, [*inputs, as_shape_vector(shape, self)], [SparseType(self.format, inputs[0].dtype)()])
+    def make_node(self, data: TensorLike, rows: TensorLike, columns: TensorLike, shape: TensorLike) -> SparseNode:
+        data = _vector(self, data)
+        inputs = [data, _indices(self, rows), _indices(self, columns), as_shape_vector(shape, self)]
+        return self.to_sparse(inputs, self.format, data.dtype)
 
-    def compute(self, data: Any, rows: Any, columns: Any, shape: Any) -> Any:
+    def size_inputs(self, node: SparseNode) -> Sequence[int]:
+        return [3]
+
+    def shapes(self, require: Require, data: Dims, rows: Dims, columns: Dims, _: Dims) -> Shapes:
+        message = "there are {} values, {} row indices and {} column indices."
+        for indices in rows, columns:
+            require.same(data[0], indices[0], message, data[0], rows[0], columns[0])
+        return [[require.natural(size) for size in require.sizes(3, 2)]]
+
+    def compute(self, data: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: np.ndarray) -> spmatrix:
         return scipy_matrix(self.format)((data, (rows, columns)), tuple(shape))
 
-    def first_gradient(self, g: Any, data: Any, rows: Any, columns: Any, shape: Any) -> Any:
+    def first_gradient(self, g: Sparse, data: Tensor, rows: Tensor, columns: Tensor, shape: Tensor) -> Tensor:
         return get_item_2lists(g, rows, columns)
 
 
-class GetItem2Lists(FirstInputOnly):
+class GetItem2Lists(FirstInputOnly[Tensor]):
     """`x[rows, columns]` for two vectors of indices, as a dense vector."""
 
-    def make_node(self, x: Any, rows: Any, columns: Any) -> Apply:
+    def make_node(self, x: SparseLike, rows: TensorLike, columns: TensorLike) -> SparseNode:
         x = as_sparse_variable(x)
-        return Apply(self, [x, _vector(self, rows, True), _vector(self, columns, True)], [output(x.dtype, [False])])
+        return self.to_dense([x, _indices(self, rows), _indices(self, columns)], x.dtype, broadcasts=False)
 
-    def compute(self, x: Any, rows: Any, columns: Any) -> Any:
-        if len(rows) != len(columns):
-            raise IndexError(f"there are {len(rows)} row indices and {len(columns)} column indices.")
-        return np.asarray(x[rows, columns]).ravel() if len(rows) else ()
+    def shapes(self, require: Require, x: Dims, rows: Dims, columns: Dims) -> Shapes:
+        message = "there are {} row indices and {} column indices."
+        return [[require.same(rows[0], columns[0], message, rows[0], columns[0], kind=IndexError)]]
 
-    def first_gradient(self, g: Any, x: Any, *indices: Any) -> Any:
-        return FromEntries(x.format)(g, *map(_wrapped, indices, shape(x)), shape(x))
+    def compute(self, x: spmatrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if not len(rows):  # for which SciPy would give a sparse matrix
+            return np.empty(0, x.dtype)
+        return np.asarray(x[rows, columns]).ravel()
+
+    def first_gradient(self, g: Tensor, x: Sparse, rows: Tensor, columns: Tensor) -> Sparse:
+        height, width = sizes = shape(x)
+        return FromEntries(x.format)(g, _wrapped(rows, height), _wrapped(columns, width), sizes)
 
 
-class Take(FirstInputOnly):
+class Take(FirstInputOnly[Sparse]):
     """The rows (`axis` 0) or the columns at a vector of indices."""
 
     __props__ = ("axis",)
@@ -143,20 +186,26 @@ class Take(FirstInputOnly):
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
-    def make_node(self, x: Any, indices: Any) -> Apply:
+    def make_node(self, x: SparseLike, indices: TensorLike) -> SparseNode:
         x = as_sparse_variable(x)
-        return Apply(self, [x, _vector(self, indices, True)], [x.type()])
+        return self.to_sparse([x, _indices(self, indices)], x.format, x.dtype)
 
-    def compute(self, x: Any, indices: Any) -> Any:
-        return x[:, indices] if self.axis else x[indices]
+    def shapes(self, require: Require, x: Dims, indices: Dims) -> Shapes:
+        result = list(x)
+        result[self.axis] = indices[0]
+        return [result]
 
-    def first_gradient(self, g: Any, x: Any, indices: Any) -> Any:
+    def compute(self, x: spmatrix, indices: np.ndarray) -> spmatrix:
+        return x[indices] if self.axis == 0 else x[:, indices]
+
+    def first_gradient(self, g: Sparse, x: Sparse, indices: Tensor) -> Sparse:
+        sources = _wrapped(indices, shape(x)[self.axis])
         position = list(coordinates(g))
-        position[self.axis] = _wrapped(indices, shape(x)[self.axis])[position[self.axis]]
+        position[self.axis] = sources[position[self.axis]]
         return FromEntries(x.format)(csm_data(g), *position, shape(x))
 
 
-class DenseFromSparse(FirstInputOnly):
+class DenseFromSparse(FirstInputOnly[Tensor]):
     """A sparse matrix as a tensor. Its gradient is `structured`, or else regular."""
 
     __props__ = ("structured",)
@@ -164,94 +213,118 @@ class DenseFromSparse(FirstInputOnly):
     def __init__(self, structured: bool = True) -> None:
         self.structured = bool(structured)
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: SparseLike) -> SparseNode:
         x = as_sparse_variable(x)
-        return Apply(self, [x], [output(x.dtype, x.broadcastable)])
+        return self.to_dense([x], x.dtype)
 
-    def compute(self, x: Any) -> Any:
-        return x.toarray()
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [x]
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return [list(shape(node.inputs[0]))]
+    def compute(self, x: spmatrix) -> np.ndarray:
+        return np.asarray(x.toarray())
 
-    def first_gradient(self, g: Any, x: Any) -> Any:
-        return with_data(x, g[coordinates(x)]) if self.structured else SparseFromDense(x.format)(g)
+    def first_gradient(self, g: Tensor, x: Sparse) -> Sparse:
+        if self.structured:
+            return with_data(x, g[coordinates(x)])
+        return SparseFromDense(x.format)(g)
 
 
 class SparseFromDense(Formatted):
     """A tensor of rank 2 or less as a sparse matrix. A vector becomes a row."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> SparseNode:
         x = as_tensor_variable(x)
         if x.ndim > 2:
             raise TypeError(f"{self}: a sparse matrix has 2 dimensions, but {x} has {x.ndim}.")
-        return Apply(self, [as_tensor_variable(x, ndim=2)], [SparseType(self.format, x.dtype)()])
+        return self.to_sparse([as_tensor_variable(x, ndim=2)], self.format, x.dtype)
 
-    def compute(self, x: Any) -> Any:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [x]
+
+    def compute(self, x: np.ndarray) -> spmatrix:
         return scipy_matrix(self.format)(x)
 
-    def first_gradient(self, g: Any, x: Any) -> Any:
+    def first_gradient(self, g: Sparse, x: Tensor) -> Tensor:
         return densify(g)
 
 
-class Transpose(FirstInputOnly):
+class Transpose(FirstInputOnly[Sparse]):
     """The transpose, which is in the other format, so that nothing moves."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: SparseLike) -> SparseNode:
         x = as_sparse_variable(x)
-        return Apply(self, [x], [SparseType(OTHER[x.format], x.dtype)()])
+        return self.to_sparse([x], TRANSPOSED[x.format], x.dtype)
 
-    def compute(self, x: Any) -> Any:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [x[::-1]]
+
+    def compute(self, x: spmatrix) -> spmatrix:
         return x.T
 
-    def first_gradient(self, g: Any, x: Any) -> Any:
+    def first_gradient(self, g: Sparse, x: Sparse) -> Sparse:
         return self(g)
 
 
-class Remove0(FirstInputOnly):
+class Remove0(FirstInputOnly[Sparse]):
     """The same matrix, without the zeros that it stores."""
 
     def __init__(self, inplace: bool = False) -> None:
         """`inplace` is accepted and ignored."""
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: SparseLike) -> SparseNode:
         x = as_sparse_variable(x)
-        return Apply(self, [x], [x.type()])
+        return self.to_sparse([x], x.format, x.dtype)
 
-    def compute(self, x: Any) -> Any:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [x]
+
+    def compute(self, x: spmatrix) -> spmatrix:
         x = x.copy()
         x.eliminate_zeros()
         return x
 
-    def first_gradient(self, g: Any, x: Any) -> Any:
+    def first_gradient(self, g: Sparse, x: Sparse) -> Sparse:
         return g
 
 
-class Stack(HostOp):
+class Stack(SparseOp[Sparse]):
     """Join sparse matrices along `axis`. The result has `format`, by default "csc", and `dtype`, by default theirs."""
 
     __props__ = ("format", "dtype")
     axis: int
 
-    def __init__(self, format: str | None = None, dtype: Any = None) -> None:
-        self.format, self.dtype = check_format(format or "csc"), dtype
+    def __init__(self, format: str | None = None, dtype: DTypeLike = None) -> None:
+        self.format = check_format(format or "csc")
+        self.dtype = dtype
 
-    def make_node(self, *blocks: Any) -> Apply:
+    def make_node(self, *blocks: SparseLike) -> SparseNode:
         if not blocks:
             raise ValueError(f"{self}: there is nothing to join.")
         inputs = [as_sparse_variable(block) for block in blocks]
-        return Apply(self, inputs, [SparseType(self.format, self.dtype or upcast(*(x.dtype for x in inputs)))()])
+        dtype = self.dtype or upcast(*(x.dtype for x in inputs))
+        return self.to_sparse(inputs, self.format, dtype_name(dtype))
 
-    def compute(self, *blocks: Any) -> Any:
+    def shapes(self, require: Require, first: Dims, *others: Dims) -> Shapes:
+        across = 1 - self.axis
+        result = list(first)
+        for block in others:
+            require.same(first[across], block[across], "cannot join matrices of shapes {} and {}.", first, block)
+            result[self.axis] += block[self.axis]
+        return [result]
+
+    def compute(self, *blocks: spmatrix) -> spmatrix:
         from scipy.sparse import hstack, vstack
 
-        return (hstack if self.axis else vstack)(blocks, self.format)
+        join = vstack if self.axis == 0 else hstack
+        return join(blocks, self.format)
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
-        gradients, start = [], 0
+    def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
+        gradients = []
+        start: Tensor | int = 0
         for x in inputs:
             stop = start + shape(x)[self.axis]
-            gradients.append(like(Take(self.axis)(output_grads[0], arange(start, stop, dtype="int64")), x))
+            block = Take(self.axis)(output_grads[0], arange(start, stop, dtype="int64"))
+            gradients.append(like(block, x))
             start = stop
         return gradients
 
@@ -269,126 +342,72 @@ class HStack(Stack):
 
 
 csm_properties = CSMProperties()
-CSR, CSC = CSM("csr"), CSM("csc")
+CSR = CSM("csr")
+CSC = CSM("csc")
 get_item_2lists = GetItem2Lists()
-dense_from_sparse, densify = DenseFromSparse(), DenseFromSparse(structured=False)
-csr_from_dense, csc_from_dense = SparseFromDense("csr"), SparseFromDense("csc")
+dense_from_sparse = DenseFromSparse()
+densify = DenseFromSparse(structured=False)
+csr_from_dense = SparseFromDense("csr")
+csc_from_dense = SparseFromDense("csc")
 transpose = Transpose()
 remove0 = Remove0()
 
 
-def csm_data(x: Any) -> Any:
+def csm_data(x: SparseLike) -> Tensor:
     """The stored values of a sparse matrix."""
     return csm_properties(x)[0]
 
 
-def csm_indices(x: Any) -> Any:
+def csm_indices(x: SparseLike) -> Tensor:
     """The column of each stored value, or in "csc" its row."""
     return csm_properties(x)[1]
 
 
-def csm_indptr(x: Any) -> Any:
+def csm_indptr(x: SparseLike) -> Tensor:
     """Where each row, or in "csc" each column, starts among the stored values."""
     return csm_properties(x)[2]
 
 
-def csm_shape(x: Any) -> Any:
+def csm_shape(x: SparseLike) -> Tensor:
     """The shape of a sparse matrix, as int32."""
     return csm_properties(x)[3]
 
 
-def shape(x: Any) -> Any:
-    sizes = cast_tensor(csm_shape(x), "int64")
+def shape(x: SparseLike) -> Tensor:
+    """The shape of a sparse matrix, as an int64 vector that is known to have two elements."""
+    sizes = cast(csm_shape(x), "int64")
     return make_vector(sizes[0], sizes[1])
 
 
-def _coordinates(format: str, indices: Any, indptr: Any) -> tuple[Any, Any]:
-    return (Lines()(indptr), indices) if format == "csr" else (indices, Lines()(indptr))
+def _coordinates(format: str, indices: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
+    lines = Lines()(indptr)
+    return (lines, indices) if format == "csr" else (indices, lines)
 
 
-def coordinates(x: Any) -> tuple[Any, Any]:
+def coordinates(x: SparseLike) -> tuple[Tensor, Tensor]:
     """The row and the column of each stored value."""
-    return _coordinates(x.format, *csm_properties(x)[1:3])
+    x = as_sparse_variable(x)
+    _, indices, indptr, _ = csm_properties(x)
+    return _coordinates(x.format, indices, indptr)
 
 
-def _wrapped(indices: Any, size: Any) -> Any:
+def _wrapped(indices: Tensor, size: Tensor) -> Tensor:
     return switch(indices < 0, indices + size, indices)
 
 
-def with_data(x: Any, data: Any) -> Any:
+def with_data(x: SparseLike, data: TensorLike) -> Sparse:
     """The structure of `x`, with other values."""
-    return CSM(x.format)(data, *csm_properties(x)[1:])
+    x = as_sparse_variable(x)
+    _, indices, indptr, sizes = csm_properties(x)
+    return CSM(x.format)(data, indices, indptr, sizes)
 
 
-def like(gradient: Any, x: Any) -> Any:
+def like(gradient: Operand, x: Operand) -> Operand:
     """`gradient`, stored the way that `x` is."""
     if not is_sparse(x):
         return densify(gradient) if is_sparse(gradient) else gradient
     if not is_sparse(gradient):
         return SparseFromDense(x.format)(gradient)
-    return gradient if gradient.format == x.format else VStack(x.format)(gradient)
-
-
-def same_shape(dense: Any, x: Any) -> Any:
-    """A tensor as a matrix of the shape of `x`. As ever, only its broadcastable axes are repeated."""
-    dense = as_tensor_variable(dense, ndim=2)
-    sizes = [1 if one else size for one, size in zip(dense.broadcastable, shape(x), strict=True)]
-    return specify_shape(dense, sizes)
-
-
-def cast(variable: Any, dtype: Any) -> Any:
-    """A sparse matrix converted to `dtype`."""
-    x = as_sparse_variable(variable)
-    return x if x.dtype == dtype else with_data(x, cast_tensor(csm_data(x), dtype))
-
-
-def sp_ones_like(x: Any) -> Any:
-    """Ones, wherever `x` stores a value."""
-    return with_data(x := as_sparse_variable(x), ones_like(csm_data(x)))
-
-
-def sp_zeros_like(x: Any) -> Any:
-    """A matrix like `x` that stores nothing."""
-    x = as_sparse_variable(x)
-    return CSM(x.format)(zeros([0], x.dtype), zeros([0], "int32"), zeros_like(csm_indptr(x)), csm_shape(x))
-
-
-def hstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Any:
-    """Sparse matrices side by side."""
-    return HStack(format, dtype)(*blocks)
-
-
-def vstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Any:
-    """Sparse matrices, one above another."""
-    return VStack(format, dtype)(*blocks)
-
-
-def diag(x: Any) -> Any:
-    """The main diagonal of a sparse matrix, as a dense vector."""
-    steps = arange(minimum(*shape(x)))
-    return get_item_2lists(x, steps, steps)
-
-
-def square_diagonal(diag: Any) -> Any:
-    """The "csc" matrix that has the vector `diag` as its diagonal."""
-    n = as_tensor_variable(diag).shape[0]
-    return CSC(diag, arange(n), arange(n + 1), [n, n])
-
-
-def getitem(x: Any, key: Any) -> Any:
-    """Slices and one vector of indices give a sparse matrix; two vectors a dense vector, and two integers a scalar."""
-    key = key if isinstance(key, tuple) else (key, slice(None))
-    if len(key) != 2:
-        raise IndexError(f"A sparse matrix takes one or two indices, not {len(key)}.")
-    if not any(isinstance(entry, slice) for entry in key):
-        rows, columns = map(as_tensor_variable, key)
-        single = rows.ndim == columns.ndim == 0
-        return get_item_2lists(x, rows[None], columns[None])[0] if single else get_item_2lists(x, rows, columns)
-    for axis, entry in enumerate(key):
-        if not isinstance(entry, slice):
-            if as_tensor_variable(entry).ndim == 0:
-                raise IndexError("There are no sparse vectors: take the slice i:i + 1 rather than i.")
-            x = Take(axis)(x, entry)
-        elif any(part is not None for part in (entry.start, entry.stop, entry.step)):
-            x = Take(axis)(x, arange(shape(x)[axis])[entry])
-    return x
+    if gradient.format != x.format:
+        return VStack(x.format)(gradient)  # a stack of one converts it
+    return gradient

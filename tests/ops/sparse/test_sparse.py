@@ -115,3 +115,28 @@ def test_precision_is_not_lost_silently():
 def test_scipy_loads_only_when_it_is_needed():
     code = "import sys, symgraph.sparse; symgraph.shared([]); sys.exit('scipy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_dense_results_keep_the_sizes_of_dense_operands():
+    x, w = sparse.csr_dmatrix(), T.tensor("float64", shape=(4, 2))
+    indices = T.tensor("int64", shape=(5,))
+    assert (x @ w).type.shape == (None, 2)
+    assert sparse.structured_dot(w.T, x.T).type.shape == (2, None)
+    assert x[T.lvector(), indices].type.shape == (5,)
+    assert sg.grad((x @ w).sum(), w).type == w.type
+    same((x @ w).eval({x: DENSE, w: W}), DENSE @ W)
+
+
+def test_known_sizes_that_do_not_fit_are_refused_as_the_graph_is_built():
+    three, four = (T.tensor("int64", shape=(size,)) for size in (3, 4))
+    with pytest.raises(IndexError, match="3 row indices and 4 column indices"):
+        sparse.csr_dmatrix()[three, four]
+    with pytest.raises(ValueError, match=r"shape \(3, 9\) needs an indptr of length 4, not 3"):
+        sparse.CSR(T.dvector(), four, three, (3, 9))
+
+
+def test_the_shape_of_a_product_is_found_without_multiplying():
+    x, w = sparse.csr_dmatrix(), T.dmatrix()
+    f = sg.function([x, w], (sparse.vstack([x, x]) @ w).shape)
+    assert not any(isinstance(node.op, sparse.Dot) for node in f.maker.fgraph.toposort())
+    assert f(DENSE, W).tolist() == [6, 2]
