@@ -76,7 +76,10 @@ def require_like(require: Require, gradient: Dims, result: Dims) -> None:
 
 
 class CheckLayout(SizedOp):
-    """`x` itself, provided that a condition on its sizes holds. It guards the functions that are not ops."""
+    """`x` itself, provided that a condition on its sizes holds. It guards the functions that are not ops.
+
+    A condition that is one comparison is decided as the graph is built, if the sizes are known by then.
+    """
 
     __props__ = ("expected",)
 

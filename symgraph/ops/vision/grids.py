@@ -25,15 +25,13 @@ def _pixels(size: Tensor, dtype: str) -> Tensor:
 def _as_affine_maps(value: TensorLike) -> Tensor:
     layout = "theta must have shape (N, 2, 3) or (N, 6)"
     theta = as_tensor_variable(value)
-    if theta.ndim == 2:
-        theta = as_floats("affine_grid", "theta", theta, "(N, 6)")
-        fits = math.eq(theta.shape[1], 6)
-    elif theta.ndim == 3:
-        theta = as_floats("affine_grid", "theta", theta, "(N, 2, 3)")
-        fits = math.eq(theta.shape[1], 2) & math.eq(theta.shape[2], 3)
-    else:
+    if theta.ndim not in (2, 3):
         raise TypeError(f"affine_grid: {layout}, but it has {theta.ndim} dimensions.")
-    return CheckLayout(f"affine_grid's {layout}")(theta, fits)
+    check = CheckLayout(f"affine_grid's {layout}")
+    if theta.ndim == 2:
+        return check(as_floats("affine_grid", "theta", theta, "(N, 6)"), math.eq(theta.shape[1], 6))
+    has_rows = check(as_floats("affine_grid", "theta", theta, "(N, 2, 3)"), math.eq(theta.shape[1], 2))
+    return check(has_rows, math.eq(theta.shape[2], 3))
 
 
 def affine_grid(theta: TensorLike, output_shape: TensorLike) -> Tensor:

@@ -22,7 +22,8 @@ def _by_field(caller: str, name: str, x: TensorLike, n_anchors: int) -> Tensor:
     x = as_floats(caller, name, x, PRED)
     batch, channels, height, width = _sizes(x)
     check = CheckLayout(f"with {n_anchors} anchors, {caller}'s {name} must have shape {PRED}")
-    x = check(x, math.eq(channels % n_anchors, 0) & (channels >= 5 * n_anchors))
+    x = check(x, math.eq(channels % n_anchors, 0))
+    x = check(x, channels >= 5 * n_anchors)
     return x.reshape((batch, n_anchors, channels // n_anchors, height, width))
 
 

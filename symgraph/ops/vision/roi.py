@@ -143,7 +143,7 @@ class RoiPoolGrad(SizedOp):
         g, winners, *sizes = inputs
         batch, count, height, width = (int(size) for size in sizes)
         channels = g.shape[1]
-        region, channel = np.indices(g.shape, sparse=True)[:2]
+        region, channel = np.indices((len(g), channels, 1, 1), sparse=True)[:2]
         out = np.zeros((batch, channels, height * width), g.dtype)
         np.add.at(out, (region // max(count, 1), channel, winners), g)
         output_storage[0][0] = out.reshape(batch, channels, height, width)

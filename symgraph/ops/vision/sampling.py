@@ -220,7 +220,7 @@ class BilinearSpread(Bilinear, SizedOp):
         batch, channels, height, width = (int(size) for size in sizes)
         corners = ArrayCorners(grid, height, width)
         out = np.zeros((batch, channels, height * width + 1), g.dtype)  # offset -1 writes to the spare element
-        n, c = np.indices(g.shape, sparse=True)[:2]
+        n, c = np.indices((batch, channels, 1, 1), sparse=True)[:2]
         for at, weight in zip(corners.offsets, corners.weights(self.order), strict=True):
             np.add.at(out, (n, c, at), g * weight)
         output_storage[0][0] = out[..., :-1].reshape(batch, channels, height, width).copy()
