@@ -212,10 +212,10 @@ def add_gradients(a: Variable, b: Variable, like: Variable) -> Variable:
     common, [a, b] = unguarded([a, b])
     a_guard, [bare_a] = unguarded([a])
     b_guard, [bare_b] = unguarded([b])
-    total = sum_of(a, b)
+    total = as_tensor_variable(sum_of(a, b))
     if len(a_guard) == len(b_guard) == 1 and a_guard[0].scalar is b_guard[0].scalar:  # the two sides of one choice
         condition, a_is_first = a_guard[0]
-        branches = [cast(x, as_tensor_variable(total).dtype) for x in (bare_a, bare_b)]
+        branches = [cast(x, total.dtype) for x in (bare_a, bare_b)]
         if not a_is_first:
             branches.reverse()
         return guarded(common, IfElse()(condition, *branches), like)

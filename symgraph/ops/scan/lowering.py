@@ -67,7 +67,7 @@ def _straightened(body: Body) -> Body:
         outputs: Sequence[Variable] = node.outputs
         if isinstance(op, IfElse) and cheap_branches and _same_shapes(op, node):
             outputs = [switch(inputs[0], *inputs[1 + k :: op.n_outs]) for k in range(op.n_outs)]
-        elif isinstance(op, Indexing) and any(node.inputs[k] in varying for k in op.size_inputs(node)):
+        elif isinstance(op, Indexing) and any(node.inputs[k] in varying for k in node.op.size_inputs(node)):
             outputs = _gather(op, node, varying).make_node(*inputs).outputs
         elif inputs != node.inputs:
             outputs = node.clone_with_new_inputs(inputs).outputs
