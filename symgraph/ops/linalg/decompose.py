@@ -274,7 +274,7 @@ class QRIncomplete(QRFull):
         return [r]
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        return np.linalg.qr(x, "r")
+        return np.asarray(np.linalg.qr(x, "r"))
 
     @for_real_matrices
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:

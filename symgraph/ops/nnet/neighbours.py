@@ -65,6 +65,8 @@ def images2neibs(
         inside = math.eq(rows, near_rows) & math.eq(columns, near_columns)
         patches = math.switch(inside, patches, zeros((), x.dtype))
     sizes = [Shape_i(k)(patches) for k in range(6)]
+    if x.type.has_sizes:  # a range of constant length has no size in its type, so the patches' own are unknown
+        sizes[4:] = [math.cast(neib_shape[axis], "int64") for axis in range(2)]
     return reshape(patches, [math.mul(*sizes[:4]), math.mul(*sizes[4:])])
 
 

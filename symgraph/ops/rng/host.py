@@ -29,7 +29,7 @@ from symgraph.ops.tensor_op import Gradients, ShapedOp
 from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name
 
 Size: TypeAlias = TensorLike | None
-Draw: TypeAlias = list[Any]  # the next state, then the sample: a Variable and a Tensor
+Draw: TypeAlias = list[Variable]  # the next state, then the sample
 P = ParamSpec("P")
 
 # The distributions that have each parameter for each element of the sample.
@@ -274,7 +274,7 @@ def _method(function: Callable[Concatenate[Variable, P], Draw]) -> Callable[Conc
     """The method of RandomStreams that calls `function` on a new state."""
 
     def method(self: RandomStreams, /, *args: P.args, **options: P.kwargs) -> Tensor:
-        return self.gen(function, *args, **options)
+        return as_tensor_variable(self.gen(function, *args, **options))
 
     method.__name__ = function.__name__
     method.__doc__ = function.__doc__
@@ -313,11 +313,10 @@ class RandomStreams:
     def _new_state(self) -> np.random.RandomState:
         return np.random.RandomState(int(self.gen_seedgen.randint(2**30)))
 
-    def gen(self, op: Callable[Concatenate[Variable, P], Draw], *args: P.args, **options: P.kwargs) -> Tensor:
+    def gen(self, op: Callable[Concatenate[Variable, P], Draw], *args: P.args, **options: P.kwargs) -> Variable:
         """A variable from `op(state, ...)`, which returns the next state and a sample."""
         state = shared(self._new_state(), borrow=True)
         state.tag.is_rng = True
-        sample: Tensor
         state.default_update, sample = op(state, *args, **options)
         update = state, state.default_update
         note_state(sample, update)
