@@ -28,6 +28,23 @@ Linker: TypeAlias = Callable[[Sequence[Variable], Sequence[Variable]], Evaluator
 SymbolicShape: TypeAlias = Sequence[Variable | int]
 
 
+# Theano's Op lacks these, so a program may take them from a mixin that it lists after Op.
+_OPTIONAL_HOOKS = (
+    "R_op", "connection_pattern", "destroy_map", "get_params", "grad", "has_steady_shapes", "infer_shape",
+    "lazy_inputs", "lower_to", "mergeable", "reads_shape_only", "repeats_input",
+)  # fmt: skip
+
+
+def yield_to_mixins(kind: type, base: type, hooks: Sequence[str]) -> None:
+    """Let the bases of `kind` that come after `base` replace its defaults for `hooks`, as if it had none."""
+    position = kind.__mro__.index(base)
+    earlier = {name for before in kind.__mro__[:position] for name in vars(before)}
+    for mixin in reversed(kind.__mro__[position + 1 :]):
+        for name in hooks:
+            if name in vars(mixin) and name not in earlier:
+                setattr(kind, name, vars(mixin)[name])
+
+
 class PureOp:
     """What calling an op does. It is a class of its own because Theano programs call `super(Op, self).__call__`."""
 
@@ -85,6 +102,10 @@ class Op(PureOp, Generic[VariableT]):
     repeats_input: int | None = None
     # Its kernels give outputs of the same sizes whenever the inputs' are the same, so that a loop could stack them.
     has_steady_shapes: bool = True
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        yield_to_mixins(cls, Op, _OPTIONAL_HOOKS)
 
     # Building
 
@@ -295,8 +316,8 @@ def _kernel_hook(kind: type) -> str | None:
     """The method that gives a class's kernels. None if it has none, or a user's subclass has since overruled it."""
     for base in kind.__mro__:
         own = vars(base)
-        if "lower_to" in own:
-            return None if base is Op else "_lower"
+        if "lower_to" in own and base is not Op:
+            return "_lower"
         if is_users(base) and callable(own.get("lower")):  # in a factorisation, `lower` may be a flag
             return "lower"
         if is_users(base) and ("perform" in own or "make_thunk" in own):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgraph.graph.basic import Variable
+from symgraph.graph.op import yield_to_mixins
 from symgraph.ops import type as types
 from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.math import second
@@ -128,6 +129,10 @@ class PythonScalarOp(ScalarOp):
     on_sizes = None
     nfunc_spec: tuple[str, int, int] | None = None
     output_types_preference: Preference | None = None
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        yield_to_mixins(cls, PythonScalarOp, ["grad"])
 
     def __init__(self, output_types_preference: Preference | None = None, name: str | None = None) -> None:
         self.name = name or type(self).__name__

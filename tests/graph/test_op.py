@@ -29,6 +29,26 @@ def test_an_attribute_claims_no_role(name, value, mode):
     same(sg.function([x, y], [out, out.shape], mode)([5.0], [2.0]), [[3], [1]])
 
 
+def test_a_mixin_listed_after_op_supplies_hooks():
+    class Extras:
+        def grad(self, inputs, output_grads):
+            return [output_grads[0], -output_grads[0]]
+
+        def infer_shape(self, node, shapes):
+            return shapes[:1]
+
+        def lower(self, ctx, node, a, b):
+            return ctx.map(a.shape, lambda i: a[i] - b[i])
+
+    class Mixed(sg.Op, Extras):
+        itypes, otypes = Subtract.itypes, Subtract.otypes
+
+    x, y = T.dvectors(2)
+    out = Mixed()(x, y)
+    same(sg.function([x, y], [out, sg.grad(out.sum(), y)])([5.0], [2.0]), [[3], [-1]])
+    same(sg.function([x, y], out.shape, "FAST_COMPILE", on_unused_input="ignore")([5.0], [2.0]), [1])
+
+
 def test_a_flag_called_lower_is_no_hook():
     op = type("Flagged", (Subtract,), {"lower": True})()
     x = T.dvector()
