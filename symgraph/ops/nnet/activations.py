@@ -52,7 +52,8 @@ def elu(x: TensorLike, alpha: TensorLike = 1) -> Tensor:
 def selu(x: TensorLike) -> Tensor:
     """The scaled `elu` of self-normalising networks (Klambauer and others, 2017)."""
     x = as_tensor_variable(x)
-    return like(1.0507009873554805, x) * elu(x, like(1.6732632423543772, x))
+    scale = as_tensor_variable(like(1.0507009873554805, x))
+    return scale * elu(x, alpha=like(1.6732632423543772, x))
 
 
 def hard_sigmoid(x: TensorLike) -> Tensor:
