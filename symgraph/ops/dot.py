@@ -115,7 +115,7 @@ class Gemm(TensorOp):
             return ctx.map(z.shape, lambda i, j: z[i, j] * beta[()] + product[0, i, j] * alpha[()])
         out = ctx.copy(z) if known_beta == 1 else ctx.map(z.shape, lambda *i: z[i] * beta[()])
         scale = None if known_alpha == 1 else alpha
-        lower_matmul(ctx, *_as_batch(x, y), scale, out.shuffle(["x", 0, 1]))
+        lower_matmul(ctx, *_as_batch(x, y), scale, out.shuffle(["x", 0, 1]), any_alpha=not is_ordinary)
         return out
 
 
