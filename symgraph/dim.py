@@ -262,7 +262,7 @@ class Require:
 
     def unknown(self) -> Dim:
         """A size that depends on the data, so that only running the op can tell it."""
-        return symbol("?", natural=True)
+        return symbol("unknown", natural=True)
 
 
 NEGATIVE = "a size cannot be negative, but is {}."

@@ -73,6 +73,10 @@ class Tensor(_Mixin):
     _is_comparison = False
     type: TensorType
 
+    # Only a random variable has these: its state, and that state paired with its next value.
+    rng: Variable
+    update: tuple[Variable, Variable]
+
     # What is known as the graph is built
 
     @property

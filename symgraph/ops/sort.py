@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import INT64
 from symgraph.kernel.algorithms.sorting import bisect, merge_sort, precedes
@@ -209,7 +208,7 @@ class Unique(TensorOp):
 
     def shapes(self, require: Require, x: Dims) -> Shapes:
         axis = normalize_axis(self.axis or 0, len(x))
-        distinct = dim.symbol("distinct", natural=True)  # only the data can tell
+        distinct = require.unknown()  # only the data can tell
         shapes = [[*x[:axis], distinct, *x[axis + 1 :]]]
         if self.return_index:
             shapes.append([distinct])

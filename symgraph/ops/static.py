@@ -47,7 +47,7 @@ class StaticValues:
             return None
         result = node.op.as_sizes(node, inputs)
         if result is None and _is_elementwise(node):
-            return [dim.symbol("?") for _ in max(inputs, key=len)]
+            return [dim.symbol("unknown") for _ in max(inputs, key=len)]
         return result
 
     def _dims(self, variable: Variable) -> Sequence[Dim] | None:
@@ -60,17 +60,17 @@ class StaticValues:
             return node.op.as_sizes(node, [self._shape(node.inputs[0])])
         found = self._computed.get(variable)
         if found is None and all(variable.broadcastable):
-            return [dim.symbol("?")]
+            return [dim.symbol("unknown")]
         return found
 
     def _shape(self, variable: Variable) -> list[Dim]:
         kind = variable.type
         if not isinstance(kind, ArrayType):  # a user's own type, of which only the rank is asked
-            return [dim.symbol("?") for _ in range(getattr(kind, "ndim", 0))]
+            return [dim.symbol("unknown") for _ in range(getattr(kind, "ndim", 0))]
         self.met_sizes |= kind.has_sizes
         if self.with_sizes:
-            return [dim.symbol("?") if size is None else size for size in kind.shape]
-        return [1 if flag else dim.symbol("?") for flag in kind.broadcastable]
+            return [dim.symbol("unknown") if size is None else size for size in kind.shape]
+        return [1 if flag else dim.symbol("unknown") for flag in kind.broadcastable]
 
 
 def static_elements(variable: Variable) -> list[int | None] | None:

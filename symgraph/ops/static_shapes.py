@@ -79,7 +79,7 @@ class OnTypes(Require):
             self(0, "expected {} sizes, got {}.", count, len(found))
         if found is None or len(found) != count:
             found = [None] * count
-        return tuple([dim.symbol("?") if size is None else size for size in found])
+        return tuple([dim.symbol("unknown") if size is None else size for size in found])
 
     def broadcastable(self, position: int) -> tuple[bool, ...]:
         return pattern_of(self.node.inputs[position])

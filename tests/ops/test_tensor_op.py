@@ -143,3 +143,10 @@ def test_a_subclass_with_its_own_nodes_and_body_is_not_held_to_the_rule():
 
     x = T.dvector()
     same(sg.function([x], [Other()(x), Other()(x).shape])([1.0]), [[-1], [1]])
+
+
+@pytest.mark.parametrize("linker", ["py", "cvm"])
+def test_a_size_that_depends_on_the_data_is_read_from_the_output(linker):
+    x = T.dmatrix()
+    f = sg.function([x], [x[x > 0].shape, T.extra_ops.Unique()(x).shape], sg.Mode(linker, "fast_run"))
+    same(f([[1.0, -1], [1, 2]]), [[3], [3]])

@@ -317,7 +317,7 @@ class lstsq(OnHost):
 
     def shapes(self, require: Require, x: Dims, y: Dims, rcond: Dims) -> Shapes:
         rows = require.same(x[0], y[0], "Incompatible dimensions: {} and {}.", x, y, kind=np.linalg.LinAlgError)
-        residuals = dim.symbol("residuals", natural=True)  # there are none unless x is tall and has full rank
+        residuals = require.unknown()  # there are none unless x is tall and has full rank
         return [(x[1], *y[1:]), (residuals,), (), (dim.minimum(rows, x[1]),)]
 
     def compute(self, x: np.ndarray, y: np.ndarray, rcond: np.ndarray) -> Sequence[np.ndarray | np.integer]:

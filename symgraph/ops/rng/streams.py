@@ -57,10 +57,10 @@ def float_dtype(dtype: DTypeLike, *parameters: TensorLike) -> str:
     return dtype_name(dtype or upcast(config.floatX, *(as_tensor_variable(x).dtype for x in parameters)))
 
 
-def note_state(sample: Variable, update: Update) -> None:
+def note_state(sample: Tensor, update: Update) -> None:
     """Give a random variable the two attributes through which programs reach its state."""
-    state, _ = update
-    vars(sample).update(rng=state, update=update)
+    sample.update = update
+    sample.rng, _ = update
 
 
 class MRG_RandomStreams:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.op import Op
 from symgraph.ops.alloc import arange
@@ -76,8 +75,8 @@ class CSMProperties(SparseOp[list[Tensor]]):
         return self.to_dense([x], x.dtype, "int32", "int32", "int32")
 
     def shapes(self, require: Require, x: Dims) -> Shapes:
-        entries = dim.symbol("entries", natural=True)
-        pointers = dim.symbol("pointers", natural=True)  # it depends on the format, which this op is not told
+        entries = require.unknown()
+        pointers = require.unknown()  # it depends on the format, which this op is not told
         return [[entries], [entries], [pointers], [len(x)]]
 
     def compute(self, x: spmatrix) -> Sequence[np.ndarray]:
@@ -127,7 +126,7 @@ class Lines(SparseOp[Tensor]):
         return self.to_dense([_indices(self, indptr)], "int32")
 
     def shapes(self, require: Require, indptr: Dims) -> Shapes:
-        return [[dim.symbol("entries", natural=True)]]
+        return [[require.unknown()]]
 
     def compute(self, indptr: np.ndarray) -> np.ndarray:
         return np.repeat(np.arange(len(indptr) - 1, dtype="int32"), np.diff(indptr))
