@@ -5,16 +5,25 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from symgraph.config import config
+from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.context import GpuContext
+from symgraph.dtype import DTYPES
 from symgraph.split_arrays import SplitArray, as_context, host_shards
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 __all__ = ["Dataset"]
 
-Batch = tuple[Any, ...]
+Batch: TypeAlias = tuple[Any, ...]  # of NumPy arrays, GpuArrays or SplitArrays, as `to` says
+HostBatch: TypeAlias = tuple[np.ndarray, ...]
+RowNumbers: TypeAlias = range | np.ndarray
+Destination: TypeAlias = GpuContext | str | None  # a context or its name
 
 
 class Dataset:
@@ -24,23 +33,24 @@ class Dataset:
     hold only row numbers, and read a batch at a time.
     """
 
-    def __init__(self, *arrays: Any) -> None:
-        self.arrays = [np.load(a, mmap_mode="r") if isinstance(a, str | os.PathLike) else np.asarray(a) for a in arrays]
+    def __init__(self, *arrays: ArrayLike | os.PathLike[str]) -> None:
+        self.arrays = [_opened(array) for array in arrays]
         if not arrays or any(array.ndim == 0 for array in self.arrays):
             raise ValueError("A Dataset needs one or more arrays, each with a row for each example.")
-        if len(set(lengths := [len(array) for array in self.arrays])) > 1:
+        lengths = [len(array) for array in self.arrays]
+        if len(set(lengths)) > 1:
             raise ValueError(f"A Dataset's arrays must have the same number of rows, but they have {lengths}.")
-        self.rows: Any = range(lengths[0])
+        self.rows: RowNumbers = range(lengths[0])
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def _of(self, rows: Any) -> Dataset:
+    def _of(self, rows: RowNumbers) -> Dataset:
         part = Dataset(*self.arrays)
         part.rows = rows
         return part
 
-    def shuffled(self, seed: Any) -> Dataset:
+    def shuffled(self, seed: int | Sequence[int] | np.random.Generator) -> Dataset:
         """The same examples in an order that depends only on `seed`: an integer, several, or a NumPy Generator."""
         return self._of(np.random.default_rng(seed).permutation(self.rows))
 
@@ -55,7 +65,12 @@ class Dataset:
         return self._of(self.rows[:first]), self._of(self.rows[first:second]), self._of(self.rows[second:])
 
     def batches(
-        self, size: int, one_hot: bool | int = False, limit: int | None = None, to: Any = None, split: bool = True
+        self,
+        size: int,
+        one_hot: bool | int = False,
+        limit: int | None = None,
+        to: Destination | list[Destination] | tuple[Destination, ...] = None,
+        split: bool = True,
     ) -> Iterator[Batch]:
         """One pass over the examples, as a tuple of new arrays for each batch. The last batch may be short.
 
@@ -74,23 +89,28 @@ class Dataset:
             return batches
         if isinstance(to, list | tuple):
             contexts = [as_context(context) for context in to]
-            return _one_ahead(_start_split(batch, contexts, 0 if split else None) for batch in batches)
+            axis = 0 if split else None
+            return _one_ahead(_start_split(batch, contexts, axis) for batch in batches)
         uploader = as_context(to).prefetcher()
         return _one_ahead(uploader.start(batch) for batch in batches)
 
     def _classes(self, one_hot: bool | int) -> int:
         labels = self.arrays[-1]  # of every split, so that they agree
-        if labels.dtype.kind not in "iub" or labels.ndim != 1:
+        element = DTYPES.get(labels.dtype.name)
+        if element is None or not element.is_discrete or labels.ndim != 1:
             raise TypeError(f"one_hot needs a vector of integer labels, not {labels.dtype} of shape {labels.shape}.")
-        lowest, highest = int(labels.min(initial=0)), int(labels.max(initial=0))
+        lowest = int(labels.min(initial=0))
+        highest = int(labels.max(initial=0))
         classes = highest + 1 if one_hot is True else operator.index(one_hot)
         if lowest < 0 or highest >= classes:
-            raise ValueError(f"one_hot: the label {lowest or highest} is not one of {classes} classes.")
+            wrong = lowest if lowest < 0 else highest
+            raise ValueError(f"one_hot: the label {wrong} is not one of {classes} classes.")
         return classes
 
-    def _read(self, rows: Any, classes: int | None, copy: bool) -> Batch:
+    def _read(self, rows: RowNumbers, classes: int | None, copy: bool) -> HostBatch:
         if isinstance(rows, range):
-            batch = [np.array(array[rows.start : rows.stop], copy=copy or None) for array in self.arrays]
+            convert = np.array if copy else np.asarray
+            batch = [convert(array[rows.start : rows.stop]) for array in self.arrays]
         else:
             batch = [np.asarray(array[rows]) for array in self.arrays]
         if classes is not None:
@@ -98,13 +118,27 @@ class Dataset:
         return tuple(batch)
 
 
-def _start_split(batch: Batch, contexts: Sequence[Any], axis: int | None) -> Callable[[], list[SplitArray]]:
-    shards = zip(*(host_shards(array, len(contexts), axis) for array in batch), strict=True)
-    uploads = [context.prefetcher().start(own) for context, own in zip(contexts, shards, strict=True)]
-    return lambda: [SplitArray(parts, axis) for parts in zip(*(finish() for finish in uploads), strict=True)]
+def _opened(array: ArrayLike | os.PathLike[str]) -> np.ndarray:
+    if isinstance(array, str | os.PathLike):
+        mapped: np.ndarray = np.load(array, mmap_mode="r")
+        return mapped
+    return np.asarray(array)
 
 
-def _one_ahead(uploads: Iterator[Callable[[], Sequence[Any]]]) -> Iterator[Batch]:
+def _start_split(batch: HostBatch, contexts: Sequence[GpuContext], axis: int | None) -> Callable[[], list[SplitArray]]:
+    """Begin to upload each context's shards of a batch. The result gives the arrays."""
+    by_array = [host_shards(array, len(contexts), axis) for array in batch]
+    by_context = zip(*by_array, strict=True)
+    uploads = [context.prefetcher().start(shards) for context, shards in zip(contexts, by_context, strict=True)]
+
+    def finish() -> list[SplitArray]:
+        arrived = [upload() for upload in uploads]
+        return [SplitArray(shards, axis) for shards in zip(*arrived, strict=True)]
+
+    return finish
+
+
+def _one_ahead(uploads: Iterator[Callable[[], Sequence[GpuArray | SplitArray]]]) -> Iterator[Batch]:
     """Finish each upload only when the next has been started."""
     finish = next(uploads, None)
     while finish is not None:

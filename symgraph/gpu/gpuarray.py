@@ -203,7 +203,7 @@ def dtype_to_ctype(dtype: Any) -> str:
     return user_kernel.CTYPES[np.dtype(dtype).name]
 
 
-class GpuKernel(user_kernel.Kernel):
+class GpuKernel(user_kernel.UserKernel):
     """The kernel `name` of `source`: CUDA C, OpenCL C, or either through pygpu's macros.
 
     `types` has GpuArray for each pointer and a dtype for each scalar. pygpu's `have_double` and the like are ignored.

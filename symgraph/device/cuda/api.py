@@ -5,14 +5,32 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from types import ModuleType
+from typing import Any, Protocol, SupportsInt, TypeAlias
 
 from symgraph.device.cache import cached
 from symgraph.errors import DeviceError
 
 INSTALL = 'pip install "symgraph[cuda]"'
 OLDEST_DRIVER = 13000
-OUT_OF_MEMORY, NO_DEVICE = 2, 100
+CUBLAS = "nvmath.bindings.cublas"
+CUSOLVER = "nvmath.bindings.cusolverDn"
+
+# The driver's statuses that we act on.
+INVALID_VALUE = 1
+OUT_OF_MEMORY = 2
+NO_DEVICE = 100
+
+# The bindings' object for a context, module, event or graph. Addresses, streams and libraries' handles are plain ints.
+Handle: TypeAlias = SupportsInt
+
+
+class _Status(Protocol):
+    """A member of the bindings' enumeration of statuses."""
+
+    name: str
+
+    def __int__(self) -> int: ...
 
 
 class CudaError(DeviceError):
@@ -22,7 +40,8 @@ class CudaError(DeviceError):
 
 
 @cache
-def bindings(module: str) -> Any:
+def bindings(module: str) -> ModuleType:
+    """One of NVIDIA's Python modules."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -37,7 +56,7 @@ class _Driver:
             raise AttributeError(name)
         function = getattr(driver(), f"cu{name}")
 
-        def checked(*arguments: Any) -> Any:
+        def checked(*arguments: object) -> Any:
             results = function(*arguments)
             if results[0]:
                 raise _error(name, results[0])
@@ -50,21 +69,31 @@ class _Driver:
 cu = _Driver()
 
 
-def driver() -> Any:
+def driver() -> ModuleType:
+    """The driver's own module, for its enumerations and for calls whose status is not to be checked."""
     return bindings("cuda.bindings.driver")
 
 
-def _error(call: str, status: Any) -> CudaError:
-    failed, text = driver().cuGetErrorString(status)
-    error = CudaError(f"cu{call} failed with {status.name}" + ("" if failed else f" ({text.decode()})"))
+def _error(call: str, status: _Status) -> CudaError:
+    message = f"cu{call} failed with {status.name}"
+    unknown, explanation = driver().cuGetErrorString(status)
+    if not unknown:
+        message += f" ({explanation.decode()})"
+    error = CudaError(message)
     error.status = int(status)
     return error
+
+
+def untimed_event() -> Handle:
+    """A new event that only orders work, which costs less than one that notes the time."""
+    event: Handle = cu.EventCreate(driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    return event
 
 
 def device_count() -> int:
     """Start the driver, and count its GPUs."""
     advice = "Install NVIDIA's display driver, version 580 or later; no toolkit is needed."
-    driver()
+    driver()  # a missing package has its own error
     try:
         cu.Init(0)
     except CudaError as error:
@@ -75,10 +104,11 @@ def device_count() -> int:
         raise DeviceError(f"CUDA cannot start: there is no driver (libcuda). {advice}") from None
     if (version := cu.DriverGetVersion()) < OLDEST_DRIVER:
         raise DeviceError(f"This driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 13. {advice}")
-    return cu.DeviceGetCount()
+    return int(cu.DeviceGetCount())
 
 
-def _nvrtc(name: str, *arguments: Any) -> Any:
+def _nvrtc(name: str, *arguments: object) -> Any:
+    """Call an NVRTC function, raise if it fails, and return its results without the status."""
     function = getattr(bindings("cuda.bindings.nvrtc"), f"nvrtc{name}")
     try:
         status, *results = function(*arguments)
@@ -93,7 +123,7 @@ def cubin(source: str, architecture: str) -> bytes:
     """Machine code for `architecture`, such as sm_90. PTX would need a driver as new as the compiler."""
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
 
-    def fetch(what: str, program: Any) -> bytes:
+    def fetch(what: str, program: Handle) -> bytes:
         data = bytearray(_nvrtc(f"Get{what}Size", program))
         _nvrtc(f"Get{what}", program, data)
         return bytes(data)

@@ -5,29 +5,35 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cuda import api
-from symgraph.device.cuda.api import CudaError, cu
-from symgraph.device.cuda.pinned import Pinned
-from symgraph.device.gpu.context import GpuContext, three
+from symgraph.device.cuda.api import CudaError, Handle, cu
+from symgraph.device.cuda.pinned import PinnedRing
+from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Sizes, xyz
 from symgraph.device.gpu.dialects import CUDA
 from symgraph.device.gpu.pool import Memory
 from symgraph.errors import DeviceError
+from symgraph.kernel.plan import Nodes
 
+BLOCKING = 0  # the flags of a stream
 NON_BLOCKING = 1
-INVALID_VALUE = 1
+
+T = TypeVar("T")
 
 
 class Current:
     """Inside `with`, this thread has the context to itself, and it is the driver's current one."""
 
-    def __init__(self, handle: Any, lock: threading.RLock) -> None:
-        self.handle, self.lock, self.depth = handle, lock, 0
+    def __init__(self, handle: Handle, lock: threading.RLock) -> None:
+        self.handle = handle
+        self.lock = lock
+        self.depth = 0
 
     def __enter__(self) -> None:
         self.lock.acquire()
@@ -48,54 +54,84 @@ class Current:
             self.lock.release()
 
 
-class Resource:
+class Resource(Generic[T]):
     """Something that queued work may still use. Once unreferenced, it is disposed of at the next synchronisation."""
 
-    def __init__(self, context: CudaContext, handle: Any, dispose: Callable[[Any], Any]) -> None:
-        self.handle, self._dispose, self._garbage = handle, dispose, context.garbage
+    def __init__(self, context: GpuContext, handle: T, dispose: Callable[[T], None]) -> None:
+        self.handle = handle
+        self._dispose = dispose
+        self._garbage = context.garbage
 
     def __del__(self) -> None:  # no driver call: the collector may run on any thread, and during a capture
         self._garbage.append(partial(self._dispose, self.handle))
 
 
-class CudaContext(GpuContext):
+class _Symbol(NamedTuple):
+    """Where a compiled kernel comes from."""
+
+    module: Resource[Handle]
+    name: str
+
+
+class _Cublas(NamedTuple):
+    handle: int
+    workspace: Memory[int]
+    stream: int | None  # that it is set to
+
+
+def _text(buffer: bytes) -> str:
+    """A C string that the driver has written."""
+    return buffer.split(b"\0")[0].decode()
+
+
+class CudaContext(GpuContext[int]):
+    """The driver's methods for one NVIDIA GPU. `CudaDevice` adds those that need its libraries and graphs."""
+
     kind = "cuda"
     dialect = CUDA
+    has_addresses = True
     lmemsize = 48 << 10
 
     def __init__(self, name: str) -> None:
-        self.ordinal, count = int(name.removeprefix("cuda")), api.device_count()
+        self.ordinal = int(name.removeprefix("cuda"))
+        count = api.device_count()
         if self.ordinal >= count:
             offered = ", ".join(f"cuda{k}" for k in range(count)) or "no GPU; check CUDA_VISIBLE_DEVICES"
             raise DeviceError(f"There is no device {name}. The driver offers {offered}.")
-        self.device = cu.DeviceGet(self.ordinal)
+        self.device: Handle = cu.DeviceGet(self.ordinal)
         super().__init__(name, cu.DeviceTotalMem(self.device))
-        self.devname = cu.DeviceGetName(256, self.device).split(b"\0")[0].decode()
+        self.devname = _text(cu.DeviceGetName(256, self.device))
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.groups = 16 * self._attribute("MULTIPROCESSOR_COUNT")
-        self.handles: dict[str, Any] = {}  # of libraries, by name
-        self.ptr = int(handle := cu.DevicePrimaryCtxRetain(self.device))
-        self.current = Current(handle, self.lock)
+        self._cublas: _Cublas | None = None
+        self._cusolver: int | None = None
+
+        primary: Handle = cu.DevicePrimaryCtxRetain(self.device)
+        self.ptr = int(primary)
+        self.current = Current(primary, self.lock)
         with self.current:
             # A blocking stream is ordered with the legacy default stream, on which other libraries work unless told.
-            self.stream = self.compute_stream = int(cu.StreamCreate(0))
-            # Capturing on it would make their calls fail meanwhile, so for a capture `stream` is this one.
+            self.compute_stream = int(cu.StreamCreate(BLOCKING))
+            # Capturing on it would make their calls fail meanwhile, so a capture has a stream of its own.
             self._capture_stream = int(cu.StreamCreate(NON_BLOCKING))
-            self._event = cu.EventCreate(api.driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-            self._pinned = Pinned(self.stream)
+            self.stream = self.compute_stream  # whichever of the two takes launches at present
+            self._event = api.untimed_event()
+            self._pinned = PinnedRing(self.stream)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(api.driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return cu.DeviceGetAttribute(attribute, self.device)
+        return int(cu.DeviceGetAttribute(attribute, self.device))
 
     @property
     def unique_id(self) -> str:
-        return cu.DeviceGetPCIBusId(32, self.device).split(b"\0")[0].decode()
+        """The device's address on the PCI bus."""
+        return _text(cu.DeviceGetPCIBusId(32, self.device))
 
     @property
     def free_gmem(self) -> int:
         with self.current:
-            return cu.MemGetInfo()[0] + self.pool.idle()
+            free, _ = cu.MemGetInfo()
+            return int(free) + self.pool.idle()
 
     # Memory
 
@@ -106,7 +142,7 @@ class CudaContext(GpuContext):
             except CudaError as error:
                 if error.status != api.OUT_OF_MEMORY:
                     raise
-                free = cu.MemGetInfo()[0]
+                free, _ = cu.MemGetInfo()
                 raise MemoryError(f"{self.name} cannot allocate {size} bytes: {free} are free.") from None
 
     def release(self, handle: int) -> None:
@@ -114,13 +150,13 @@ class CudaContext(GpuContext):
             self.synchronize()
             cu.MemFree(handle)
 
-    def upload(self, memory: Memory, offset: int, source: np.ndarray) -> None:
+    def upload(self, memory: Memory[int], offset: int, source: np.ndarray) -> None:
         with self.current:
             self._pinned.upload(memory.handle + offset, source)
 
-    def download(self, copies: Sequence[tuple[np.ndarray, Memory, int]]) -> None:
+    def download(self, copies: Sequence[Download[int]]) -> None:
         with self.current:
-            finished = len(self.garbage)
+            finished = len(self.garbage)  # what is added meanwhile may be in use until the next wait
             try:
                 self._pinned.download([(target, memory.handle + offset) for target, memory, offset in copies])
             except CudaError as error:
@@ -144,38 +180,49 @@ class CudaContext(GpuContext):
 
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
         self.check_process()
-        image = api.cubin(source, "sm_{}{}".format(*self.capability))
+        major, minor = self.capability
+        image = api.cubin(source, f"sm_{major}{minor}")
         with self.current:
-            module = Resource(self, cu.ModuleLoadData(image), cu.ModuleUnload)
-            return [Compiled(cu.ModuleGetFunction(module.handle, name.encode()), (module, name)) for name in names]
+            module: Resource[Handle] = Resource(self, cu.ModuleLoadData(image), cu.ModuleUnload)
+            return [
+                Compiled(cu.ModuleGetFunction(module.handle, name.encode()), owner=_Symbol(module, name))
+                for name in names
+            ]
 
     def parameter_sizes(self, kernel: Compiled) -> list[int | None]:
         sizes: list[int | None] = []
         with self.current:
             while True:
                 try:
-                    sizes.append(cu.FuncGetParamInfo(kernel.handle, len(sizes))[1])
+                    _, size = cu.FuncGetParamInfo(kernel.handle, len(sizes))
                 except CudaError as error:
-                    if error.status != INVALID_VALUE:
+                    if error.status != api.INVALID_VALUE:
                         raise
-                    return sizes
+                    return sizes  # there is no parameter at this position
+                sizes.append(size)
 
     def launch(
-        self, kernel: Compiled, groups: Any, block: Any, arguments: Sequence[Any], label: Any = "", shared: int = 0
+        self,
+        kernel: Compiled,
+        groups: Sizes,
+        block: Sizes,
+        arguments: Sequence[KernelArgument[int]],
+        label: Nodes = (),
+        shared: int = 0,
     ) -> None:
+        # The driver takes an array of pointers to the values, which lie end to end, padded to at least 8 bytes each.
         values = [np.uint64(a.handle).tobytes() if type(a) is Memory else a.tobytes() for a in arguments]
         packed = np.frombuffer(b"".join([value.ljust(8, b"\0") for value in values]), "uint8").copy()
         pointers = np.cumsum([packed.ctypes.data, *(max(len(value), 8) for value in values)], dtype="uint64")
         with self.current:
             try:
-                sizes = *three(groups), *three(block)
-                cu.LaunchKernel(kernel.handle, *sizes, shared, self.stream, pointers.ctypes.data, 0)
+                cu.LaunchKernel(kernel.handle, *xyz(groups), *xyz(block), shared, self.stream, pointers.ctypes.data, 0)
                 if config.gpuarray.sync and self.stream == self.compute_stream:
                     cu.StreamSynchronize(self.stream)
             except CudaError as error:
-                raise self.failure(kernel.owner[1], label, error) from None
+                raise self.failure(kernel.owner.name, label, error) from None
 
-    def capture(self, enqueue: Callable[[], None]) -> Resource:
+    def capture(self, enqueue: Callable[[], None]) -> Resource[Handle]:
         """An executable graph of the work that `enqueue` puts on `stream`. None of it runs now."""
         with self.current:
             mode = api.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
@@ -196,19 +243,36 @@ class CudaContext(GpuContext):
             finally:
                 cu.GraphDestroy(graph)
 
-    def blas(self) -> int:
+    # Libraries
+
+    def cublas(self) -> int:
         """The cuBLAS handle, set to the present stream."""
-        cublas = api.bindings("nvmath.bindings.cublas")
-        if "cublas" not in self.handles:
-            try:
-                handle = cublas.create()
-            except (OSError, RuntimeError) as error:
-                raise DeviceError(f"cuBLAS cannot be loaded ({str(error).splitlines()[0]}): {api.INSTALL}") from None
+        library = api.bindings(api.CUBLAS)
+        if self._cublas is None:
+            handle = _create(library, "cuBLAS")
             # Without a workspace of its own, cuBLAS would allocate during a capture.
-            self.handles["cublas"] = handle, self.take((32 if self.capability >= (9, 0) else 4) << 20), None
-        handle, workspace, stream = self.handles["cublas"]
+            megabytes = 32 if self.capability >= (9, 0) else 4
+            self._cublas = _Cublas(handle, workspace=self.take(megabytes << 20), stream=None)
+        handle, workspace, stream = self._cublas
         if stream != self.stream:
-            cublas.set_stream(handle, self.stream)  # which discards the workspace
-            cublas.set_workspace(handle, workspace.handle, workspace.size)
-            self.handles["cublas"] = handle, workspace, self.stream
+            library.set_stream(handle, self.stream)  # which discards the workspace
+            library.set_workspace(handle, workspace.handle, workspace.size)
+            self._cublas = _Cublas(handle, workspace, self.stream)
         return handle
+
+    def cusolver(self) -> int:
+        """The cuSOLVER handle. It is never captured, so it stays on the compute stream."""
+        if self._cusolver is None:
+            library = api.bindings(api.CUSOLVER)
+            handle = _create(library, "cuSOLVER")
+            library.set_stream(handle, self.compute_stream)
+            self._cusolver = handle
+        return self._cusolver
+
+
+def _create(library: ModuleType, name: str) -> int:
+    """A library's handle. Its first call is what loads it."""
+    try:
+        return int(library.create())
+    except (OSError, RuntimeError) as error:
+        raise DeviceError(f"{name} cannot be loaded ({str(error).splitlines()[0]}): {api.INSTALL}") from None

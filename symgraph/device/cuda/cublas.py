@@ -8,19 +8,20 @@ from __future__ import annotations
 import numpy as np
 
 from symgraph.device.binders import REAL, Binders, blas_name
-from symgraph.device.cuda.api import bindings
+from symgraph.device.cuda.api import CUBLAS, bindings
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Argument, Staging
-from symgraph.device.gpu.queue import Action, Bound
+from symgraph.device.gpu.queue import Action, CallState
 from symgraph.kernel.plan import BlasLayout, Invocation, Region, blas_layout
 from symgraph.kernel.routines import Gemm, Trsm
 
-MODULE = "nvmath.bindings.cublas"
-
 # The values of cuBLAS's enumerations.
-HOST_POINTERS, DEVICE_POINTERS = 0, 1
-AS_IT_IS, TRANSPOSE = 0, 1
-LOWER, UPPER = 0, 1
+HOST_POINTERS = 0
+DEVICE_POINTERS = 1
+AS_IT_IS = 0
+TRANSPOSE = 1
+LOWER = 0
+UPPER = 1
 RIGHT = 1
 NON_UNIT = 0
 
@@ -30,6 +31,7 @@ def transpose_flag(transposed: bool) -> int:
 
 
 def _usable(matrices: Region) -> bool:
+    """Whether cuBLAS can take a batch of matrices where it lies."""
     return blas_layout(matrices) is not None and (matrices.shape[0] == 1 or matrices.at.strides[0] >= 0)
 
 
@@ -40,12 +42,14 @@ def _layout(usable: Region) -> BlasLayout:
 
 
 def _step(column: Region) -> int:
+    """The stride of a batch of one column."""
     return column.at.strides[1] if column.shape[1] > 1 else 1
 
 
 def gemm(queue: Replay, call: Invocation[Gemm[Region]]) -> list[Action] | None:
     routine = call.routine
-    if routine.any_alpha or not routine.x.shape[2] or max(*routine.x.shape, *routine.y.shape) >= 2**31:
+    terms = routine.x.shape[2]
+    if routine.any_alpha or terms == 0 or max(*routine.x.shape, *routine.y.shape) >= 2**31:
         return None
     staging = Staging(queue, call)
     x = staging.read(routine.x, _usable(routine.x))
@@ -56,12 +60,12 @@ def gemm(queue: Replay, call: Invocation[Gemm[Region]]) -> list[Action] | None:
         stem, arguments = _product(x, y, out, np.array(1, out.dtype), beta)
     else:  # it stays on the device, so beta must be there too
         stem, arguments = _product(x, y, out, staging.read(routine.alpha), queue.constant(beta))
-    cublas = bindings(MODULE)
+    cublas = bindings(CUBLAS)
     function = getattr(cublas, blas_name(out.dtype, stem))
 
-    def action(bound: Bound) -> None:
-        handle = queue.context.blas()
-        values = staging.values(bound, arguments)
+    def action(state: CallState) -> None:
+        handle = queue.context.cublas()
+        values = staging.values(state, arguments)
         if routine.alpha is None:
             function(handle, *values)
             return
@@ -78,9 +82,10 @@ def _product(x: Region, y: Region, out: Region, alpha: Argument, beta: Argument)
     """The function that suits these shapes, and its arguments."""
     batch, m, n = out.shape
     is_vector = batch == 1 and 1 in (m, n)
-    wrong_way = n != 1 if is_vector else _layout(out).turned
+    wrong_way = (n != 1) if is_vector else _layout(out).turned  # a vector must be a column, and a matrix row-major
     if wrong_way:
-        x, y, out = y.transposed(), x.transposed(), out.transposed()
+        x, y = y.transposed(), x.transposed()
+        out = out.transposed()
         m, n = n, m
     k = x.shape[2]
     x_turned, x_lead = _layout(x)
@@ -108,10 +113,10 @@ def trsm(queue: Replay, call: Invocation[Trsm[Region]]) -> list[Action] | None:
     triangle = LOWER if call.routine.lower == layout.turned else UPPER
     arguments: list[Argument] = [RIGHT, triangle, transpose_flag(layout.turned), NON_UNIT]
     arguments += [count, n, np.array(1, b.dtype), a, layout.lead, b, count]
-    function = getattr(bindings(MODULE), blas_name(b.dtype, "trsm"))
+    function = getattr(bindings(CUBLAS), blas_name(b.dtype, "trsm"))
 
-    def action(bound: Bound) -> None:
-        function(queue.context.blas(), *staging.values(bound, arguments))
+    def action(state: CallState) -> None:
+        function(queue.context.cublas(), *staging.values(state, arguments))
 
     return staging.around(action)
 

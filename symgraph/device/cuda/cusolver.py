@@ -8,47 +8,30 @@ from __future__ import annotations
 import numpy as np
 
 from symgraph.device.binders import REAL, Binders, blas_name
-from symgraph.device.cuda.api import INSTALL, bindings
-from symgraph.device.cuda.context import CudaContext
+from symgraph.device.cuda.api import CUSOLVER, bindings
 from symgraph.device.cuda.cublas import UPPER, transpose_flag
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Argument, Staging
-from symgraph.device.gpu.queue import Action, Bound
+from symgraph.device.gpu.queue import Action, CallState
 from symgraph.dtype import INT32, DType
-from symgraph.errors import DeviceError
 from symgraph.kernel.plan import Invocation, Region
 from symgraph.kernel.routines import Getrf, Getrs, Potrf
-
-MODULE = "nvmath.bindings.cusolverDn"
-
-
-def _handle(context: CudaContext) -> int:
-    if "cusolver" not in context.handles:
-        cusolver = bindings(MODULE)
-        try:
-            created = cusolver.create()
-        except (OSError, RuntimeError) as error:
-            raise DeviceError(f"cuSOLVER cannot be loaded ({str(error).splitlines()[0]}): {INSTALL}") from None
-        cusolver.set_stream(created, context.compute_stream)
-        context.handles["cusolver"] = created
-    handle: int = context.handles["cusolver"]
-    return handle
 
 
 def _workspace(queue: Replay, stem: str, a: Region, first: int) -> Region:
     """Room for the function `stem`, whose first argument is `first`, to factor `a`."""
-    buffer_size = getattr(bindings(MODULE), blas_name(a.dtype, f"{stem}_buffer_size"))
+    buffer_size = getattr(bindings(CUSOLVER), blas_name(a.dtype, f"{stem}_buffer_size"))
     n = a.shape[0]
     with queue.context.current:
-        count = buffer_size(_handle(queue.context), first, n, 0, n)
+        count = buffer_size(queue.context.cusolver(), first, n, 0, n)
     return queue.scratch.dense([max(count, 1)], a.dtype)
 
 
 def _action(staging: Staging, stem: str, dtype: DType, *arguments: Argument) -> Action:
-    function = getattr(bindings(MODULE), blas_name(dtype, stem))
+    function = getattr(bindings(CUSOLVER), blas_name(dtype, stem))
 
-    def action(bound: Bound) -> None:
-        function(_handle(staging.queue.context), *staging.values(bound, arguments))
+    def action(state: CallState) -> None:
+        function(staging.queue.context.cusolver(), *staging.values(state, arguments))
 
     return action
 
@@ -64,12 +47,12 @@ def getrf(queue: Replay, call: Invocation[Getrf[Region]]) -> list[Action]:
         return staging.around(factor, capturable=False)
     needed = staging.read(call.routine.needed)
 
-    def if_needed(bound: Bound) -> None:
+    def if_needed(state: CallState) -> None:
         flag = np.zeros(1, INT32)
-        memory, _ = bound.bases[needed.at.base]
-        queue.context.download([(flag, memory, queue.address(bound, needed) - memory.handle)])
+        memory, _ = state.bases[needed.at.base]
+        queue.context.download([(flag, memory, queue.address(state, needed) - memory.handle)])
         if flag[0]:
-            factor(bound)
+            factor(state)
 
     return staging.around(if_needed, capturable=False)
 

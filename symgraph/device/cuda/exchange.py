@@ -9,19 +9,37 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from symgraph.device.cuda.api import CudaError, cu, driver
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.registry import open_device
 from symgraph.kernel.view import dense_strides
 
-DL_CPU, DL_CUDA, DL_OPENCL, DL_CUDA_MANAGED = 1, 2, 4, 13
-LEGACY_STREAM, NO_STREAM = 1, -1
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+    from typing_extensions import CapsuleType
+
+# DLPack's numbers for kinds of device, and for streams.
+DL_CPU = 1
+DL_CUDA = 2
+DL_OPENCL = 4
+DL_CUDA_MANAGED = 13
+LEGACY_STREAM = 1
+NO_STREAM = -1
+
+_HOST = (DL_CPU, 0)
+_ON_CUDA = (DL_CUDA, DL_CUDA_MANAGED)
+_VERSIONED_HEADER = 32  # the bytes before the DLTensor in a capsule that has a version
+_DEVICE_OFFSET = 8  # of the device in a DLTensor, where it follows the data pointer
+
+Interface: TypeAlias = dict[str, Any]  # an __array_interface__ or a __cuda_array_interface__
+T = TypeVar("T")
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -29,116 +47,166 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _device_field(capsule: Any) -> Any:
-    """The (type, number) of the DLTensor in a capsule. They follow its data pointer."""
+class Producer(Protocol):
+    """Another library's array that offers DLPack."""
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+    def __dlpack__(self, *, stream: int | None = ..., max_version: tuple[int, int] | None = ...) -> CapsuleType: ...
+
+
+def _set_device(capsule: CapsuleType, device: tuple[int, int]) -> None:
+    """Rewrite the kind and number of the device that a capsule names."""
     name = _capsule_name(capsule)
-    header = 32 if name == b"dltensor_versioned" else 0
-    return (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + header + 8)
+    tensor = _capsule_pointer(capsule, name)
+    if name == b"dltensor_versioned":
+        tensor += _VERSIONED_HEADER
+    (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_OFFSET)[:] = list(device)
+
+
+# Our arrays, for other libraries
 
 
 def gpudata(array: GpuArray) -> int:
     """The address of the first element on CUDA; the cl_mem on OpenCL."""
-    if isinstance(array.context, CudaContext):
-        return array.memory.handle + array.offset
+    if array.context.has_addresses:
+        return int(array.memory.handle) + array.offset
     if array.offset:
         raise TypeError("An OpenCL buffer cannot stand for a view that starts inside it: copy the array.")
-    return array.memory.handle.int_ptr
+    return int(array.memory.handle.int_ptr)
 
 
-def _description(array: GpuArray) -> dict[str, Any]:
-    strides = None if array.flags.c_contiguous else array.strides
-    data = gpudata(array), False
-    return {"version": 3, "shape": array.shape, "typestr": array.dtype.str, "data": data, "strides": strides}
+def _interface(array: GpuArray) -> Interface:
+    return {
+        "version": 3,
+        "shape": array.shape,
+        "typestr": array.dtype.str,
+        "data": (gpudata(array), False),  # it is not read-only
+        "strides": None if array.flags.c_contiguous else array.strides,
+    }
 
 
-def cuda_array_interface(array: GpuArray) -> dict[str, Any]:
+def cuda_array_interface(array: GpuArray) -> Interface:
     """The consumer must wait on `stream`, and keep the array alive."""
     if not isinstance(array.context, CudaContext):
         raise AttributeError(f"An array on {array.context} has no __cuda_array_interface__.")
-    empty = {} if array.size else {"data": (0, False)}
-    return _description(array) | empty | {"stream": array.context.compute_stream}
+    interface = _interface(array)
+    interface["stream"] = array.context.compute_stream
+    if not array.size:
+        interface["data"] = (0, False)
+    return interface
 
 
 def dlpack_device(array: GpuArray) -> tuple[int, int]:
+    """The kind and number of the array's device, as DLPack counts them."""
     if isinstance(array.context, CudaContext):
         return DL_CUDA, array.context.ordinal
     return DL_OPENCL, int(array.context.name.rpartition(":")[2])
 
 
 def to_dlpack(
-    array: GpuArray, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
-) -> Any:
+    array: GpuArray,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> CapsuleType:
     """A capsule whose contents are ready for work queued on `stream`."""
-    context, own = array.context, dlpack_device(array)
-    if dl_device is not None and tuple(dl_device) == (DL_CPU, 0) and copy is not False:
+    context = array.context
+    own = dlpack_device(array)
+    wanted = own if dl_device is None else tuple(dl_device)
+    if wanted == _HOST and copy is not False:
         return np.asarray(array).__dlpack__(max_version=max_version)
-    if not isinstance(context, CudaContext) or (dl_device is not None and tuple(dl_device) != own):
-        raise BufferError(f"An array on {context} cannot be shared with the DLPack device {dl_device or own}.")
-    array = array.copy() if copy else array
+    if not isinstance(context, CudaContext) or wanted != own:
+        raise BufferError(f"An array on {context} cannot be shared with the DLPack device {wanted}.")
+    if copy:
+        array = array.copy()
     if stream != NO_STREAM:
         context.order(context.compute_stream, stream or LEGACY_STREAM)
-    holder = SimpleNamespace(__array_interface__=_description(array), memory=array.memory)
+    holder = SimpleNamespace(__array_interface__=_interface(array), memory=array.memory)
     capsule = np.asarray(holder).__dlpack__(max_version=max_version)
-    _device_field(capsule)[:] = own
+    _set_device(capsule, own)
     return capsule
 
 
-def borrow(context: Any, address: int, shape: Sequence[int], strides: Any, dtype: Any, owner: Any) -> GpuArray:
+# Other libraries' arrays, for us
+
+
+def _open(ordinal: int) -> CudaContext:
+    context = open_device(f"cuda{ordinal}")
+    assert isinstance(context, CudaContext)
+    return context
+
+
+def borrow(
+    context: GpuContext,
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dtype: DTypeLike,
+    owner: object,
+) -> GpuArray:
     """An array over foreign memory. `owner` is kept until the device has finished with it."""
-    dtype = np.dtype(dtype)
-    if dtype.name not in context.dtypes or not dtype.isnative:
-        raise TypeError(f"{context.name} has no arrays of dtype {dtype}.")
+    element = np.dtype(dtype)
+    if element.name not in context.dtypes or not element.isnative:
+        raise TypeError(f"{context.name} has no arrays of dtype {element}.")
     if 0 in shape:
-        return GpuArray.empty(context, shape, dtype)
-    strides = strides or [step * dtype.itemsize for step in dense_strides(shape)]
-    if min(shape, default=1) < 0 or len(strides) != len(shape) or any(n % dtype.itemsize for n in (address, *strides)):
-        raise ValueError(f"Address {address:#x}, shape {shape} and strides {strides} do not suit items of {dtype}.")
-    array = GpuArray(context, Memory(address, 0), 0, shape, strides, dtype)
-    low, high = array.span()
-    array.memory = Memory(address + low, high - low, owner=Resource(context, owner, lambda _: None))
+        return GpuArray.empty(context, shape, element)
+    strides = strides or [step * element.itemsize for step in dense_strides(shape)]
+    misaligned = any(count % element.itemsize for count in (address, *strides))
+    if min(shape, default=1) < 0 or len(strides) != len(shape) or misaligned:
+        raise ValueError(f"Address {address:#x}, shape {shape} and strides {strides} do not suit items of {element}.")
+    array = GpuArray(context, Memory(address, size=0), 0, shape, strides, element)
+    low, high = array.span()  # with a negative stride, the memory starts below the address
+    array.memory = Memory(address + low, size=high - low, owner=Resource(context, owner, dispose=lambda _: None))
     array.offset = -low
     return array
 
 
-def from_dlpack(source: Any) -> GpuArray:
+def from_dlpack(source: Producer) -> GpuArray:
     """A view of a CUDA array that has `__dlpack__`, such as one from PyTorch, CuPy or JAX."""
     kind, number = source.__dlpack_device__()
-    if kind not in (DL_CUDA, DL_CUDA_MANAGED):
+    if kind not in _ON_CUDA:
         raise BufferError(f"Only CUDA memory can be shared, not that of DLPack device {int(kind)}. Use `asarray`.")
-    context: Any = open_device(f"cuda{number}")
+    context = _open(number)
     try:
         capsule = source.__dlpack__(stream=context.compute_stream, max_version=(1, 0))
     except TypeError:  # a producer from before versions
         capsule = source.__dlpack__(stream=context.compute_stream)
-    _device_field(capsule)[:] = DL_CPU, 0
+    _set_device(capsule, _HOST)
+
     holder = SimpleNamespace(array=np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule)))
-    layout = holder.array.__array_interface__
-    return borrow(context, layout["data"][0], layout["shape"], layout["strides"], layout["typestr"], holder)
+    interface = holder.array.__array_interface__
+    address, _ = interface["data"]
+    return borrow(context, address, interface["shape"], interface["strides"], interface["typestr"], holder)
 
 
-def _from_interface(source: Any, layout: dict[str, Any]) -> GpuArray:
-    address, stream = layout["data"][0], layout.get("stream")
-    if layout.get("mask") is not None or stream == 0:
+def _from_interface(source: object, interface: Interface) -> GpuArray:
+    address = interface["data"][0]
+    stream = interface.get("stream")
+    if interface.get("mask") is not None or stream == 0:
         raise ValueError("A __cuda_array_interface__ can have no mask, and its stream cannot be 0.")
-    context: Any = open_device("cuda0") if not address else open_device(f"cuda{_ordinal(address)}")
+    context = _open(_ordinal(address) if address else 0)  # an empty array has no address
     if stream is not None:
         context.order(stream, context.compute_stream)
-    return borrow(context, address, tuple(layout["shape"]), layout.get("strides"), layout["typestr"], source)
+    return borrow(context, address, tuple(interface["shape"]), interface.get("strides"), interface["typestr"], source)
 
 
 def _ordinal(address: int) -> int:
     try:
         cu.Init(0)
-        return cu.PointerGetAttribute(driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+        return int(cu.PointerGetAttribute(driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
     except CudaError as error:
         raise ValueError(f"The address {address:#x} is not in any GPU's memory: {error}") from None
 
 
-def adopted(value: Any) -> Any:
+def adopted(value: T) -> T | GpuArray:
     """A GpuArray that views `value`, if that is another library's CUDA array; else `value`."""
     if isinstance(value, GpuArray | np.ndarray | type):
         return value
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in (DL_CUDA, DL_CUDA_MANAGED):
-        return from_dlpack(value)
-    layout = getattr(value, "__cuda_array_interface__", None)
-    return value if layout is None else _from_interface(value, layout)
+    foreign: Any = value
+    if hasattr(foreign, "__dlpack_device__") and foreign.__dlpack_device__()[0] in _ON_CUDA:
+        return from_dlpack(foreign)
+    interface = getattr(foreign, "__cuda_array_interface__", None)
+    return value if interface is None else _from_interface(value, interface)

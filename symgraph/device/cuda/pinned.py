@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symgraph.device.cuda.api import cu, driver
+from symgraph.device.cuda.api import cu, untimed_event
 from symgraph.kernel.plan import aligned
 
 HALF = 4 << 20  # bytes
@@ -17,31 +17,43 @@ def _bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view("uint8")
 
 
-class Pinned:
+def pinned_bytes(size: int) -> np.ndarray:
+    """New page-locked memory. It lasts until it is given to cuMemFreeHost."""
+    address = int(cu.MemHostAlloc(size, 0))
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+
+
+class PinnedRing:
     """Uploads fill one half of a ring while the device drains the other. A third part receives downloads."""
 
     def __init__(self, stream: int) -> None:
         self.stream = stream
-        self.address = int(cu.MemHostAlloc(3 * HALF, 0))
-        self.memory = np.ctypeslib.as_array((ctypes.c_uint8 * (3 * HALF)).from_address(self.address))
-        self.drained = [cu.EventCreate(driver().CUevent_flags.CU_EVENT_DISABLE_TIMING) for _ in range(2)]
+        self.memory = pinned_bytes(3 * HALF)
+        self.address: int = self.memory.ctypes.data
+        self.drained = [untimed_event(), untimed_event()]  # for each half
         self.reset()
 
     def reset(self) -> None:
         """Note that the stream is idle."""
-        self.half, self.used, self.wrapped = 0, 0, False
+        self.half = 0  # the one being filled
+        self.used = 0  # its bytes
+        self.wrapped = False  # the other half may still be draining
 
     def _room(self, size: int) -> int:
+        """The offset of `size` bytes that no queued upload reads."""
         if self.used + size > HALF:
             cu.EventRecord(self.drained[self.half], self.stream)
             if self.wrapped:
                 cu.EventSynchronize(self.drained[1 - self.half])
-            self.half, self.used, self.wrapped = 1 - self.half, 0, True
+            self.half = 1 - self.half
+            self.used = 0
+            self.wrapped = True
         start = self.half * HALF + self.used
         self.used += aligned(size)
         return start
 
     def upload(self, target: int, source: np.ndarray) -> None:
+        """Queue a copy of `source` to the device address `target`."""
         data = _bytes(source)
         for done in range(0, len(data), HALF):
             piece = data[done : done + HALF]
@@ -51,7 +63,8 @@ class Pinned:
 
     def download(self, copies: Sequence[tuple[np.ndarray, int]]) -> None:
         """Fill each array from its device address, and wait for the stream once."""
-        start, landed = 2 * HALF, []
+        start = 2 * HALF
+        landed = []
         try:
             for target, source in copies:
                 if start + target.nbytes > 3 * HALF:  # the driver pipelines large copies well by itself

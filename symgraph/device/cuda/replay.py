@@ -10,26 +10,30 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from symgraph.config import config
 from symgraph.device.binders import Binders
-from symgraph.device.cuda.api import cu
+from symgraph.device.cuda.api import Handle, cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.pool import Memory
-from symgraph.device.gpu.queue import Action, Bound, Queue
-from symgraph.device.gpu.schedule import Grid
+from symgraph.device.gpu.queue import Action, CallState, Location, Queue
+from symgraph.device.gpu.schedule import GridLaunch
 from symgraph.device.gpu.template import BLOCK
-from symgraph.kernel.expr import ITEMSIZE
 from symgraph.kernel.plan import Command, Invocation, Launch, Plan, Region, Repeat, Rows
 from symgraph.kernel.routines import Routine
 
 GRAPHS = 8  # kept for each run of launches
+RECENT = GRAPHS // 2  # the addresses of an input that are remembered
 UNROLLED = 1024  # launches in the graph of a loop
 SERIAL_WORK = 500  # additions that one thread makes in the time of a launch
 MOST_COPIED = 16 << 20  # bytes of an input; work on more than this hides the cost of launching it
+
+Addresses: TypeAlias = tuple[int, ...]  # of all a call's bases
+T = TypeVar("T")
 
 
 class Uncaptured:
@@ -38,42 +42,47 @@ class Uncaptured:
     def __init__(self, action: Action) -> None:
         self.action = action
 
-    def __call__(self, bound: Bound) -> None:
-        self.action(bound)
+    def __call__(self, state: CallState) -> None:
+        self.action(state)
 
 
-class Run:
-    """Actions that are captured together."""
+def _any_uncaptured(actions: Sequence[Action]) -> bool:
+    return any(isinstance(action, Uncaptured) for action in actions)
+
+
+class Captured:
+    """Consecutive actions that run as one graph, once their addresses have settled."""
 
     def __init__(self, context: CudaContext, actions: list[Action]) -> None:
-        self.context, self.actions = context, actions
-        self.graphs: dict[tuple[int, ...], Resource] = {}
-        self.missed: dict[tuple[int, ...], None] = {}
+        self.context = context
+        self.actions = actions
+        self.graphs: dict[Addresses, Resource[Handle]] = {}  # the latest used last
+        self.missed: dict[Addresses, None] = {}  # those of recent calls that had no graph
 
-    def enqueue(self, bound: Bound) -> None:
+    def enqueue(self, state: CallState) -> None:
         for action in self.actions:
-            action(bound)
+            action(state)
 
-    def __call__(self, bound: Bound) -> None:
+    def __call__(self, state: CallState) -> None:
         if config.gpuarray.sync:
-            return self.enqueue(bound)
-        key = tuple([base[0].handle + base[1] for base in bound.bases if base])
-        graph = self.graphs.pop(key, None)
+            self.enqueue(state)
+            return
+        addresses = tuple([memory.handle + offset for memory, offset in state.bases])
+        graph = self.graphs.pop(addresses, None)
         if graph is None:
             # The first run warms the libraries. Later, addresses must recur to push out those that have a graph.
-            worthwhile = key in self.missed if len(self.graphs) >= GRAPHS else bool(self.missed)
+            worthwhile = addresses in self.missed if len(self.graphs) >= GRAPHS else bool(self.missed)
             if not worthwhile:
-                self.enqueue(bound)
-                _remember(self.missed, key, None)
-                return None
-            graph = self.context.capture(lambda: self.enqueue(bound))
-        _remember(self.graphs, key, graph)
+                self.enqueue(state)
+                _remember(self.missed, addresses, None)
+                return
+            graph = self.context.capture(lambda: self.enqueue(state))
+        _remember(self.graphs, addresses, graph)
         cu.GraphLaunch(graph.handle, self.context.stream)
-        return None
 
 
-def _remember(recent: dict, key: tuple[int, ...], value: Resource | None) -> None:
-    recent[key] = value
+def _remember(recent: dict[Addresses, T], addresses: Addresses, value: T) -> None:
+    recent[addresses] = value
     if len(recent) > GRAPHS:
         del recent[next(iter(recent))]
 
@@ -84,89 +93,105 @@ def _length(commands: Sequence[Command]) -> float:
     for command in commands:
         if isinstance(command, Repeat):
             total += command.times * _length(command.body) if command.stop is None else math.inf
+        elif isinstance(command, Rows):
+            total += len(command.launches)
         elif isinstance(command, Launch) and command.body.has_loops and not command.extents:
             total += 1 + command.trips * command.body.cost // SERIAL_WORK
         else:
-            total += len(command.launches) if isinstance(command, Rows) else 1
+            total += 1
     return total
 
 
 class Replay(Queue):
+    """A Queue whose actions are captured as graphs, and whose routines go to NVIDIA's libraries."""
+
     context: CudaContext
 
     def __init__(self, plan: Plan, context: CudaContext, binders: Binders[Replay, Action]) -> None:
         self._binders = binders
         self.moving = set(range(1, plan.given_slots + 1))  # slots whose value a capture cannot know
         self._overwritten = {out.reuses for out in plan.outputs}
-        self._addresses: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=GRAPHS // 2))  # each input's latest
-        self._homes: dict[int, Memory] = {}
+        self._recent: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT))  # addresses, by input
+        self._homes: dict[int, Memory[int]] = {}  # by input, the fixed place that it is copied to
         super().__init__(plan, context)
-        self.actions = self._runs(self.actions)
+        self.actions = self._captured(self.actions)
 
-    def _runs(self, actions: Sequence[Action]) -> list[Action]:
-        runs: list[Action] = []
-        for uncaptured, group in groupby(actions, lambda action: isinstance(action, Uncaptured)):
-            members = list(group)
-            runs += members if uncaptured else [Run(self.context, members)]
-        return runs
+    def _captured(self, actions: Sequence[Action]) -> list[Action]:
+        """The actions, with a `Captured` in place of each run of those that allow it."""
+        result: list[Action] = []
+        for uncaptured, run in groupby(actions, lambda action: isinstance(action, Uncaptured)):
+            if uncaptured:
+                result += run
+            else:
+                result.append(Captured(self.context, list(run)))
+        return result
 
     def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
         return self._binders.bind(self, call)
 
-    def base(self, position: int, array: GpuArray) -> tuple[Memory, int]:
+    def locate(self, position: int, array: GpuArray) -> Location:
         """An input that keeps moving, such as a view of the next minibatch, is copied to one fixed place."""
-        recent, address = self._addresses[position], array.memory.handle + array.offset
-        settled = address in recent or len(recent) < GRAPHS // 2
+        recent = self._recent[position]
+        address = array.memory.handle + array.offset
+        settled = address in recent or len(recent) < RECENT
         recent.append(address)
         if settled:
             return array.memory, array.offset
         low, high = array.span()
-        if position in self._overwritten or not array.size or high - low > MOST_COPIED:
+        size = high - low
+        if position in self._overwritten or not array.size or size > MOST_COPIED:
             return array.memory, array.offset
-        if position not in self._homes or self._homes[position].size < high - low:
-            self._homes[position] = self.context.take(high - low)
+        if position not in self._homes or self._homes[position].size < size:
+            self._homes[position] = self.context.take(size)
         home = self._homes[position]
-        cu.MemcpyDtoDAsync(home.handle, array.memory.handle + low, high - low, self.context.stream)
+        cu.MemcpyDtoDAsync(home.handle, array.memory.handle + low, size, self.context.stream)
         return home, array.offset - low
 
-    def address(self, bound: Bound, region: Region) -> int:
+    def address(self, state: CallState, region: Region) -> int:
         """Where a region starts. Its slot must not be `moving`."""
-        (memory, start), at = bound.bases[region.at.base], region.at
-        return memory.handle + start + (at.offset + bound.shifts[at.slot]) * ITEMSIZE[region.dtype]
+        at = region.at
+        memory, start = state.bases[at.base]
+        allocation: int = memory.handle
+        return allocation + start + (at.offset + state.shifts[at.slot]) * region.dtype.size
 
-    def grid_action(self, grid: Grid) -> Action:
-        def action(bound: Bound) -> None:
-            words = np.array(grid.words, "int64")  # passed by value, so that kernels read them as constants
+    def grid_action(self, grid: GridLaunch) -> Action:
+        """Words are passed by value, so that kernels read them as constants."""
+
+        def action(state: CallState) -> None:
+            words = np.array(grid.words, "int64")
             for position in grid.slots:
-                words[position + 1] += bound.shifts[words[position]]
-            arguments = [*self.pointers(bound, grid), words, self.frame]
+                words[position + 1] += state.shifts[words[position]]
+            arguments = self.pointers(state, grid)
+            arguments += (words, self.frame)
             self.context.launch(self.kernels[grid.key], grid.groups, BLOCK, arguments, grid.launch.nodes)
 
         return action
 
     def repeat(self, loop: Repeat) -> list[Action]:
+        """A short loop is unrolled whole. A long one replays the graph of a stretch of steps, then takes the rest."""
         if _length([loop]) <= UNROLLED:
             return self._unrolled(self.encode(loop.body, loop.times), loop, loop.times)
         self.moving.update(slot for slot, _ in loop.advances)
         body = self.encode(loop.body, loop.times)
-        alone = loop.stop is not None or any(isinstance(action, Uncaptured) for action in body)
-        stride = 1 if alone else max(1, int(UNROLLED // _length(loop.body)))
-        stretch = body if stride == 1 else self._unrolled(body, loop, stride)
-        stretches = self._runs([*stretch, *self.advance(loop, stride)])
-        rest = self._unrolled(body, loop, loop.times % stride)
-        return self.restoring([Uncaptured(self.looped(stretches, loop.times // stride, loop.stop)), *rest])
+        steps = 1  # in a stretch
+        if loop.stop is None and not _any_uncaptured(body):
+            steps = max(1, int(UNROLLED // _length(loop.body)))
+        unrolled = body if steps == 1 else self._unrolled(body, loop, steps)
+        stretch = self._captured([*unrolled, *self.advance(loop, steps)])
+        rest = self._unrolled(body, loop, loop.times % steps)
+        return self.restoring([Uncaptured(self.looped(stretch, loop.times // steps, loop.stop)), *rest])
 
     def _unrolled(self, body: list[Action], loop: Repeat, times: int) -> list[Action]:
         """The host follows the loop's slots, and adds their shifts to the offsets that it passes."""
+        if not (times and body):
+            return []
 
-        def action(bound: Bound) -> None:
-            shifted = bound._replace(shifts=list(bound.shifts))
+        def action(state: CallState) -> None:
+            shifted = state._replace(shifts=list(state.shifts))
             for _ in range(times):
                 for step in body:
                     step(shifted)
                 for slot, amount in loop.advances:
                     shifted.shifts[slot] += amount
 
-        if not (times and body):
-            return []
-        return [Uncaptured(action) if any(isinstance(step, Uncaptured) for step in body) else action]
+        return [Uncaptured(action) if _any_uncaptured(body) else action]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from symgraph.device.cuda.api import cu
+from symgraph.device.cuda.api import Handle, cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.cuda.replay import Uncaptured
 from symgraph.device.gpu.queue import Action, QueueStopwatch
@@ -14,10 +14,12 @@ class CudaStopwatch(QueueStopwatch):
     def __init__(self, context: CudaContext, marks: int) -> None:
         self._context = context
         with context.current:
-            self._events = [Resource(context, cu.EventCreate(0), cu.EventDestroy) for _ in range(marks)]
+            self._events: list[Resource[Handle]] = [
+                Resource(context, cu.EventCreate(0), cu.EventDestroy) for _ in range(marks)
+            ]
 
     def mark(self, number: int) -> Action:
-        return Uncaptured(lambda bound: cu.EventRecord(self._events[number].handle, self._context.stream))
+        return Uncaptured(lambda state: cu.EventRecord(self._events[number].handle, self._context.stream))
 
     def read(self) -> list[float]:
         with self._context.current:

@@ -6,43 +6,85 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Generic, Self, TypeAlias
 
 import numpy as np
 
 from symgraph.device.base import Compiled, Device, KernelStore
-from symgraph.device.gpu import template as gpu_template
+from symgraph.device.gpu import template
+from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.dialects import Dialect
-from symgraph.device.gpu.pool import Memory, Pool
+from symgraph.device.gpu.pool import H, Memory, MemoryPool
+from symgraph.device.gpu.template import Variant
 from symgraph.dtype import IN_KERNELS
 from symgraph.errors import DeviceError, built_at
 from symgraph.kernel.body import Body
-from symgraph.kernel.plan import Launch, Tiling
+from symgraph.kernel.plan import Launch, Nodes, Tiling
 from symgraph.kernel.target import Target
 
 if TYPE_CHECKING:
     from symgraph.device.gpu.prefetch import Prefetcher
 
+Sizes: TypeAlias = int | Sequence[int]  # of a launch: along x, or along up to three axes
+KernelArgument: TypeAlias = Memory[H] | np.generic | np.ndarray  # a NumPy value is passed as its bytes
+Download: TypeAlias = tuple[np.ndarray, Memory[H], int]  # an array to fill, and the memory and byte offset to read
+
 
 class _Entered(threading.local):
+    """The contexts that this thread is inside, the innermost last."""
+
     def __init__(self) -> None:
         self.contexts: list[GpuContext] = []
 
 
 entered = _Entered()
-_process = [os.getpid()]  # asking the system would slow every call
+_pid = os.getpid()  # asking the system would slow every call
+
+
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _process.__setitem__(0, os.getpid()))
+    os.register_at_fork(after_in_child=_note_fork)
 
 
-def three(sizes: int | Sequence[int]) -> tuple[int, ...]:
+def xyz(sizes: Sizes) -> tuple[int, ...]:
     """A launch's sizes along x, y and z."""
     return (sizes, 1, 1) if isinstance(sizes, int) else (*sizes, 1, 1)[:3]
 
 
-class GpuContext(Device):
-    """One open device with one in-order queue. Inside `with context:` it is the default for new arrays."""
+class GpuContext(Device, Generic[H]):
+    """One open device with one in-order queue. Inside `with context:` it is the default for new arrays.
 
+    A driver is a subclass of `GpuContext[H]`, where H is the type of its handles to memory. It provides the following.
+
+    On the class, so that kernels can be printed without the hardware:
+
+    - `kind`, the start of its devices' names, and its key in `registry.DRIVERS`.
+    - `dialect`, the row of dialects.py that kernels are written in.
+    - `traits`, if it differs from this class's. `traits.library` names the routines that it has binders for.
+    - `has_addresses`, if its handles are the addresses of the memory.
+
+    In `__init__(name)`, which opens the device or raises DeviceError:
+
+    - a call of this class's `__init__`, then `devname`, `groups` and `lmemsize`;
+    - `current`, if a thread must do more than hold `lock` before it calls the driver.
+
+    As methods:
+
+    - for memory: `allocate`, `release`, `upload`, `download` and `synchronize`;
+    - for kernels: `compile`, `launch` and `parameter_sizes`;
+    - `prepare`, for which `Queue(plan, self)` will do. A subclass of Queue can add libraries and faster replay;
+    - `stopwatch`, a `QueueStopwatch`, for profiles; and `_new_prefetcher`, for `Dataset.batches`.
+
+    Users' own kernels also need the dialect's row in `user_kernel.PORTABLE`.
+    """
+
+    kind: str
+    dialect: Dialect
     traits = Target(
         name="gpu",
         dtypes=IN_KERNELS,
@@ -60,45 +102,50 @@ class GpuContext(Device):
         atomic_scatters=True,
         launch_cost=1000,
     )
-    kind: str
-    dialect: Dialect
-    devname: str
+    has_addresses = False  # a handle is an int, and a kernel may be given one that points inside an allocation
+
+    devname: str  # the maker's name for the device
     groups: int  # how many thread groups keep the device busy
     lmemsize: int  # bytes of shared memory for a group
 
     def __init__(self, name: str, memory: int) -> None:
-        self.name, self.memory = name, memory
+        self.name = name
+        self.memory = memory
         self.lock = threading.RLock()
-        self.current: Any = self.lock  # inside `with current:` a thread has the driver to itself
-        self.pool = Pool(self.allocate, self.release, memory // 4, self.lock)
-        self.kernels = KernelStore(self._build)
-        self.garbage: deque[Callable[[], Any]] = deque()  # to be called at the next synchronisation
-        self._process = _process[0]
+        self.current: AbstractContextManager[bool | None] = self.lock  # inside it, a thread has the driver to itself
+        self.pool = MemoryPool(self.allocate, self.release, keep=memory // 4, lock=self.lock)
+        self.kernels: KernelStore[Variant | Fused] = KernelStore(self._build)
+        self.garbage: deque[Callable[[], None]] = deque()  # a driver that adds to it calls them as it downloads
+        self._pid = _pid
         self._prefetcher: Prefetcher | None = None
 
     @property
     def total_gmem(self) -> int:
+        """The device's memory, in bytes."""
         return self.memory
 
     @property
     def free_gmem(self) -> int:
+        """The bytes that new arrays could take."""
         return self.memory - self.pool.held + self.pool.idle()
 
-    def __enter__(self) -> GpuContext:
+    def __enter__(self) -> Self:
         entered.contexts.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         entered.contexts.pop()
 
-    def take(self, size: int) -> Memory:
+    def take(self, size: int) -> Memory[H]:
+        """`size` bytes from the pool."""
         self.check_process()
         if size > self.memory:
             raise MemoryError(f"{self.name} cannot allocate {size} bytes: it has {self.memory}.")
         return self.pool.take(size)
 
     def check_process(self) -> None:
-        if _process[0] != self._process:
+        """Raise unless this is the process that opened the device."""
+        if _pid != self._pid:
             raise DeviceError(f"{self.name} was opened before a fork, which drivers do not survive. Use 'spawn'.")
 
     def prefetcher(self) -> Prefetcher:
@@ -110,47 +157,62 @@ class GpuContext(Device):
 
     def tiling(self, rows: int, launches: Sequence[Launch]) -> Tiling:
         """One tile, so that a chain's kernels can still run apart where that is better."""
-        return Tiling(rows, rows)
+        return Tiling(rows=rows, step=rows)
 
-    def _build(self, kernels: list[tuple[str, Body, Any]]) -> list[Compiled]:
-        return self.compile(gpu_template.module(kernels, self.dialect), [name for name, _, _ in kernels])
+    def _build(self, kernels: list[tuple[str, Body, Variant | Fused]]) -> list[Compiled]:
+        return self.compile(template.module(kernels, self.dialect), [name for name, _, _ in kernels])
 
-    def failure(self, kernel: str, label: Any, error: Exception) -> DeviceError:
+    def failure(self, kernel: str, label: Nodes, error: Exception) -> DeviceError:
         """The error for a kernel or routine that failed. `label` lists the nodes that it computes."""
-        blamed = f" for {', '.join(str(node.op) for node in label)}" if label else ""
-        return DeviceError(f"{self.name} failed to run {kernel}{blamed}: {error}{built_at(label[-1]) if label else ''}")
+        nodes = [node for node in label if node is not None]
+        if not nodes:
+            return DeviceError(f"{self.name} failed to run {kernel}: {error}")
+        ops = ", ".join(str(node.op) for node in nodes)
+        return DeviceError(f"{self.name} failed to run {kernel} for {ops}: {error}{built_at(nodes[-1])}")
 
     # The driver
 
-    def allocate(self, size: int) -> Any:
+    def allocate(self, size: int) -> H:
         """A handle to `size` new bytes, or MemoryError."""
         raise NotImplementedError
 
-    def release(self, handle: Any) -> None:
+    def release(self, handle: H) -> None:
+        """Free what `allocate` gave. Queued work may still be using it."""
         raise NotImplementedError
 
-    def upload(self, memory: Memory, offset: int, source: np.ndarray) -> None:
+    def upload(self, memory: Memory[H], offset: int, source: np.ndarray) -> None:
         """Queue a copy of the contiguous, non-empty `source`, which the caller may change at once."""
         raise NotImplementedError
 
-    def download(self, copies: Sequence[tuple[np.ndarray, Memory, int]]) -> None:
+    def download(self, copies: Sequence[Download[H]]) -> None:
         """Wait for the queue, and fill each contiguous, non-empty array from its memory and byte offset."""
         raise NotImplementedError
 
+    def synchronize(self) -> None:
+        """Wait for all that is queued."""
+        raise NotImplementedError
+
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
+        """The named kernels of `source`. If it does not compile, a DeviceError that holds the compiler's log."""
+        raise NotImplementedError
+
+    def launch(
+        self,
+        kernel: Compiled,
+        groups: Sizes,
+        block: Sizes,
+        arguments: Sequence[KernelArgument[H]],
+        label: Nodes = (),
+        shared: int = 0,
+    ) -> None:
+        """Queue `groups` of `block` threads, each group with `shared` bytes more of shared memory.
+
+        Under the flag `gpuarray.sync` it waits for them. An error is raised as `failure(name, label, error)`.
+        """
         raise NotImplementedError
 
     def parameter_sizes(self, kernel: Compiled) -> list[int | None]:
         """The bytes in each of a kernel's parameters; None where the driver checks for itself."""
-        raise NotImplementedError
-
-    def launch(
-        self, kernel: Compiled, groups: Any, block: Any, arguments: Sequence[Any], label: Any = "", shared: int = 0
-    ) -> None:
-        """Queue a kernel. Each argument is a Memory or a NumPy value. An error names the nodes in `label`."""
-        raise NotImplementedError
-
-    def synchronize(self) -> None:
         raise NotImplementedError
 
     def _new_prefetcher(self) -> Prefetcher:

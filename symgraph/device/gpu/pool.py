@@ -8,14 +8,29 @@ import itertools
 import threading
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, final
+
+from typing_extensions import TypeVar
+
+# A driver's handle to memory: an address on CUDA, a buffer object on OpenCL. Code that serves any driver leaves it out.
+H = TypeVar("H", default=Any)
 
 
-class Memory:
-    """A block of `size` bytes. It returns to its pool when the last reference goes; with no pool, `owner` has it."""
+@final
+class Memory(Generic[H]):
+    """A block of `size` bytes. It returns to its pool when the last reference goes.
 
-    def __init__(self, handle: Any, size: int, pool: Pool | None = None, owner: Any = None, age: int = 0) -> None:
-        self.handle, self.size, self.pool, self.owner, self.age = handle, size, pool, owner, age
+    With no pool it is borrowed, and `owner` is whatever keeps it valid. `age` is its rank among the pool's allocations.
+    """
+
+    def __init__(
+        self, handle: H, size: int, pool: MemoryPool[H] | None = None, owner: object = None, age: int = 0
+    ) -> None:
+        self.handle = handle
+        self.size = size
+        self.pool = pool
+        self.owner = owner
+        self.age = age
 
     def __del__(self) -> None:
         if self.pool is not None:  # no driver call, since the collector may run at any moment
@@ -29,27 +44,30 @@ def _bucket(size: int) -> int:
     return max(1, -(-size // step)) * step
 
 
-class Pool:
-    """`allocate` raises MemoryError when the device is full.
+class MemoryPool(Generic[H]):
+    """Keeps freed blocks for reuse. If more than `keep` bytes lie idle and none fits, it gives them all back.
 
     The oldest free block of a size goes first, so that a repeated call meets the same addresses, as a graph needs.
+    `allocate` must raise MemoryError when the device is full.
     """
 
     def __init__(
-        self, allocate: Callable[[int], Any], release: Callable[[Any], None], keep: int, lock: Any = None
+        self, allocate: Callable[[int], H], release: Callable[[H], None], keep: int, lock: threading.RLock
     ) -> None:
-        self._allocate, self._release, self._keep = allocate, release, keep
-        self.free: dict[int, list[tuple[int, Any]]] = {}  # heaps of (age, handle), by size
-        self.returned: list[tuple[int, int, Any]] = []
+        self._allocate = allocate
+        self._release = release
+        self._keep = keep
+        self._lock = lock
         self._ages = itertools.count()
+        self._free: dict[int, list[tuple[int, H]]] = {}  # heaps of (age, handle), by bucket
+        self.returned: list[tuple[int, int, H]] = []  # the (size, age, handle) of blocks on their way to those heaps
         self.held = 0  # bytes taken from the driver, in use or not
-        self._lock = lock or threading.RLock()
 
-    def take(self, size: int) -> Memory:
+    def take(self, size: int) -> Memory[H]:
         bucket = _bucket(size)
         with self._lock:
             self._collect()
-            if blocks := self.free.get(bucket):
+            if blocks := self._free.get(bucket):
                 age, handle = heapq.heappop(blocks)
                 return Memory(handle, size, self, age=age)
             if self.idle() > self._keep:
@@ -66,18 +84,20 @@ class Pool:
     def _collect(self) -> None:
         while self.returned:
             size, age, handle = self.returned.pop()
-            heapq.heappush(self.free.setdefault(_bucket(size), []), (age, handle))
+            heapq.heappush(self._free.setdefault(_bucket(size), []), (age, handle))
 
     def idle(self) -> int:
+        """The bytes that are held but not in use."""
         with self._lock:
             self._collect()
-            return sum(bucket * len(blocks) for bucket, blocks in self.free.items())
+            return sum(bucket * len(blocks) for bucket, blocks in self._free.items())
 
     def trim(self) -> None:
         """Give every unused block back to the driver."""
         with self._lock:
             self._collect()
-            for bucket, blocks in list(self.free.items()):
+            for bucket, blocks in list(self._free.items()):
                 while blocks:
-                    self._release(blocks.pop()[1])
+                    _, handle = blocks.pop()
+                    self._release(handle)
                     self.held -= bucket

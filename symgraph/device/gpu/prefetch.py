@@ -4,29 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.pool import H, Memory
 from symgraph.kernel.plan import aligned
 
+E = TypeVar("E", default=Any)  # a driver's event: a point in a queue, which the host or another queue can wait for
 
-class Buffer:
+
+class HostBuffer(Generic[E]):
     """Pinned host memory, and the latest upload from it."""
 
     def __init__(self) -> None:
-        self.host = np.empty(0, "uint8")
-        self.done: Any = None  # an event
-        self.targets: list[Any] = []  # kept from the pool, which knows only of the compute queue
+        self.host: np.ndarray = np.empty(0, "uint8")
+        self.done: E | None = None
+        self.targets: list[Memory] = []  # kept from the pool, which knows only of the compute queue
 
 
-class Prefetcher:
-    """While the device drains one buffer, the host fills the other."""
+class Prefetcher(Generic[H, E]):
+    """While the device drains one buffer, the host fills the other. A driver provides the methods after `start`."""
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: GpuContext[H]) -> None:
         self.context = context
-        self.buffers = [Buffer(), Buffer()]
+        self.buffers: list[HostBuffer[E]] = [HostBuffer(), HostBuffer()]
 
     def start(self, values: Sequence[np.ndarray]) -> Callable[[], list[GpuArray]]:
         """Begin to upload copies of `values`. The result gives the arrays, and makes later kernels wait for them."""
@@ -39,7 +44,7 @@ class Prefetcher:
             *offsets, size = accumulate((aligned(value.nbytes) for value in values), initial=0)
             if size > buffer.host.size:
                 self.grow(buffer, size)
-            copies = []
+            copies: list[tuple[H, np.ndarray]] = []
             for value, array, offset in zip(values, arrays, offsets, strict=True):
                 if value.size:
                     staged = buffer.host[offset : offset + value.nbytes]
@@ -55,15 +60,18 @@ class Prefetcher:
 
         return finish
 
-    def grow(self, buffer: Buffer, size: int) -> None:
+    def grow(self, buffer: HostBuffer[E], size: int) -> None:
+        """Replace `buffer.host` with `size` pinned bytes."""
         raise NotImplementedError
 
-    def queue_copies(self, copies: Sequence[tuple[Any, np.ndarray]], spare_event: Any) -> Any:
+    def queue_copies(self, copies: Sequence[tuple[H, np.ndarray]], spare_event: E | None) -> E:
         """An event after the copies. They follow the kernels queued so far, which may still use recycled targets."""
         raise NotImplementedError
 
-    def wait_on_host(self, event: Any) -> None:
+    def wait_on_host(self, event: E) -> None:
+        """Return once `event` has happened."""
         raise NotImplementedError
 
-    def wait_on_device(self, event: Any) -> None:
+    def wait_on_device(self, event: E) -> None:
+        """Make the compute queue wait for `event`."""
         raise NotImplementedError

@@ -5,28 +5,27 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgraph.device.gpu import rows as gpu_rows
-from symgraph.device.gpu import sequence as gpu_sequence
-from symgraph.device.gpu import template as gpu_template
+from symgraph.device.base import Arrays, Results, Shortcut
+from symgraph.device.gpu import rows, sequence, template
 from symgraph.device.gpu.array import GpuArray
-from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.context import Download, GpuContext, KernelArgument
 from symgraph.device.gpu.pool import Memory
-from symgraph.device.gpu.schedule import Grid, grids
+from symgraph.device.gpu.schedule import GridLaunch, grids
 from symgraph.device.gpu.template import BLOCK, ERROR, SLOTS
-from symgraph.dtype import INT64, as_dtype
-from symgraph.kernel.body import Body, Instr
-from symgraph.kernel.expr import ITEMSIZE
+from symgraph.dtype import INT64, UINT8, as_dtype
+from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.plan import (
     ARENA,
     Command,
     Invocation,
     Launch,
     Mark,
+    Nodes,
     Operand,
     Plan,
     Port,
@@ -39,31 +38,33 @@ from symgraph.kernel.plan import (
 from symgraph.kernel.routines import Routine
 from symgraph.kernel.view import dense_strides
 
-# operand 0 += operand 1
-_ADD = Body(
-    [
-        Instr("load", "int64", (None, None), 0),
-        Instr("load", "int64", (None, None), 1),
-        Instr("add", "int64", (0, 1), None),
-        Instr("store", "int64", (None, None, 2), (0, None)),
-    ]
-)
+WORD = 8  # bytes
+FIRST_SLOT = SLOTS + 1  # the word of the frame that holds slot 1; slot 0 stays 0
+MOST_GARBAGE = 64  # a call that leaves more waits for the device, which lets the driver dispose of it
+
+# Memory and a byte offset into it. A call makes one for each of its arrays, so it is a plain tuple.
+Location: TypeAlias = tuple[Memory, int]
 
 
-class Bound(NamedTuple):
-    """The state of one call: (memory, byte offset) for each base, and what the host adds to each slot."""
+class CallState(NamedTuple):
+    """What differs from one call of a plan to the next."""
 
-    bases: list[Any]
-    shifts: list[int]
+    bases: list[Location]
+    shifts: list[int]  # what the host adds to each slot
 
 
-Action = Callable[[Bound], None]
+Action: TypeAlias = Callable[[CallState], None]  # queues some work
 
 
 class QueueStopwatch:
     """A GPU's stopwatch, whose marks take their place in its queue."""
 
     def mark(self, number: int) -> Action:
+        """The action that notes the time of one mark."""
+        raise NotImplementedError
+
+    def read(self) -> list[float]:
+        """The seconds from the first mark to each, in the latest run."""
         raise NotImplementedError
 
 
@@ -71,111 +72,158 @@ class Pace:
     """How many steps of a loop to queue before waiting for them. Ctrl-C cannot take back what is queued."""
 
     BURST = 0.1  # seconds
+    FEWEST = 8  # steps
+    GROWTH = 4  # from one burst to the next, at most
 
     def __init__(self, context: GpuContext) -> None:
-        self.context, self.steps = context, 8
+        self.context = context
+        self.steps = self.FEWEST
 
     def wait(self, start: float) -> None:
         """Finish the burst that began at `start`, and fit the next to the time it took."""
         self.context.synchronize()
-        self.steps = max(8, int(self.steps * min(4, self.BURST / (time.perf_counter() - start))))
+        growth = min(self.GROWTH, self.BURST / (time.perf_counter() - start))
+        self.steps = max(self.FEWEST, int(self.steps * growth))
 
 
-def _layout(array: Any) -> tuple[Any, ...]:
-    return array.shape, array.strides, array.dtype, getattr(array, "context", None)
+class _Output(NamedTuple):
+    port: Port
+    outbox: int  # where in the arena one for the host is computed
+    allocate: Callable[[], GpuArray | np.ndarray]
+
+
+@cache
+def _add_body() -> Body:
+    """operand 0 += operand 1"""
+    k = BodyBuilder()
+    total = k.operand(INT64)
+    amount = k.operand(INT64)
+    k.store(total, 0, total[0] + amount[0])
+    return k.body()
+
+
+def _room(scratch: Scratch, port: Port | None) -> int:
+    """The byte offset of room for the device's copy of a host array; 0 if the port needs none."""
+    if port is None or not port.on_host or port.reuses is not None:
+        return 0
+    return scratch.take(math.prod(port.shape) * port.dtype.size, UINT8)
+
+
+def _layout(
+    array: GpuArray | np.ndarray,
+) -> tuple[tuple[int, ...], tuple[int, ...], np.dtype[np.generic], GpuContext | None]:
+    context = array.context if isinstance(array, GpuArray) else None
+    return array.shape, array.strides, array.dtype, context
 
 
 class Queue:
-    """A plan as a list of actions.
+    """A plan as a list of actions, which is the `Executable` of a GPU.
 
-    Calls share one frame, since they take turns on the device's queue.
+    The frame is memory that every kernel is given: it holds a failed check's three words, then the slots. Calls share
+    it, since they take turns on the device's queue. The table holds the words of every launch.
+
+    A driver's subclass may override `invoke` for its libraries, `grid_action` to pass words another way, `repeat` or
+    `looped` to run loops faster, and `locate`.
     """
 
     def __init__(self, plan: Plan, context: GpuContext) -> None:
-        self.plan, self.context = plan, context
+        self.plan = plan
+        self.context = context
         self.scratch = Scratch(plan.arena)
-        self.grids: list[Grid] = []
+        self.grids: list[GridLaunch] = []
         self.words: list[int] = []
-        self.frame = context.take(8 * (SLOTS + 1 + plan.slots))
+        self.frame = context.take(WORD * (FIRST_SLOT + plan.slots))
         self._frame_holds: Sequence[int] | None = None  # the slots in it, if it is fit for another call
         self._constants = [(GpuArray.from_host(context, constant).memory, 0) for constant in plan.constants]
         self._extra_bases = [(self.frame, 0)]  # they follow the plan's own
         self._frame_base = 1 + len(plan.inputs) + len(plan.constants) + len(plan.outputs)
+
         self.actions = self.encode(plan.commands)
         self.kernels = context.kernels.get([grid.key for grid in self.grids])
-        self.table = GpuArray.from_host(context, np.array(self.words, "int64")) if self.words else None
+        self.table = GpuArray.from_host(context, np.array(self.words, INT64)) if self.words else None
+
         # The device's copies of host arrays lie in the arena, above all that commands use.
         above = Scratch(self.scratch.end)
-        self._inboxes = [self._room(above, spec) for spec in plan.inputs]
-        self._outboxes = [(spec, self._room(above, spec), self._allocator(spec)) for spec in plan.outputs]
+        self._inboxes = [_room(above, port) for port in plan.inputs]
+        self._outputs = [_Output(port, _room(above, port), self._allocator(port)) for port in plan.outputs]
         self._arena_size = above.end
 
-    @staticmethod
-    def _room(scratch: Scratch, spec: Port | None) -> int:
-        if spec is None or not spec.on_host or spec.reuses is not None:
-            return 0
-        return scratch.take(math.prod(spec.shape) * ITEMSIZE[spec.dtype], "uint8")
-
-    def _allocator(self, spec: Port) -> Callable[[], Any]:
-        if spec.on_host:
-            return partial(np.empty, spec.shape, np.dtype(spec.dtype))
-        return GpuArray.allocator(self.context, spec.shape, spec.dtype)
+    def _allocator(self, port: Port) -> Callable[[], GpuArray | np.ndarray]:
+        if port.on_host:
+            return partial(np.empty, port.shape, port.dtype.numpy)
+        return GpuArray.allocator(self.context, port.shape, port.dtype)
 
     # Encoding
 
     def constant(self, value: np.ndarray) -> Region:
         """A copy of `value` that lasts as long as the queue."""
+        base = self._frame_base + len(self._extra_bases)
         self._extra_bases.append((GpuArray.from_host(self.context, value).memory, 0))
-        base = self._frame_base + len(self._extra_bases) - 1
-        return Region(Operand(base, 0, 0, dense_strides(value.shape)), value.shape, as_dtype(value.dtype))
+        at = Operand(base, slot=0, offset=0, strides=dense_strides(value.shape))
+        return Region(at, value.shape, as_dtype(value.dtype))
 
     def encode(self, commands: Sequence[Command], times: int = 1) -> list[Action]:
+        """The actions of commands that a call runs so many `times`."""
         actions: list[Action] = []
-        for command in gpu_sequence.joined(commands, times, self.scratch):
+        for command in sequence.joined(commands, times, self.scratch):
             self.scratch.reset()
-            if isinstance(command, Grid):
+            if isinstance(command, GridLaunch):
                 actions += self.actions_of([command])
             elif isinstance(command, Launch):
                 actions += self.launch(command)
             elif isinstance(command, Invocation):
                 called = self.invoke(command)
                 actions += self.encode(command.fallback()) if called is None else called
-            elif isinstance(command, Mark):
-                assert isinstance(command.stopwatch, QueueStopwatch)
-                actions.append(command.stopwatch.mark(command.number))
+            elif isinstance(command, Repeat):
+                actions += self.repeat(command)
+            elif isinstance(command, Rows):
+                actions += self.chain(command)
             else:
-                actions += self.repeat(command) if isinstance(command, Repeat) else self.rows(command)
+                actions.append(self._mark(command))
         return actions
+
+    @staticmethod
+    def _mark(mark: Mark) -> Action:
+        assert isinstance(mark.stopwatch, QueueStopwatch)
+        return mark.stopwatch.mark(mark.number)
 
     def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
         """The actions of a library routine; None declines it. A device that has libraries asks its binders."""
         return None
 
-    def rows(self, chain: Rows) -> list[Action]:
-        actions = []
-        for run in gpu_rows.runs(chain):
-            fused = gpu_rows.fuse(chain, run, self.context.groups, self.context.lmemsize)
-            actions += self.actions_of([fused]) if fused else self.encode(run)
+    def chain(self, chain: Rows) -> list[Action]:
+        actions: list[Action] = []
+        for run in rows.runs(chain):
+            fused = rows.fuse(chain, run, self.context.groups, self.context.lmemsize)
+            actions += self.encode(run) if fused is None else self.actions_of([fused])
         return actions
 
     def launch(self, launch: Launch) -> list[Action]:
         return self.actions_of(grids(launch, self.scratch, self.context.groups))
 
-    def actions_of(self, chosen: Sequence[Grid]) -> list[Action]:
+    def actions_of(self, chosen: Sequence[GridLaunch]) -> list[Action]:
+        """An action for each. Their kernels are compiled together, once the whole plan is encoded."""
         self.grids += chosen
         return [self.grid_action(grid) for grid in chosen]
 
     @staticmethod
-    def pointers(bound: Bound, grid: Grid) -> list[Any]:
-        return [part for base in grid.bases for part in (bound.bases[base][0], np.int64(bound.bases[base][1]))]
+    def pointers(state: CallState, grid: GridLaunch) -> list[KernelArgument]:
+        """A kernel's first arguments: the memory and byte offset of each operand."""
+        arguments: list[KernelArgument] = []
+        for base in grid.bases:
+            memory, offset = state.bases[base]
+            arguments += (memory, np.int64(offset))
+        return arguments
 
-    def grid_action(self, grid: Grid) -> Action:
+    def grid_action(self, grid: GridLaunch) -> Action:
+        """The action that launches one kernel, which reads its words from the table."""
         first_word = np.int64(len(self.words))
         self.words += grid.words
 
-        def action(bound: Bound) -> None:
+        def action(state: CallState) -> None:
             assert self.table is not None
-            arguments = [*self.pointers(bound, grid), self.table.memory, first_word, self.frame]
+            arguments = self.pointers(state, grid)
+            arguments += (self.table.memory, first_word, self.frame)
             self.context.launch(self.kernels[grid.key], grid.groups, BLOCK, arguments, grid.launch.nodes)
 
         return action
@@ -187,39 +235,47 @@ class Queue:
         return self.restoring([self.looped(body, loop.times, loop.stop)])
 
     def _slots(self) -> Region:
-        return Region(Operand(self._frame_base, 0, SLOTS + 1, (1,)), (self.plan.slots,), INT64)
+        at = Operand(self._frame_base, slot=0, offset=FIRST_SLOT, strides=(1,))
+        return Region(at, (self.plan.slots,), INT64)
 
     def advance(self, loop: Repeat, steps: int) -> list[Action]:
         """Move the slots on by `steps` runs of the loop."""
         if not loop.advances:
             return []
-        amounts = np.zeros(self.plan.slots, "int64")
+        amounts = np.zeros(self.plan.slots, INT64)
         for slot, amount in loop.advances:
             amounts[slot - 1] = steps * amount
-        return self.launch(Launch(_ADD, amounts.shape, [self._slots().at, self.constant(amounts).at], [], loop.nodes))
+        operands = [self._slots().at, self.constant(amounts).at]
+        return self.launch(Launch(_add_body(), extents=amounts.shape, operands=operands, words=[], nodes=loop.nodes))
 
     def restoring(self, actions: list[Action]) -> list[Action]:
         """`actions`, after which the slots are as they were."""
         if not self.plan.slots:
             return actions
-        saved = self.constant(np.zeros(self.plan.slots, "int64"))
-        return [*self.launch(copy(self._slots(), saved)), *actions, *self.launch(copy(saved, self._slots()))]
+        saved = self.constant(np.zeros(self.plan.slots, INT64))
+        save = self.launch(copy(self._slots(), saved))
+        restore = self.launch(copy(saved, self._slots()))
+        return [*save, *actions, *restore]
 
     def looped(self, body: Sequence[Action], times: int, stop: Operand | None) -> Action:
+        """The action that takes `body` so many `times`, or until the flag `stop` is set."""
         pace = Pace(self.context)
 
-        def action(bound: Bound) -> None:
-            stopped, start, queued = np.zeros(1, bool), time.perf_counter(), 0
+        def action(state: CallState) -> None:
+            stopped = np.zeros(1, bool)
+            start = time.perf_counter()
+            queued = 0
             for _ in range(times):
                 if queued == pace.steps:
                     pace.wait(start)
-                    start, queued = time.perf_counter(), 0
+                    start = time.perf_counter()
+                    queued = 0
                 for step in body:
-                    step(bound)
+                    step(state)
                 if stop is None:
                     queued += 1
                     continue
-                memory, offset = bound.bases[stop.base]
+                memory, offset = state.bases[stop.base]
                 self.context.download([(stopped, memory, offset + stop.offset)])
                 if stopped[0]:
                     break
@@ -228,63 +284,79 @@ class Queue:
 
     # Running
 
-    def __call__(self, arrays: Sequence[Any], slots: Sequence[int]) -> list[Any]:
-        plan, context = self.plan, self.context
+    def __call__(self, arrays: Arrays, slots: Sequence[int]) -> Results:
+        plan = self.plan
+        context = self.context
         context.check_process()
         with context.current:
             arena = context.take(self._arena_size) if self._arena_size else self.frame
-            bases: list[Any] = [(arena, 0)]
-            for k, spec in enumerate(plan.inputs):
-                if spec and spec.on_host and 0 not in spec.shape:
-                    context.upload(arena, self._inboxes[k], np.asarray(arrays[k], spec.dtype, "C"))
-                bases.append(spec and ((arena, self._inboxes[k]) if spec.on_host else self.base(k, arrays[k])))
+            bases: list[Location] = [(arena, 0)]
+            for k, port in enumerate(plan.inputs):
+                if port is None:
+                    bases.append((self.frame, 0))  # no command reads it, so any fixed place will do
+                elif port.on_host:
+                    if 0 not in port.shape:
+                        context.upload(arena, self._inboxes[k], np.asarray(arrays[k], port.dtype, "C"))
+                    bases.append((arena, self._inboxes[k]))
+                else:
+                    bases.append(self.locate(k, arrays[k]))
             bases += self._constants
-            outputs, copies = self._outputs(arrays, bases)
+            outputs, downloads = self._make_outputs(arrays, bases)
+
             slots = tuple(slots)
             if (plan.slots or plan.failures) and self._frame_holds != slots:
-                frame = np.zeros(SLOTS + 1 + plan.slots, "int64")
-                frame[SLOTS + 1 : SLOTS + 1 + len(slots)] = slots
+                frame = np.zeros(FIRST_SLOT + plan.slots, "int64")
+                frame[FIRST_SLOT : FIRST_SLOT + len(slots)] = slots
                 context.upload(self.frame, 0, frame)
-            self._frame_holds = None
-            bound = Bound(bases + self._extra_bases, [0] * (1 + plan.slots))
+            self._frame_holds = None  # an error may leave anything there
+
+            state = CallState(bases + self._extra_bases, [0] * (1 + plan.slots))
             for action in self.actions:
-                action(bound)
+                action(state)
+
             if plan.failures:
-                copies.append((error := np.zeros(3, "int64"), self.frame, 8 * ERROR))
-            if copies or len(context.garbage) > 64:
-                context.download(copies)
-            if plan.failures and error[0]:
-                raise plan.error(*error.tolist())
+                error = np.zeros(3, "int64")
+                downloads.append((error, self.frame, WORD * ERROR))
+                context.download(downloads)
+                if error[0]:
+                    raise plan.error(*error.tolist())
+            elif downloads or len(context.garbage) > MOST_GARBAGE:
+                context.download(downloads)
             self._frame_holds = slots
             return outputs
 
-    def base(self, position: int, array: GpuArray) -> tuple[Memory, int]:
+    def locate(self, position: int, array: GpuArray) -> Location:
         """Where commands find a device input."""
         return array.memory, array.offset
 
-    def _outputs(self, arrays: Sequence[Any], bases: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _make_outputs(self, arrays: Arrays, bases: list[Location]) -> tuple[Results, list[Download]]:
         """Add the outputs' bases. Returns the arrays, and the downloads that will fill those on the host."""
-        outputs, copies = [], []
-        for spec, outbox, allocate in self._outboxes:
-            if spec.on_host:
-                out = allocate()
-                bases.append((bases[ARENA][0], outbox) if spec.reuses is None else bases[1 + spec.reuses])
-                copies += [(out, *bases[-1])] if out.size else []
-            else:
-                out = allocate() if spec.reuses is None else arrays[spec.reuses]
-                bases.append((out.memory, out.offset))
+        outputs: Results = []
+        downloads: list[Download] = []
+        for port, outbox, allocate in self._outputs:
+            out = allocate() if port.on_host or port.reuses is None else arrays[port.reuses]
             outputs.append(out)
-        return outputs, copies
+            if isinstance(out, GpuArray):
+                bases.append((out.memory, out.offset))
+                continue
+            location = (bases[ARENA][0], outbox) if port.reuses is None else bases[1 + port.reuses]
+            bases.append(location)
+            if out.size:
+                downloads.append((out, *location))
+        return outputs, downloads
 
-    def shortcut(self, arrays: Sequence[Any]) -> Callable[..., list[Any] | None]:
-        kinds, layouts = list(map(type, arrays)), list(map(_layout, arrays))
+    def shortcut(self, arrays: Arrays) -> Shortcut:
+        classes = list(map(type, arrays))
+        layouts = list(map(_layout, arrays))
 
-        def run(*given: Any) -> list[Any] | None:
-            alike = list(map(type, given)) == kinds and list(map(_layout, given)) == layouts
-            return self(given, ()) if alike else None
+        def run(*arguments: object) -> Results | None:
+            given: Arrays = arguments  # they are arrays if their classes match
+            if list(map(type, given)) == classes and list(map(_layout, given)) == layouts:
+                return self(given, ())
+            return None
 
         return run
 
-    def sources(self) -> list[tuple[Sequence[Any], str]]:
+    def sources(self) -> list[tuple[Nodes, str]]:
         dialect = self.context.dialect
-        return [(grid.launch.nodes, gpu_template.module([("kernel0", *grid.key)], dialect)) for grid in self.grids]
+        return [(grid.launch.nodes, template.module([("kernel0", *grid.key)], dialect)) for grid in self.grids]

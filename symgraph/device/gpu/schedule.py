@@ -3,89 +3,159 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct
-from symgraph.kernel.expr import ITEMSIZE
+from symgraph.dtype import INT64
+from symgraph.kernel.body import Body
 from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
 
 LARGE = 1 << 15  # points; below it the launch costs more than the memory traffic, so one plain variant serves
 TRIPS = 4  # packs for each thread of a team: fewer, and the work is mostly that of combining the totals
 WAVES = 8  # the largest launches take this many times the groups that fill a device, so that all finish together
 MOST_TILED = 3  # tiles of float64 that fit any device's shared memory
+PACK_BYTES = 16  # the widest load
+
+# What a kernel is compiled from: a Body and its Variant, or a chain's tuple of bodies and their Fused.
+KernelKey: TypeAlias = tuple[Any, Variant | Fused]
 
 
-class Grid(NamedTuple):
-    """One kernel launch. `bases` are those of its operands in memory."""
+class GridLaunch(NamedTuple):
+    """One launch of a compiled kernel, over `groups` groups of BLOCK threads."""
 
-    key: tuple[Any, Any]
+    key: KernelKey
     groups: int
-    bases: list[int]
-    words: list[int]
-    launch: Launch
-    slots: Sequence[int] = ()  # where among the words each operand's slot is; its offset follows
+    bases: list[int]  # of its operands in memory
+    words: list[int]  # laid out as template.py says
+    slots: Sequence[int]  # where among the words each operand's slot is; its offset follows
+    launch: Launch  # as scheduled; for a chain, its first stage with the nodes of all
+
+
+class Packing(NamedTuple):
+    """How neighbouring threads walk memory: the fields of a Variant that have these names."""
+
+    inner: int = -1
+    classes: tuple[int, ...] = ()
+    pack: int = 1
+    tiled: tuple[int, ...] = ()
+
+
+UNPACKED = Packing()  # code that is not specialised on strides
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def element_size(body: Body, operand: int) -> int:
+    """The bytes in an operand's element. An index counts as an int64."""
+    return (body.dtypes[operand] or INT64).size
+
+
+def memory_bases(launch: Launch) -> list[int]:
+    return [operand.base for operand in launch.operands if operand.base != NO_MEMORY]
+
+
+# Axes
 
 
 def permuted(launch: Launch, order: Sequence[int]) -> Launch:
+    """The launch with only the axes in `order`, in that order."""
     operands = [operand._replace(strides=tuple([operand.strides[a] for a in order])) for operand in launch.operands]
     return launch._replace(extents=tuple([launch.extents[axis] for axis in order]), operands=operands)
 
 
 def kept_axes(launch: Launch) -> list[int]:
     """The axes whose points may go to different threads with no reduction between them."""
-    body, axes = launch.body, range(len(launch.extents))
-    if body.reductions:
-        return [axis for axis in axes if launch.operands[next(iter(body.reductions))].strides[axis]]
+    axes = range(len(launch.extents))
+    if launch.body.reductions:
+        result = launch.operands[next(iter(launch.body.reductions))]
+        return [axis for axis in axes if result.strides[axis]]
     # One thread takes all the points that might collide, if their order must be fixed.
     return list(axes[: launch.leading_disjoint] if launch.ordered else axes)
 
 
+def _leading(axes: Sequence[int], launch: Launch) -> list[int]:
+    """An order of the launch's axes that starts with `axes`."""
+    return [*axes, *[axis for axis in range(len(launch.extents)) if axis not in axes]]
+
+
 def kept_first(launch: Launch) -> Launch:
-    kept = kept_axes(launch)
-    return permuted(launch, kept + [axis for axis in range(len(launch.extents)) if axis not in kept])
+    return permuted(launch, _leading(kept_axes(launch), launch))
 
 
-def packing(launch: Launch, inner: int) -> dict[str, Any]:
-    """The fields of a Variant whose neighbouring threads walk the axis `inner`, 16 bytes at a time if they can."""
-    body, extent = launch.body, launch.extents[inner]
-    classes = tuple([s if 0 <= (s := operand.strides[inner]) <= 1 else STRIDED for operand in launch.operands])
+# Memory
+
+
+def packing(launch: Launch, inner: int) -> Packing:
+    """For neighbouring threads that walk the axis `inner`, PACK_BYTES at a time if they can."""
+    body = launch.body
+    extent = launch.extents[inner]
+    strides = [operand.strides[inner] for operand in launch.operands]
+    classes = tuple([stride if stride in (0, 1) else STRIDED for stride in strides])
     plain = direct(body)
-    sizes = [ITEMSIZE[body.dtypes[k] or "int64"] for k in plain if classes[k] == 1]
-    pack = min(16 // max(sizes), 16 if body.cost < 8 else 4) if sizes else 1
+    sizes = [element_size(body, k) for k in plain if classes[k] == 1]
+    longest = 16 if body.cost < 8 else 4  # the body is written out for each element of a pack
+    pack = min(PACK_BYTES // max(sizes), longest) if sizes else 1
     writes_in_place = all(k in plain or k in body.reductions for k in body.writes)
     heavy = body.cost > 400 or len(sizes) > 16  # arithmetic is the limit, and registers are short
-    if body.explicit or heavy or not writes_in_place or (extent % pack and extent < 8 * pack):
+    ragged = extent % pack != 0 and extent < 8 * pack
+    if body.explicit or heavy or ragged or not writes_in_place:
         pack = 1
-    return {"inner": inner, "classes": classes, "pack": pack}
+    return Packing(inner=inner, classes=classes, pack=pack)
 
 
-def team_size(packs: int) -> int:
-    """How many threads share a row of so many packs, where rows are plenty."""
-    return min(max(8, 1 << (-(-packs // TRIPS) - 1).bit_length()), BLOCK)
+class _Transpose(NamedTuple):
+    order: list[int]  # of the axes; the one that reads follow and the one that writes follow come last
+    tiled: tuple[int, ...]  # the operands to turn
 
 
-def _turned(launch: Launch) -> tuple[list[int], tuple[int, ...]] | None:
-    """For a map that reads across the way it writes: its axes with those two last, and the operands to turn."""
-    body, operands, plain = launch.body, launch.operands, direct(launch.body)
+def _transpose(launch: Launch) -> _Transpose | None:
+    """How to tile a map that reads across the way it writes. None for any other launch."""
+    body = launch.body
+    operands = launch.operands
+    plain = direct(body)
     if body.explicit or not body.writes or not plain.issuperset(body.writes):
         return None
-    long = [axis for axis, extent in enumerate(launch.extents) if extent >= TILE // 2]
+    long_axes = [axis for axis, extent in enumerate(launch.extents) if extent >= TILE // 2]
     written = operands[next(iter(body.writes))]
-    for across in (axis for axis in long if written.strides[axis] == 1):
+    for across in long_axes:
+        if written.strides[across] != 1:
+            continue
         crossing = [k for k in sorted(plain) if k not in body.writes and abs(operands[k].strides[across]) > 1]
-        for down in long:
+        for down in long_axes:
             if tiled := [k for k in crossing if abs(operands[k].strides[down]) == 1]:
                 others = [axis for axis in range(len(launch.extents)) if axis not in (down, across)]
-                return [*others, down, across], tuple(tiled[:MOST_TILED])
+                return _Transpose(order=[*others, down, across], tiled=tuple(tiled[:MOST_TILED]))
     return None
 
 
-def is_wide(launch: Launch, most_groups: int, gaps: Collection[int] = ()) -> bool:
+def is_wide(launch: Launch, most_groups: int, other_reaches: Collection[int] = ()) -> bool:
     """Whether a position might pass 2**31, counting the last step of a grid-stride loop."""
-    memory = [operand.strides for operand in launch.operands if operand.base != NO_MEMORY]
-    reaches = [sum(abs(s) * n for s, n in zip(strides, launch.extents, strict=True)) for strides in memory]
-    return max([math.prod(launch.extents), *reaches, *gaps]) + 32 * BLOCK * WAVES * most_groups >= 2**31
+    reaches = [math.prod(launch.extents), *other_reaches]
+    for operand in launch.operands:
+        if operand.base != NO_MEMORY:
+            reaches.append(sum(abs(s) * n for s, n in zip(operand.strides, launch.extents, strict=True)))
+    return max(reaches) + 32 * BLOCK * WAVES * most_groups >= 2**31
+
+
+# Threads
+
+
+def team_size(packs: int) -> int:
+    """How many threads share a row of so many packs, where rows are plenty. It is a power of two."""
+    wanted = ceil_div(packs, TRIPS)
+    return min(max(8, 1 << (wanted - 1).bit_length()), BLOCK)
+
+
+def _reduction_lanes(results: int, length: int, columns: bool) -> int:
+    """How many threads share each of so many `results`, which combine `length` points each."""
+    if columns:
+        return 8 if results >= 4 * WARP else WARP
+    most_for_a_warp = 4 * BLOCK if results >= WARP else 2 * WARP
+    return WARP if length <= most_for_a_warp else BLOCK
 
 
 def capped(groups: int, most_groups: int) -> int:
@@ -93,55 +163,133 @@ def capped(groups: int, most_groups: int) -> int:
     return max(min(groups, most_groups), min(groups // 2, WAVES * most_groups))
 
 
-def words_of(launch: Launch, parts: int = 1, gaps: dict[int, int] | None = None) -> tuple[list[int], list[int]]:
+class _Spread(NamedTuple):
+    """How a launch's points are spread over threads."""
+
+    launch: Launch  # with its kept axes first
+    kept: int  # how many those are
+    teams: int  # each takes one result, or one pack of them
+    lanes: int  # threads in a team
+    length: int  # the points, or packs, that a team walks
+    columns: bool
+    packing: Packing
+
+
+def _spread(launch: Launch) -> _Spread:
+    """`launch` must be simplified, so that memory runs along its last axis."""
+    last = len(launch.extents) - 1
+    points = math.prod(launch.extents)
+    kept = kept_axes(launch)
+    transpose = _transpose(launch) if points >= LARGE else None
+    order = _leading(kept, launch) if transpose is None else transpose.order
+    launch = permuted(launch, order)
+    teams = math.prod(launch.extents[: len(kept)])
+    length = points // teams
+
+    lanes = 1
+    columns = False
+    if launch.body.reductions and length > 8:
+        columns = last in kept and teams >= 8
+        lanes = _reduction_lanes(teams, length, columns)
+
+    threads_take_kept = columns or lanes == 1  # neighbouring threads take neighbouring results
+    threads_follow_memory = (last in kept) == threads_take_kept
+    packed = UNPACKED
+    if transpose is not None:
+        packed = packing(launch, last)._replace(pack=1, tiled=transpose.tiled)
+        tiles = math.prod(launch.extents[:-2]) * math.prod(ceil_div(n, TILE) for n in launch.extents[-2:])
+        teams = BLOCK * tiles
+    elif points >= LARGE and threads_follow_memory:
+        packed = packing(launch, order.index(last))
+        if last in kept:
+            teams = ceil_div(teams, packed.pack)
+        else:
+            length = ceil_div(length, packed.pack)
+            lanes = min(lanes, team_size(length))
+    return _Spread(launch, kept=len(kept), teams=teams, lanes=lanes, length=length, columns=columns, packing=packed)
+
+
+# Launches
+
+
+def words_of(launch: Launch, parts: int, part_strides: Mapping[int, int]) -> tuple[list[int], list[int]]:
     """A launch's words, and the positions of the slots among them."""
-    words, slots = [*launch.extents, parts], []
-    for k, (_, slot, offset, strides) in enumerate(launch.operands):
+    words = [*launch.extents, parts]
+    slots = []
+    for k, operand in enumerate(launch.operands):
         slots.append(len(words))
-        words += (slot, offset, gaps.get(k, 0) if gaps else 0, *strides)
-    return words + [word - (word >> 63 << 64) for word in launch.words], slots
+        words += (operand.slot, operand.offset, part_strides.get(k, 0), *operand.strides)
+    words += [bits - 2**64 if bits >= 2**63 else bits for bits in launch.words]  # as int64
+    return words, slots
 
 
-def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[Grid]:
+def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch]:
     """The launch, then whatever finishes its reductions."""
     if launch.ordered:
-        others = [axis for axis in range(len(launch.extents)) if axis not in launch.disjoint_axes]
-        launch = permuted(launch, [*launch.disjoint_axes, *others])._replace(leading_disjoint=len(launch.disjoint_axes))
-    launch = simplify(launch)
-    body, last, points = launch.body, len(launch.extents) - 1, math.prod(launch.extents)
-    kept = kept_axes(launch)
-    order = kept + [axis for axis in range(last + 1) if axis not in kept]
-    order, tiled = (points >= LARGE and _turned(launch)) or (order, ())
-    launch = permuted(launch, order)
-    results = math.prod(launch.extents[: len(kept)])
-    length = points // results
-    lanes, columns = 1, False
-    if body.reductions and length > 8:
-        columns = last in kept and results >= 8
-        short = length <= (4 * BLOCK if results >= WARP else 2 * WARP)
-        lanes = (8 if results >= 4 * WARP else WARP) if columns else WARP if short else BLOCK
+        launch = permuted(launch, _leading(launch.disjoint_axes, launch))
+        launch = launch._replace(leading_disjoint=len(launch.disjoint_axes))
+    spread = _spread(simplify(launch))
+    launch = spread.launch
+    groups = ceil_div(spread.teams * spread.lanes, BLOCK)
 
-    special: dict[str, Any] = {}
-    if tiled:
-        special = packing(launch, last) | {"pack": 1, "tiled": tiled}
-        results = BLOCK * math.prod(launch.extents[:-2]) * math.prod(-(-n // TILE) for n in launch.extents[-2:])
-    elif points >= LARGE and (last in kept) == (columns or lanes == 1):
-        special = packing(launch, order.index(last))
-        if last in kept:
-            results = -(-results // special["pack"])
-        else:
-            length = -(-length // special["pack"])
-            lanes = min(lanes, team_size(length))
-    groups = -(-results * lanes // BLOCK)
-    parts = max(1, min(most_groups // groups, length // (8 * lanes))) if lanes > 1 else 1
+    # A reduction with too few results to fill the device is cut into parts.
+    parts = 1
+    if spread.lanes > 1:
+        parts = max(1, min(most_groups // groups, spread.length // (8 * spread.lanes)))
+    part_strides = {}
+    finishing: list[GridLaunch] = []
+    if parts > 1:
+        operands = list(launch.operands)
+        for k in launch.body.reductions:
+            room = partials(launch, k, parts, scratch)
+            operands[k] = room.operand
+            part_strides[k] = room.size
+            finishing += grids(room.finish, scratch, most_groups)
+        launch = launch._replace(operands=operands)
 
-    gaps, after, operands = {}, [], list(launch.operands)
-    for k in body.reductions if parts > 1 else ():
-        operands[k], gaps[k], _, finish = partials(launch, k, parts, scratch)
-        after += grids(finish, scratch, most_groups)
-    launch = launch._replace(operands=operands)
-    wide = is_wide(launch, most_groups, [gap * (parts + 1) for gap in gaps.values()])
-    variant = Variant(len(kept), len(order) - len(kept), lanes, columns, parts > 1, wide, launch.guarded, **special)
-    words, slots = words_of(launch, parts, gaps)
-    bases = [operand.base for operand in operands if operand.base != NO_MEMORY]
-    return [Grid((body, variant), capped(groups * parts, most_groups), bases, words, launch, slots), *after]
+    variant = Variant(
+        kept=spread.kept,
+        reduced=len(launch.extents) - spread.kept,
+        lanes=spread.lanes,
+        columns=spread.columns,
+        partial=parts > 1,
+        wide=is_wide(launch, most_groups, [stride * (parts + 1) for stride in part_strides.values()]),
+        guarded=launch.guarded,
+        inner=spread.packing.inner,
+        classes=spread.packing.classes,
+        pack=spread.packing.pack,
+        tiled=spread.packing.tiled,
+    )
+    words, slots = words_of(launch, parts, part_strides)
+    grid = GridLaunch(
+        key=(launch.body, variant),
+        groups=capped(groups * parts, most_groups),
+        bases=memory_bases(launch),
+        words=words,
+        slots=slots,
+        launch=launch,
+    )
+    return [grid, *finishing]
+
+
+def chain_grid(stages: Sequence[Launch], fused: Fused, groups: int) -> GridLaunch:
+    """One launch for several stages, whose parameters and words follow one another."""
+    words: list[int] = []
+    slots = []
+    for stage in stages:
+        own_words, own_slots = words_of(stage, parts=1, part_strides={})
+        slots += [len(words) + position for position in own_slots]
+        words += own_words
+    nodes = list(dict.fromkeys(node for stage in stages for node in stage.nodes))
+    return GridLaunch(
+        key=(tuple([stage.body for stage in stages]), fused),
+        groups=groups,
+        bases=[base for stage in stages for base in memory_bases(stage)],
+        words=words,
+        slots=slots,
+        launch=stages[0]._replace(nodes=nodes),
+    )
+
+
+def operand_count(launches: Sequence[Launch]) -> int:
+    return sum(len(launch.operands) for launch in launches)

@@ -10,12 +10,15 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from symgraph.device.gpu.chain_template import Fused
-from symgraph.device.gpu.rows import MOST_OPERANDS, chain_grid
-from symgraph.device.gpu.schedule import Grid, is_wide, kept_axes, kept_first
+from symgraph.device.gpu.rows import MOST_OPERANDS
+from symgraph.device.gpu.schedule import GridLaunch, chain_grid, is_wide, kept_axes, kept_first, operand_count
 from symgraph.device.gpu.template import BLOCK, Variant
-from symgraph.kernel.body import Body, Instr
+from symgraph.dtype import DType
+from symgraph.kernel.body import Body, BodyBuilder
+from symgraph.kernel.expr import const, fma
 from symgraph.kernel.plan import Command, Invocation, Launch, Nodes, Region, Rows, Scratch, copy, simplify
 from symgraph.kernel.routines import Gemm
 
@@ -25,94 +28,117 @@ WORTHWHILE = 64  # launches saved in a call
 
 
 @lru_cache(256)
-def _product_body(dtype: str, terms: int, steps: tuple[int, int], scaled: bool, add: bool) -> Body:
+def _product_body(dtype: DType, terms: int, x_step: int, y_step: int, *, scaled: bool, add: bool) -> Body:
     """operand 2 = the sum of operand 0 * operand 1, times operand 3. Constant steps make a term three instructions."""
-    instrs: list[Instr] = []
-
-    def emit(op: str, *args: int | None, attr: object = None, kind: str = dtype) -> int:
-        instrs.append(Instr(op, kind, args, attr))
-        return len(instrs) - 1
-
-    count, *strides = (emit("const", attr=number % 2**64, kind="int64") for number in (terms, *steps))
-    total = emit("local", emit("const", attr=0))
-    term = emit("for", emit("const", attr=0, kind="int64"), count, kind="int64")
-    factors = [emit("load", emit("mul", term, step, kind="int64"), None, attr=k) for k, step in enumerate(strides)]
-    emit("set", total, emit("fma", *factors, emit("get", total)))
-    emit("end", kind="bool")
-    value = emit("mul", total, emit("load", None, None, attr=3)) if scaled else total
-    value = emit("add", value, emit("read", None, None, attr=2)) if add else value
-    emit("store", None, None, value, attr=(2, None))
-    return Body(instrs)
+    k = BodyBuilder()
+    x = k.operand(dtype)
+    y = k.operand(dtype)
+    out = k.operand(dtype)
+    total = k.local(const(0, dtype))
+    with k.loop(0, terms) as term:
+        total.set(fma(x[term * x_step], y[term * y_step], total.get()))
+    value = total.get()
+    if scaled:
+        value = value * k.operand(dtype)[0]
+    if add:
+        value = value + k.read(out, 0)
+    k.store(out, 0, value)
+    return k.body()
 
 
 def _product(gemm: Gemm[Region], nodes: Nodes, scratch: Scratch) -> list[Launch] | None:
-    x, y, alpha, out = gemm.x, gemm.y, gemm.alpha, gemm.out
+    """A small product as launches, with a thread for each result. None if it is not small."""
+    y = gemm.y
+    out = gemm.out
     _, terms, columns = y.shape
     if not 0 < terms <= MOST_TERMS or max(math.prod(out.shape), math.prod(y.shape)) > MOST_RESULTS:
         return None
-    before = []
+    launches = []
     if columns > 1 and y.at.strides[2] != 1:  # neighbouring threads must read neighbouring elements
         scratch.reset()
-        dense = scratch.dense(y.shape, y.dtype)
-        before, y = [copy(y, dense, nodes)], dense
-    (x_batch, x_row, x_term), (y_batch, y_term, y_column) = x.at.strides, y.at.strides
-    operands = [x.at._replace(strides=(x_batch, x_row, 0)), y.at._replace(strides=(y_batch, 0, y_column)), out.at]
-    operands += [alpha.at._replace(strides=(0, 0, 0))] if alpha else []
-    body = _product_body(out.dtype, terms, (x_term, y_term), alpha is not None, gemm.add)
-    return [*before, Launch(body, out.shape, operands, [], nodes)]
+        y = scratch.dense(y.shape, y.dtype)
+        launches.append(copy(gemm.y, y, nodes))
+    x_batch, x_row, x_term = gemm.x.at.strides
+    y_batch, y_term, y_column = y.at.strides
+    operands = [gemm.x.at._replace(strides=(x_batch, x_row, 0)), y.at._replace(strides=(y_batch, 0, y_column)), out.at]
+    if gemm.alpha is not None:
+        operands.append(gemm.alpha.at._replace(strides=(0, 0, 0)))
+    body = _product_body(out.dtype, terms, x_term, y_term, scaled=gemm.alpha is not None, add=gemm.add)
+    launches.append(Launch(body, extents=out.shape, operands=operands, words=[], nodes=nodes))
+    return launches
 
 
 def _is_tiny(launch: Launch) -> bool:
-    results, points = math.prod(launch.extents[axis] for axis in kept_axes(launch)), math.prod(launch.extents)
+    results = math.prod(launch.extents[axis] for axis in kept_axes(launch))
     if launch.guarded or launch.body.scatters or launch.body.has_loops or results > MOST_RESULTS:
         return False
-    return points <= (MOST_RESULTS if results == 1 else results * MOST_TERMS)
+    most_points = MOST_RESULTS if results == 1 else results * MOST_TERMS  # the whole group shares a single result
+    return math.prod(launch.extents) <= most_points
+
+
+def _tiny_launches(command: Command, scratch: Scratch) -> list[Launch] | None:
+    if isinstance(command, Launch):
+        return [command] if _is_tiny(command) else None
+    if isinstance(command, Rows):
+        return command.launches if all(map(_is_tiny, command.launches)) else None
+    if isinstance(command, Invocation) and isinstance(command.routine, Gemm):
+        return _product(command.routine, command.nodes, scratch)
+    return None
 
 
 def _stages(command: Command, scratch: Scratch) -> list[Launch] | None:
     """The command as launches that one group runs quickly, if it can be."""
-    if isinstance(command, Invocation):
-        launches = _product(command.routine, command.nodes, scratch) if isinstance(command.routine, Gemm) else None
-    else:
-        members = command.launches if isinstance(command, Rows) else [command]
-        tiny = [member for member in members if isinstance(member, Launch) and _is_tiny(member)]
-        launches = tiny if len(tiny) == len(members) else None
-    if launches is None or sum(len(launch.operands) for launch in launches) > MOST_OPERANDS:
+    launches = _tiny_launches(command, scratch)
+    if launches is None or operand_count(launches) > MOST_OPERANDS:
         return None
     return [kept_first(simplify(launch)) for launch in launches]
 
 
-def _stretches(commands: Sequence[Command], scratch: Scratch) -> Iterator[tuple[list[Command], list[Launch]]]:
-    members: list[Command] = []
-    stages: list[Launch] = []
+class _Stretch(NamedTuple):
+    """Consecutive commands, and the stages that would do their work in one launch."""
+
+    commands: list[Command]
+    stages: list[Launch]
+
+
+def _stretches(commands: Sequence[Command], scratch: Scratch) -> Iterator[_Stretch]:
+    """All the commands, in order. One that is not tiny is a stretch by itself, with no stages."""
+    stretch = _Stretch([], [])
     for command in commands:
-        own = _stages(command, scratch)
-        if members and (own is None or sum(len(stage.operands) for stage in (*stages, *own)) > MOST_OPERANDS):
-            yield members, stages
-            members, stages = [], []
-        if own is None:
-            yield [command], []
+        stages = _stages(command, scratch)
+        if stretch.commands and (stages is None or operand_count(stretch.stages + stages) > MOST_OPERANDS):
+            yield stretch
+            stretch = _Stretch([], [])
+        if stages is None:
+            yield _Stretch([command], [])
         else:
-            members.append(command)
-            stages += own
-    yield members, stages
+            stretch.commands.append(command)
+            stretch.stages.extend(stages)
+    yield stretch
 
 
-def _grid(stages: Sequence[Launch]) -> Grid:
-    wide, variants = any(is_wide(stage, 1) for stage in stages), []
+def _one_group(stages: Sequence[Launch]) -> GridLaunch:
+    wide = any(is_wide(stage, most_groups=1) for stage in stages)
+    variants = []
     for stage in stages:
         kept = len(kept_axes(stage))
-        variants.append(Variant(kept, len(stage.extents) - kept, 1 if kept else BLOCK, False, False, wide, False))
-    return chain_grid(stages, Fused(tuple(variants), 0, BLOCK, 0, ((),) * len(stages), False), 1)
+        variants.append(Variant(kept=kept, reduced=len(stage.extents) - kept, lanes=1 if kept else BLOCK, wide=wide))
+    fused = Fused(stages=tuple(variants), rows=0, lanes=BLOCK, room=0, private=tuple([() for _ in stages]))
+    return chain_grid(stages, fused, groups=1)
 
 
-def joined(commands: Sequence[Command], times: int, scratch: Scratch) -> Sequence[Command | Grid]:
+def joined(commands: Sequence[Command], times: int, scratch: Scratch) -> Sequence[Command | GridLaunch]:
     """The commands, which a call runs so many `times`, with one launch for each stretch that is worth it."""
     if len(commands) * times < WORTHWHILE:
         return commands
-    found = [(members, len(members) > 1 and _grid(stages)) for members, stages in _stretches(commands, scratch)]
-    uses = Counter(grid.key for _, grid in found if grid)
-    result: list[Command | Grid] = []
-    for members, grid in found:
-        result += [grid] if grid and (len(members) - 1) * uses[grid.key] * times >= WORTHWHILE else members
+    stretches = list(_stretches(commands, scratch))
+    grids = [_one_group(stretch.stages) if len(stretch.commands) > 1 else None for stretch in stretches]
+    uses = Counter(grid.key for grid in grids if grid is not None)
+    result: list[Command | GridLaunch] = []
+    for stretch, grid in zip(stretches, grids, strict=True):
+        saved_by_each_use = (len(stretch.commands) - 1) * times
+        if grid is not None and saved_by_each_use * uses[grid.key] >= WORTHWHILE:
+            result.append(grid)
+        else:
+            result += stretch.commands
     return result

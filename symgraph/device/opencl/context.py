@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cache import cached
-from symgraph.device.gpu.context import GpuContext, three
+from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Sizes, xyz
 from symgraph.device.gpu.dialects import OPENCL
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Queue
@@ -21,18 +23,22 @@ from symgraph.device.opencl.prefetch import OpenClPrefetcher
 from symgraph.device.opencl.stopwatch import OpenClStopwatch
 from symgraph.dtype import FLOAT64
 from symgraph.errors import DeviceError
-from symgraph.kernel.plan import Plan
+from symgraph.kernel.plan import Nodes, Plan
+
+if TYPE_CHECKING:
+    import pyopencl
+
+SMALL_UPLOAD = 64 << 10  # bytes; to copy so few on the host costs less than to wait for the queue
 
 
-def _pyopencl() -> Any:
+def _pyopencl() -> ModuleType:
     try:
-        import pyopencl
+        return importlib.import_module("pyopencl")
     except ImportError:
         raise DeviceError('OpenCL needs pyopencl: install symgraph with the extra "opencl".') from None
-    return pyopencl
 
 
-def devices() -> list[list[Any]]:
+def devices() -> list[list[pyopencl.Device]]:
     """The devices of each platform."""
     cl = _pyopencl()
     try:
@@ -41,28 +47,42 @@ def devices() -> list[list[Any]]:
         return []
 
 
-class OpenClContext(GpuContext):
+def _find(name: str) -> pyopencl.Device:
+    found = {f"opencl{p}:{d}": device for p, row in enumerate(devices()) for d, device in enumerate(row)}
+    if name in found:
+        return found[name]
+    if found:
+        listed = ", ".join(f"{key} ({device.name})" for key, device in found.items())
+        raise DeviceError(f"There is no device {name}. OpenCL offers {listed}.")
+    advice = 'Install your GPU\'s OpenCL driver, or for the CPU: pip install "pyopencl[pocl]"'
+    raise DeviceError(f"There is no device {name}. {advice}")
+
+
+class OpenClContext(GpuContext["pyopencl.Buffer"]):
+    """An OpenCL device. It has no libraries, so each routine runs as its fallback. `cl` is the module pyopencl."""
+
     kind = "opencl"
     dialect = OPENCL
 
     def __init__(self, name: str) -> None:
-        found = {f"opencl{p}:{d}": device for p, row in enumerate(devices()) for d, device in enumerate(row)}
-        if name not in found:
-            listed = ", ".join(f"{key} ({device.name})" for key, device in found.items())
-            advice = 'Install your GPU\'s OpenCL driver, or for the CPU: pip install "pyopencl[pocl]"'
-            raise DeviceError(f"There is no device {name}. " + (f"OpenCL offers {listed}." if found else advice))
-        self.cl, self.device = _pyopencl(), found[name]
-        super().__init__(name, self.device.global_mem_size)
-        self.handle = self.cl.Context([self.device])
-        self.queue = self.cl.CommandQueue(self.handle, properties=self.cl.command_queue_properties.PROFILING_ENABLE)
-        self.devname, self.groups = self.device.name, 16 * self.device.max_compute_units
-        self.ptr, self.unique_id = self.handle.int_ptr, name
-        self.lmemsize = self.device.local_mem_size
-        if "cl_khr_fp64" not in self.device.extensions.split():
+        device = self.device = _find(name)
+        cl = self.cl = _pyopencl()
+        super().__init__(name, device.global_mem_size)
+        self.handle: pyopencl.Context = cl.Context([device])
+        self.queue: pyopencl.CommandQueue = cl.CommandQueue(
+            self.handle, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+        self.devname = device.name
+        self.groups = 16 * device.max_compute_units
+        self.lmemsize = device.local_mem_size
+        self.ptr: int = self.handle.int_ptr
+        self.unique_id = name
+        if "cl_khr_fp64" not in device.extensions.split():
             self.traits = self.traits._replace(dtypes=self.dtypes - {FLOAT64})
-        exact = self.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
-        self._uploads: deque[Any] = deque(maxlen=64)  # an event keeps its source alive, and waits when it is dropped
+        # The latest uploads' events. Each keeps its source alive, and waits for the copy when it is dropped.
+        self._uploads: deque[pyopencl.Event | None] = deque(maxlen=64)
 
     def prepare(self, plan: Plan) -> Queue:
         return OpenClQueue(plan, self)
@@ -73,68 +93,94 @@ class OpenClContext(GpuContext):
     def _new_prefetcher(self) -> OpenClPrefetcher:
         return OpenClPrefetcher(self)
 
-    def allocate(self, size: int) -> Any:
+    # Memory
+
+    def allocate(self, size: int) -> pyopencl.Buffer:
         try:
-            return self.cl.Buffer(self.handle, self.cl.mem_flags.READ_WRITE, size)
+            buffer: pyopencl.Buffer = self.cl.Buffer(self.handle, self.cl.mem_flags.READ_WRITE, size)
         except self.cl.Error as error:
             raise MemoryError(f"{self.name} cannot allocate {size} bytes: {error}") from None
+        return buffer
 
-    def release(self, handle: Any) -> None:
+    def release(self, handle: pyopencl.Buffer) -> None:
         handle.release()
 
-    def upload(self, memory: Memory, offset: int, source: np.ndarray) -> None:
-        small = source.nbytes <= 65536  # copying it costs less than waiting for the queue
-        source = source.reshape(-1).copy() if small else source
-        event = self.cl.enqueue_copy(self.queue, memory.handle, source, dst_offset=offset, is_blocking=not small)
-        self._uploads.append(event if small else None)
+    def upload(self, memory: Memory[pyopencl.Buffer], offset: int, source: np.ndarray) -> None:
+        if source.nbytes <= SMALL_UPLOAD:
+            own = source.reshape(-1).copy()
+            event = self.cl.enqueue_copy(self.queue, memory.handle, own, dst_offset=offset, is_blocking=False)
+            self._uploads.append(event)
+        else:
+            self.cl.enqueue_copy(self.queue, memory.handle, source, dst_offset=offset, is_blocking=True)
+            self._uploads.append(None)
 
-    def download(self, copies: Sequence[tuple[np.ndarray, Memory, int]]) -> None:
+    def download(self, copies: Sequence[Download[pyopencl.Buffer]]) -> None:
         for target, memory, offset in copies:
             self.cl.enqueue_copy(self.queue, target.reshape(-1), memory.handle, src_offset=offset)
 
+    def synchronize(self) -> None:
+        self.queue.finish()
+
+    # Kernels
+
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
-        built = []
-
-        def build() -> bytes:
-            built.append(self._program(source))
-            return bytes(built[0].get_info(self.cl.program_info.BINARIES)[0])
-
-        identity = self.device.platform.version, self.device.name, self.device.driver_version, self._options
-        binary = cached("clbin", f"{identity}\n{source}", build)
+        program = self._cached_program(source)
         try:
-            program = built[0] if built else self._program([self.device], [binary])
-        except DeviceError:  # a driver may refuse its own binary after an update
-            program = self._program(source)
-        try:
-            return [Compiled(self.cl.Kernel(program, name), program) for name in names]
+            return [Compiled(self.cl.Kernel(program, name), owner=program) for name in names]
         except self.cl.Error as error:
             raise DeviceError(f"{self.name} finds no such kernel in the source: {error}") from None
 
-    def _program(self, *contents: Any) -> Any:
+    def _cached_program(self, source: str) -> pyopencl.Program:
+        built: pyopencl.Program | None = None
+
+        def build() -> bytes:
+            nonlocal built
+            built = self._program(source)
+            return bytes(built.binaries[0])
+
+        identity = self.device.platform.version, self.device.name, self.device.driver_version, self._options
+        binary = cached("clbin", f"{identity}\n{source}", build)
+        if built is not None:
+            return built
+        try:
+            return self._program([self.device], [binary])
+        except DeviceError:  # a driver may refuse its own binary after an update
+            return self._program(source)
+
+    def _program(self, *contents: str | list[pyopencl.Device] | list[bytes]) -> pyopencl.Program:
+        """Build a source, or the binaries for some devices."""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", self.cl.CompilerWarning)
-                return self.cl.Program(self.handle, *contents).build(self._options, cache_dir=False)
+                program: pyopencl.Program = self.cl.Program(self.handle, *contents).build(
+                    self._options, cache_dir=False
+                )
+                return program
         except self.cl.Error as error:
             raise DeviceError(f"{self.name} could not build a kernel: {error}") from None
 
     def parameter_sizes(self, kernel: Compiled) -> list[int | None]:
-        return [None] * kernel.handle.num_args
+        return [None for _ in range(kernel.handle.num_args)]
 
     def launch(
-        self, kernel: Compiled, groups: Any, block: Any, arguments: Sequence[Any], label: Any = "", shared: int = 0
+        self,
+        kernel: Compiled,
+        groups: Sizes,
+        block: Sizes,
+        arguments: Sequence[KernelArgument[pyopencl.Buffer]],
+        label: Nodes = (),
+        shared: int = 0,
     ) -> None:
-        groups, block = three(groups), three(block)
+        block = xyz(block)
+        threads = [count * size for count, size in zip(xyz(groups), block, strict=True)]
         try:
             with self.lock:  # arguments are state of the kernel
-                for position, argument in enumerate([*arguments, self.cl.LocalMemory(shared)] if shared else arguments):
+                for position, argument in enumerate(arguments):
                     kernel.handle.set_arg(position, argument.handle if type(argument) is Memory else argument)
-                threads = [count * size for count, size in zip(groups, block, strict=True)]
+                if shared:
+                    kernel.handle.set_arg(len(arguments), self.cl.LocalMemory(shared))
                 self.cl.enqueue_nd_range_kernel(self.queue, kernel.handle, threads, block)
             if config.gpuarray.sync:
                 self.queue.finish()
         except self.cl.Error as error:
             raise self.failure(kernel.handle.function_name, label, error) from None
-
-    def synchronize(self) -> None:
-        self.queue.finish()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from symgraph.device.gpu.queue import Action, Bound, QueueStopwatch
+from symgraph.device.gpu.queue import Action, CallState, QueueStopwatch
 
 if TYPE_CHECKING:
+    import pyopencl
+
     from symgraph.device.opencl.context import OpenClContext
 
 
@@ -15,14 +17,16 @@ class OpenClStopwatch(QueueStopwatch):
 
     def __init__(self, context: OpenClContext, marks: int) -> None:
         self._context = context
-        self._events: list[Any] = [None] * marks
+        self._marks = marks
+        self._events: dict[int, pyopencl.Event] = {}
 
     def mark(self, number: int) -> Action:
-        def action(bound: Bound) -> None:
+        def action(state: CallState) -> None:
             self._events[number] = self._context.cl.enqueue_marker(self._context.queue)
 
         return action
 
     def read(self) -> list[float]:
         self._context.synchronize()
-        return [1e-9 * (event.profile.end - self._events[0].profile.end) for event in self._events]
+        nanoseconds = [self._events[number].profile.end for number in range(self._marks)]
+        return [1e-9 * (time - nanoseconds[0]) for time in nanoseconds]
