@@ -19,14 +19,14 @@ from symgraph.ops.type import TensorSharedVariable
 BUFFER_BYTES = 32 << 20  # enough to hide the latency of a message
 
 
-class Rows(Protocol):
+class Sliceable(Protocol):
     """An array, or anything else that has a length and can be sliced."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, rows: slice, /) -> Self: ...
 
 
-RowsT = TypeVar("RowsT", bound=Rows)
+RowsT = TypeVar("RowsT", bound=Sliceable)
 
 
 def local_rows(array: RowsT) -> RowsT:

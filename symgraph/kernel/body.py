@@ -10,7 +10,7 @@ from symgraph.dim import symbol
 from symgraph.dtype import DType
 from symgraph.kernel import opcodes, verify
 from symgraph.kernel.builder import Builder
-from symgraph.kernel.expr import Affine, Expr, Index, Number, kernel_dtype, postorder
+from symgraph.kernel.expr import Affine, Expr, Index, Numeral, kernel_dtype, postorder
 from symgraph.kernel.opcodes import Opcode
 from symgraph.kernel.steps import Assertion, Failure, Kernel
 from symgraph.kernel.view import Buffer, Touch, View, reduction
@@ -128,7 +128,7 @@ class _Numbering:
                     self._add_value(expr)
 
     def _instruction(self, expr: Expr) -> Instr:
-        if isinstance(expr, Number):
+        if isinstance(expr, Numeral):
             return Instr(expr.op, expr.dtype, bits=expr.bits)
         if isinstance(expr, Index):
             return Instr(expr.op, expr.dtype, operand=self._operand(None, expr.affine))
@@ -198,7 +198,7 @@ def _stated_words(instrs: Iterable[Instr], words: Sequence[int | Failure]) -> li
 @cache
 def expansion(function: Callable[..., Expr], *dtypes: DType) -> tuple[Instr, ...]:
     """A function of expressions as instructions, of which the last is its value. An arg's `word` picks an argument."""
-    params = [Number(opcodes.ARG, dtype, k) for k, dtype in enumerate(dtypes)]
+    params = [Numeral(opcodes.ARG, dtype, k) for k, dtype in enumerate(dtypes)]
     numbering = _Numbering([function(*params)])
     return tuple(_stated_words(numbering.instrs, numbering.words))
 
@@ -223,7 +223,7 @@ class BodyBuilder(Builder):
 
     def word(self, dtype: str) -> Expr:
         """The next word."""
-        self._words.append(Number(opcodes.ARG, kernel_dtype(dtype), len(self._words)))
+        self._words.append(Numeral(opcodes.ARG, kernel_dtype(dtype), len(self._words)))
         return self._words[-1]
 
     def reduce(self, view: View, combine: str, value: Expr) -> None:

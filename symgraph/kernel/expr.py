@@ -188,7 +188,7 @@ class Expr:
         raise TypeError("A kernel expression has no value yet: use `where`, or the builder's `when`.")
 
 
-class Number(Expr):
+class Numeral(Expr):
     """A `const` or an `arg`."""
 
     __slots__ = ("bits",)
@@ -258,12 +258,12 @@ def can_bitcast(source: DType, target: DType) -> bool:
 
 def const(value: Constant, dtype: str) -> Expr:
     """A number that is compiled into the kernel."""
-    return Number(opcodes.CONST, kernel_dtype(dtype), bits(value, dtype))
+    return Numeral(opcodes.CONST, kernel_dtype(dtype), bits(value, dtype))
 
 
 def argument(value: Constant, dtype: str) -> Expr:
     """A number that is passed at launch, so that kernels which differ only in it are compiled once."""
-    return Number(opcodes.ARG, kernel_dtype(dtype), bits(value, dtype))
+    return Numeral(opcodes.ARG, kernel_dtype(dtype), bits(value, dtype))
 
 
 def index(position: Affine | Dim) -> Expr:

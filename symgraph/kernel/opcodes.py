@@ -39,7 +39,7 @@ An offset is an int64 count of elements, added to the access. Offsets and masks 
 **Payloads** are fields of a subclass of `Expr`, and after flattening fields of `Instr`:
 
     payload    in an expression                    in an instruction
-    bits       Number.bits                         `bits` for const; `word`, a position in the launch's words, for arg
+    bits       Numeral.bits                        `bits` for const; `word`, a position in the launch's words, for arg
     affine     Index.affine                        `operand`, a position in the launch's operands
     access     Touch.access, Touch.combine         `operand`, `combine`
     failure    Assertion.failure                   `word`

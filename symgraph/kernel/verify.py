@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from symgraph.dtype import BOOL, INT64, DType
 from symgraph.kernel import opcodes
-from symgraph.kernel.expr import Affine, Expr, Index, Number, can_bitcast, check_combine, postorder
+from symgraph.kernel.expr import Affine, Expr, Index, Numeral, can_bitcast, check_combine, postorder
 from symgraph.kernel.opcodes import Opcode, Payload, Slot
 from symgraph.kernel.steps import Assertion, Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Touch, View
@@ -22,7 +22,7 @@ enabled = False
 
 _CLASSES = {
     Payload.NONE: Expr,
-    Payload.BITS: Number,
+    Payload.BITS: Numeral,
     Payload.AFFINE: Index,
     Payload.ACCESS: Touch,
     Payload.FAILURE: Assertion,
@@ -201,7 +201,7 @@ def _check_payload(expr: Expr, rank: int) -> None:
     wanted = _CLASSES[expr.op.payload]
     if type(expr) is not wanted:
         raise InvalidKernel(f"`{expr.op}` is of class {type(expr).__name__}, not {wanted.__name__}.")
-    if isinstance(expr, Number):
+    if isinstance(expr, Numeral):
         _check_bits(expr.bits, expr.dtype)
     elif isinstance(expr, Index):
         _check_axes([expr.affine], rank)

@@ -17,7 +17,7 @@ from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr, flatten
 from symgraph.kernel.builder import Builder, Local
 from symgraph.kernel.dispatch import Dispatcher
-from symgraph.kernel.expr import COMBINE, Expr, Number, argument, call, const, from_bits, index
+from symgraph.kernel.expr import COMBINE, Expr, Numeral, argument, call, const, from_bits, index
 from symgraph.kernel.opcodes import Opcode
 from symgraph.kernel.plan import NO_MEMORY, Operand
 from symgraph.kernel.steps import Assertion, Kernel
@@ -62,7 +62,7 @@ class RelativeLaunch(NamedTuple):
     words: tuple[int, ...]
 
 
-class Origin(NamedTuple):
+class Anchor(NamedTuple):
     """Where an operand's offsets are counted from."""
 
     base: int
@@ -73,7 +73,7 @@ class Serial(NamedTuple):
     """A whole loop as one body. Among its `operands`, base NO_MEMORY with slot 0 is the number of steps."""
 
     body: Body
-    operands: list[Origin]
+    operands: list[Anchor]
     words: list[int]
 
 
@@ -135,7 +135,7 @@ class _Tracer:
         self.in_memory = in_memory
         self.before = Builder((), None)
         self.inside = Builder((), None)
-        self.buffers: dict[Origin, Buffer] = {}
+        self.buffers: dict[Anchor, Buffer] = {}
         self.values: dict[Operand, Value] = {}  # the elements that are variables
         self.locals: dict[Operand, Expr] = {}  # the declarations of those of them that pass from step to step
         self.traced = 0
@@ -146,7 +146,7 @@ class _Tracer:
         operands = []
         for buffer, at in places:
             assert isinstance(at.start, int)
-            operands.append(Origin(NO_MEMORY, at.start) if buffer is None else origins[buffer])
+            operands.append(Anchor(NO_MEMORY, at.start) if buffer is None else origins[buffer])
         codes = [word for word in words if isinstance(word, int)]  # all of them, since they come from launches
         return Serial(body, operands, codes)
 
@@ -176,7 +176,7 @@ class _Tracer:
         return reduce(lambda a, b: call(opcodes.ADD, a, b), terms) if terms else None
 
     def access(self, place: Operand) -> Access:
-        origin = Origin(place.base, place.slot)
+        origin = Anchor(place.base, place.slot)
         if origin not in self.buffers:
             self.buffers[origin] = Buffer(self.arrays[place.base].dtype, ())
         return Access(self.buffers[origin], ())
@@ -283,7 +283,7 @@ class _Points(Dispatcher[Value]):
     def number(self, instr: Instr, bits: int) -> Value:
         if instr.dtype in _FOLDED_DTYPES:
             return int(from_bits(bits, instr.dtype))
-        return Number(instr.op, instr.dtype, bits)
+        return Numeral(instr.op, instr.dtype, bits)
 
     def on_index(self, instr: Instr) -> Value:
         place = self.places[instr.operand]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symgraph.kernel.plan import NO_MEMORY, Command, Launch, Operand, Repeat
 from symgraph.kernel.view import Buffer
-from symgraph.link.serial import LoopArray, Origin, RelativeLaunch, serial_loop
+from symgraph.link.serial import Anchor, LoopArray, RelativeLaunch, serial_loop
 
 MOST_POINTS = 400  # over all of a step's kernels
 MOST_COST = 3000  # additions in a step; more would be slow to compile
@@ -31,14 +31,14 @@ class _Relative:
 
     def __init__(self) -> None:
         self.bases: dict[Buffer, int] = {}
-        self.firsts: dict[Origin, Operand] = {}  # the first operand seen of each array and slot
+        self.firsts: dict[Anchor, Operand] = {}  # the first operand seen of each array and slot
 
     def operand(self, operand: Operand, root: Buffer | None) -> Operand:
         base = NO_MEMORY
         offset = operand.offset
         if root is not None:
             base = self.bases.setdefault(root, len(self.bases))
-            offset = offset - self.firsts.setdefault(Origin(base, operand.slot), operand).offset
+            offset = offset - self.firsts.setdefault(Anchor(base, operand.slot), operand).offset
         return Operand(base, operand.slot, int(offset), tuple(map(int, operand.strides)))
 
     def launch(self, launch: Launch, roots: Sequence[Buffer | None]) -> RelativeLaunch:

@@ -127,7 +127,7 @@ def _broadcast_shape(require: Require, arrays: Sequence[Dims]) -> Dims:
     return tuple(common)
 
 
-class Geometry(NamedTuple):
+class Location(NamedTuple):
     """Where an indexed part lies. Slices and integers make a window on the tensor, from which arrays gather."""
 
     window: Dims  # it still has all of each axis that an array indexes
@@ -143,12 +143,12 @@ class Part(NamedTuple):
 
     window: View
     arrays: dict[int, View]  # by axis of the window; each has been checked, and spread to the common shape
-    geometry: Geometry
+    location: Location
 
     def position(self, point: Sequence[Expr]) -> list[Expr]:
         """Where in the window a point of the part lies."""
-        first = self.geometry.first
-        end = first + len(self.geometry.common)
+        first = self.location.first
+        end = first + len(self.location.common)
         rest = iter([*point[:first], *point[end:]])
         return [
             self.arrays[axis].element(point[first:end]) if axis in self.arrays else next(rest)
@@ -205,7 +205,7 @@ class Indexing(TensorOp):
         if len(self.idx_list) - self.idx_list.count(None) > ndim:
             raise IndexError(f"{self}: too many indices for a tensor of {ndim} dimensions.")
 
-    def _geometry(self, require: Require, x: Dims, indices: Sequence[Dims]) -> Geometry:
+    def _locate(self, require: Require, x: Dims, indices: Sequence[Dims]) -> Location:
         """Where the part lies in a tensor of shape `x`, given the shape of each index."""
         inputs = iter(range(self.first_index, self.first_index + len(indices)))
 
@@ -239,7 +239,7 @@ class Indexing(TensorOp):
         first = self._first_array_axis() if arrays else 0
         rest = [size for axis, size in enumerate(window) if axis not in gathered]
         shape = (*rest[:first], *common, *rest[first:])
-        return Geometry(tuple(window), position, gathered, common, first, shape)
+        return Location(tuple(window), position, gathered, common, first, shape)
 
     def _key(self, indices: Arrays) -> tuple[int | slice | np.ndarray | EllipsisType | None, ...]:
         """What NumPy takes in brackets. The ellipsis makes it give an array even for a single element."""
@@ -247,12 +247,12 @@ class Indexing(TensorOp):
         return (*fill_in(self.idx_list, iter(values)), ...)
 
     def _part(self, ctx: Lowering, x: View, indices: Sequence[View | None]) -> Part:
-        geometry = self._geometry(ctx.rule, x.shape, [() if index is None else index.shape for index in indices])
+        location = self._locate(ctx.rule, x.shape, [() if index is None else index.shape for index in indices])
         given = [index for index in indices if index is not None]
         arrays = {}
-        for (window_axis, axis), array in zip(geometry.gathered.items(), given, strict=True):
-            arrays[window_axis] = _spread(ctx, ctx.indices(array, x.shape[axis], axis), geometry.common)
-        return Part(x.reindex(geometry.window, geometry.position), arrays, geometry)
+        for (window_axis, axis), array in zip(location.gathered.items(), given, strict=True):
+            arrays[window_axis] = _spread(ctx, ctx.indices(array, x.shape[axis], axis), location.common)
+        return Part(x.reindex(location.window, location.position), arrays, location)
 
 
 class Reading(Indexing):
@@ -274,7 +274,7 @@ class Reading(Indexing):
         return [k if k < first else k + array_rank for k in doubtful]
 
     def shapes(self, require: Require, x: Dims, *indices: Dims) -> Shapes:
-        return [self._geometry(require, x, indices).shape]
+        return [self._locate(require, x, indices).shape]
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = inputs[0][self._key(inputs[1:])]
@@ -349,7 +349,7 @@ class Writing(Indexing):
         return self.apply_to([x, cast(y, x.dtype), *inputs], x.dtype)
 
     def shapes(self, require: Require, x: Dims, y: Dims, *indices: Dims) -> Shapes:
-        part = self._geometry(require, tuple(map(require.simplest, x)), indices)
+        part = self._locate(require, tuple(map(require.simplest, x)), indices)
         require_fit(require, 1, y, part.shape)
         return [x]
 
@@ -376,7 +376,7 @@ class Writing(Indexing):
     def lower_to(self, ctx: Lowering, node: Node, x: View, y: View, *indices: View | None) -> View:
         out = ctx.copy(x)
         part = self._part(ctx, out, indices)
-        with ctx.kernel(part.geometry.shape) as k:
+        with ctx.kernel(part.location.shape) as k:
             value = y.element(k.index)
             if part.arrays:
                 k.scatter(part.window, part.position(k.index), value, add=not self.set_instead_of_inc)

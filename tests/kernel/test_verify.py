@@ -37,7 +37,7 @@ KERNELS = {
     "slot T": [LOCAL, store(LOCAL)],
     "slot LOCAL": [Expr(op.GET, FLOAT32, (F,))],
     "slot ABSENT": [Touch(op.REDUCE, AT, (None, B, F), "add")],
-    "of class Expr, not Number": [store(Expr(op.CONST, FLOAT32))],
+    "of class Expr, not Numeral": [store(Expr(op.CONST, FLOAT32))],
     "axis 1 of a kernel of rank 1": [store(index(along(1)).cast("float32"))],
     "0 indices for a buffer of rank 1": [store(F, access=Access(AT.buffer, ()))],
     "`store` cannot have a combine": [store(F, combine="add")],

@@ -111,7 +111,7 @@ def _padded(ctx: Lowering, sizes: Geometry, images: View) -> View:
     return padded.reindex(shape, [along(0), channel, *map(along, range(3, len(shape)))])
 
 
-class Chunk(NamedTuple):
+class ImageChunk(NamedTuple):
     """The output pixels, (images, *out), from `first_image` and `first_row` on; and scratch arrays for them."""
 
     sizes: Geometry
@@ -153,7 +153,7 @@ class Chunk(NamedTuple):
             k.scatter(target, k.index, source[k.index])
 
 
-class Cut(NamedTuple):
+class Division(NamedTuple):
     """The parts of the batch, and the images and rows in a chunk. Each divides its whole, so all chunks are alike."""
 
     parts: Dim
@@ -161,7 +161,7 @@ class Cut(NamedTuple):
     rows: Dim
 
 
-def _cut(ctx: Lowering, sizes: Geometry) -> Cut:
+def _cut(ctx: Lowering, sizes: Geometry) -> Division:
     height, *rest = sizes.out
     pixels = dim.product(sizes.out)
     depth = sizes.groups * dim.maximum(sizes.taps, sizes.filters)
@@ -170,10 +170,10 @@ def _cut(ctx: Lowering, sizes: Geometry) -> Cut:
     parts = 1 if threads == 1 else dim.apply(part_count, sizes.batch, pixels, depth, sizes.filters, threads)
     rows = dim.apply(chunk_size, height, dim.product(rest) * depth, wanted, parts)
     images = dim.apply(chunk_size, sizes.batch // parts, pixels * depth, wanted, parts)
-    return Cut(parts, dim.select(dim.equal(rows, height), images, 1), rows)
+    return Division(parts, dim.select(dim.equal(rows, height), images, 1), rows)
 
 
-def _scratch(ctx: Lowering, sizes: Geometry, cut: Cut, lines: tuple[Dim, ...], dtype: DType) -> tuple[View, View]:
+def _scratch(ctx: Lowering, sizes: Geometry, cut: Division, lines: tuple[Dim, ...], dtype: DType) -> tuple[View, View]:
     """An array of (parts, groups, *lines, *pixels of a chunk), and the same as a matrix for each part and group."""
     pixels = cut.images, cut.rows, *sizes.out[1:]
     width = dim.product(pixels)
@@ -183,7 +183,7 @@ def _scratch(ctx: Lowering, sizes: Geometry, cut: Cut, lines: tuple[Dim, ...], d
 
 
 @contextmanager
-def _chunks(ctx: Lowering, sizes: Geometry, cut: Cut, dtype: DType) -> Iterator[Chunk]:
+def _chunks(ctx: Lowering, sizes: Geometry, cut: Division, dtype: DType) -> Iterator[ImageChunk]:
     """Repeat the block for each chunk."""
     share = sizes.batch // cut.parts
     unfolded, columns = _scratch(ctx, sizes, cut, (sizes.channels, *sizes.window), dtype)
@@ -193,7 +193,7 @@ def _chunks(ctx: Lowering, sizes: Geometry, cut: Cut, dtype: DType) -> Iterator[
         ctx.loop(share // cut.images) as image,
         ctx.loop(sizes.out[0] // cut.rows) as row,
     ):
-        yield Chunk(
+        yield ImageChunk(
             sizes,
             part,
             first_image=part.times(share).plus(image.times(cut.images)),

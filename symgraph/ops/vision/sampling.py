@@ -76,7 +76,7 @@ def _interpolate(x: np.ndarray, grid: np.ndarray, order: Order) -> np.ndarray:
     return np.asarray(sum(terms))
 
 
-class Span:
+class PixelPair:
     """Two neighbouring pixels along one axis, from `start`: those around a coordinate, moved into the image.
 
     A pixel is `used` if it is still one of those around the coordinate.
@@ -101,15 +101,15 @@ class Span:
         return [where(self.still, before, after), where(self.still, after, before)]
 
 
-class Window:
+class Neighbourhood:
     """The 2 by 2 pixels for one point of a kernel over (N, Ho, Wo). They are in the image, so loads need no mask."""
 
     def __init__(self, k: Builder, grid: View, image_shape: Sequence[Dim]) -> None:
         n, i, j = k.index
         _, channels, height, width = image_shape
         self.width = width
-        self.across = Span(grid[n, 0, i, j], width)
-        self.down = Span(grid[n, 1, i, j], height)
+        self.across = PixelPair(grid[n, 0, i, j], width)
+        self.down = PixelPair(grid[n, 1, i, j], height)
         self.offset = k.keep(self.down.start.cast("int64") * width + self.across.start.cast("int64"))
         self.used = [self.down.used[row] & self.across.used[column] for row, column in CORNERS]
         self.channels = dim.select(height * width, channels, 0)  # those that have any pixels
@@ -189,7 +189,7 @@ class BilinearSample(Bilinear):
         flat = flat_pixels(ctx, x)
         with ctx.kernel((x.shape[0], *grid.shape[2:])) as k:
             n, i, j = k.index
-            window = Window(k, grid, x.shape)
+            window = Neighbourhood(k, grid, x.shape)
             weights = [k.keep(weight) for weight in window.weights(self.order)]
             used = [k.keep(counts) for counts in window.used]
             with k.loop(0, window.channels) as c:
@@ -236,7 +236,7 @@ class BilinearSpread(Bilinear, SizedOp):
         flat = flat_pixels(ctx, out)
         with ctx.kernel((shape[0], *grid.shape[2:])) as k:
             n, i, j = k.index
-            window = Window(k, grid, shape)
+            window = Neighbourhood(k, grid, shape)
             weights = [k.keep(weight) for weight in window.weights(self.order)]
             used = [k.keep(counts) for counts in window.used]
             with k.loop(0, window.channels) as c:
@@ -278,7 +278,7 @@ class BilinearSlope(Bilinear):
         flat = flat_pixels(ctx, x)
         with ctx.kernel((x.shape[0], *grid.shape[2:])) as k:
             n, i, j = k.index
-            window = Window(k, grid, x.shape)
+            window = Neighbourhood(k, grid, x.shape)
             totals = [k.local(const(0, x.dtype)) for _ in CORNERS]
             with k.loop(0, window.channels) as c:
                 for total, corner in zip(totals, window.corners(flat), strict=True):
