@@ -12,7 +12,6 @@ from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Expr, Scalar, boolean, expression, index, lift
 from symgraph.kernel.opcodes import Opcode
 from symgraph.kernel.steps import Assertion, Failure, Kernel
-from symgraph.kernel.verify import check_scopes
 from symgraph.kernel.view import Position, Touch, View, as_mask, domain
 
 
@@ -113,7 +112,4 @@ class Builder:
     def finish(self) -> Kernel:
         """The kernel of the statements so far. `Lowering.kernel` calls this."""
         explicit = any(effect.op.is_control for effect in self.effects)
-        kernel = Kernel(self.extents, self.effects, [self.node], explicit=explicit)
-        if any(effect.op.opens_block for effect in self.effects):
-            check_scopes(self.effects)
-        return kernel
+        return Kernel(self.extents, self.effects, [self.node], explicit=explicit)

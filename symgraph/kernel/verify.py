@@ -12,6 +12,7 @@ from symgraph.dtype import BOOL, INT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Affine, Expr, Index, Numeral, can_bitcast, check_combine, postorder
 from symgraph.kernel.opcodes import Opcode, Payload, Slot
+from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Assertion, Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Touch, View
 
@@ -53,6 +54,8 @@ def check_lowering(steps: Iterable[Step], results: Iterable[View], open_loops: i
         step, depth = pending.pop()
         if isinstance(step, Loop):
             pending += [(inner, step.depth) for inner in step.body]
+        elif isinstance(step, Call):
+            pending += [(inner, depth) for inner in step.fallback]
         elif isinstance(step, Kernel):
             _check_kernel(step)
             _check_counters([expr.affine for expr in step.exprs if isinstance(expr, Index)], depth)
@@ -74,7 +77,7 @@ def verify_body(body: Body, stage: str) -> None:
         raise InvalidKernel(f"After {stage}: {error}") from None
 
 
-def check_scopes(statements: Sequence[Expr]) -> None:
+def _check_scopes(statements: Sequence[Expr]) -> None:
     """Raise if anything uses a statement's value before it is made, or after its block has ended."""
     in_scope: dict[Expr, None] = {}
     starts = []  # how much was in scope as each open block started
@@ -190,7 +193,7 @@ def _check_kernel(kernel: Kernel) -> None:
         if effect.op.is_control and not kernel.explicit:
             raise InvalidKernel(f"The kernel has `{effect.op}`, but is not marked explicit.")
     _check_blocks(effect.op for effect in kernel.effects)
-    check_scopes(kernel.effects)
+    _check_scopes(kernel.effects)
     if kernel.defines is not None:
         only_stores = len(kernel.effects) == 1 and kernel.writes == [kernel.defines] and kernel.stores[0].is_direct
         if not only_stores:

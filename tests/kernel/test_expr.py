@@ -11,6 +11,7 @@ from symgraph.dtype import DTYPES
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Op
 from symgraph.kernel import Builder, along, call, const, fma, index, maximum, where
+from symgraph.kernel.verify import check_lowering
 from symgraph.kernel.view import Buffer, reduction
 
 X = Buffer("float32", [symbol("n")]).view()
@@ -82,7 +83,7 @@ def test_nothing_outlives_its_block(leak):
     leaks = {"counter": lambda: X[i + 1], "local": local.get, "value": lambda: value}
     k.store(X, 0, leaks[leak]())
     with pytest.raises(ValueError, match=f"{leak} is used outside its block"):
-        k.finish()
+        check_lowering([k.finish()], [], 0)
 
 
 def test_nothing_outlives_its_kernel():

@@ -62,6 +62,15 @@ def view_of_an_ended_loop(ctx, x):
     return row
 
 
+def local_after_its_block(ctx, x):
+    out = ctx.empty(x.shape, x.dtype)
+    with ctx.kernel(x.shape) as k:
+        with k.when(x[k.index] > 0):
+            kept = k.keep(x[k.index])
+        k.store(out, k.index, kept)
+    return out
+
+
 def elementwise(element):
     return lambda ctx, x: ctx.map(x.shape, lambda i: element(x[i]))
 
@@ -83,6 +92,7 @@ def elementwise(element):
         (lambda ctx, x: x[0], "must return a View"),
         (lambda ctx, x: None, "must return a View"),
         (lambda ctx, x: [x, x], "must return a View"),
+        (local_after_its_block, "outside its block"),
         (counter_after_its_loop, "after its loop"),
         (view_of_an_ended_loop, "after its loop"),
     ],
