@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from symgraph.device.base import Device
 from symgraph.dim import Facts
-from symgraph.graph.basic import Variable
+from symgraph.graph.basic import Apply, Variable
 from symgraph.kernel.steps import Loop, Step
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer
 from symgraph.link import buffers
 from symgraph.link.carry import carry_in_place
 from symgraph.link.group import group
+from symgraph.link.in_place import find_in_place
 from symgraph.link.inline import alike, copied, inline, prune, skip_copies
 from symgraph.link.lower import GraphLowering
 from symgraph.link.partition import Segment
@@ -41,6 +42,7 @@ class Code(NamedTuple):
     inputs: list[Buffer]
     outputs: list[Buffer]
     overwrites: dict[Buffer, Buffer]  # the input in whose memory an output is computed
+    in_place: dict[Apply, bool]  # for each node with a working copy, whether that is its operand's own memory
 
 
 def generate(
@@ -70,17 +72,20 @@ def generate(
                 replaces[new] = old
                 old.make_dense()
 
+    kept = [entry.operand for entry in ctx.working_copies if entry.keeps_operand or not options.inplace]
+    wanted = [*outputs, *kept]
     passes = _Passes(facts, target, options)
-    steps = passes.simplify(ctx.steps, outputs, 0)
+    steps = passes.simplify(ctx.steps, wanted, 0)
     if replaces:  # only an output that is computed once nothing can fail may overwrite its input
         late = buffers.mark_commits(steps, replaces, target.queued)
         replaces = {new: old for new, old in replaces.items() if new in late}
-    steps = passes.order(steps, outputs)
+    steps = passes.order(steps, wanted)
     if options.inplace:
-        buffers.donate(steps, outputs, 0, facts)
+        buffers.donate(steps, wanted, 0, facts)
     overwrites = buffers.overwritable(steps, replaces, facts)
     steps = [step for step in steps if not _copies_onto_itself(step, overwrites, facts)]
-    return Code(segment, device, target, steps, facts, ctx.inputs, outputs, overwrites)
+    in_place = find_in_place(ctx.working_copies, ctx.steps, steps)
+    return Code(segment, device, target, steps, facts, ctx.inputs, outputs, overwrites, in_place)
 
 
 def _copies_onto_itself(step: Step, overwrites: Mapping[Buffer, Buffer], facts: Facts) -> bool:
@@ -108,7 +113,7 @@ class _Passes:
                 steps[position] = self.finish_loop(step)
         if self.options.fuse:
             steps = inline(steps, wanted)
-        return skip_copies(steps, depth, self.facts)
+        return skip_copies(steps, wanted, depth, self.facts)
 
     def order(self, steps: list[Step], wanted: Sequence[Buffer]) -> list[Step]:
         """The steps in running order, with those that commit last. Fusing also merges and chains kernels."""

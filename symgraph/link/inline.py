@@ -162,10 +162,10 @@ def _size(buffer: Buffer, facts: Facts) -> Dim:
     return facts.find(product(map(facts.find, buffer.shape)))
 
 
-def skip_copies(steps: Sequence[Step], depth: int, facts: Facts) -> list[Step]:
+def skip_copies(steps: Sequence[Step], wanted: Sequence[Buffer], depth: int, facts: Facts) -> list[Step]:
     """Where a copy is the last use of its source, or neither changes afterwards, let the two share memory."""
     last_write = last_writes(steps)
-    last_read = last_reads(steps)
+    last_read = last_reads(steps) | {buffer.root: len(steps) for buffer in wanted}
 
     def can_share(source: Buffer, target: Buffer, position: int) -> bool:
         if source.kind != "temporary" or source.depth != depth:

@@ -17,6 +17,7 @@ from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.verify import check_lowering
 from symgraph.kernel.view import Buffer, View
+from symgraph.link.in_place import WorkingCopy
 
 STATIC_SIZES = 64  # an integer constant with more elements than this is data, not a list of sizes
 
@@ -61,6 +62,7 @@ class GraphLowering(Lowering[Variable]):
 
     def __init__(self, target: Target, inputs: Sequence[Variable]) -> None:
         super().__init__(target)
+        self.working_copies: list[WorkingCopy] = []
         self.inputs = [self._input(k, _array_type(variable)) for k, variable in enumerate(inputs)]
         self.views = {variable: buffer.view() for variable, buffer in zip(inputs, self.inputs, strict=True)}
         self.values: dict[Variable, Elements] = {

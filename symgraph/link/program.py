@@ -11,6 +11,7 @@ from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.interpret import Interpreter, NodeRunner
 from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
+from symgraph.link.in_place import label
 from symgraph.link.partition import Segment, partition
 from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
 from symgraph.ops.ifelse import IfElse
@@ -149,7 +150,10 @@ class Program:
 
     def _thunk(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> Thunk:
         if segment.device is not None:
-            return NativeThunk(generate(segment, replaceable, self.options))
+            code = generate(segment, replaceable, self.options)
+            for node, inplace in code.in_place.items():
+                label(node, inplace)
+            return NativeThunk(code)
         [node] = segment.nodes
         if isinstance(node.op, IfElse):
             return ChoiceThunk(node, segment.inputs)

@@ -14,6 +14,7 @@ from symgraph.errors import Line
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
+from symgraph.link.in_place import InPlaceOp, label
 from symgraph.printing.describe import brief, output_suffix, shortened
 from symgraph.printing.formula import formula
 
@@ -112,6 +113,9 @@ class History:
         self._settle()
         real = function.maker.fgraph.toposort()
         replayed = graph.toposort()
+        for node, twin in zip(real, replayed, strict=False):
+            if isinstance(node.op, InPlaceOp):  # linking set this, and is not replayed
+                label(twin, node.op.inplace)
         if [str(node.op) for node in real] != [str(node.op) for node in replayed]:
             message = f"The rewrites have changed since {function} was compiled, so this history is not its own."
             warnings.warn(message, stacklevel=4)
