@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
-from typing import Any
-
-from symgraph.gpu.place import REPLACEMENTS
-from symgraph.gpu.twins import GpuDot, GpuElemwise, GpuGemm, Twin, twin_node
+from symgraph.dim import Dims, Require, Shapes
+from symgraph.gpu.place import LIBRARY_OPS
+from symgraph.gpu.twins import StandIn, node_on_device
 from symgraph.gpu.type import as_gpuarray_variable, infer_context_name
-from symgraph.graph.basic import Apply
-from symgraph.graph.fgraph import OUTPUT, FunctionGraph
-from symgraph.graph.op import Op
+from symgraph.kernel.algorithms import factor
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.routines import Potrf
+from symgraph.kernel.routines import Call, Potrf
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
+from symgraph.link.in_place import InPlaceOp, WorkingCopy
+from symgraph.link.lower import GraphLowering
 from symgraph.ops.linalg.decompose import eigh, qr, svd
-from symgraph.ops.linalg.solve import TRIANGULAR, Cholesky, Solve, matrix_inverse, one_of
-from symgraph.opt.match import made_by
-from symgraph.opt.registry import rewrite
+from symgraph.ops.linalg.solve import TRIANGULAR, Cholesky, Solve, TriangleFlag, matrix_inverse, one_of
+from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.tensor_op import Node, TensorOp
 
 __all__ = [
     "GpuCholesky", "GpuCublasTriangularSolve", "GpuCusolverSolve", "GpuMagmaEigh", "gpu_cholesky", "gpu_matrix_inverse",
@@ -29,125 +26,136 @@ __all__ = [
 TRANS = ("N", "T", "C")  # arrays on a device are real, so "C" is "T"
 
 
-class LibraryOp(Op):
+class LibraryOp(StandIn, TensorOp):
     """Means what the op `host` means. On a device that lacks the library, its values visit the host."""
 
-    host: Any
-    perform, L_op, do_constant_folding = Twin.perform, Twin.L_op, Twin.do_constant_folding
+    host: Solve | Cholesky
 
-    def make_node(self, *inputs: Any) -> Apply:
-        name, node = infer_context_name(*inputs), self.host.make_node(*inputs)
-        return twin_node(node, [as_gpuarray_variable(x, name) for x in node.inputs], name, self)
+    def make_node(self, *inputs: TensorLike) -> Node:
+        name = infer_context_name(*inputs)
+        node = self.host.make_node(*inputs)
+        op = self.labelled(False) if isinstance(self, InPlaceOp) else self  # only the linker can tell
+        return node_on_device(op, [as_gpuarray_variable(x, name) for x in node.inputs], node.outputs, name)
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return self.host.infer_shape(node, shapes)
+    def shapes(self, require: Require, *inputs: Dims) -> Shapes:
+        return self.host.shapes(require, *inputs)
 
-    def lowers(self, node: Apply, device: Target) -> bool:
-        return self.host.lowers(node, device)
-
-    def lower_to(self, ctx: Lowering, node: Apply, *views: View) -> View:
-        return self.host._lower(ctx, node, *views)
+    def lowers(self, node: Node, device: Target) -> bool:
+        return self.host.lowers(node, device) and super().lowers(node, device)
 
 
-class GpuCusolverSolve(LibraryOp):
+def _note(ctx: Lowering, copy: WorkingCopy) -> None:
+    assert isinstance(ctx, GraphLowering), "only the linker lowers nodes"
+    ctx.working_copies.append(copy)
+
+
+class GpuCusolverSolve(LibraryOp, InPlaceOp):
     """`GpuCusolverSolve()(A, b)` is the x of A x = b, or with `trans` "T" or "C" of A.T x = b.
 
     A "symmetric" `A_structure` tries Cholesky on the lower triangle first. All else is LU, on all of A.
-    `inplace` shows that A's memory will hold the factors. The compiler sets it; arguments are never destroyed.
+    In a compiled graph, `inplace` shows that A's own memory holds the factors. Arguments are never destroyed.
     """
 
     __props__ = ("A_structure", "trans", "inplace")
+    host: Solve
 
     def __init__(self, A_structure: str = "general", trans: str = "N", inplace: bool = False) -> None:
-        self.A_structure, self.trans, self.inplace = A_structure, one_of(self, "trans", trans, TRANS), bool(inplace)
+        self.A_structure = A_structure
+        self.trans = one_of(self, "trans", trans, TRANS)
+        self.inplace = bool(inplace)
         self.host = Solve("general" if A_structure in TRIANGULAR else A_structure, trans=trans != "N")
 
-    def lowers(self, node: Apply, device: Target) -> bool:
-        if self.A_structure == "symmetric" and not device.supports(Potrf, node.inputs[0].type.dtype):
+    def lowers(self, node: Node, device: Target) -> bool:
+        if self.A_structure == "symmetric" and not device.supports(Potrf, node.inputs[0].dtype):
             return False
         return super().lowers(node, device)
 
-    def lower_to(self, ctx: Lowering, node: Apply, *views: View) -> View:
-        return self.host.lower_to(ctx, node, *views, symmetric=self.A_structure == "symmetric")
+    def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
+        symmetric = self.A_structure == "symmetric"
+        x = self.host.lower_to(ctx, node, a, b, symmetric=symmetric)
+        factors = factor.lu(ctx, a, symmetric)  # those that the solve has just used
+        # A symmetric solve keeps the matrix, in case Cholesky fails.
+        _note(ctx, WorkingCopy(node, a.buffer, factors.lu.buffer, keeps_operand=symmetric))
+        return x
 
 
-class GpuCublasTriangularSolve(LibraryOp):
+class GpuCublasTriangularSolve(TriangleFlag, LibraryOp):
     """The same, by substitution, for the `lower` or upper triangle of A. The other is not read."""
 
     __props__ = ("is_lower", "trans")
+    host: Solve
 
     def __init__(self, lower: bool = True, trans: str = "N") -> None:
-        self.is_lower, self.trans = bool(lower), one_of(self, "trans", trans, TRANS)
+        self.is_lower = bool(lower)
+        self.trans = one_of(self, "trans", trans, TRANS)
         self.host = Solve("lower_triangular" if lower else "upper_triangular", trans=trans != "N")
 
+    def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
+        return self.host.lower_to(ctx, node, a, b)
 
-class GpuCholesky(LibraryOp):
+
+class GpuCholesky(TriangleFlag, LibraryOp, InPlaceOp):
     """`slinalg.Cholesky` on a device. `inplace` is as for GpuCusolverSolve."""
 
     __props__ = ("is_lower", "inplace", "on_error")
+    host: Cholesky
 
     def __init__(self, lower: bool = True, inplace: bool = False, on_error: str = "raise") -> None:
-        self.is_lower, self.inplace, self.on_error = bool(lower), bool(inplace), on_error
+        self.is_lower = bool(lower)
+        self.inplace = bool(inplace)
+        self.on_error = on_error
         self.host = Cholesky(lower, on_error)
+
+    def lower_to(self, ctx: Lowering, node: Node, a: View) -> View:
+        first = len(ctx.steps)
+        root = self.host.lower_to(ctx, node, a)
+        for step in ctx.steps[first:]:
+            if isinstance(step, Call) and isinstance(step.routine, Potrf):
+                _note(ctx, WorkingCopy(node, a.buffer, step.routine.a.buffer))
+        return root
 
 
 def _solver(structure: str, trans: str) -> LibraryOp:
-    if structure in ("lower", "upper", *TRIANGULAR):
-        return GpuCublasTriangularSolve(structure.startswith("lower"), trans)
+    if structure in ("lower", "lower_triangular"):
+        return GpuCublasTriangularSolve(lower=True, trans=trans)
+    if structure in ("upper", "upper_triangular"):
+        return GpuCublasTriangularSolve(lower=False, trans=trans)
     return GpuCusolverSolve(structure, trans)
 
 
-def _place_solve(node: Apply, operands: Sequence[Any], name: Any) -> Any:
-    return twin_node(node, operands, name, _solver(node.op.A_structure, "NT"[node.op.trans])).outputs
+def _for_solve(op: Solve) -> LibraryOp:
+    return _solver(op.A_structure, "T" if op.trans else "N")
 
 
-def _place_cholesky(node: Apply, operands: Sequence[Any], name: Any) -> Any:
-    return twin_node(node, operands, name, GpuCholesky(node.op.is_lower, on_error=node.op.on_error)).outputs
+def _for_cholesky(op: Cholesky) -> LibraryOp:
+    return GpuCholesky(op.is_lower, on_error=op.on_error)
 
 
-REPLACEMENTS.update({Solve: _place_solve, Cholesky: _place_cholesky})
+LIBRARY_OPS[Solve] = _for_solve
+LIBRARY_OPS[Cholesky] = _for_cholesky
 
 
-@rewrite([GpuCusolverSolve, GpuCholesky], "gpu_specialize", tags=["gpuarray", "inplace"])
-def local_inplace_gpu_factorisation(fgraph: FunctionGraph, node: Apply) -> Any:
-    """Show where the linker factors a matrix in its own memory: it is a temporary, and only its factors are needed."""
-    op, a = node.op, node.inputs[0]
-    if op.inplace or not (made_by(a, GpuElemwise) or made_by(a, GpuDot) or made_by(a, GpuGemm)):
-        return None
-    readers = fgraph.clients[a]
-    if isinstance(op, GpuCholesky):
-        dies = len(readers) == 1 and op.is_lower
-    else:  # a symmetric solve keeps the matrix, in case Cholesky fails
-        solves = [reader.op for reader, k in readers if reader is not OUTPUT and k == 0]
-        dies = sum(isinstance(s, GpuCusolverSolve) and s.A_structure != "symmetric" for s in solves) == len(readers)
-    if not dies:
-        return None
-    stamped = copy.copy(op)
-    stamped.inplace = True
-    return Apply(stamped, node.inputs, [node.outputs[0].clone()]).outputs
-
-
-def gpu_solve(A: Any, b: Any, A_structure: str = "general", trans: str = "N") -> Any:
+def gpu_solve(A: TensorLike, b: TensorLike, A_structure: str = "general", trans: str = "N") -> Tensor:
     """The x of A x = b on a device. A triangular `A_structure` may be spelt "lower" or "upper" too."""
     return _solver(A_structure, trans)(A, b)
 
 
-def gpu_solve_lower_triangular(A: Any, b: Any, trans: str = "N") -> Any:
+def gpu_solve_lower_triangular(A: TensorLike, b: TensorLike, trans: str = "N") -> Tensor:
     """`gpu_solve` for the lower triangle of A."""
-    return GpuCublasTriangularSolve(True, trans)(A, b)
+    return gpu_solve(A, b, "lower", trans)
 
 
-def gpu_solve_upper_triangular(A: Any, b: Any, trans: str = "N") -> Any:
+def gpu_solve_upper_triangular(A: TensorLike, b: TensorLike, trans: str = "N") -> Tensor:
     """`gpu_solve` for the upper triangle of A."""
-    return GpuCublasTriangularSolve(False, trans)(A, b)
+    return gpu_solve(A, b, "upper", trans)
 
 
-def gpu_cholesky(A: Any, lower: bool = True) -> Any:
+def gpu_cholesky(A: TensorLike, lower: bool = True) -> Tensor:
     """The Cholesky factor of A, on a device."""
     return GpuCholesky(lower)(A)
 
 
-def _beside(a: Any, results: Any) -> Any:
+def _beside(a: TensorLike, results: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
     """A variable, or a list of them, on the device of `a`."""
     name = infer_context_name(a)
     if isinstance(results, list):
@@ -155,17 +163,17 @@ def _beside(a: Any, results: Any) -> Any:
     return as_gpuarray_variable(results, name)
 
 
-def gpu_matrix_inverse(a: Any) -> Any:
+def gpu_matrix_inverse(a: TensorLike) -> Tensor:
     """The inverse of `a`, on a device."""
-    return _beside(a, matrix_inverse(a))
+    return as_gpuarray_variable(matrix_inverse(a), infer_context_name(a))
 
 
-def gpu_svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+def gpu_svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Tensor | list[Tensor]:
     """`nlinalg.svd`, computed on the host, with its results on a device."""
     return _beside(a, svd(a, full_matrices, compute_uv))
 
 
-def gpu_qr(a: Any, complete: bool = True) -> Any:
+def gpu_qr(a: TensorLike, complete: bool = True) -> Tensor | list[Tensor]:
     """The reduced Q and R, or unless `complete` only R: computed on the host, with the results on a device."""
     return _beside(a, qr(a, "reduced" if complete else "r"))
 
@@ -174,8 +182,9 @@ class GpuMagmaEigh:
     """`nlinalg.eigh`, computed on the host, with its results on a device. Without `compute_v`, only the values."""
 
     def __init__(self, UPLO: str = "L", compute_v: bool = True) -> None:
-        self.UPLO, self.compute_v = one_of(self, "UPLO", UPLO, ("L", "U")), compute_v
+        self.UPLO = one_of(self, "UPLO", UPLO, ("L", "U"))
+        self.compute_v = compute_v
 
-    def __call__(self, a: Any) -> Any:
+    def __call__(self, a: TensorLike) -> Tensor | list[Tensor]:
         results = eigh(a, self.UPLO)
         return _beside(a, results if self.compute_v else results[0])

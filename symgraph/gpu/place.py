@@ -3,109 +3,139 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Final
 
 from symgraph.config import config
 from symgraph.device.registry import get_context
-from symgraph.gpu.twins import GpuAlloc, Twin, twin_node
-from symgraph.gpu.type import GpuFromHost, HostFromGpu, Transfer, as_gpuarray_variable, host_from_gpu
-from symgraph.graph.basic import Apply, Constant, Variable, building
+from symgraph.gpu.twins import GpuAlloc, Twin, is_all_zero_bits, node_on_device, twin_of
+from symgraph.gpu.type import GpuArrayType, GpuFromHost, HostFromGpu, Transfer, as_gpuarray_variable, host_from_gpu
+from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, building
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
+from symgraph.graph.op import Op
 from symgraph.graph.sizes import size_nodes
-from symgraph.ops.static import uniform_value
+from symgraph.ops.methods import Tensor
 from symgraph.ops.type import as_tensor_variable
 from symgraph.opt.registry import rewrite
 
-# For a host op class, a function of (node, inputs on the device, context name) that gives a library op's outputs,
-# or None to leave the node to its twin.
-REPLACEMENTS: dict[type, Callable[[Apply, Sequence[Any], Any], Sequence[Any] | None]] = {}
+HOST: Final = "cpu"  # stands where a context's name would; None is the default context
+
+# For a host op's class, a function of the op that gives the library op to place instead of its twin.
+LIBRARY_OPS: dict[type[Op], Callable[..., Op]] = {}
 
 
 @rewrite([Twin], "unplace", tags=["gpuarray"])
-def unplace(fgraph: FunctionGraph, node: Apply) -> Any:
+def unplace(fgraph: FunctionGraph, node: Apply[Twin, Tensor]) -> list[Tensor] | None:
     """A twin that the user built becomes its host op between transfers, so that every rewrite applies to it."""
+    if not node.op.is_only_a_name():
+        return None
     outputs = [out.type.on_host().make_variable() for out in node.outputs]
     Apply(node.op.host, map(as_tensor_variable, node.inputs), outputs)
     return [as_gpuarray_variable(out, node.op.context_name) for out in outputs]
 
 
+def _where(variable: Variable) -> str | None:
+    """The name of the context that holds a variable, or HOST."""
+    return variable.type.context_name if isinstance(variable.type, GpuArrayType) else HOST
+
+
+def _is_single(variable: Variable) -> bool:
+    return not isinstance(variable.type, ArrayType) or all(variable.type.broadcastable)
+
+
 def _on_host(node: Apply, reason: str) -> str:
     node.tag.host_reason = reason  # for `explain`
-    return "cpu"
+    return HOST
 
 
 class Placement:
     """Builds the placed graph. `home` is where each old variable is computed; `copies` are its transfers."""
 
     def __init__(self, fgraph: FunctionGraph) -> None:
-        self.fgraph, self.nodes = fgraph, fgraph.toposort()
-        self.floating = size_nodes(self.nodes)
-        self.home: dict[Variable, Any] = {}
-        self.copies: dict[tuple[Variable, Any], Any] = {}
+        self.fgraph = fgraph
+        self.nodes = fgraph.toposort()
+        self.size_nodes = size_nodes(self.nodes)
+        self.home: dict[Variable, Variable] = {}
+        self.copies: dict[tuple[Variable, str | None], Variable] = {}
         self.for_sizes: set[Apply] = set()  # nodes whose results are only ever needed on the host, as sizes
         for node in reversed(self.nodes):
-            readers = [reader for out in node.outputs for reader in fgraph.clients[out]]
-            if all(n is not OUTPUT and (n in self.for_sizes or k in n.op.size_inputs(n)) for n, k in readers):
+            if self._is_read_as_sizes(node):
                 self.for_sizes.add(node)
 
-    def at(self, variable: Variable, name: Any) -> Any:
-        """The new variable that holds an old one's value in the context `name`, or for "cpu" on the host."""
-        home = self.home.get(variable, variable)
+    def _is_read_as_sizes(self, node: Apply) -> bool:
+        for out in node.outputs:
+            for reader, position in self.fgraph.clients[out]:
+                if reader == OUTPUT or not (reader in self.for_sizes or position in reader.op.size_inputs(reader)):
+                    return False
+        return True
+
+    def home_of(self, variable: Variable) -> Variable:
+        return self.home.get(variable, variable)
+
+    def at(self, variable: Variable, name: str | None) -> Variable:
+        """The new variable that holds an old one's value in the context `name`, or on the HOST."""
+        home = self.home_of(variable)
+        if name == HOST and home.type.device is None:
+            return home
         if (home, name) not in self.copies:
-            on_host = home.type.device is None
-            moved = (home if on_host else host_from_gpu(home)) if name == "cpu" else as_gpuarray_variable(home, name)
-            self.copies[home, name] = moved
+            self.copies[home, name] = host_from_gpu(home) if name == HOST else as_gpuarray_variable(home, name)
         return self.copies[home, name]
 
-    def like(self, variable: Variable) -> Any:
-        return self.at(variable, getattr(variable.type, "context_name", "cpu"))
+    def like(self, variable: Variable) -> Variable:
+        """The new variable that holds an old one's value where the old one did."""
+        return self.at(variable, _where(variable))
 
-    def choose(self, node: Apply) -> Any:
-        """The name of the context that `node` should run in, or "cpu"."""
+    def choose(self, node: Apply) -> str | None:
+        """The name of the context that a host op's node should run in, or HOST."""
         sizes = node.op.size_inputs(node)
-        data = [self.home.get(x, x) for k, x in enumerate(node.inputs) if k not in sizes]
+        data = [self.home_of(x) for k, x in enumerate(node.inputs) if k not in sizes]
         for x in data:
             if x.type.device is not None:
-                return x.type.context_name
+                return _where(x)
         if node in self.for_sizes:
             return _on_host(node, "its result is only needed as a size")
-        if all(all(getattr(x.type, "broadcastable", ())) for x in (*data, *node.outputs)):
+        if all(map(_is_single, (*data, *node.outputs))):
             return _on_host(node, "it works on single numbers that are already on the host")
-        for reader, _ in self.fgraph.clients[node.outputs[0]]:
-            if reader is not OUTPUT and isinstance(reader.op, GpuFromHost):
+        for reader in self.fgraph.readers(node.outputs[0]):
+            if isinstance(reader.op, GpuFromHost):
                 return reader.op.context_name
-        if config.device != "cpu" and config.gpuarray.move_computation:
-            return None
-        flag = "device is cpu" if config.device == "cpu" else "gpuarray.move_computation is off"
-        return _on_host(node, f"its inputs are on the host, and the flag {flag}")
+        if config.device == "cpu":
+            return _on_host(node, "its inputs are on the host, and the flag device is cpu")
+        if not config.gpuarray.move_computation:
+            return _on_host(node, "its inputs are on the host, and the flag gpuarray.move_computation is off")
+        return None
 
-    def operands(self, node: Apply, name: Any) -> list[Any]:
-        """Sizes stay on the host. Constants and arithmetic on sizes are passed by value."""
+    def on_device(self, node: Apply, name: str | None) -> Apply:
+        """The node in the context `name`. Sizes stay on the host; constants and arithmetic on sizes go by value."""
         sizes = node.op.size_inputs(node)
-        by_value = [isinstance(x, Constant) or x.owner in self.floating for x in node.inputs]
-        return [self.at(x, "cpu" if k in sizes or by_value[k] else name) for k, x in enumerate(node.inputs)]
+        inputs = []
+        for position, x in enumerate(node.inputs):
+            stays = position in sizes or isinstance(x, Constant) or x.owner in self.size_nodes
+            inputs.append(self.at(x, HOST if stays else name))
+        library_op = LIBRARY_OPS.get(type(node.op))
+        op = twin_of(node.op, name) if library_op is None else library_op(node.op)
+        return node_on_device(op, inputs, node.outputs, name)
 
-    def place(self, node: Apply) -> Sequence[Any]:
-        if isinstance(node.op, Transfer):
-            return [
-                self.home.get(node.inputs[0], node.inputs[0])
-                if isinstance(node.op, HostFromGpu)
-                else self.at(node.inputs[0], node.op.context_name)
-            ]
-        if node.op.reads_shape_only:
-            copy = Apply(node.op, [self.home.get(node.inputs[0], node.inputs[0])], [node.outputs[0].clone()])
+    def place(self, node: Apply) -> Sequence[Variable]:
+        """The new variables that a node's outputs become."""
+        op = node.op
+        if isinstance(op, HostFromGpu):
+            return [self.home_of(node.inputs[0])]
+        if isinstance(op, Transfer):
+            return [self.at(node.inputs[0], op.context_name)]
+        if op.reads_shape_only:
+            copy = Apply(op, [self.home_of(node.inputs[0])], [node.outputs[0].clone()])
             _on_host(copy, "it reads only a shape, which the host knows")
             return copy.outputs
-        for_host = all(x.type.device is None for x in (*node.inputs, *node.outputs))
-        if for_host and node not in self.floating and (name := self.choose(node)) != "cpu":
-            replace = REPLACEMENTS.get(type(node.op))
-            if node.op.lowers(node, get_context(name).target()):
-                operands = self.operands(node, name)
-                return (replace and replace(node, operands, name)) or twin_node(node, operands, name).outputs
-            _on_host(node, f"it has no kernel for {get_context(name)}")
-        elif node in self.floating:
+        if node in self.size_nodes:
             _on_host(node, "it is arithmetic on sizes")
-        copy = Apply(node.op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])
+        elif all(x.type.device is None for x in (*node.inputs, *node.outputs)):
+            name = self.choose(node)
+            if name != HOST:
+                context = get_context(name)
+                if op.lowers(node, context.target()):
+                    return self.on_device(node, name).outputs
+                _on_host(node, f"it has no kernel for {context}")
+        copy = Apply(op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])
         copy.tag = node.tag
         return copy.outputs
 
@@ -116,7 +146,6 @@ def place(fgraph: FunctionGraph) -> None:
         return
     placement = Placement(fgraph)
     for node in placement.nodes:
-        fgraph.rewrite_steps += 1
         building.line = node.line
         placement.home.update(zip(node.outputs, placement.place(node), strict=True))
     if fgraph.on_place:
@@ -125,8 +154,9 @@ def place(fgraph: FunctionGraph) -> None:
 
 
 @rewrite([GpuAlloc], "gpu_specialize", tags=["gpuarray"])
-def local_gpualloc_memset_0(fgraph: FunctionGraph, node: Apply) -> Any:
-    value = uniform_value(node.inputs[0]) if isinstance(node.inputs[0], Constant) else None
-    if node.op.memset_0 or value is None or any(value.tobytes()):  # -0.0 equals 0, but has a bit set
+def local_gpualloc_memset_0(fgraph: FunctionGraph, node: Apply[GpuAlloc, Tensor]) -> Tensor | None:
+    """Label each fill by the value that it ends up with."""
+    memset_0 = is_all_zero_bits(node.inputs[0])
+    if node.op.memset_0 == memset_0:
         return None
-    return Apply(GpuAlloc(node.op.context_name, True), node.inputs, [node.outputs[0].clone()]).outputs
+    return Apply(node.op.labelled(memset_0), node.inputs, [node.outputs[0].clone()]).outputs[0]

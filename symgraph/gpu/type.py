@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Final
 
 import numpy as np
 
 from symgraph.config import config
 from symgraph.device.cuda.exchange import adopted
 from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.context import GpuContext
 from symgraph.device.registry import get_context, list_contexts
+from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Op
+from symgraph.graph.op import Cell
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.methods import DTypeLike
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike, Tensors
+from symgraph.ops.tensor_op import Gradients, Node, TensorOp, made_by
 from symgraph.ops.type import (
     Pattern,
     Sizes,
@@ -24,6 +27,7 @@ from symgraph.ops.type import (
     TensorType,
     TensorVariable,
     as_tensor_variable,
+    is_tensor,
     shared_pattern,
 )
 
@@ -33,11 +37,13 @@ __all__ = [
     "infer_context_name", "list_contexts",
 ]  # fmt: skip
 
-UNSET: Any = "<unset>"
+UNSET: Final = "<unset>"  # no context was named, not even the default, which is None
 
 
 class GpuArrayType(TensorType):
     """Like TensorType, for GpuArrays in the context named `context_name`. Host data is uploaded."""
+
+    device: GpuContext
 
     def __init__(
         self,
@@ -72,8 +78,9 @@ class GpuArrayType(TensorType):
     def __repr__(self) -> str:
         return self.name or f"GpuArrayType<{self.context_name}>({self.dtype}, {self._axes()})"
 
-    def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
-        if not isinstance(value := adopted(value), GpuArray):
+    def filter(self, value: object, strict: bool = False, allow_downcast: bool | None = None) -> GpuArray:
+        value = adopted(value)
+        if not isinstance(value, GpuArray):
             return GpuArray.from_host(self.device, self.on_host().filter(value, strict, allow_downcast))
         if value.context is not self.device:
             advice = "Copy it with `array.to(context)`."
@@ -85,27 +92,29 @@ class GpuArrayType(TensorType):
         self.check_shape(value.shape)
         return value
 
-    def convert_variable(self, variable: Any) -> Any:
-        if variable.type == self:
+    def convert_variable(self, variable: Variable) -> Tensor | None:
+        if is_tensor(variable) and variable.type == self:
             return variable
         host = self.on_host().convert_variable(variable)
         return None if host is None else _placed(host, self)
 
-    def to_host(self, variable: Variable) -> Any:
+    def to_host(self, variable: Tensor) -> Tensor:
         return host_from_gpu(variable)
 
-    def make_variable(self, name: str | None = None) -> Any:
+    def make_variable(self, name: str | None = None) -> GpuArrayVariable:
         return GpuArrayVariable(self, name=name)
 
-    def make_constant(self, value: Any, name: str | None = None) -> Any:
+    def make_constant(self, value: object, name: str | None = None) -> GpuArrayConstant:
         return GpuArrayConstant(self, value, name)
 
-    def signature(self, value: Any) -> Any:
+    def signature(self, value: GpuArray | np.ndarray) -> Hashable:
         return super().signature(np.asarray(value))
 
 
 class GpuArrayVariable(TensorVariable):
     """A symbolic array on a device."""
+
+    type: GpuArrayType
 
 
 class GpuArrayConstant(TensorConstant):
@@ -115,84 +124,104 @@ class GpuArrayConstant(TensorConstant):
 class GpuArraySharedVariable(TensorSharedVariable):
     """A shared array that lives on a device."""
 
-    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray | GpuArray:
         """The value as a NumPy array, or with `return_internal_type` as a GpuArray."""
         with self.container.lock:
-            return super().get_value(borrow) if return_internal_type else np.asarray(self.container.value)
+            if not return_internal_type:
+                return np.asarray(self.container.value)
+            array: GpuArray = super().get_value(borrow)
+            return array
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: object, borrow: bool = False) -> None:
         new_value = adopted(new_value)
         super().set_value(new_value, borrow or not isinstance(new_value, GpuArray))  # an upload is already a copy
 
 
 def gpuarray_shared_constructor(
-    value: Any,
+    value: object,
     name: str | None = None,
     strict: bool = False,
     allow_downcast: bool | None = None,
     borrow: bool = False,
-    broadcastable: Iterable[Any] | None = None,
+    broadcastable: Pattern | None = None,
     target: str | None = UNSET,
     shape: Sizes | None = None,
 ) -> GpuArraySharedVariable:
     """A shared variable in the context named `target`. By default integer scalars (counters) stay on the host."""
     if target == "cpu" or not isinstance(value, GpuArray | np.ndarray | np.generic | float | int):
         raise TypeError("a device variable needs an array or a number")
-    value = (value if borrow else value.copy()) if isinstance(value, GpuArray) else np.asarray(value)
-    if target == UNSET and isinstance(value, GpuArray):
-        target = name_of(value.context)
-    elif target == UNSET:
-        if config.device == "cpu" or not config.gpuarray.move_shared or (not value.ndim and value.dtype.kind != "f"):
-            raise TypeError("it stays on the host")
-        target = None
-    kind = GpuArrayType(value.dtype, shared_pattern(value.ndim, broadcastable, shape), target, shape=shape)
-    return GpuArraySharedVariable(name, kind, value, strict, allow_downcast)
+    array: GpuArray | np.ndarray
+    if isinstance(value, GpuArray):
+        array = value if borrow else value.copy()
+        if target == UNSET:
+            target = name_of(array.context)
+    else:
+        array = np.asarray(value)
+        if target == UNSET:
+            is_counter = array.ndim == 0 and not np.issubdtype(array.dtype, np.floating)
+            if config.device == "cpu" or not config.gpuarray.move_shared or is_counter:
+                raise TypeError("it stays on the host")
+            target = None
+    kind = GpuArrayType(array.dtype, shared_pattern(array.ndim, broadcastable, shape), target, shape=shape)
+    return GpuArraySharedVariable(name, kind, array, strict, allow_downcast)
 
 
-def name_of(context: Any) -> str | None:
-    """A name that graphs know `context` by. Any device's own name will do."""
-    names = sorted(list_contexts(), key=lambda name: name is not None)
-    return next((name for name in names if get_context(name) is context), context.name)
+def name_of(context: GpuContext) -> str | None:
+    """A name that graphs know `context` by: the default's if it is that, and at worst the device's own."""
+    for name in sorted(list_contexts(), key=lambda name: name is not None):
+        if get_context(name) is context:
+            return name
+    return context.name
 
 
-class Transfer(Op):
+def tensor_type(variable: Variable) -> TensorType:
+    """The type of a variable that must be a tensor, on any device."""
+    if not is_tensor(variable):
+        raise TypeError(f"Expected a tensor, but {variable} has type {variable.type}.")
+    return variable.type
+
+
+class Transfer(TensorOp):
     """Moves a value. Inside a device's segment that is no work: the segment uploads and downloads for itself."""
 
     __props__: tuple[str, ...] = ("context_name",)
+    _reads_host = False
 
     def __init__(self, context_name: str | None = None) -> None:
         self.context_name = context_name
 
     def __str__(self) -> str:
-        return type(self).__name__ + f"<{self.context_name}>" * bool(self.__props__)
+        return f"{type(self).__name__}<{self.context_name}>"
 
-    def make_node(self, x: Any) -> Apply:
+    def make_node(self, x: TensorLike) -> Node:
         x = x if isinstance(x, Variable) else as_tensor_variable(x)
-        if (x.type.device is None) != isinstance(self, GpuFromHost):
+        if not is_tensor(x) or (x.type.device is None) != self._reads_host:
             raise TypeError(f"{self}: cannot take {x}, of type {x.type}.")
         return Apply(self, [x], [self._type(x.type).make_variable()])
 
-    def _type(self, source: Any) -> TensorType:
+    def _type(self, source: TensorType) -> TensorType:
         return GpuArrayType.like(source, self.context_name)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [x]
+
+    def perform(self, node: Node, inputs: Sequence[np.ndarray | GpuArray], output_storage: Sequence[Cell]) -> None:
         output_storage[0][0] = node.outputs[0].type.filter(np.asarray(inputs[0]))
 
-    def infer_shape(self, node: Apply, shapes: Any) -> Any:
-        return shapes
+    def do_constant_folding(self, node: Node) -> bool:
+        return False
 
-    def do_constant_folding(self, node: Apply) -> bool:
-        return isinstance(self, HostFromGpu)
-
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return list(output_grads)  # gradients are built on the host, and placed with the rest
 
-    def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return x
 
 
 class GpuFromHost(Transfer):
     """Upload to the context named `context_name`."""
+
+    _reads_host = True
 
 
 class GpuToGpu(Transfer):
@@ -204,40 +233,54 @@ class HostFromGpu(Transfer):
 
     __props__ = ()
 
-    def _type(self, source: Any) -> TensorType:
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def _type(self, source: TensorType) -> TensorType:
         return source.on_host()
+
+    def do_constant_folding(self, node: Node) -> bool:
+        return True
 
 
 host_from_gpu = HostFromGpu()
 
 
-def _source(x: Any) -> Any:
+def _source(x: Tensor) -> Tensor:
     """The device variable that `x` is, or was downloaded from; else `x`."""
-    return x.owner.inputs[0] if x.owner and isinstance(x.owner.op, HostFromGpu) else x
+    download = made_by(x, HostFromGpu)
+    return x if download is None else download.inputs[0]
 
 
-def _placed(x: Any, kind: GpuArrayType) -> Any:
+def _placed(x: Tensor, kind: GpuArrayType) -> Tensor:
     x = _source(x)
     if x.type == kind:
         return x
-    op = (GpuFromHost if x.type.device is None else GpuToGpu)(kind.context_name)
-    return Apply(op, [x], [kind.make_variable()]).outputs[0] if config.compute_test_value == "off" else op(x)
+    op = GpuFromHost(kind.context_name) if x.type.device is None else GpuToGpu(kind.context_name)
+    if config.compute_test_value != "off":
+        return op(x)
+    return Apply(op, [x], [kind.make_variable()]).outputs[0]
 
 
-def as_gpuarray_variable(x: Any, context_name: str | None) -> Any:
+def as_gpuarray_variable(x: TensorLike | GpuArray, context_name: str | None) -> Tensor:
     """`x` in the context named `context_name`, through a transfer if need be."""
     if isinstance(x, GpuArray):
-        x = GpuArrayConstant(GpuArrayType(x.dtype, [n == 1 for n in x.shape], name_of(x.context)), x.copy())
-    x = x if isinstance(x, Variable) and isinstance(x.type, TensorType) else as_tensor_variable(x)
-    return _placed(x, GpuArrayType.like(x.type, context_name))
+        kind = GpuArrayType(x.dtype, [size == 1 for size in x.shape], name_of(x.context))
+        x = GpuArrayConstant(kind, x.copy())
+    source = _source(x if isinstance(x, Variable) and is_tensor(x) else as_tensor_variable(x))
+    return _placed(source, GpuArrayType.like(source.type, context_name))
 
 
-def infer_context_name(*variables: Any) -> str | None:
+def infer_context_name(*variables: object) -> str | None:
     """The context of the first variable that has one, else the default."""
-    sources = (_source(x) for x in variables if isinstance(x, Variable))
-    return next((x.type.context_name for x in sources if x.type.device is not None), None)
+    for x in variables:
+        if isinstance(x, Variable) and is_tensor(x):
+            kind = _source(x).type
+            if isinstance(kind, GpuArrayType):
+                return kind.context_name
+    return None
 
 
-def transfer(x: Any, target: str | None) -> Any:
+def transfer(x: TensorLike, target: str | None) -> Tensor:
     """`x` in the context named `target`, or for "cpu" on the host."""
     return as_tensor_variable(x) if target == "cpu" else as_gpuarray_variable(x, target)

@@ -45,7 +45,6 @@ class FunctionGraph:
         self.on_place: Callable[[Mapping[Variable, Variable]], None] | None = None  # hears what each has become
         self.on_inner: Callable[[FunctionGraph], None] | None = None  # hears of a loop's body before it is rewritten
         self.flags = {name: get_flag(name) for name in REWRITE_FLAGS}  # so that its rewriting can be repeated
-        self.rewrite_steps = 0
         self.phases = [("copy", began)]  # of compiling, each with the time that it began
         self.query: Selection | None = None  # the running rewrites, so that inner graphs can be given the same
         self._constants: dict[Hashable, Constant] = {}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-from symgraph.graph.basic import Apply
+from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops.autodiff.gradient_ops import ViewOp
 from symgraph.ops.builders import OpFromGraph
@@ -12,10 +12,10 @@ from symgraph.opt.registry import rewrite
 
 
 @rewrite([OpFromGraph], "unplace", tags=["fast_compile"])
-def inline_ofg_expansion(fgraph: FunctionGraph, node: Apply) -> Any:
+def inline_ofg_expansion(fgraph: FunctionGraph, node: Apply[OpFromGraph]) -> Sequence[Variable]:
     return node.op.expand(node.inputs)
 
 
 @rewrite([ViewOp], "unplace", "canonicalize", tags=["fast_compile"])
-def local_view_op(fgraph: FunctionGraph, node: Apply) -> Any:
+def local_view_op(fgraph: FunctionGraph, node: Apply) -> Sequence[Variable]:
     return node.inputs

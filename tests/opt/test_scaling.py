@@ -8,6 +8,7 @@ import pytest
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.opt.engine import Worklist
 
 
 def chain(n):
@@ -31,15 +32,65 @@ def unrolled_rnn(n):
     return inputs, sg.grad(h.mean(), [xs, w])
 
 
-def rewrite_steps(build, n):
+def work(action):
+    """The lines of Python, and the calls of built-in functions, that `action` runs."""
+    count = 0
+
+    def on_line(frame, event, argument):
+        nonlocal count
+        count += 1
+        return on_line
+
+    def on_call(frame, event, argument):
+        nonlocal count
+        count += event == "c_call"
+
+    tracer, profiler = sys.gettrace(), sys.getprofile()
+    sys.settrace(on_line)
+    sys.setprofile(on_call)
+    try:
+        action()
+    finally:
+        sys.setprofile(profiler)
+        sys.settrace(tracer)
+    return count
+
+
+def rewriting(build, n):
+    fgraph = sg.FunctionGraph(*build(n))
+    return work(lambda: sg.Mode().optimize(fgraph))
+
+
+def linking(build, n):
     fgraph = sg.FunctionGraph(*build(n))
     sg.Mode().optimize(fgraph)
-    return fgraph.rewrite_steps
+    return work(lambda: sg.Mode().link(fgraph, {}))
 
 
+def growth(stage, build, n):
+    """How many times more work a graph of twice the size takes."""
+    stage(build, 3)  # fills the caches
+    return stage(build, 2 * n) / stage(build, n)
+
+
+LINEAR = 2.15  # the most growth that is taken for linear
+
+
+@pytest.mark.parametrize("stage", [rewriting, linking])
 @pytest.mark.parametrize("build", [chain, wide_sum, unrolled_rnn])
-def test_doubling_a_graph_doubles_the_rewrite_steps(build):
-    assert 1.7 < rewrite_steps(build, 120) / rewrite_steps(build, 60) <= 2.3
+def test_doubling_a_graph_doubles_the_work(stage, build):
+    assert 1.7 < growth(stage, build, 20) <= LINEAR
+
+
+def test_a_step_that_walks_the_whole_graph_is_noticed(monkeypatch):
+    visit = Worklist.visit
+
+    def walk_and_visit(self, node):
+        self.fgraph.toposort()
+        visit(self, node)
+
+    monkeypatch.setattr(Worklist, "visit", walk_and_visit)
+    assert growth(rewriting, chain, 8) > LINEAR
 
 
 def test_a_chain_of_100000_nodes_needs_no_recursion():

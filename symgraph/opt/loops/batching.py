@@ -2,63 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Mapping
 
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.ops.dot import Dot, dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise
+from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.nnet.softmax import Normalizing
 from symgraph.ops.reduce import CAReduce
 from symgraph.ops.shape import Shape_i, patternbroadcast, reshape, swapaxes
 from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Reading, Subtensor, reader
-from symgraph.ops.type import TensorType
+from symgraph.ops.type import as_tensor_variable, is_tensor
 
 
 def can_batch(node: Apply, varying: Container[Variable]) -> bool:
     """Whether `batched` knows the node, given which of its inputs differ by step."""
-    op, flags = node.op, [x in varying for x in node.inputs]
-    if not any(flags) or not all(isinstance(x.type, TensorType) for x in (*node.inputs, *node.outputs)):
+    op = node.op
+    varies = [x in varying for x in node.inputs]
+    if not any(varies) or not all(is_tensor(x) and x.type.device is None for x in (*node.inputs, *node.outputs)):
         return False
-    if isinstance(op, Reading):  # a part of each step's array, or each step's rows of one table
-        return (isinstance(op, Subtensor) and not any(flags[1:])) or (
-            op.idx_list in ((SCALAR,), (ARRAY,)) and not flags[0]
-        )
-    return not all(flags) if isinstance(op, Dot) else isinstance(op, Elemwise | DimShuffle | CAReduce | Normalizing)
+    if isinstance(op, Reading):
+        if varies[0]:  # the same part of each step's array
+            return isinstance(op, Subtensor) and not any(varies[1:])
+        return op.idx_list in ((SCALAR,), (ARRAY,))  # each step's rows of one table
+    if isinstance(op, Dot):
+        return not all(varies)
+    return isinstance(op, Elemwise | DimShuffle | CAReduce | Normalizing)
 
 
-def batched(variable: Variable, known: dict[Any, Any], fixed: Mapping[Any, Any]) -> Any:
+def batched(variable: Variable, known: dict[Variable, Variable], fixed: Mapping[Variable, Variable]) -> Variable:
     """The stack of a body's `variable`. `known` has the stacks so far, and `fixed` the values of the constants."""
     for node in toposort([variable], known):
-        inputs = [known[x] if x in known else fixed.get(x, x) for x in node.inputs]
-        stack, [out] = _batched_node(node, inputs, node.inputs[0] in known), node.outputs
+        inputs = [as_tensor_variable(known[x] if x in known else fixed.get(x, x)) for x in node.inputs]
+        stack = _batched_node(node, inputs, first_varies=node.inputs[0] in known)
+        out = as_tensor_variable(node.outputs[0])
         known[out] = patternbroadcast(stack, (False, *out.broadcastable))
     return known[variable]
 
 
-def _batched_node(node: Apply, inputs: Sequence[Any], first_varies: bool) -> Any:
-    op, x = node.op, inputs[0]
+def _batched_node(node: Apply, inputs: Tensors, *, first_varies: bool) -> Tensor:
+    op = node.op
+    x = inputs[0]
     if isinstance(op, DimShuffle):
-        return x.dimshuffle([0, *(k if isinstance(k, str) else k + 1 for k in op.new_order)])
+        return x.dimshuffle([0, *[k if k == "x" else k + 1 for k in op.new_order]])
     if isinstance(op, CAReduce):
-        like = object.__new__(type(op))
-        vars(like).update(vars(op), axis=tuple(k + 1 for k in op.axis))
-        return Apply(like, [x], [node.outputs[0].type.clone(None, (False, *node.outputs[0].broadcastable))()]).out
+        return _batched_reduction(op, x, as_tensor_variable(node.outputs[0]))
     if isinstance(op, Normalizing):
-        return type(op)(op.axis + (op.axis >= 0))(x)
+        return type(op)(op.axis if op.axis < 0 else op.axis + 1)(x)
     if isinstance(op, Reading):
-        return (Subtensor((Cut(), *op.idx_list)) if first_varies else reader([ARRAY]))(*inputs)
-    if isinstance(op, Dot) and not first_varies:
-        y = inputs[1]
-        product = dot(y if y.ndim == 2 else swapaxes(y, 1, 2), x.T)
-        return swapaxes(product, 1, 2) if product.ndim == 3 else product
-    return dot(*inputs) if isinstance(op, Dot) else op(*inputs)
+        reading = Subtensor((Cut(), *op.idx_list)) if first_varies else reader([ARRAY])
+        return reading(*inputs)
+    if isinstance(op, Dot):
+        return dot(x, inputs[1]) if first_varies else _times_each(x, inputs[1])
+    assert isinstance(op, Elemwise), "`can_batch` accepts no others"
+    return op(*inputs)
 
 
-def summed_products(left: Any, right: Any) -> Any:
+def _batched_reduction(op: CAReduce, stack: Tensor, out: Tensor) -> Tensor:
+    """The op is copied, since each kind of reduction has a constructor of its own."""
+    shifted = object.__new__(type(op))
+    vars(shifted).update(vars(op), axis=tuple(k + 1 for k in op.axes))
+    return shifted.apply_to([stack], out.dtype).outputs[0]
+
+
+def _times_each(x: Tensor, stack: Tensor) -> Tensor:
+    """The stack of dot(x, stack[t]). It is worked out transposed, so that the axis of steps leads."""
+    rows = stack if stack.ndim == 2 else swapaxes(stack, 1, 2)
+    product = dot(rows, x.T)
+    return swapaxes(product, 1, 2) if product.ndim == 3 else product
+
+
+def summed_products(left: Variable, right: Variable) -> Tensor:
     """The sum of dot(left[t], right[t]), as one product."""
 
-    def joined(stack: Any) -> Any:
+    def joined(stack: Variable) -> Tensor:
         return reshape(stack, [Shape_i(0)(stack) * Shape_i(1)(stack), Shape_i(2)(stack)])
 
     return dot(joined(swapaxes(left, 1, 2)).T, joined(right))
