@@ -45,7 +45,7 @@ fuzz: $(VENV)/has-dev
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
 $(BIN)/python:

@@ -84,11 +84,7 @@ def _reduction(function: Symbolic) -> Callable[..., GpuArray]:
     return method
 
 
-add = _binary(math.plus)
-multiply = _binary(math.times)
-
-
-def product(self: GpuArray, other: GpuArray | npt.ArrayLike) -> GpuArray:
+def _dot(self: GpuArray, other: GpuArray | npt.ArrayLike) -> GpuArray:
     return compute(dot.dot, [self, _beside(self, other)])
 
 
@@ -111,7 +107,7 @@ _REDUCTIONS: list[Symbolic] = [reduce.sum, reduce.prod, reduce.max, reduce.min, 
 
 def _attach() -> None:
     members: dict[str, Callable[..., object] | property] = {
-        "dot": product,
+        "dot": _dot,
         "take1": _take1,
         "gpudata": property(exchange.gpudata),
         "__cuda_array_interface__": property(exchange.cuda_array_interface),

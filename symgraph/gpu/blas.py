@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from symgraph.gpu import arithmetic
 from symgraph.gpu.gpuarray import GpuArray
 
 __all__ = ["dot", "gemm", "gemv", "ger"]
@@ -15,7 +14,7 @@ def _result(product: GpuArray, beta: float, into: GpuArray | None, overwrite: bo
         return product
     if into.shape != product.shape:
         raise ValueError(f"Cannot add a product of shape {product.shape} to an array of shape {into.shape}.")
-    total = arithmetic.add(arithmetic.multiply(into, beta), product) if beta else product
+    total = into * beta + product if beta else product
     if not overwrite:
         return total
     into[...] = total
@@ -24,7 +23,7 @@ def _result(product: GpuArray, beta: float, into: GpuArray | None, overwrite: bo
 
 def dot(X: GpuArray, Y: GpuArray, Z: GpuArray | None = None, overwrite_z: bool = False) -> GpuArray:
     """The inner product of two vectors."""
-    return _result(arithmetic.product(X, Y), 0, Z, overwrite_z)
+    return _result(X.dot(Y), 0, Z, overwrite_z)
 
 
 def gemv(
@@ -53,14 +52,14 @@ def gemm(
     """alpha A B + beta C."""
     left = A.T if trans_a else A
     right = B.T if trans_b else B
-    product = arithmetic.product(left, right)
+    product = left.dot(right)
     if alpha != 1:
-        product = arithmetic.multiply(product, alpha)
+        product = product * alpha
     return _result(product, beta, C, overwrite_c)
 
 
 def ger(alpha: float, X: GpuArray, Y: GpuArray, A: GpuArray | None = None, overwrite_a: bool = False) -> GpuArray:
     """A plus alpha times the outer product of X and Y."""
     beta = 0 if A is None else 1
-    column = arithmetic.multiply(X, alpha)[:, None]
-    return _result(arithmetic.multiply(column, Y), beta, A, overwrite_a)
+    column = (X * alpha)[:, None]
+    return _result(column * Y, beta, A, overwrite_a)

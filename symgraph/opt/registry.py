@@ -44,8 +44,8 @@ class Rewrite(NamedTuple):
 
     def may_replace(self, earlier: Rewrite) -> bool:
         """A module that is run again replaces its own rewrites. Theano's databases replace any of the user's."""
-        if self.module == earlier.module:
-            return True
+        if self.module is not None and self.module == earlier.module:
+            return self.is_built_in or self.function.__qualname__ == earlier.function.__qualname__
         if self.is_built_in or earlier.is_built_in:
             return False
         return self.module is None or earlier.module is None
@@ -88,8 +88,8 @@ def rewrite(
 
     `tracks` lists op classes and ops. The function gets `(fgraph, node)` for each node of those, and returns None or
     new outputs, built only from the node's ancestors. With `tracks=None` it gets `fgraph` once, and edits it itself.
-    Its name and phases count as tags, as does "fast_run" if it is on by `default`. A name that another module has
-    registered is refused.
+    Its name and phases count as tags, as does "fast_run" if it is on by `default`. A name that another function has
+    is refused, unless that is the same function, defined again.
     """
     if not phases or not set(phases) <= set(PHASES):
         raise ValueError(f"A rewrite needs phases from {', '.join(PHASES)}; got {phases}.")

@@ -15,6 +15,7 @@ from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.shape import Shape, Shape_i, WithSizes, make_vector, patternbroadcast
 from symgraph.ops.tensor_op import Node, ShapedOp, has_rule, is_node_of
 from symgraph.ops.type import constant, is_tensor
+from symgraph.opt.match import checks_sizes, is_single
 from symgraph.opt.registry import rewrite
 
 
@@ -123,9 +124,14 @@ def local_fill_to_alloc(fgraph: FunctionGraph) -> None:
         return
     shapes = InferredShapes(nodes, fgraph.outputs)
     for node in fills:
-        if node in fgraph.apply_nodes:
+        model = node.inputs[0]
+        if node in fgraph.apply_nodes and not (is_single(model) and checks_sizes(model)):
             building.line = node.line
             fgraph.replace(node.outputs[0], _without_fill(node, shapes), "local_fill_to_alloc")
+
+
+def _same_size(a: Tensor, b: Tensor) -> bool:
+    return a is b or (isinstance(a, Constant) and isinstance(b, Constant) and bool(a.data == b.data))
 
 
 def _without_fill(node: Node, shapes: InferredShapes) -> Tensor:
@@ -133,6 +139,6 @@ def _without_fill(node: Node, shapes: InferredShapes) -> Tensor:
     [out] = node.outputs
     own_sizes = shapes[value]
     sizes = [own_sizes[k] if model.broadcastable[k] else size for k, size in enumerate(shapes[model])]
-    if value.type.agrees_with(out.type) and all(a is b for a, b in zip(sizes, own_sizes, strict=True)):
+    if value.type.agrees_with(out.type) and all(map(_same_size, sizes, own_sizes)):
         return value
     return patternbroadcast(alloc(value, *sizes), out.broadcastable)

@@ -73,6 +73,18 @@ def test_another_modules_name_is_refused():
     same(run(T.sin, 1.0), 2)
 
 
+def test_a_second_function_of_one_module_cannot_take_the_name():
+    def first(fgraph, node):
+        return None
+
+    def second(fgraph, node):
+        return None
+
+    rewrite([T.sin], "specialize", name="scale")(first)
+    with pytest.raises(ValueError, match="already a rewrite called 'scale'"):
+        rewrite([T.sin], "specialize", name="scale")(second)
+
+
 def test_theanos_databases_replace_any_of_the_users_names():
     run_module("first", 2)
     optimizers.register_specialize(scaling(3, "scale"))

@@ -59,13 +59,7 @@ def check(build, values, want, is_sized):
     return {name.removeprefix("Gpu"): count for name, count in found.items()}
 
 
-KEEPS_A_FILL = pytest.mark.xfail(strict=True, reason="local_fill_to_alloc takes equal constant sizes to differ")
-DROPS_A_MODEL = pytest.mark.xfail(strict=True, reason="local_fill_to_alloc drops a single number that is checked")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=KEEPS_A_FILL) if name == "log sigmoid slope" else name for name in STABLE]
-)
+@pytest.mark.parametrize("name", STABLE)
 def test_stabilised_values(name):
     build, value, want = STABLE[name]
     check(lambda x: [build(x)], [np.array(value, "float64")], [want], CHOICES["all"])
@@ -127,8 +121,7 @@ def test_a_loop_keeps_only_its_last_step(sized):
     assert found["Scan keeping 1 last"] == 1
 
 
-@KEEPS_A_FILL
-@pytest.mark.parametrize("sized", ["all", "even"])
+@pytest.mark.parametrize("sized", CHOICES)
 def test_a_sparse_update_stays_sparse(sized):
     def build(table, rows):
         return [table - 0.5 * sg.grad((table[rows] ** 2).sum(), table)]
@@ -186,7 +179,7 @@ def test_a_theano_optimizer_may_give_other_sizes():
         (lambda x, y: T.exp(x).shape[1], 3),
         (lambda x, y: x.shape[0] * 0, 0),
         (lambda x, y: x.shape[0] - x.shape[0], 0),
-        pytest.param(lambda x, y: T.zeros_like(x.shape[0]), 0, marks=DROPS_A_MODEL),
+        (lambda x, y: T.zeros_like(x.shape[0]), 0),
         (lambda x, y: y.reshape(x.shape).reshape((-1,)), np.arange(6)),
     ],
 )

@@ -298,7 +298,7 @@ class GpuArray:
         return self.from_host, (self.context, np.asarray(self))
 
     if TYPE_CHECKING:
-        # gpu/gpuarray.py supplies these. The arithmetic compiles ops, which a device may not import.
+        # gpu/arithmetic.py supplies these. The arithmetic compiles ops, which a device may not import.
 
         def __add__(self, other: ArrayLike) -> GpuArray: ...
         def __sub__(self, other: ArrayLike) -> GpuArray: ...

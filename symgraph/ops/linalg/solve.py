@@ -184,16 +184,14 @@ class Solve(TriangleFlag, Factoring):
     def _routines(self) -> factor.Routines:
         return factor.FOR_TRIANGULAR if self.A_structure in TRIANGULAR else factor.FOR_SOLVE
 
-    def lower_to(self, ctx: Lowering, node: Node, a: View, b: View, symmetric: bool | None = None) -> View:
+    def lower_to(self, ctx: Lowering, node: Node, a: View, b: View, symmetric: bool = False) -> View:
         """An op that stands for this one passes `symmetric`, which says whether to try Cholesky before LU."""
-        if symmetric is not None:  # the linker did not make this call, so has not applied the rule
-            self.shapes(ctx.rule, a.shape, b.shape)
         columns = b if b.ndim == 2 else b.shuffle([0, "x"])
         if self.A_structure in TRIANGULAR:
             system = a.T if self.trans else a
             x = factor.solve_triangular(ctx, system, columns, self.lower_triangle != self.trans)
         else:
-            x = factor.solve(ctx, factor.lu(ctx, a, bool(symmetric)), columns, self.trans)
+            x = factor.solve(ctx, factor.lu(ctx, a, symmetric), columns, self.trans)
         return x.shuffle(range(b.ndim))
 
 
