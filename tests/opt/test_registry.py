@@ -6,7 +6,7 @@ import pytest
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.opt import optimizers
-from symgraph.opt.registry import REWRITES
+from symgraph.opt.registry import REWRITES, rewrite
 from tests.helpers import run, same
 
 MODULE = """
