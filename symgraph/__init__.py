@@ -3,7 +3,6 @@
 from symgraph import compile, gpu, gradient, ifelse, printing, scalar, sparse, tensor
 from symgraph._moved import keep_old_names as _keep_old_names
 from symgraph.compile import In, Mode, Out, function
-from symgraph.compile.function import Function as _Function
 from symgraph.compile.function import evaluate as _evaluate
 from symgraph.config import change_flags, config
 from symgraph.errors import MissingInputError, UnusedInputError
@@ -33,7 +32,6 @@ __version__ = "0.1.0"
 _higher_floors.evaluate = _evaluate
 _higher_floors.transfer = _transfer
 _higher_floors.draw = _notebook_picture
-_Function._repr_svg_ = _notebook_picture  # type: ignore[attr-defined]
 _above_programs.listing = _listing
 shared_constructor(gpu.gpuarray_shared_constructor)
 _keep_old_names()

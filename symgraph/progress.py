@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 PATIENCE = 2.0  # seconds
+_CLEAR_LINE = "\r\x1b[K"
 
 
 @contextmanager
@@ -18,14 +19,17 @@ def progress(doing: Callable[[], str]) -> Iterator[None]:
     if stream is None or not stream.isatty():
         yield
         return
-    began, finished = time.monotonic(), threading.Event()
+    began = time.monotonic()
+    finished = threading.Event()
 
     def show() -> None:
-        if not finished.wait(PATIENCE):
-            while not finished.is_set():
-                print(f"\r\x1b[Ksymgraph: {doing()}, {time.monotonic() - began:.0f} s", end="", file=stream, flush=True)
-                finished.wait(0.25)
-            print("\r\x1b[K", end="", file=stream, flush=True)
+        if finished.wait(PATIENCE):
+            return
+        while not finished.is_set():
+            seconds = time.monotonic() - began
+            print(f"{_CLEAR_LINE}symgraph: {doing()}, {seconds:.0f} s", end="", file=stream, flush=True)
+            finished.wait(0.25)
+        print(_CLEAR_LINE, end="", file=stream, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)
     thread.start()

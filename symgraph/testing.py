@@ -3,30 +3,58 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from symgraph.compile.function import function
+from symgraph.compile.function import Function, function
 from symgraph.compile.mode import Mode
+from symgraph.compile.verify import Builder, built_outputs
 from symgraph.config import config
+from symgraph.device.gpu.array import GpuArray
+from symgraph.dtype import FLOAT32, FLOAT64
 from symgraph.gpu.type import GpuArrayType
+from symgraph.graph.basic import Type
 from symgraph.ops.autodiff.grad import Terms, grad
-from symgraph.ops.type import TensorType, as_tensor_variable, float_dtypes
+from symgraph.ops.methods import Tensor, Tensors
+from symgraph.ops.tensor_op import Arrays
+from symgraph.ops.type import TensorType, as_tensor_variable
 
 __all__ = ["check_op"]
 
-# By the bytes in the narrowest float involved: the tolerance for values, and the step and tolerance for differences.
-_PRECISION = {2: (5e-3, 1e-1, 1e-1), 4: (1e-4, 3e-3, 2e-2), 8: (1e-9, 1e-6, 1e-5)}
+Oracle: TypeAlias = Callable[..., ArrayLike | Sequence[ArrayLike]]  # a list or tuple means several outputs
+
+# The names of trials, as errors give them.
+SAMPLE = "the sample"
+REVERSED = "reversed strides"
+EMPTY = "empty inputs"
+
+DIRECTIONS = 3  # along which each gradient is checked
+
+
+class _Precision(NamedTuple):
+    rtol: float  # for values
+    step: float  # for finite differences
+    slope_rtol: float
+
+
+# By the bits of the narrowest real number involved.
+_PRECISION = {
+    16: _Precision(rtol=5e-3, step=1e-1, slope_rtol=1e-1),
+    32: _Precision(rtol=1e-4, step=3e-3, slope_rtol=2e-2),
+    64: _Precision(rtol=1e-9, step=1e-6, slope_rtol=1e-5),
+}
 
 
 def check_op(
-    build: Callable[..., Any],
-    reference: Callable[..., Any],
-    inputs: Sequence[Any],
+    build: Builder,
+    reference: Oracle,
+    inputs: Sequence[ArrayLike],
     gradients: int = 2,
-    empty: Sequence[Any] | None = None,
+    empty: Sequence[ArrayLike] | None = None,
     special_values: bool = True,
     rtol: float | None = None,
 ) -> None:
@@ -39,9 +67,8 @@ def check_op(
     `gradients`, against finite differences; negative strides, and on the host zero ones; the arrays `empty`, which have
     an axis of size 0; with `special_values`, NaN and infinity in each float input; and that no input is written to.
     """
-    case = Case(
-        getattr(build, "__name__", str(build)), build, reference, inputs, gradients, empty, special_values, rtol
-    )
+    name = getattr(build, "__name__", str(build))
+    case = Case(name, build, reference, inputs, gradients, empty, special_values, rtol)
     check_reference(case)
     check_compiled([case])
 
@@ -49,93 +76,111 @@ def check_op(
 class Trial(NamedTuple):
     """Arguments, and the results that they should give. `wanted` may stop short of the gradients."""
 
-    arrays: list[Any]
-    wanted: list[Any]
+    arrays: list[np.ndarray]
+    wanted: list[np.ndarray]
 
 
 class Case:
     """An op's graph. It takes the op's inputs and then weights; it gives the outputs and then each order's gradients.
 
-    The gradients of one order are those of the order before, summed with `weights[order]`.
+    `orders[0]` holds the outputs. The gradients in `orders[n + 1]`, one for each of the inputs `floats`, are those of
+    `orders[n]` summed with `weights[n]`, which has a variable for the position of each float among them.
     """
 
     def __init__(
         self,
         name: str,
-        build: Callable[..., Any],
-        reference: Callable[..., Any],
-        inputs: Sequence[Any],
+        build: Builder,
+        reference: Oracle,
+        inputs: Sequence[ArrayLike],
         gradients: int,
-        empty: Sequence[Any] | None,
+        empty: Sequence[ArrayLike] | None,
         special_values: bool,
         rtol: float | None,
     ) -> None:
-        self.name, self.reference, self.special_values = name, reference, special_values
+        self.name = name
+        self.reference = reference
+        self.special_values = special_values
         self.sample = [np.array(value) for value in inputs]
         self.empty = None
         if empty is not None:
             self.empty = [np.array(value, x.dtype) for value, x in zip(empty, self.sample, strict=True)]
-        self.inputs = [
-            TensorType(x.dtype, [m == n == 1 for m, n in zip(x.shape, other.shape, strict=True)])(f"input {k}")
-            for k, (x, other) in enumerate(zip(self.sample, self.empty or self.sample, strict=True))
-        ]
-        self.floats = [k for k, x in enumerate(self.inputs) if x.dtype in float_dtypes]
-        self.orders = [[as_tensor_variable(out) for out in _as_list(build(*self.inputs))]]
-        self.weights: list[dict[int, Any]] = []
+        pairs = zip(self.sample, self.empty or self.sample, strict=True)
+        self.inputs = [_type_of_both(x, other)(f"input {k}") for k, (x, other) in enumerate(pairs)]
+        self.floats = [k for k, x in enumerate(self.inputs) if x.type.element.is_float]
+        self.outputs = built_outputs(build, self.inputs)
+
+        self.orders = [self.outputs]
+        self.weights: list[dict[int, Tensor]] = []
         for _ in range(gradients):
             self._differentiate()
         self.arguments = [*self.inputs, *(weight for weights in self.weights for weight in weights.values())]
         self.results = [result for order in self.orders for result in order]
-        self.labels = [f"output {k}" for k in range(len(self.orders[0]))]
+        self.labels = [f"output {k}" for k in range(len(self.outputs))]
         self.labels += [f"gradient {n} of input {k}" for n in range(1, len(self.orders)) for k in self.floats]
-        kinds = [x.type.numpy_dtype for x in (*self.inputs, *self.orders[0])]
-        narrowest = min((np.finfo(kind).bits // 8 for kind in kinds if kind.kind in "fc"), default=8)
-        default, self.step, self.slope_rtol = _PRECISION[narrowest]
-        self.rtol = rtol or default
+
+        continuous = [x.dtype for x in (*self.inputs, *self.outputs) if x.type.element.is_continuous]
+        self.precision = _PRECISION[min((np.finfo(dtype).bits for dtype in continuous), default=64)]
+        self.rtol = rtol or self.precision.rtol
         self.plain = self.compile(Mode("py", None))
 
     def _differentiate(self) -> None:
-        weights = {k: out.type() for k, out in enumerate(self.orders[-1]) if out.dtype in float_dtypes}
-        if weights and self.floats:
-            known = Terms()
-            for k, weight in weights.items():
-                out = self.orders[-1][k]
-                known[out] = known[out] + weight if out in known else weight
-            wrt = [self.inputs[k] for k in self.floats]
-            self.orders.append(grad(None, wrt, known_grads=known, disconnected_inputs="ignore"))
-            self.weights.append(weights)
+        """Add an order, if there is anything to differentiate."""
+        latest = self.orders[-1]
+        weights = {k: out.type() for k, out in enumerate(latest) if out.type.element.is_float}
+        if not weights or not self.floats:
+            return
+        known = Terms()
+        for k, weight in weights.items():
+            out = latest[k]
+            known[out] = known[out] + weight if out in known else weight
+        wrt = [self.inputs[k] for k in self.floats]
+        self.orders.append(grad(None, wrt, known_grads=known, disconnected_inputs="ignore"))
+        self.weights.append(weights)
 
-    def compile(self, mode: Mode, results: Any = None) -> Any:
+    def compile(self, mode: Mode, results: Tensors | None = None) -> Function:
         return function(
             self.arguments, results or self.results, mode, no_default_updates=True, on_unused_input="ignore"
         )
 
-    def trial(self, inputs: Sequence[Any], gradients: bool = False) -> Trial:
+    def trial(self, inputs: Arrays, gradients: bool = False) -> Trial:
         """The outputs come from the reference, and the gradients from the graph as it was built."""
         with np.errstate(all="ignore"):
-            wanted = [np.asarray(value) for value in _as_list(self.reference(*(x.copy() for x in inputs)))]
-        if len(wanted) != len(self.orders[0]):
-            raise AssertionError(f"{self.name}: it has {len(self.orders[0])} outputs, the reference {len(wanted)}.")
-        rng, arrays = np.random.default_rng(0), list(inputs)
+            results = self.reference(*[x.copy() for x in inputs])
+        listed = results if isinstance(results, list | tuple) else [results]
+        wanted = [np.asarray(value) for value in listed]
+        if len(wanted) != len(self.outputs):
+            raise AssertionError(f"{self.name}: it has {len(self.outputs)} outputs, the reference {len(wanted)}.")
+        rng = np.random.default_rng(0)
+        arrays = list(inputs)
         for order, weights in enumerate(self.weights):
             for k, weight in weights.items():
-                shape = inputs[self.floats[k]].shape if order else wanted[k].shape
-                arrays.append(np.asarray(rng.uniform(0.5, 1.5, shape), weight.dtype))
-        return Trial(arrays, wanted + self.plain(*arrays)[len(wanted) :] if gradients else wanted)
+                weighted = wanted[k] if order == 0 else inputs[self.floats[k]]
+                arrays.append(np.asarray(rng.uniform(0.5, 1.5, weighted.shape), weight.dtype))
+        if gradients:
+            wanted += self.plain(*arrays)[len(self.outputs) :]
+        return Trial(arrays, wanted)
 
     def trials(self) -> dict[str, Trial]:
-        trials = {"the sample": self.trial(self.sample, gradients=True)}
-        trials["reversed strides"] = trials["the sample"]
+        sample = self.trial(self.sample, gradients=True)
+        trials = {SAMPLE: sample, REVERSED: sample}
         if self.empty is not None:
-            trials["empty inputs"] = self.trial(self.empty, gradients=True)
-        for k in self.floats if self.special_values else ():
-            for value in (np.nan, np.inf, -np.inf) if self.sample[k].size else ():
-                inputs = [x.copy() for x in self.sample]
-                inputs[k].flat[inputs[k].size // 2] = value
-                trials[f"{value} in input {k}"] = self.trial(inputs)
+            trials[EMPTY] = self.trial(self.empty, gradients=True)
+        if self.special_values:
+            trials.update(self._special_trials())
         if repeated := self._repeated():
             trials["zero strides"] = repeated
         return trials
+
+    def _special_trials(self) -> Iterator[tuple[str, Trial]]:
+        for k in self.floats:
+            size = self.sample[k].size
+            if size == 0:
+                continue
+            for value in (np.nan, np.inf, -np.inf):
+                inputs = [x.copy() for x in self.sample]
+                inputs[k].flat[size // 2] = value
+                yield f"{value} in input {k}", self.trial(inputs)
 
     def _repeated(self) -> Trial | None:
         """A trial whose float inputs repeat their first row, unless that leaves the op's domain."""
@@ -144,73 +189,97 @@ class Case:
         ]
         try:
             trial = self.trial(inputs)
-            self.compare(self.plain(*(x.copy() for x in trial.arrays)), trial, "")
+            self.compare(self.plain(*[x.copy() for x in trial.arrays]), trial, "")
         except (ArithmeticError, AssertionError, ValueError):  # a singular matrix, or ties that may go either way
             return None
-        return trial if all(np.all(np.abs(value) < np.float64(1e6)) for value in trial.wanted) else None
+        is_moderate = all(np.all(np.abs(value) < np.float64(1e6)) for value in trial.wanted)
+        return trial if is_moderate else None
 
-    def compare(self, got: Sequence[Any], trial: Trial, where: str) -> None:
-        for value, want, variable, label in zip(got, trial.wanted, self.results, self.labels, strict=False):
-            about, value = f"{self.name}, {label}, {where}", np.asarray(value)
-            if (value.dtype, value.shape) != (variable.dtype, want.shape):
+    def compare(self, got: Sequence[ArrayLike], trial: Trial, where: str) -> None:
+        for k, (result, want, variable) in enumerate(zip(got, trial.wanted, self.results, strict=False)):
+            about = f"{self.name}, {self.labels[k]}, {where}"
+            value = np.asarray(result)
+            if value.dtype != variable.dtype or value.shape != want.shape:
                 raise AssertionError(f"{about}: got {value.dtype} {value.shape}, not {variable.dtype} {want.shape}.")
-            if value.dtype.kind in "fc":
-                scale = np.abs(want[np.isfinite(want)]).max(initial=1) if "gradient" in label else 1
-                np.testing.assert_allclose(value, want, self.rtol, self.rtol * scale, err_msg=about)
-            else:
+            if variable.type.element.is_discrete:
                 np.testing.assert_array_equal(value, want, err_msg=about)
+                continue
+            is_gradient = k >= len(self.outputs)
+            scale = np.abs(want[np.isfinite(want)]).max(initial=1) if is_gradient else 1
+            np.testing.assert_allclose(value, want, self.rtol, self.rtol * scale, err_msg=about)
 
 
-def _as_list(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, list | tuple) else [results]
+def _type_of_both(a: np.ndarray, b: np.ndarray) -> TensorType:
+    return TensorType(a.dtype, [m == n == 1 for m, n in zip(a.shape, b.shape, strict=True)])
 
 
 def check_reference(case: Case) -> None:
     """Everything that needs no kernel."""
     trials = case.trials()
-    sample = trials["the sample"]
+    sample = trials[SAMPLE]
     _check_dtypes(case, sample)
     _run([case], [trials], case.plain, "the reference linker")
     _run([case], [trials], case.compile(Mode("py", "fast_run")), "the reference linker with rewrites")
-    case.compare(pickle.loads(pickle.dumps(case.plain))(*sample.arrays), sample, "after pickling")
-    shapes = case.compile(Mode("py", "fast_run"), [result.shape for result in case.results])
-    for trial in (sample, trials.get("empty inputs", sample)):
-        for shape, want, label in zip(shapes(*trial.arrays), trial.wanted, case.labels, strict=True):
-            if tuple(shape) != want.shape:
-                raise AssertionError(f"{case.name}, {label}: the inferred shape is {shape}, not {want.shape}.")
+    unpickled = pickle.loads(pickle.dumps(case.plain))
+    case.compare(unpickled(*sample.arrays), sample, "after pickling")
+    _check_shapes(case, [trials[label] for label in (SAMPLE, EMPTY) if label in trials])
     _check_gradients(case, sample)
 
 
 def _check_dtypes(case: Case, sample: Trial) -> None:
     """The reference may work in a wider dtype than the inputs', where the op keeps theirs."""
-    for k, (out, want) in enumerate(zip(case.orders[0], sample.wanted, strict=False)):
-        kept = any(x.dtype == out.dtype for x in case.inputs) and np.can_cast(out.dtype, want.dtype)
-        if out.dtype != want.dtype and not (kept and out.type.numpy_dtype.kind == want.dtype.kind):
+    for k, (out, want) in enumerate(zip(case.outputs, sample.wanted, strict=False)):
+        if out.dtype == want.dtype:
+            continue
+        is_an_inputs = any(x.dtype == out.dtype for x in case.inputs)
+        is_wider = np.can_cast(out.dtype, want.dtype) and out.type.numpy_dtype.kind == want.dtype.kind
+        if not (is_an_inputs and is_wider):
             raise AssertionError(f"{case.name}, output {k}: its dtype is {out.dtype}, the reference's {want.dtype}.")
 
 
+def _check_shapes(case: Case, trials: Sequence[Trial]) -> None:
+    shapes = case.compile(Mode("py", "fast_run"), [result.shape for result in case.results])
+    for trial in trials:
+        for shape, want, label in zip(shapes(*trial.arrays), trial.wanted, case.labels, strict=True):
+            if tuple(shape) != want.shape:
+                raise AssertionError(f"{case.name}, {label}: the inferred shape is {shape}, not {want.shape}.")
+
+
 def _check_gradients(case: Case, sample: Trial) -> None:
-    """Along random directions, compare each order with central differences of the order before."""
-    rng, given = np.random.default_rng(1), dict(zip(case.arguments, sample.arrays, strict=True))
-    starts = np.cumsum([0, *map(len, case.orders)])
-    for number, k in [*enumerate(case.floats)] * 3:
-        x, arrays = case.sample[k], list(sample.arrays)
-        step = case.step * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
-        high, low = np.asarray(x + step, x.dtype), np.asarray(x - step, x.dtype)
-        above, below = (case.plain(*arrays[:k], end, *arrays[k + 1 :]) for end in (high, low))
-        for order, weights in enumerate(case.weights):
-            position = starts[order + 1] + number
-            about, gradient = f"{case.name}, {case.labels[position]}", sample.wanted[position]
-            if gradient.shape != x.shape:
-                raise AssertionError(f"{about}: its shape is {gradient.shape}, not {x.shape}.")
-            terms = gradient * np.subtract(high, low, dtype="float64")
-            change = sum(
-                np.vdot(given[weight], np.subtract(above[starts[order] + j], below[starts[order] + j], dtype="float64"))
-                for j, weight in weights.items()
-            )
-            if not abs(terms.sum() - change) <= max(case.slope_rtol, case.rtol) * (np.abs(terms).sum() + case.step):
-                slopes = f"{terms.sum() / case.step:.8g}, but finite differences give {change / case.step:.8g}"
-                raise AssertionError(f"{about}: along a random direction the slope is {slopes}.")
+    rng = np.random.default_rng(1)
+    for _ in range(DIRECTIONS):
+        for number in range(len(case.floats)):
+            _check_slopes(case, sample, number, rng)
+
+
+def _check_slopes(case: Case, sample: Trial, number: int, rng: np.random.Generator) -> None:
+    """Move a float input in a random direction, and compare each order with central differences of the one before."""
+    k = case.floats[number]
+    x = case.sample[k]
+    step = case.precision.step
+    move = step * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
+    high = np.asarray(x + move, x.dtype)
+    low = np.asarray(x - move, x.dtype)
+    above = case.plain(*sample.arrays[:k], high, *sample.arrays[k + 1 :])
+    below = case.plain(*sample.arrays[:k], low, *sample.arrays[k + 1 :])
+
+    given = dict(zip(case.arguments, sample.arrays, strict=True))
+    starts = list(accumulate(map(len, case.orders), initial=0))  # of each order among the results
+    rtol = max(case.precision.slope_rtol, case.rtol)
+    for order, weights in enumerate(case.weights):
+        position = starts[order + 1] + number
+        about = f"{case.name}, {case.labels[position]}"
+        gradient = sample.wanted[position]
+        if gradient.shape != x.shape:
+            raise AssertionError(f"{about}: its shape is {gradient.shape}, not {x.shape}.")
+        terms = gradient * np.subtract(high, low, dtype="float64")
+        change = 0.0
+        for j, weight in weights.items():
+            at = starts[order] + j
+            change += np.vdot(given[weight], np.subtract(above[at], below[at], dtype="float64"))
+        if not abs(terms.sum() - change) <= rtol * (np.abs(terms).sum() + step):  # so that NaN fails
+            slopes = f"{terms.sum() / step:.8g}, but finite differences give {change / step:.8g}"
+            raise AssertionError(f"{about}: along a random direction the slope is {slopes}.")
 
 
 def check_compiled(cases: Sequence[Case]) -> None:
@@ -220,26 +289,27 @@ def check_compiled(cases: Sequence[Case]) -> None:
     results = [result for case in cases for result in case.results]
     # Arrays are passed as they lie on the device, because an upload would hide their strides.
     resident = {
-        x: GpuArrayType(x.dtype, x.broadcastable)(x.name)
+        x: GpuArrayType.like(x.type, None)(x.name)
         for x in arguments
-        if config.device != "cpu" and x.ndim and x.dtype in ("float32", "float64")
+        if config.device != "cpu" and x.ndim and x.type.element in (FLOAT32, FLOAT64)
     }
-    for optimizer in ("fast_run", None):
+    for optimizer, manner in (("fast_run", "with rewrites"), (None, "without rewrites")):
         compiled = function(
             [resident.get(x, x) for x in arguments],
             results,
             Mode("cvm", optimizer),
-            givens={x: as_tensor_variable(twin) for x, twin in resident.items()},
+            givens=[(x, as_tensor_variable(twin)) for x, twin in resident.items()],
             no_default_updates=True,
             on_unused_input="ignore",
         )
-        _run(cases, trials, compiled, f"{config.device} {'with' if optimizer else 'without'} rewrites")
+        _run(cases, trials, compiled, f"{config.device} {manner}")
 
 
-def _run(cases: Sequence[Case], trials: Sequence[dict[str, Trial]], compiled: Any, where: str) -> None:
+def _run(cases: Sequence[Case], trials: Sequence[dict[str, Trial]], compiled: Function, where: str) -> None:
+    """Call a function of all the cases once for each name of a trial. A case that lacks that one has its sample."""
     kinds = [entry.variable.type for entry in compiled.maker.inputs]
     for label in dict.fromkeys(label for own in trials for label in own):
-        chosen = [own.get(label, own["the sample"]) for own in trials]
+        chosen = [own.get(label, own[SAMPLE]) for own in trials]
         before = [array for trial in chosen for array in trial.arrays]
         passed = [_lay_out(array, kind, label) for array, kind in zip(before, kinds, strict=True)]
         try:
@@ -247,21 +317,24 @@ def _run(cases: Sequence[Case], trials: Sequence[dict[str, Trial]], compiled: An
         except Exception as error:
             error.add_note(f"While checking {', '.join(case.name for case in cases)} on {label}, {where}.")
             raise
-        for case, trial in zip(cases, chosen, strict=True):
+        for case, trial in zip(cases, chosen, strict=True):  # each takes its own from the front of both lists
             for variable, array, after in zip(case.arguments, trial.arrays, passed, strict=False):
                 if np.asarray(after).tobytes() != array.tobytes():
                     raise AssertionError(f"{case.name}: {variable} was written to, on {label}, {where}.")
             case.compare(results, trial, f"on {label}, {where}")
-            del results[: len(case.results)], passed[: len(case.arguments)]
+            del results[: len(case.results)]
+            del passed[: len(case.arguments)]
 
 
-def _lay_out(array: Any, kind: Any, label: str) -> Any:
+def _lay_out(array: np.ndarray, kind: Type, label: str) -> np.ndarray | GpuArray:
     """A copy of `array` where `kind` lives, with the strides that the trial is about."""
-    if not array.ndim or not array.size:
-        return kind.filter(array.copy())
-    if label == "reversed strides":
+    has_strides = array.ndim > 0 and array.size > 0
+    copy: np.ndarray | GpuArray
+    if has_strides and label == REVERSED:
         backwards = (slice(None, None, -1),) * array.ndim
-        return kind.filter(array[backwards].copy())[backwards]
-    if not array.strides[0] and kind.device is None:
-        return np.broadcast_to(array[:1].copy(), array.shape)
-    return kind.filter(array.copy())
+        copy = kind.filter(array[backwards].copy())[backwards]
+    elif has_strides and array.strides[0] == 0 and kind.device is None:
+        copy = np.broadcast_to(array[:1].copy(), array.shape)
+    else:
+        copy = kind.filter(array.copy())
+    return copy

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgraph.compile.mode import MODES, Mode
+from symgraph.compile.mode import MODES, Mode, Optimizer
+from symgraph.compile.state import Arguments
+from symgraph.device.base import Results
+from symgraph.dtype import COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from symgraph.errors import built_at
-from symgraph.graph.basic import Constant, Variable, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op, defines
-from symgraph.link.program import Program
-from symgraph.link.thunks import checked_run
+from symgraph.link.program import Program, Recorder
+from symgraph.link.thunks import NativeThunk, checked_run
 from symgraph.ops.alloc import AllocEmpty
+from symgraph.ops.sparse.type import is_sparse_value
 from symgraph.opt.registry import REWRITES
 
 __all__ = ["BadOptimization", "BadThunkOutput", "DebugMode", "DebugModeError"]
 
-TOLERANCES = {"float16": 1e-2, "float32": 1e-3, "complex64": 1e-3, "float64": 1e-7, "complex128": 1e-7}
+TOLERANCES: dict[str, float] = {FLOAT16: 1e-2, FLOAT32: 1e-3, COMPLEX64: 1e-3, FLOAT64: 1e-7, COMPLEX128: 1e-7}
 STABILISED = 5e-2  # those rewrites exist because the expression as written loses its digits
+
+Expected: TypeAlias = dict[Variable, object]  # by `perform`; None where there is no value, as in a branch not taken
 
 
 class DebugModeError(Exception):
@@ -36,9 +42,20 @@ class BadThunkOutput(DebugModeError):
 
 
 class Replacement(NamedTuple):
+    """What one rewrite did to one variable."""
+
     rewrite: str
     old: Variable
     new: Variable
+
+    def check(self, expected: Expected) -> None:
+        stabilises = self.rewrite in REWRITES and REWRITES[self.rewrite].phases == ("stabilize",)
+        tolerance = STABILISED if stabilises else 0.0
+        change = _difference(expected[self.old], expected[self.new], tolerance, may_mend=True)
+        if change:
+            node = self.old.owner
+            replaced = f"it replaced {node} with {self.new.owner or self.new}"
+            raise BadOptimization(f"The rewrite {self.rewrite} changed a value: {replaced}. {change}{built_at(node)}")
 
 
 class History:
@@ -62,90 +79,119 @@ class DebugMode(Mode):
     A rewrite may turn a NaN or infinity into anything. Ops run several times, so their side effects repeat.
     """
 
-    def __init__(self, optimizer: Any = "fast_run", **ignored: Any) -> None:
+    def __init__(self, optimizer: Optimizer = "fast_run", **ignored: object) -> None:
         super().__init__("cvm", optimizer)
 
     def optimize(self, fgraph: FunctionGraph) -> None:
         fgraph.on_replace = History(fgraph)
         super().optimize(fgraph)
 
-    def link(self, fgraph: FunctionGraph, updates: Mapping[int, int]) -> Any:
+    def link(self, fgraph: FunctionGraph, updates: Mapping[int, int]) -> Checked:
         return Checked(fgraph, self)
 
 
 class Checked:
+    """A program whose every call is checked. It overwrites no input, since `perform` must read them afterwards."""
+
     overwritten: Sequence[int] = ()
-    only = None
+    only: NativeThunk | None = None
 
     def __init__(self, fgraph: FunctionGraph, mode: Mode) -> None:
-        self.fgraph, self.options = fgraph, mode.options
+        self.fgraph = fgraph
+        self.options = mode.options
         self.replacements = fgraph.on_replace.replacements if isinstance(fgraph.on_replace, History) else []
-        self.program = Program(fgraph.inputs, fgraph.outputs, None, self.options)
+        self.program = self._link(fgraph.outputs)
+
+    def _link(self, outputs: Sequence[Variable]) -> Program:
+        return Program(self.fgraph.inputs, outputs, options=self.options)
 
     def __str__(self) -> str:
         return str(self.program)
 
-    def record_into(self, profile: Any) -> None:
+    def record_into(self, profile: Recorder) -> None:
         self.program.record_into(profile)
 
-    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+    def __call__(self, arrays: Arguments) -> Results:
         results = self.program(arrays)
-        roots = [*(variable for _, *pair in self.replacements for variable in pair), *self.fgraph.outputs]
-        values = _values(dict(zip(self.fgraph.inputs, arrays, strict=True)), roots)
-        for rewrite, old, new in self.replacements:
-            loose = rewrite in REWRITES and REWRITES[rewrite].phases == ("stabilize",)
-            if change := _difference(values[old], values[new], STABILISED * loose, may_mend=True):
-                replaced = f"it replaced {old.owner} with {new.owner or new}"
-                raise BadOptimization(
-                    f"The rewrite {rewrite} changed a value: {replaced}. {change}{built_at(old.owner)}"
-                )
+        rewritten = [variable for step in self.replacements for variable in (step.old, step.new)]
+        expected: Expected = dict(zip(self.fgraph.inputs, arrays, strict=True))
+        _perform_all([*rewritten, *self.fgraph.outputs], expected)
+        for replacement in self.replacements:
+            replacement.check(expected)
         for output, result in zip(self.fgraph.outputs, results, strict=True):
-            if change := _difference(values[output], result):
-                raise self._blame(output, change, values, arrays)
+            if change := _difference(expected[output], result):
+                raise self._blame(output, change, expected, arrays)
         return results
 
-    def _blame(self, variable: Variable, change: str, values: dict[Variable, Any], arrays: Any) -> BadThunkOutput:
+    def _blame(self, output: Variable, change: str, expected: Expected, arrays: Arguments) -> BadThunkOutput:
         """Walk back to a value that comes out wrong although all its inputs come out right."""
-        waiting = list(variable.owner.inputs)
+        node = output.owner
+        if node is None:
+            return BadThunkOutput(f"The output {output} was not passed through unchanged. {change}")
+        waiting = list(node.inputs)
         while waiting:
-            if (source := waiting.pop()).owner is not None and values[source] is not None:
-                [got] = Program(self.fgraph.inputs, [source], None, self.options)(arrays)
-                if earlier := _difference(values[source], got):
-                    variable, change, waiting = source, earlier, list(source.owner.inputs)
-        node = variable.owner
+            source = waiting.pop()
+            if source.owner is None or expected[source] is None:
+                continue
+            [got] = self._link([source])(arrays)
+            if earlier := _difference(expected[source], got):
+                node = source.owner
+                change = earlier
+                waiting = list(node.inputs)
         return BadThunkOutput(
             f"The kernel that computes {node.op} disagrees with its perform. {change}{built_at(node)}"
         )
 
 
-def _values(values: dict[Variable, Any], roots: Sequence[Variable]) -> dict[Variable, Any]:
-    """Every variable under `roots`, by `perform`. None where it has no value, as in a branch that is not taken."""
-    nodes = toposort(roots, values)
-    values |= {x: x.data for x in (*roots, *(x for node in nodes for x in node.inputs)) if isinstance(x, Constant)}
+def _perform_all(roots: Sequence[Variable], expected: Expected) -> None:
+    """Add every variable under `roots` to `expected`, which starts with the inputs."""
+    nodes = toposort(roots, expected)
+    read = [x for node in nodes for x in node.inputs]
+    expected.update({x: x.data for x in (*roots, *read) if isinstance(x, Constant)})
     for node in nodes:
-        inputs, results = [values[x] for x in node.inputs], [None] * len(node.outputs)
-        known = all(value is not None for value in inputs) or defines(node.op, Op.lazy_inputs)
-        if known and not isinstance(node.op, AllocEmpty):
-            try:
-                results = checked_run(node, inputs)
-            except Exception:  # had it mattered, the kernels would have raised it first
-                results = [None] * len(node.outputs)
-        values.update(zip(node.outputs, results, strict=True))
-    return values
+        results = _perform(node, [expected[x] for x in node.inputs])
+        if results is None:
+            expected.update(dict.fromkeys(node.outputs))
+        else:
+            expected.update(zip(node.outputs, results, strict=True))
 
 
-def _difference(want: Any, got: Any, tolerance: float = 0.0, may_mend: bool = False) -> str | None:
-    """A sentence on where two values differ by more than rounding."""
-    if not (hasattr(want, "dtype") and hasattr(got, "dtype")):
+def _perform(node: Apply, inputs: Arguments) -> Results | None:
+    """None if the node's outputs have no definite values."""
+    if isinstance(node.op, AllocEmpty):
         return None
-    want, got = (value.toarray() if hasattr(value, "toarray") else np.asarray(value) for value in (want, got))
+    if any(value is None for value in inputs) and not defines(node.op, Op.lazy_inputs):
+        return None
+    try:
+        return checked_run(node, inputs)
+    except Exception:  # had it mattered, the kernels would have raised it first
+        return None
+
+
+def _as_array(value: Any) -> np.ndarray | None:
+    """None for a value that is not some kind of array."""
+    if not hasattr(value, "dtype"):
+        return None
+    return np.asarray(value.toarray() if is_sparse_value(value) else value)
+
+
+def _difference(wanted: object, found: object, tolerance: float = 0.0, may_mend: bool = False) -> str | None:
+    """A sentence on where two values differ by more than rounding. With `may_mend`, only finite ones must be kept."""
+    want = _as_array(wanted)
+    got = _as_array(found)
+    if want is None or got is None:
+        return None
     if want.shape != got.shape:
         return f"The shape should be {want.shape}, but is {got.shape}."
-    wrong = want != got
     if want.dtype.name in TOLERANCES:
-        tolerance, finite = max(tolerance, TOLERANCES[want.dtype.name]), np.isfinite(want)
+        tolerance = max(tolerance, TOLERANCES[want.dtype.name])
+        finite = np.isfinite(want)
         scale = max(float(np.abs(want[finite]).max(initial=0)), 1e-2)  # sums cancel, so small elements are less exact
-        wrong = ~np.isclose(got, want, 0, tolerance * scale, equal_nan=True) & (finite | (not may_mend))
+        wrong = ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
+        if may_mend:
+            wrong = wrong & finite
+    else:
+        wrong = want != got
     if not wrong.any():
         return None
     at = tuple(np.argwhere(wrong)[0].tolist())

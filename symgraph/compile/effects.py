@@ -5,13 +5,21 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.graph.op import Effect
-from symgraph.graph.shared import shared
+from symgraph.graph.shared import SharedVariable, shared
+
+
+class ChainedEffects(NamedTuple):
+    """A graph whose effects pass a token along. It starts as `token`, which must be updated to `last`."""
+
+    outputs: list[Variable]
+    token: SharedVariable
+    last: Variable
 
 
 def has_effect(node: Apply | None) -> bool:
@@ -27,26 +35,36 @@ def _in_turn(nodes: Sequence[Apply]) -> list[Apply]:
         for source in sources:
             readers[source].append(node)
 
-    def entry(node: Apply) -> tuple[int, int]:
-        return node.op.turn if isinstance(node.op, Effect) else -1, position[node]
+    def priority(node: Apply) -> tuple[int, int]:
+        turn = node.op.turn if isinstance(node.op, Effect) else -1
+        return turn, position[node]
 
-    ready, order = sorted(entry(node) for node in nodes if not waiting[node]), []
+    ready = sorted(priority(node) for node in nodes if not waiting[node])
+    order = []
     while ready:
-        order.append(node := nodes[heapq.heappop(ready)[1]])
+        _, first = heapq.heappop(ready)
+        node = nodes[first]
+        order.append(node)
         for reader in readers[node]:
             waiting[reader].remove(node)
             if not waiting[reader]:
-                heapq.heappush(ready, entry(reader))
+                heapq.heappush(ready, priority(reader))
     return order
 
 
-def chain_effects(outputs: Sequence[Variable], inputs: Container[Variable]) -> tuple[list[Any], Any, Any]:
-    """`outputs` rebuilt with their effects in a chain; the token's shared variable; and its update."""
-    start = token = shared(np.int64(0), "effects", target="cpu")
+def chain_effects(outputs: Sequence[Variable], inputs: Container[Variable]) -> ChainedEffects:
+    """`outputs` rebuilt with their effects in a chain."""
+    token: SharedVariable = shared(np.int64(0), "effects", target="cpu")
+    last: Variable = token
     new: dict[Variable, Variable] = {}
     for node in _in_turn(toposort(outputs, inputs)):
         operands = [new.get(x, x) for x in node.inputs]
-        copy = node.clone_with_new_inputs([*operands[:-1], token] if has_effect(node) else operands)
-        new.update((old, output) for old, output in zip(node.outputs, copy.outputs, strict=True) if old not in inputs)
-        token = copy.outputs[-1] if has_effect(node) else token
-    return [new.get(output, output) for output in outputs], start, token
+        if has_effect(node):
+            copy = node.clone_with_new_inputs([*operands[:-1], last])
+            last = copy.outputs[-1]
+        else:
+            copy = node.clone_with_new_inputs(operands)
+        for old, output in zip(node.outputs, copy.outputs, strict=True):
+            if old not in inputs:
+                new[old] = output
+    return ChainedEffects([new.get(output, output) for output in outputs], token, last)

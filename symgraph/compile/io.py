@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from symgraph.graph.basic import Variable
+from symgraph.ops.methods import TensorLike
 
 
 class In:
@@ -19,8 +18,8 @@ class In:
         self,
         variable: Variable,
         name: str | None = None,
-        value: Any = None,
-        update: Any = None,
+        value: object = None,
+        update: TensorLike | None = None,
         mutable: bool | None = None,
         strict: bool = False,
         allow_downcast: bool | None = None,
@@ -31,10 +30,16 @@ class In:
     ) -> None:
         if not isinstance(variable, Variable):
             raise TypeError(f"A function's input must be a variable, not {variable!r}.")
-        self.variable, self.value, self.update = variable, value, update
+        self.variable = variable
+        self.value = value
+        self.update = update
         self.name = name or (variable.name if autoname else None)
-        self.mutable, self.borrow, self.implicit, self.shared = mutable, borrow, implicit, shared
-        self.strict, self.allow_downcast = strict, allow_downcast
+        self.mutable = mutable
+        self.borrow = borrow
+        self.implicit = implicit
+        self.shared = shared
+        self.strict = strict
+        self.allow_downcast = allow_downcast
 
     def __repr__(self) -> str:
         return f"In({self.variable})"
@@ -43,8 +48,9 @@ class In:
 class Out:
     """An output with options. Every call returns new arrays, so `borrow` changes nothing."""
 
-    def __init__(self, variable: Any, borrow: bool = False) -> None:
-        self.variable, self.borrow = variable, borrow
+    def __init__(self, variable: Variable, borrow: bool = False) -> None:
+        self.variable = variable
+        self.borrow = borrow
 
     def __repr__(self) -> str:
         return f"Out({self.variable})"

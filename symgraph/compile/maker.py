@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 from symgraph.compile.effects import chain_effects, has_effect
 from symgraph.compile.io import In, Out
 from symgraph.compile.mode import Mode
 from symgraph.errors import UnusedInputError, built_at
-from symgraph.graph.basic import Constant, Variable, on_behalf_of
+from symgraph.graph.basic import ArrayType, Constant, Type, Variable, on_behalf_of
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.graph.shared import SharedVariable
-from symgraph.graph.walk import ancestors, as_pairs, substitute
+from symgraph.graph.shared import SharedVariable, default_update_of
+from symgraph.graph.walk import Pairs, ancestors, as_pairs, substitute
+from symgraph.link.program import Runnable
 from symgraph.ops.type import as_tensor_variable
 from symgraph.progress import progress
+
+SharedT = TypeVar("SharedT", bound=SharedVariable)
+
+Skipped: TypeAlias = bool | Container[Variable] | None  # whose default updates to leave out; True means all
+_Pending: TypeAlias = dict[Variable, object]  # updates as users give them: variables or plain values
 
 
 class FunctionMaker:
@@ -30,38 +36,129 @@ class FunctionMaker:
         inputs: Sequence[In],
         shared: Sequence[SharedVariable],
         outputs: Sequence[Out],
-        updates: dict[Any, Any],
+        updates: dict[Variable, Variable],
         mode: Mode,
     ) -> None:
-        self.inputs, self.shared, self.outputs = list(inputs), list(shared), list(outputs)
-        self.updates, self.mode = updates, mode
+        self.inputs = list(inputs)
+        self.shared = list(shared)
+        self.outputs = list(outputs)
+        self.updates = updates
+        self.mode = mode
 
-    def compile(self) -> Any:
-        sources = [*(entry.variable for entry in self.inputs), *self.shared]
-        self.fgraph = FunctionGraph(sources, [*(out.variable for out in self.outputs), *self.updates.values()])
-        fgraph, position = self.fgraph, {variable: k for k, variable in enumerate(sources)}
-        with progress(lambda: f"compiling {len(fgraph.apply_nodes)} nodes ({fgraph.phases[-1][0]})"):
+    @property
+    def sources(self) -> list[Variable]:
+        """What the program is given: the inputs' variables, and then the shared ones."""
+        return [*(entry.variable for entry in self.inputs), *self.shared]
+
+    def compile(self) -> Runnable:
+        sources = self.sources
+        results = [*(out.variable for out in self.outputs), *self.updates.values()]
+        fgraph = self.fgraph = FunctionGraph(sources, results)
+        position = {variable: k for k, variable in enumerate(sources)}
+        replaces = {k: position[target] for k, target in enumerate(self.updates, len(self.outputs))}
+
+        def doing() -> str:
+            phase, _ = fgraph.phases[-1]
+            return f"compiling {len(fgraph.apply_nodes)} nodes ({phase})"
+
+        with progress(doing):
             self.mode.optimize(fgraph)
-            program = self.mode.link(fgraph, {k: position[v] for k, v in enumerate(self.updates, len(self.outputs))})
+            program = self.mode.link(fgraph, replaces)
         fgraph.begin("done")
         return program
 
-    def copy(self, swap: Mapping[Any, Any], delete_updates: bool) -> FunctionMaker:
+    def copy(self, swap: Mapping[SharedT, SharedVariable], delete_updates: bool) -> FunctionMaker:
         """The same graph on other shared variables, and perhaps without its updates."""
+        swapped: dict[Variable, SharedVariable] = {}
         for old, new in swap.items():
             if old not in self.shared or not isinstance(new, SharedVariable):
                 raise ValueError(f"swap must map the function's shared variables to others, not {old} to {new}.")
+            swapped[old] = new
+        kept = {} if delete_updates else self.updates
         with on_behalf_of(None, rewriting=True):
-            replacements = {old: old.type.filter_variable(new) for old, new in swap.items()}
+            replacements = {old: old.type.filter_variable(new) for old, new in swapped.items()}
             outputs = substitute([out.variable for out in self.outputs], replacements)
-            kept = {} if delete_updates else self.updates
-            targets, values = [swap.get(old, old) for old in kept], substitute(list(kept.values()), replacements)
-            updates = {target: _update(target, value) for target, value in zip(targets, values, strict=True)}
-        shared = dict.fromkeys(swap.get(old, old) for old in self.shared)
-        return FunctionMaker(self.inputs, list(shared), list(map(Out, outputs)), updates, self.mode)
+            targets = [swapped.get(old, old) for old in kept]
+            values = substitute(list(kept.values()), replacements)
+            updates = {target: _as_update(target, value) for target, value in zip(targets, values, strict=True)}
+        shared = dict.fromkeys(swapped.get(old, old) for old in self.shared)
+        return FunctionMaker(self.inputs, list(shared), [Out(output) for output in outputs], updates, self.mode)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "fgraph"}
+
+
+def gather(
+    inputs: Sequence[In],
+    outputs: Sequence[object],
+    mode: Mode,
+    *,
+    updates: Pairs | None = None,
+    givens: Pairs | None = None,
+    no_default_updates: Skipped = False,
+    on_unused_input: str = "ignore",
+    strict: bool = True,
+) -> FunctionMaker:
+    """Check the arguments of `function`, and find the shared variables and the updates that they bring in."""
+    _check_inputs(inputs)
+    with on_behalf_of(None, rewriting=True):
+        graph = _Gathering([entry.variable for entry in inputs], givens, strict)
+        pending = _explicit_updates(inputs, updates)
+        outs = [_as_output(output) for output in outputs]
+        found = graph.add([out.variable for out in outs], pending)
+        while pending := _default_updates(found, no_default_updates):  # each may bring in more shared variables
+            found = graph.add([], pending)
+        if any(has_effect(variable.owner) for variable in graph.used):
+            graph.chain_effects()
+    for out, variable in zip(outs, graph.outputs, strict=True):
+        out.variable = variable
+    _report_unused(inputs, graph.used, on_unused_input)
+    shared = [variable for variable in graph.used if isinstance(variable, SharedVariable)]
+    return FunctionMaker(inputs, shared, outs, graph.updates, mode)
+
+
+class _Gathering:
+    """A function's outputs and updates so far, with `givens` applied. `used` holds their variables, in order."""
+
+    def __init__(self, inputs: Sequence[Variable], givens: Pairs | None, strict: bool) -> None:
+        self.inputs = {variable: variable for variable in inputs}  # replacing each by itself ends walks there
+        self.strict = strict
+        self.replacements: dict[Variable, Variable] = {}
+        for old, new in as_pairs(givens, "givens"):
+            if old in self.inputs or old in self.replacements:
+                raise ValueError(
+                    f"The variable {old} is replaced in `givens`, so cannot also be an input or given again."
+                )
+            if isinstance(new, Variable) and not strict:
+                self.replacements[old] = new
+            else:
+                self.replacements[old] = old.type.filter_variable(new)
+        self.outputs: list[Variable] = []
+        self.updates: dict[Variable, Variable] = {}
+        self.used: dict[Variable, None] = {}
+
+    def add(self, outputs: Sequence[Variable], updates: _Pending) -> list[Variable]:
+        """Take in more of the graph. Returns the variables that it newly needs, the updates' targets aside."""
+        roots = [*outputs, *(_as_update(target, value) for target, value in updates.items())]
+        if self.replacements:
+            roots = substitute(roots, self.inputs | self.replacements, strict=self.strict)
+        self.outputs += roots[: len(outputs)]
+        for target, value in zip(updates, roots[len(outputs) :], strict=True):
+            # Unless strict, `givens` may have changed the value's type, and with it lost the sizes that must hold.
+            must_fit = not self.strict and isinstance(target.type, ArrayType) and target.type.has_sizes
+            self.updates[target] = _as_update(target, value) if must_fit else value
+        self.used.update(dict.fromkeys(updates))
+        found = [variable for variable in ancestors(roots, self.inputs) if variable not in self.used]
+        self.used.update(dict.fromkeys(found))
+        return found
+
+    def chain_effects(self) -> None:
+        count = len(self.outputs)
+        chained = chain_effects([*self.outputs, *self.updates.values()], self.inputs)
+        self.outputs = chained.outputs[:count]
+        self.updates = dict(zip(self.updates, chained.outputs[count:], strict=True))
+        self.updates[chained.token] = chained.last
+        self.used[chained.token] = None
 
 
 def _check_inputs(inputs: Sequence[In]) -> None:
@@ -78,88 +175,59 @@ def _check_inputs(inputs: Sequence[In]) -> None:
         seen.add(variable)
 
 
-def _update(target: Any, value: Any) -> Any:
-    """An update must have its target's own type, on whatever device."""
+def _report_unused(inputs: Sequence[In], used: Container[Variable], action: str) -> None:
+    if action == "ignore":
+        return
+    for position, entry in enumerate(inputs):
+        if entry.variable not in used:
+            message = f"Input {position}, {entry.variable}, is not used. To allow that, pass on_unused_input='ignore'."
+            if action == "raise":
+                raise UnusedInputError(message)
+            warnings.warn(message, stacklevel=4)  # the caller of `function`
+
+
+def _as_output(output: object) -> Out:
+    variable = output.variable if isinstance(output, Out) else output
+    if not isinstance(variable, Variable):
+        raise TypeError(f"A function's output must be a variable, not {variable!r}.")
+    if isinstance(variable, SharedVariable) and variable.type.device is not None:
+        variable = as_tensor_variable(variable)  # it reads the same whichever device holds it
+    return Out(variable, output.borrow) if isinstance(output, Out) else Out(variable)
+
+
+def _explicit_updates(inputs: Sequence[In], updates: Pairs | None) -> _Pending:
+    pending: _Pending = {entry.variable: entry.update for entry in inputs if entry.update is not None}
+    for target, value in as_pairs(updates, "updates"):
+        if not isinstance(target, SharedVariable):
+            raise TypeError(f"Only shared variables can be updated, and {target} is not one.")
+        if target in pending:
+            raise ValueError(f"The shared variable {target} is updated twice.")
+        pending[target] = value
+    return pending
+
+
+def _default_updates(variables: Iterable[Variable], skipped: Skipped) -> _Pending:
+    if skipped is True:
+        return {}
+    pending: _Pending = {}
+    for variable in variables:
+        update = default_update_of(variable)
+        if update is not None and not (skipped and variable in skipped):
+            pending[variable] = update
+    return pending
+
+
+def _as_update(target: Variable, value: object) -> Variable:
+    """An update must have its target's own type, on whatever device. Sizes that it lacks are checked on each call."""
     try:
-        kind = getattr(value, "type", target.type)
-        if getattr(kind, "broadcastable", None) != getattr(target.type, "broadcastable", None):
-            raise TypeError(f"it has type {kind}, and the variable {target.type}. Use patternbroadcast or unbroadcast.")
+        if isinstance(value, Variable) and _pattern(value.type) != _pattern(target.type):
+            advice = "Use patternbroadcast or unbroadcast."
+            raise TypeError(f"it has type {value.type}, and the variable {target.type}. {advice}")
         return target.type.filter_variable(value)
     except TypeError as error:
-        raise TypeError(f"Cannot update {target}: {error}{built_at(getattr(value, 'owner', None))}") from None
+        where = built_at(value.owner) if isinstance(value, Variable) else ""
+        raise TypeError(f"Cannot update {target}: {error}{where}") from None
 
 
-def _as_output(output: Any) -> Out:
-    out = output if isinstance(output, Out) else Out(output)
-    if not isinstance(out.variable, Variable):
-        raise TypeError(f"A function's output must be a variable, not {out.variable!r}.")
-    # A shared variable reads the same whichever device holds it.
-    on_device = isinstance(out.variable, SharedVariable) and out.variable.type.device is not None
-    return Out(as_tensor_variable(out.variable) if on_device else out.variable, out.borrow)
-
-
-def gather(
-    inputs: Sequence[In],
-    outputs: Sequence[Any],
-    updates: Any,
-    givens: Any,
-    no_default_updates: Any,
-    on_unused_input: str,
-    strict: bool,
-    mode: Mode,
-) -> FunctionMaker:
-    _check_inputs(inputs)
-    given = {entry.variable: entry.variable for entry in inputs}
-    with on_behalf_of(None, rewriting=True):
-        replacements = {}
-        for old, new in as_pairs(givens, "givens"):
-            if old in given or old in replacements:
-                raise ValueError(
-                    f"The variable {old} is replaced in `givens`, so cannot also be an input or given again."
-                )
-            replacements[old] = old.type.filter_variable(new) if strict or not isinstance(new, Variable) else new
-        pending: dict[Any, Any] = {entry.variable: entry.update for entry in inputs if entry.update is not None}
-        for target, value in as_pairs(updates, "updates"):
-            if not isinstance(target, SharedVariable):
-                raise TypeError(f"Only shared variables can be updated, and {target} is not one.")
-            if target in pending:
-                raise ValueError(f"The shared variable {target} is updated twice.")
-            pending[target] = value
-
-        settled: dict[Any, Any] = {}
-        outs, used = [_as_output(output) for output in outputs], dict.fromkeys(pending)
-        roots = [out.variable for out in outs]
-        while roots or pending:  # a default update may bring in more shared variables, with their own
-            values = [_update(target, value) for target, value in pending.items()]
-            new = (
-                substitute([*roots, *values], given | replacements, strict=strict)
-                if replacements
-                else [*roots, *values]
-            )
-            for out, variable in zip(outs, new[: len(roots)], strict=False):
-                out.variable = variable
-            settled.update(zip(pending, new[len(roots) :], strict=True))
-            found = [variable for variable in ancestors(new, given) if variable not in used]
-            used.update(dict.fromkeys(found))
-            roots, pending = [], _default_updates(found, no_default_updates)
-        if any(has_effect(variable.owner) for variable in used):
-            new, token, last = chain_effects([*(out.variable for out in outs), *settled.values()], given)
-            for out, variable in zip(outs, new, strict=False):
-                out.variable = variable
-            settled, used[token] = {**dict(zip(settled, new[len(outs) :], strict=True)), token: last}, None
-    for position, entry in enumerate(inputs):
-        if entry.variable not in used and on_unused_input != "ignore":
-            message = f"Input {position}, {entry.variable}, is not used. To allow that, pass on_unused_input='ignore'."
-            if on_unused_input == "raise":
-                raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=3)
-    return FunctionMaker(inputs, [v for v in used if isinstance(v, SharedVariable)], outs, settled, mode)
-
-
-def _default_updates(variables: Sequence[Variable], unwanted: Any) -> dict[Any, Any]:
-    return {
-        v: v.default_update
-        for v in variables
-        if isinstance(v, SharedVariable) and getattr(v, "default_update", None) is not None
-        if not (unwanted is True or (unwanted and v in unwanted))
-    }
+def _pattern(kind: Type) -> tuple[bool, ...] | None:
+    return kind.broadcastable if isinstance(kind, ArrayType) else None

@@ -5,19 +5,21 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Self, TypeAlias
 
 from symgraph.config import config
 from symgraph.errors import suggestion
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.link.code import Options
-from symgraph.link.program import Program, Reference
+from symgraph.link.program import Program, Reference, Runnable
 from symgraph.opt.engine import optimize
 from symgraph.opt.registry import Query, known_tags
 
 LINKERS = {"py": False, "vm": False, "vm_nogc": False}  # whether each of Theano's names means kernels
 LINKERS |= dict.fromkeys(("cvm", "cvm_nogc", "c", "c|py", "c|py_nogc", "c&py"), True)
 OPTIMIZERS = ("fast_run", "fast_compile", "merge", "None")
+
+Optimizer: TypeAlias = str | Query | None  # a string is "default" or one of OPTIMIZERS
 
 
 class Mode:
@@ -27,42 +29,37 @@ class Mode:
     "fast_compile", "merge", None or a Query.
     """
 
-    def __init__(self, linker: str | None = None, optimizer: Any = "default") -> None:
+    def __init__(self, linker: str | None = None, optimizer: Optimizer = "default") -> None:
         self.linker = linker or config.linker
         if self.linker not in LINKERS:
             raise ValueError(f"There is no linker {self.linker!r}.{suggestion(str(self.linker), LINKERS)}")
-        optimizer = config.optimizer if optimizer == "default" else optimizer
-        if not isinstance(optimizer, Query) and str(optimizer) not in OPTIMIZERS:
-            raise ValueError(f"There is no optimizer {optimizer!r}.{suggestion(str(optimizer), OPTIMIZERS)}")
-        self.query = optimizer if isinstance(optimizer, Query) else Query(frozenset([str(optimizer)]))
+        self.query = _as_query(optimizer)
 
-    def including(self, *tags: str) -> Mode:
+    def including(self, *tags: str) -> Self:
         """A new mode that also runs the rewrites with these names or tags, unless they are excluded."""
-        return self._with("include", tags)
+        return self._with(self.query._replace(include=self.query.include | _checked(tags)))
 
-    def excluding(self, *tags: str) -> Mode:
+    def excluding(self, *tags: str) -> Self:
         """A new mode without the rewrites with these names or tags."""
-        return self._with("exclude", tags)
+        return self._with(self.query._replace(exclude=self.query.exclude | _checked(tags)))
 
-    def requiring(self, *tags: str) -> Mode:
+    def requiring(self, *tags: str) -> Self:
         """A new mode with only the rewrites that have all these tags."""
-        return self._with("require", tags)
+        return self._with(self.query._replace(require=self.query.require | _checked(tags)))
 
-    def _with(self, field: str, tags: tuple[str, ...]) -> Mode:
-        known = known_tags()
-        for tag in tags:
-            if tag not in known:
-                warnings.warn(f"No rewrite has the name or tag {tag!r}.{suggestion(str(tag), known)}", stacklevel=3)
+    def _with(self, query: Query) -> Self:
         mode = copy.copy(self)
-        mode.query = self.query._replace(**{field: getattr(self.query, field) | set(tags)})
+        mode.query = query
         return mode
 
     def optimize(self, fgraph: FunctionGraph) -> None:
         """Rewrite `fgraph` in place."""
-        on_host = self.query._replace(exclude=self.query.exclude | {"gpuarray"})
-        optimize(fgraph, self.query if LINKERS[self.linker] else on_host)
+        query = self.query
+        if not LINKERS[self.linker]:  # NumPy bodies run on the host
+            query = query._replace(exclude=query.exclude | {"gpuarray"})
+        optimize(fgraph, query)
 
-    def link(self, fgraph: FunctionGraph, updates: Mapping[int, int]) -> Program | Reference:
+    def link(self, fgraph: FunctionGraph, updates: Mapping[int, int]) -> Runnable:
         """A callable for the optimised `fgraph`. `updates` maps output positions to the inputs that they replace."""
         if not LINKERS[self.linker]:
             return Reference(fgraph.inputs, fgraph.outputs)
@@ -75,6 +72,24 @@ class Mode:
     def __repr__(self) -> str:
         parts = [f"{field}={sorted(tags)}" for field, tags in self.query._asdict().items() if tags]
         return f"{type(self).__name__}(linker={self.linker!r}, {', '.join(parts)})"
+
+
+def _as_query(optimizer: Optimizer) -> Query:
+    if isinstance(optimizer, Query):
+        return optimizer
+    name = config.optimizer if optimizer == "default" else str(optimizer)
+    if name not in OPTIMIZERS:
+        raise ValueError(f"There is no optimizer {optimizer!r}.{suggestion(name, OPTIMIZERS)}")
+    return Query(include=frozenset([name]))
+
+
+def _checked(tags: tuple[str, ...]) -> frozenset[str]:
+    """The tags as a set, after a warning for each that no rewrite has."""
+    known = known_tags()
+    for tag in tags:
+        if tag not in known:
+            warnings.warn(f"No rewrite has the name or tag {tag!r}.{suggestion(str(tag), known)}", stacklevel=3)
+    return frozenset(tags)
 
 
 MODES: dict[str, Callable[[], Mode]] = {
@@ -92,9 +107,12 @@ def get_mode(mode: Mode | str | None) -> Mode:
     if name not in MODES:
         raise ValueError(f"There is no mode {name!r}.{suggestion(str(name), MODES)}")
     result = MODES[name]()
-    for method in ("including", "excluding", "requiring"):
-        if tags := getattr(config, f"optimizer_{method}"):
-            result = getattr(result, method)(*tags.split(":"))
+    if config.optimizer_including:
+        result = result.including(*config.optimizer_including.split(":"))
+    if config.optimizer_excluding:
+        result = result.excluding(*config.optimizer_excluding.split(":"))
+    if config.optimizer_requiring:
+        result = result.requiring(*config.optimizer_requiring.split(":"))
     return result
 
 

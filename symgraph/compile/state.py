@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from symgraph.device.base import Results
 from symgraph.graph.shared import Container
 
+Arguments: TypeAlias = Sequence[object]  # as the caller gave them
 
-def _references(holder: Any, name: str) -> int:
+
+def _references(holder: object, name: str) -> int:
+    """How many references an attribute's value has, those that asking makes included."""
     return sys.getrefcount(getattr(holder, name))
 
 
@@ -37,14 +42,16 @@ class State:
     def __init__(
         self, read: Sequence[Container], updated: Sequence[Container], overwritten: Sequence[Container]
     ) -> None:
-        self.read, self.updated, self.overwritten = list(read), list(updated), list(overwritten)
+        self.read = list(read)
+        self.updated = list(updated)
+        self.overwritten = list(overwritten)
         self._locks = [container.lock for container in sorted({*read, *updated}, key=id)]  # one order, so no deadlock
         self._brief = [container.lock for container in set(read).difference(updated)]
         self._lasting = [container.lock for container in set(updated)]
 
-    def call(self, run: Callable[[Any, list[Any]], list[Any]], arguments: Any) -> list[Any]:
+    def call(self, run: Callable[[Arguments, list[object]], Results], arguments: Arguments) -> Results:
         """`run(arguments, shared values)` gives the outputs and then the updates. Returns the outputs."""
-        held: list[Any] = []
+        held: list[threading.RLock] = []
         try:
             for lock in self._locks:
                 held.append(lock)
@@ -62,5 +69,6 @@ class State:
             return results
         finally:
             for lock in held:
-                if lock._is_owned():  # Ctrl-C may have come between any two lines above
+                # Ctrl-C may have come between any two lines above.
+                if lock._is_owned():  # type: ignore[attr-defined]  # every RLock has it, for Condition
                     lock.release()

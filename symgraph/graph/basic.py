@@ -55,7 +55,7 @@ class _HigherFloors:
     """What variables can do only with the help of higher floors. `symgraph/__init__.py` fills it in."""
 
     evaluate: Callable[[Variable, Mapping[Variable, object] | None], object]
-    draw: Callable[[Variable], str | None]
+    draw: Callable[[Any], str | None]  # of a variable or a function
     transfer: Callable[[Variable, str | None], Variable]
 
 

@@ -14,7 +14,7 @@ from symgraph.storage.writer import Writer
 __all__ = ["FormatError", "load", "save"]
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
+def save(obj: object, path: str | os.PathLike[str]) -> None:
     """Write a function, a variable, or lists, tuples and dicts of those, with the values of their shared variables.
 
     The file is replaced whole or not at all. TypeError if the graph holds an op or value that is not symgraph's own.
@@ -29,11 +29,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, onto the current device. No code in the file is run. FormatError if it is unusable."""
     with open(path, "rb") as file, on_behalf_of(None, rewriting=True):
         try:
-            return Reader(*archive.read(file)).result()
+            document, arrays = archive.read(file)
+            return Reader(document, arrays).result()
         except DeviceError:
             raise
         except Exception as error:  # whatever a damaged document trips over
-            reason = (
-                str(error) if isinstance(error, FormatError) else f"it is damaged ({type(error).__name__}: {error})"
-            )
+            reason = str(error)
+            if not isinstance(error, FormatError):
+                reason = f"it is damaged ({type(error).__name__}: {reason})"
             raise FormatError(f"Cannot load {os.fspath(path)!r}: {reason}") from error

@@ -8,10 +8,10 @@ import os
 import secrets
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,9 +21,32 @@ from symgraph.errors import FormatError
 
 VERSION = 1
 DOCUMENT = "graph.json"
+NUMERIC_KINDS = "biufc"  # NumPy's letters for the arrays that a file may hold
+
+Json: TypeAlias = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 
 
-def write(path: Any, document: dict[str, Any], arrays: Sequence[np.ndarray]) -> None:
+class Record(TypedDict, total=False):
+    """The definition of a node's outputs, or of one other variable. Every record has `variables`."""
+
+    variables: list[tuple[Json, str | None]]  # the type and the name of each
+    op: Json
+    inputs: list[int]
+    constant: Json
+    shared: Json
+    options: tuple[bool, bool | None]  # a shared variable's `strict` and `allow_downcast`
+
+
+class Document(TypedDict):
+    """graph.json, less the keys that describe the container."""
+
+    records: list[Record]
+    default_updates: list[tuple[int, Json]]  # a shared variable's number, and its update
+    result: Json
+
+
+def write(path: str | os.PathLike[str], document: Document, arrays: Sequence[np.ndarray]) -> None:
+    """The file is written beside its place and then moved there, so is replaced whole or not at all."""
     text = json.dumps({"format": "symgraph", "version": VERSION, "arrays": len(arrays), **document}, allow_nan=False)
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
@@ -45,27 +68,29 @@ def write(path: Any, document: dict[str, Any], arrays: Sequence[np.ndarray]) -> 
         temporary.unlink(missing_ok=True)
 
 
-def read(file: BinaryIO) -> tuple[dict[str, Any], list[np.ndarray]]:
+def read(file: BinaryIO) -> tuple[Document, list[np.ndarray]]:
     """Nothing is allocated that the file's own size does not account for."""
     size = os.fstat(file.fileno()).st_size
     if not zipfile.is_zipfile(file):
         raise FormatError("it is cut short, or was not written by symgraph.save.")
     with zipfile.ZipFile(file) as archive:
-        if (claimed := sum(entry.file_size for entry in archive.infolist())) > min(size, CPU.memory):
+        claimed = sum(entry.file_size for entry in archive.infolist())
+        if claimed > min(size, CPU.memory):
             raise FormatError(f"it is oversized: its parts claim {claimed} bytes, and the file has {size}.")
-        document = json.loads(archive.read(DOCUMENT)) if DOCUMENT in archive.namelist() else {}
-        if document.get("format") != "symgraph":
+        keys = json.loads(archive.read(DOCUMENT)) if DOCUMENT in archive.namelist() else {}
+        if keys.get("format") != "symgraph":
             raise FormatError("it was not written by symgraph.save.")
-        if document["version"] > VERSION:
-            raise FormatError(f"it has format {document['version']}, and this symgraph reads up to {VERSION}. Upgrade.")
-        return document, [_array(archive, f"{number}.npy") for number in range(document["arrays"])]
+        if keys["version"] > VERSION:
+            raise FormatError(f"it has format {keys['version']}, and this symgraph reads up to {VERSION}. Upgrade.")
+        arrays = [_array(archive, f"{number}.npy") for number in range(keys["arrays"])]
+    return Document(records=keys["records"], default_updates=keys["default_updates"], result=keys["result"]), arrays
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     with archive.open(name) as entry:
         npy.read_magic(entry)
         shape, _, dtype = npy.read_array_header_1_0(entry)
-        if dtype.kind not in "biufc":
+        if dtype.kind not in NUMERIC_KINDS:
             raise FormatError(f"{name} holds {dtype}, not numbers.")
         if math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - entry.tell():
             raise FormatError(f"it is oversized or damaged: {name} does not hold the shape {shape} that it claims.")

@@ -1,41 +1,59 @@
-"""From a JSON document back to objects. Every node is built by its op's `make_node`, so is checked like a user's."""
+"""From a JSON document back to objects. Every node is built by its op's `make_node`, so is checked like a user's.
+
+The document may be damaged in any way. `load` turns whatever that trips over into a FormatError.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from symgraph.compile import Function, Mode
+from symgraph.compile.function import Function, Returns
+from symgraph.compile.io import In, Out
 from symgraph.compile.maker import gather
+from symgraph.compile.mode import Mode
 from symgraph.config import config
 from symgraph.errors import FormatError
+from symgraph.graph.basic import Apply, Type, Variable
+from symgraph.graph.op import Op
 from symgraph.graph.shared import SharedVariable, shared
+from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.shape import with_axes_of
+from symgraph.ops.sparse.type import FORMATS, scipy_matrix
+from symgraph.ops.tensor_op import is_node_of
 from symgraph.ops.type import TensorType
 from symgraph.opt.registry import Query
+from symgraph.storage.archive import Document, Record
 from symgraph.storage.vocabulary import CLASSES, EXCEPTIONS
+
+EntryT = TypeVar("EntryT")
+
+KEY_LENGTH = 624  # of the Mersenne Twister behind a RandomState
 
 
 class Reader:
-    def __init__(self, document: dict[str, Any], arrays: Sequence[np.ndarray]) -> None:
-        self.document, self.arrays = document, arrays
-        self.variables: list[Any] = []
+    """Builds the variables that a document's records define, in order, and then the value that was saved."""
+
+    def __init__(self, document: Document, arrays: Sequence[np.ndarray]) -> None:
+        self.document = document
+        self.arrays = arrays
+        self.variables: list[Variable] = []
 
     def result(self) -> Any:
         for record in self.document["records"]:
-            types = [self.value(kind) for kind, _ in record["variables"]]
-            made = self._node(record, types) if "op" in record else [self._leaf(record, *types)]
-            for variable, (_, name) in zip(made, record["variables"], strict=True):
-                variable.name = None if name is None else str(name)
-            self.variables += made
+            self._define(record)
         for number, update in self.document["default_updates"]:
-            self.variables[number].default_update = self.value(update)
+            variable = self.variables[number]
+            if not isinstance(variable, SharedVariable):
+                raise FormatError(f"it is damaged: {variable} has a default update, but is not shared.")
+            variable.default_update = self.value(update)
         return self.value(self.document["result"])
 
-    def value(self, item: Any) -> Any:
+    def value(self, item: object) -> Any:
+        """The object that a piece of JSON stands for."""
         if isinstance(item, list):
             return [self.value(part) for part in item]
         if not isinstance(item, dict):
@@ -58,73 +76,109 @@ class Reader:
                 return _sparse(*self.value(content))
             case "random_state":
                 return _random_state(*self.value(content))
-            case "scalar_op" | "exception":
-                return _known(ScalarOp.registry if tag == "scalar_op" else EXCEPTIONS, content)
+            case "scalar_op":
+                return _look_up(ScalarOp.registry, content)
+            case "exception":
+                return _look_up(EXCEPTIONS, content)
             case "function":
-                return _function(**{key: self.value(part) for key, part in content.items()})
+                return _function(**self._named(content))
             case "object":
                 name, positional, named = content
-                return _known(CLASSES, name)(*self.value(positional), **{k: self.value(v) for k, v in named.items()})
-        return _known({}, tag)
+                return _look_up(CLASSES, name)(*self.value(positional), **self._named(named))
+        _refuse(tag)
 
-    def _leaf(self, record: dict[str, Any], kind: Any) -> Any:
+    def _named(self, items: Mapping[str, object]) -> dict[str, Any]:
+        return {name: self.value(item) for name, item in items.items()}
+
+    def _define(self, record: Record) -> None:
+        types: list[Type] = [self.value(kind) for kind, _ in record["variables"]]
+        made = self._node(record, types) if "op" in record else [self._leaf(record, *types)]
+        for variable, (_, name) in zip(made, record["variables"], strict=True):
+            variable.name = None if name is None else str(name)
+        self.variables += made
+
+    def _leaf(self, record: Record, kind: Type) -> Variable:
         if "constant" in record:
             return kind.make_constant(self.value(record["constant"]))
         if "shared" not in record:
             return kind.make_variable()
-        value, (strict, allow_downcast) = kind.filter(self.value(record["shared"])), record["options"]
-        options: dict[str, Any] = (
-            {"broadcastable": kind.broadcastable, "shape": kind.shape} if isinstance(kind, TensorType) else {}
-        )
-        variable = shared(value, borrow=True, **options)
-        if not isinstance(kind, TensorType) and variable.type != kind:
-            variable = SharedVariable(None, kind, value)
-        variable.strict, variable.allow_downcast = bool(strict), allow_downcast
+        variable = _shared(kind, kind.filter(self.value(record["shared"])))
+        strict, allow_downcast = record["options"]
+        variable.strict = bool(strict)
+        variable.allow_downcast = allow_downcast
         return variable
 
-    def _node(self, record: dict[str, Any], types: list[Any]) -> list[Any]:
-        op, inputs = self.value(record["op"]), [self.variables[number] for number in record["inputs"]]
-        node = op.make_node(*inputs)
-        if getattr(op, "scalar_op", None) is ScalarOp.registry["true_div"] and node.out.dtype == config.floatX:
-            node.out.type = node.out.type.clone(_quotient_dtype(node, types[0].dtype))
+    def _node(self, record: Record, types: list[Type]) -> list[Variable]:
+        """The outputs get their saved types, even where this version would know more of their sizes."""
+        op: Op = self.value(record["op"])
+        node = op.make_node(*[self.variables[number] for number in record["inputs"]])
+        _restore_quotient_dtype(node, types[0])
         outputs = [
             with_axes_of(out, kind) if isinstance(kind, TensorType) else out
             for out, kind in zip(node.outputs, types, strict=True)
         ]
-        if [out.type for out in outputs] != types:
-            raise FormatError(f"it is damaged: {op} gives {[out.type for out in outputs]}, not {types}.")
+        found = [out.type for out in outputs]
+        if found != types:
+            raise FormatError(f"it is damaged: {op} gives {found}, not {types}.")
         return outputs
 
 
-def _quotient_dtype(node: Any, saved: str) -> str:
+def _shared(kind: Type, value: object) -> SharedVariable:
+    """It lives where a new shared variable would."""
+    if isinstance(kind, TensorType):
+        tensor: SharedVariable = shared(value, borrow=True, broadcastable=kind.broadcastable, shape=kind.shape)
+        return tensor
+    variable: SharedVariable = shared(value, borrow=True)
+    return variable if variable.type == kind else SharedVariable(None, kind, value)
+
+
+def _restore_quotient_dtype(node: Apply, saved: Type) -> None:
     """A quotient of integers has the dtype that floatX had when it was built."""
-    return saved if saved[0] == "f" and all(x.dtype[0] in "biu" for x in node.inputs) else node.out.dtype
+    if not is_node_of(node, Elemwise) or node.op.scalar_op is not ScalarOp.registry["true_div"]:
+        return
+    of_integers = node.out.dtype == config.floatX and all(x.type.element.is_discrete for x in node.inputs)
+    if of_integers and isinstance(saved, TensorType) and saved.element.is_float:
+        node.out.type = node.out.type.clone(saved.dtype)
 
 
-def _known(table: dict[str, Any], name: str) -> Any:
+def _refuse(name: str) -> NoReturn:
+    raise FormatError(f"it uses {name!r}, which this symgraph does not have. A newer one may have written it.")
+
+
+def _look_up(table: Mapping[str, EntryT], name: str) -> EntryT:
     if name not in table:
-        raise FormatError(f"it uses {name!r}, which this symgraph does not have. A newer one may have written it.")
+        _refuse(name)
     return table[name]
 
 
-def _sparse(format: str, shape: tuple[int, int], data: Any, indices: Any, indptr: Any) -> Any:
-    import scipy.sparse
-
-    matrix = {"csr": scipy.sparse.csr_matrix, "csc": scipy.sparse.csc_matrix}[format]((data, indices, indptr), shape)
+def _sparse(format: str, shape: tuple[int, int], data: np.ndarray, indices: np.ndarray, indptr: np.ndarray) -> Any:
+    if format not in FORMATS:
+        _refuse(format)
+    matrix = scipy_matrix(format)((data, indices, indptr), shape)
     matrix.check_format()  # SciPy's own loops trust the indices
     return matrix
 
 
-def _random_state(name: str, key: Any, position: int, has_spare: int, spare: float) -> np.random.RandomState:
-    if not 0 <= position <= 624:  # NumPy would read outside the key
+def _random_state(name: str, key: np.ndarray, position: int, has_spare: int, spare: float) -> np.random.RandomState:
+    if not 0 <= position <= KEY_LENGTH:  # NumPy would read outside the key
         raise FormatError(f"it is damaged: a random state is at position {position}.")
     state = np.random.RandomState(0)
     state.set_state((name, key, position, has_spare, spare))
     return state
 
 
-def _function(inputs: Any, outputs: Any, returns: Any, updates: Any, name: Any, linker: str, rewrites: Any) -> Function:
+def _function(
+    inputs: list[In],
+    outputs: list[Out],
+    returns: Returns,
+    updates: dict[Variable, Variable],
+    name: str | None,
+    linker: str,
+    rewrites: list[list[str]],
+) -> Function:
     for entry in inputs:
         entry.update = updates.pop(entry.variable, None)
-    mode = Mode(linker, Query(*map(frozenset, rewrites)))
-    return Function(gather(inputs, outputs, updates, None, True, "ignore", True, mode), returns, name)
+    include, require, exclude = map(frozenset, rewrites)
+    mode = Mode(linker, Query(include, require, exclude))
+    maker = gather(inputs, outputs, mode, updates=updates, no_default_updates=True)  # those are among `updates`
+    return Function(maker, returns, name)

@@ -7,6 +7,7 @@ defaults; it may gain optional ones. A new op needs a line here before it can be
 from __future__ import annotations
 
 import inspect
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -190,19 +191,36 @@ _SHORTHANDS = {
 _NAMES = {kind: name for name, kind in CLASSES.items()} | _SHORTHANDS
 
 
-def describe(thing: object) -> tuple[str, list[object], dict[str, object]]:
-    """The name and arguments that make `thing` again. Arguments at their defaults are left out."""
-    if type(thing) not in _NAMES:
+class Construction(NamedTuple):
+    """A call of the class that has `name` in the vocabulary."""
+
+    name: str
+    positional: list[object]
+    named: dict[str, object]
+
+    def make(self) -> Any:
+        return CLASSES[self.name](*self.positional, **self.named)
+
+
+def stored_name(kind: type) -> str | None:
+    """The name under which a file holds instances of exactly this class, if it can."""
+    return _NAMES.get(kind)
+
+
+def describe(thing: object) -> Construction:
+    """The call that makes `thing` again. Arguments at their defaults are left out, so earlier versions can read it."""
+    class_name = stored_name(type(thing))
+    if class_name is None:
         raise TypeError(f"Cannot save {thing}: a file cannot hold a {type(thing).__name__}. Use pickle.")
-    stored_as = _NAMES[type(thing)]
-    state = thing._asdict() if hasattr(thing, "_asdict") else vars(thing)
-    if isinstance(thing, tensor_type.TensorType) and not thing.has_sizes:  # so that format 1's first readers open it
-        state = state | {"shape": None}
-    positional, named = [], {}
-    for name, parameter in inspect.signature(CLASSES[stored_as]).parameters.items():
+    parameters = inspect.signature(CLASSES[class_name]).parameters
+    state = dict(zip(parameters, thing, strict=True)) if isinstance(thing, tuple) else dict(vars(thing))
+    if isinstance(thing, tensor_type.TensorType) and not thing.has_sizes:
+        del state["shape"]  # `broadcastable` implies it
+    call = Construction(class_name, [], {})
+    for name, parameter in parameters.items():
         value = state.get(name, state.get(f"is_{name}", parameter.default))  # `lower` is kept as `is_lower`
         if parameter.kind is parameter.VAR_POSITIONAL:
-            positional = list(value)
+            call.positional.extend(value)
         elif value is not parameter.default:
-            named[name] = value
-    return stored_as, positional, named
+            call.named[name] = value
+    return call

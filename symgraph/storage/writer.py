@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symgraph.compile import Function, In
 from symgraph.device.gpu.array import GpuArray
+from symgraph.gpu.twins import Twin
 from symgraph.gpu.type import GpuArrayType, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
-from symgraph.graph.shared import SharedVariable
+from symgraph.graph.shared import SharedVariable, default_update_of
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.scalar import ScalarOp
-from symgraph.storage.vocabulary import CLASSES, EXCEPTIONS, describe
+from symgraph.ops.sparse.type import FORMATS, is_sparse_value
+from symgraph.storage.archive import NUMERIC_KINDS, Document, Json, Record
+from symgraph.storage.vocabulary import EXCEPTIONS, describe
 
 
 class Writer:
@@ -23,53 +27,60 @@ class Writer:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self.records: list[dict[str, Any]] = []
-        self.numbers: dict[Variable, int] = {}
+        self.records: list[Record] = []
+        self.numbers: dict[Variable, int] = {}  # a transfer's output has the number of its input
         self.count = 0
-        self.advancing: list[Any] = []  # shared variables whose default update is yet to be written
+        self.advancing: list[SharedVariable] = []  # those whose default update is yet to be written
 
-    def document(self, obj: Any) -> dict[str, Any]:
-        result, default_updates = self.value(obj), []
+    def document(self, obj: object) -> Document:
+        result = self.value(obj)
+        default_updates = []
         while self.advancing:
             variable = self.advancing.pop()
-            default_updates.append([self.variable(variable), self.value(variable.default_update)])
-        return {"records": self.records, "default_updates": default_updates, "result": result}
+            default_updates.append((self.variable(variable), self.value(variable.default_update)))
+        return Document(records=self.records, default_updates=default_updates, result=result)
 
-    def value(self, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
-            return value
+    def value(self, value: Any) -> Json:
+        """Types must match exactly, since a subclass would come back as its base."""
+        if value is None or type(value) in (bool, int, str):
+            plain: Json = value
+            return plain
+        if type(value) is float:
+            return value if math.isfinite(value) else {"float": repr(value)}
         if type(value) is list:
             return [self.value(item) for item in value]
-        tag, content = self._tagged(value)
-        return {tag: content}
-
-    def _tagged(self, value: Any) -> tuple[str, Any]:
-        if type(value) is float:
-            return "float", repr(value)
         if type(value) is tuple:
-            return "tuple", self.value(list(value))
+            return {"tuple": self.value(list(value))}
         if isinstance(value, dict):
-            return "dict", self.value([list(pair) for pair in value.items()])
+            return {"dict": self.value([list(pair) for pair in value.items()])}
         if isinstance(value, Variable):
-            return "variable", self.variable(value)
-        if isinstance(value, np.ndarray | np.generic | GpuArray) and value.dtype.kind in "biufc":
+            return {"variable": self.variable(value)}
+        if isinstance(value, np.ndarray | np.generic | GpuArray) and value.dtype.kind in NUMERIC_KINDS:
+            tag = "number" if isinstance(value, np.generic) else "array"
             self.arrays.append(np.asarray(value))
-            return "number" if isinstance(value, np.generic) else "array", len(self.arrays) - 1
-        if getattr(value, "format", None) in ("csr", "csc") and hasattr(value, "indptr"):
-            return "sparse", self.value([value.format, value.shape, value.data, value.indices, value.indptr])
+            return {tag: len(self.arrays) - 1}
         if isinstance(value, np.random.RandomState):
-            return "random_state", self.value(value.get_state())
+            return {"random_state": self.value(value.get_state())}
         if type(value) is ScalarOp and ScalarOp.registry.get(value.name) is value:
-            return "scalar_op", value.name
+            return {"scalar_op": value.name}
         if isinstance(value, type) and value in EXCEPTIONS.values():
-            return "exception", value.__name__
+            return {"exception": value.__name__}
         if isinstance(value, Function):
-            return "function", self._function(value)
-        name, positional, named = describe(value.on_host() if isinstance(value, GpuArrayType) else value)
-        return "object", [name, self.value(positional), {key: self.value(item) for key, item in named.items()}]
+            return {"function": self._function(value)}
+        return self._object(value)
 
-    def _function(self, function: Function) -> dict[str, Any]:
+    def _object(self, value: Any) -> Json:
+        if is_sparse_value(value) and value.format in FORMATS:
+            return {"sparse": self.value([value.format, value.shape, value.data, value.indices, value.indptr])}
+        call = describe(value.on_host() if isinstance(value, GpuArrayType) else value)
+        return {"object": [call.name, self.value(call.positional), self._named(call.named)]}
+
+    def _named(self, values: Mapping[str, object]) -> Json:
+        return {name: self.value(value) for name, value in values.items()}
+
+    def _function(self, function: Function) -> Json:
         maker = function.maker
+        query = maker.mode.query
         parts = {
             "inputs": [_with_default(entry, function[k]) for k, entry in enumerate(maker.inputs)],
             "outputs": maker.outputs,
@@ -77,51 +88,63 @@ class Writer:
             "updates": maker.updates,
             "name": function.name,
             "linker": maker.mode.linker,
-            "rewrites": [sorted(tags) for tags in maker.mode.query],
+            "rewrites": [sorted(query.include), sorted(query.require), sorted(query.exclude)],
         }
-        return {key: self.value(part) for key, part in parts.items()}
+        return self._named(parts)
 
     def variable(self, root: Variable) -> int:
+        """The variable's number, once it and all that it depends on have their records."""
         for node in toposort([root], self.numbers):
             self._node(node)
         if root not in self.numbers:
             self._leaf(root)
         return self.numbers[root]
 
-    def _define(self, variables: list[Variable], **record: Any) -> None:
-        record["variables"] = [[self.value(variable.type), variable.name] for variable in variables]
+    def _define(self, variables: Sequence[Variable], record: Record) -> None:
+        record["variables"] = [(self.value(variable.type), variable.name) for variable in variables]
         self.records.append(record)
         for variable in variables:
             self.numbers[variable] = self.count
             self.count += 1
 
     def _leaf(self, variable: Variable) -> None:
+        record = Record()
         if isinstance(variable, SharedVariable):
-            options = [variable.strict, variable.allow_downcast]
-            self._define([variable], shared=self.value(variable.get_value(borrow=True)), options=options)
-            self.advancing += [variable] * (getattr(variable, "default_update", None) is not None)
+            record["shared"] = self.value(variable.get_value(borrow=True))
+            record["options"] = (variable.strict, variable.allow_downcast)
+            if default_update_of(variable) is not None:
+                self.advancing.append(variable)
         elif isinstance(variable, Constant):
-            self._define([variable], constant=self.value(variable.data))
-        else:
-            self._define([variable])
+            record["constant"] = self.value(variable.data)
+        self._define([variable], record)
 
     def _node(self, node: Apply) -> None:
-        if isinstance(node.op, OpFromGraph) and node.op.overrides != "default":
-            raise TypeError(f"Cannot save {node.op}: its own gradient is Python code. Use pickle.")
-        if isinstance(node.op, Transfer | OpFromGraph):
-            sources = node.inputs if isinstance(node.op, Transfer) else node.op.expand(node.inputs)
-            self.numbers.update(zip(node.outputs, [self.variable(source) for source in sources], strict=True))
-        else:
-            inputs = [self.variable(source) for source in node.inputs]
-            op = getattr(node.op, "host", node.op)
-            self._define(node.outputs, op=self.value(op), inputs=inputs)
-            name, positional, named = describe(op)  # better refused now than wrong when loaded
-            if CLASSES[name](*positional, **named).make_node(*node.inputs).op._props() != op._props():
-                raise TypeError(f"Cannot save {op}: its constructor's arguments do not make it again.")
+        op = node.op
+        if isinstance(op, Transfer):
+            self._stand_for(node.outputs, node.inputs)
+            return
+        if isinstance(op, OpFromGraph):
+            if op.overrides != "default":
+                raise TypeError(f"Cannot save {op}: its own gradient is Python code. Use pickle.")
+            self._stand_for(node.outputs, op.expand(node.inputs))
+            return
+        if isinstance(op, Twin):
+            op = op.host
+        inputs = [self.variable(source) for source in node.inputs]
+        self._define(node.outputs, Record(op=self.value(op), inputs=inputs))
+        remade = describe(op).make().make_node(*node.inputs).op  # better refused now than wrong when loaded
+        if remade._props() != op._props():
+            raise TypeError(f"Cannot save {op}: its constructor's arguments do not make it again.")
+
+    def _stand_for(self, outputs: Sequence[Variable], sources: Sequence[Variable]) -> None:
+        """Write `sources` in place of the node that gives `outputs`."""
+        numbers = [self.variable(source) for source in sources]
+        self.numbers.update(zip(outputs, numbers, strict=True))
 
 
-def _with_default(entry: In, value: Any) -> In:
+def _with_default(entry: In, value: object) -> In:
     """The input as it is now. Its update, with `givens` applied, is among the function's."""
     entry = copy.copy(entry)
-    entry.value, entry.update = value, None
+    entry.value = value
+    entry.update = None
     return entry
