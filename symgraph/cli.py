@@ -5,13 +5,23 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Protocol
 
 from symgraph.commands import cache, demo, doctor
 from symgraph.compat import run
 from symgraph.errors import ConfigError, DeviceError
 
-# Each module has `add_arguments(parser)` and `main(options)`; its docstring is the help.
-COMMANDS = {"demo": demo, "run": run, "doctor": doctor, "cache": cache}
+
+class Command(Protocol):
+    """The module of a subcommand. Its docstring is the help."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def main(self, options: argparse.Namespace) -> int:
+        """Run it, and return the exit status."""
+
+
+COMMANDS: dict[str, Command] = {"demo": demo, "run": run, "doctor": doctor, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""The subcommands of `symgraph`. Each has `add_arguments(parser)` and `main(options)`; its docstring is the help."""
+"""The subcommands of `symgraph`. Each module is a `cli.Command`."""

@@ -18,7 +18,9 @@ def describe() -> str:
 
 
 def main(options: argparse.Namespace) -> int:
-    if options.action == "clear":
+    """Clearing fails if anything is left."""
+    clearing = options.action == "clear"
+    if clearing:
         cache.trim(0)
     print(describe())
-    return int(options.action == "clear" and bool(cache.entries()))
+    return 1 if clearing and cache.entries() else 0

@@ -6,16 +6,20 @@ import argparse
 import statistics
 import sys
 import time
-from typing import Any
 
 import numpy as np
 
 from symgraph import tensor as T
-from symgraph.compile import function, shared
+from symgraph.compile import Function, function, shared
 from symgraph.config import config
 from symgraph.printing import debugprint
 
-TRAINING, BATCH, HIDDEN, RATE = 1400, 50, 64, 0.25
+PIXELS = 64
+HIDDEN = 64
+DIGITS = 10
+TRAINING = 1400  # images; the rest are for testing
+BATCH = 50
+RATE = 0.25
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,18 +27,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, default=30, help="passes over the training images (default: 30)")
 
 
-def build(images: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
+def build(images: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> tuple[Function, Function]:
     """A function that takes one step on a numbered batch, and one that classifies images."""
-    starts = rng.normal(0, 0.1, (64, HIDDEN)), np.zeros(HIDDEN), rng.normal(0, 0.1, (HIDDEN, 10)), np.zeros(10)
-    names = "w1", "b1", "w2", "b2"
-    w1, b1, w2, b2 = weights = [shared(v.astype("float32"), name) for v, name in zip(starts, names, strict=True)]
-    x, y, batch = T.fmatrix("x"), T.ivector("y"), T.lscalar("batch")
+    w1 = shared(rng.normal(0, 0.1, (PIXELS, HIDDEN)).astype("float32"), "w1")
+    b1 = shared(np.zeros(HIDDEN, "float32"), "b1")
+    w2 = shared(rng.normal(0, 0.1, (HIDDEN, DIGITS)).astype("float32"), "w2")
+    b2 = shared(np.zeros(DIGITS, "float32"), "b2")
+    weights = [w1, b1, w2, b2]
+    x = T.fmatrix("x")
+    y = T.ivector("y")
+    batch = T.lscalar("batch")
     p = T.nnet.softmax(T.tanh(x @ w1 + b1) @ w2 + b2)
     cost = -T.log(p)[T.arange(y.shape[0]), y].mean()
     rows = slice(batch * BATCH, (batch + 1) * BATCH)
     updates = [(w, w - RATE * g) for w, g in zip(weights, T.grad(cost, weights), strict=True)]
-    givens = {x: shared(images, "images")[rows], y: shared(labels, "labels")[rows]}
-    return function([batch], cost, updates=updates, givens=givens), function([x], p.argmax(axis=1))
+    givens = [(x, shared(images, "images")[rows]), (y, shared(labels, "labels")[rows])]
+    train = function([batch], cost, updates=updates, givens=givens)
+    predict = function([x], p.argmax(axis=1))
+    return train, predict
 
 
 def main(options: argparse.Namespace) -> int:
@@ -48,11 +58,14 @@ def main(options: argparse.Namespace) -> int:
     rng = np.random.default_rng(0)
     images, labels = load_digits(return_X_y=True)
     order = rng.permutation(len(labels))
-    images, labels = (images[order] / 16).astype("float32"), labels[order].astype("int32")
+    images = (images[order] / 16).astype("float32")
+    labels = labels[order].astype("int32")
     train, predict = build(images[:TRAINING], labels[:TRAINING], rng)
 
-    seconds, steps = [], TRAINING // BATCH
-    for _ in (bar := trange(max(options.epochs, 1), desc=f"Training on {config.device}", unit="epoch")):
+    steps = TRAINING // BATCH
+    seconds = []  # for a step, in each epoch
+    bar = trange(max(options.epochs, 1), desc=f"Training on {config.device}", unit="epoch")
+    for _ in bar:
         began = time.perf_counter()
         costs = [train(batch) for batch in range(steps)]
         seconds.append((time.perf_counter() - began) / steps)
@@ -60,5 +73,6 @@ def main(options: argparse.Namespace) -> int:
     print("The optimised graph of a training step:")
     debugprint(train)
     print(f"Time per step: {1e6 * statistics.median(seconds):.0f} microseconds")
-    print(f"Test accuracy: {np.mean(predict(images[TRAINING:]) == labels[TRAINING:]):.1%}")
+    accuracy = np.mean(predict(images[TRAINING:]) == labels[TRAINING:])
+    print(f"Test accuracy: {accuracy:.1%}")
     return 0

@@ -44,13 +44,15 @@ def _cache() -> str:
 
 
 def _graphviz() -> str:
-    if not (path := shutil.which("dot")):
+    path = shutil.which("dot")
+    if path is None:
         raise DeviceError("pydotprint needs it: apt install graphviz, or brew install graphviz")
     return path
 
 
 def _try_device(name: str) -> str:
-    x, value = T.fmatrix(), np.linspace(-1, 1, 4096, dtype="float32").reshape(64, 64)
+    x = T.fmatrix()
+    value = np.linspace(-1, 1, 4096, dtype="float32").reshape(64, 64)
     with change_flags(device=name):
         got = function([x], T.tanh(x @ x).sum(axis=1), "FAST_RUN")(value)
     if not np.allclose(got, np.tanh(value @ value).sum(axis=1), atol=1e-2):
@@ -62,6 +64,7 @@ def _try_device(name: str) -> str:
 
 
 def _opencl(found: list[str]) -> str:
+    """Describe the platforms, and add the names of their devices to `found`."""
     platforms = opencl.devices()
     found += [f"opencl{p}:{d}" for p, devices in enumerate(platforms) for d in range(len(devices))]
     if not any(platforms):
@@ -70,6 +73,7 @@ def _opencl(found: list[str]) -> str:
 
 
 def _cuda(found: list[str]) -> str:
+    """Describe the driver, and add the names of its devices to `found`."""
     open_device("cuda0")
     found += [f"cuda{k}" for k in range(api.device_count())]
     major, minor = divmod(api.cu.DriverGetVersion(), 1000)
@@ -77,10 +81,13 @@ def _cuda(found: list[str]) -> str:
 
 
 def _report(label: str, check: Callable[[], str], needed: bool = True) -> bool:
+    """Print what `check` says, or why it failed. False if it did, and was `needed`."""
     try:
-        verdict, text = "ok", check()
+        text = check()
+        verdict = "ok"
     except Exception as error:  # a doctor must outlive whatever is broken
-        verdict, text = "FAILED" if needed else "absent", str(error)
+        text = str(error)
+        verdict = "FAILED" if needed else "absent"
     print(f"{verdict:7}{label:11}{text}")
     return verdict != "FAILED"
 
@@ -98,4 +105,4 @@ def main(options: argparse.Namespace) -> int:
         _report("CUDA", partial(_cuda, devices), needed=False),
     ]
     results += [_report(name, partial(_try_device, name)) for name in dict.fromkeys([*devices, config.device])]
-    return int(not all(results))
+    return 0 if all(results) else 1

@@ -19,6 +19,6 @@ def load(file: IO[bytes]) -> Any:
     return Unpickler(file).load()
 
 
-def pytest_addoption(parser: Any) -> None:
+def pytest_addoption(parser: object) -> None:
     """The earliest hook of a plugin, so it runs before any conftest.py can import theano."""
     install()

@@ -6,6 +6,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from functools import cache
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ ROOTS = ("theano", "pygpu")
 
 
 def _load(reference: str) -> Any:
+    """What `module` or `module:name` stands for. The module is relative to symgraph."""
     module, _, name = reference.partition(":")
     found = importlib.import_module(f"symgraph.{module}".rstrip("."))
     return getattr(found, name) if name else found
@@ -32,7 +34,8 @@ def _references(path: str) -> dict[str, str]:
     for word in PATHS[path].split():
         alias, _, source = word.rpartition("=")
         module, _, names = source.partition(":")
-        for name in names.split(",") if names else _load(module).__all__:
+        listed = names.split(",") if names else _load(module).__all__
+        for name in listed:
             found[alias or name] = f"{module}:{name}"
     return found
 
@@ -44,9 +47,9 @@ def _submodules(path: str) -> list[str]:
 def _unsupported(path: str, name: str) -> str:
     """Says that `path.name` is missing, and names the same thing in another module, or else the nearest name."""
     message = f"symgraph, which stands in for Theano here, does not support {path}.{name}."
-    loaded = (other for other in PATHS if other in sys.modules and other != path)
-    if home := next((other for other in loaded if name in _references(other)), None):
-        return f"{message} Did you mean '{home}.{name}'?"
+    for other in PATHS:
+        if other != path and other in sys.modules and name in _references(other):
+            return f"{message} Did you mean '{other}.{name}'?"
     return message + suggestion(name, [*_references(path), *_submodules(path)], cutoff=0)
 
 
@@ -54,25 +57,31 @@ class LegacyModule(ModuleType):
     """A module of Theano's. Its names are looked up on first use, so that only what a program needs is loaded."""
 
     def __getattr__(self, name: str) -> Any:
-        path = self.__name__
         if name == "__all__":
             return [public for public in dir(self) if not public.startswith("_")]
         if name == "theano":
             return sys.modules["theano"]
-        reference = _references(path).get(name)
-        value = None if reference is None else _load(reference)
-        if f"{path}.{name}" in PATHS and (reference is None or isinstance(value, ModuleType)):
-            value = importlib.import_module(f"{path}.{name}")
-        elif reference is None and name in ONLY_IN_PICKLES.get(path, "").split():
-            value = record_class(name)
-        elif reference is None:
-            raise AttributeError(name if name.startswith("__") else _unsupported(path, name))
+        value = self._find(name)
         if isinstance(value, property):  # a value that follows the flags
             return value.__get__(self)
         vars(self)[name] = value
         return value
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _find(self, name: str) -> object:
+        path = self.__name__
+        reference = _references(path).get(name)
+        is_submodule = f"{path}.{name}" in PATHS
+        if reference is not None:
+            value = _load(reference)
+            if not (is_submodule and isinstance(value, ModuleType)):  # else the legacy module stands for ours
+                return value
+        if is_submodule:
+            return importlib.import_module(f"{path}.{name}")
+        if name in ONLY_IN_PICKLES.get(path, "").split():
+            return record_class(name)
+        raise AttributeError(name if name.startswith("__") else _unsupported(path, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
         # Importing the module theano.compile.function must not hide the function of that name.
         if not isinstance(value, LegacyModule) or isinstance(getattr(self, name, value), ModuleType):
             super().__setattr__(name, value)
@@ -81,14 +90,16 @@ class LegacyModule(ModuleType):
         return sorted({*_references(self.__name__), *_submodules(self.__name__)})
 
 
-class Finder:
+class Finder(Loader):
     """Finds and loads the legacy modules."""
 
-    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name == "pkg_resources" and PathFinder.find_spec(name):  # the real one is better
             return None
         if name in PATHS:
-            return ModuleSpec(name, self, origin="symgraph", is_package=True)  # type: ignore[arg-type]
+            return ModuleSpec(name, self, origin="symgraph", is_package=True)
         parent, _, last = name.rpartition(".")
         if parent in PATHS and isinstance(sys.modules.get(parent), LegacyModule):
             # With no `name`, `from theano import x` passes this on rather than write a message of its own.
@@ -113,7 +124,8 @@ def install(old_names: bool = False) -> None:
     With `old_names`, also restore the names that Python and NumPy have since removed, such as `np.float`.
     """
     for root in ROOTS:
-        if not isinstance(loaded := sys.modules.get(root), LegacyModule | None):
+        loaded = sys.modules.get(root)
+        if loaded is not None and not isinstance(loaded, LegacyModule):
             raise RuntimeError(f"{loaded} is already imported. Call symgraph.compat.install() before that import.")
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

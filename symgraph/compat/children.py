@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from multiprocessing import spawn
-from typing import Any
 
 _original = spawn.get_preparation_data
 
@@ -15,7 +15,7 @@ class _Installer:
 
     old_names = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., None], tuple[str, dict[str, object]]]:
         lines = [
             f"import sys; sys.path[:] = {[str(folder) for folder in sys.path]!r}",
             f"import symgraph.compat; symgraph.compat.install({self.old_names})",
@@ -23,11 +23,12 @@ class _Installer:
         return exec, ("\n".join(lines), {})
 
 
-def _preparation_data(name: str) -> dict[str, Any]:
+def _preparation_data(name: str) -> dict[str, object]:
     return _original(name) | {"symgraph": _Installer()}
 
 
 def carry(old_names: bool) -> None:
+    """From here on, each new child calls `install(old_names)` first."""
     _Installer.old_names |= old_names
     if spawn.get_preparation_data is not _preparation_data:
         spawn.get_preparation_data = _preparation_data

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from symgraph.config import config
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.type import Sizes, as_tensor_variable
 from symgraph.tensor import nnet
 from symgraph.tensor.nnet import bn
 from symgraph.tensor.signal import pool
@@ -15,14 +17,22 @@ __all__ = [
     "dnn_pool", "dnn_present",
 ]  # fmt: skip
 
+Border: TypeAlias = str | int | Sequence[int | tuple[int, int]]  # as `conv2d` takes it
 
-def dnn_available(context_name: str | None = None) -> bool:
-    """Whether convolutions would run on a GPU."""
-    return config.device != "cpu" or context_name is not None
+_POOL_MODES = {"average": "average_inc_pad", "max_deterministic": "max"}  # where cuDNN's name differs
 
 
-dnn_available.msg = "the flag `device` is cpu"  # type: ignore[attr-defined]
-dnn_present = dnn_available
+class _Availability:
+    """A function with an attribute: programs print `dnn_available.msg` when the answer is no."""
+
+    msg = "the flag `device` is cpu"
+
+    def __call__(self, context_name: str | None = None) -> bool:
+        """Whether convolutions would run on a GPU."""
+        return config.device != "cpu" or context_name is not None
+
+
+dnn_available = dnn_present = _Availability()
 on_gpu = property(lambda module: dnn_available())
 
 
@@ -33,66 +43,100 @@ def _flips(conv_mode: str) -> bool:
 
 
 def dnn_conv(
-    img: Any,
-    kerns: Any,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
-    dilation: Any = (1, 1),
+    img: TensorLike,
+    kerns: TensorLike,
+    border_mode: Border = "valid",
+    subsample: Sequence[int] = (1, 1),
+    dilation: Sequence[int] = (1, 1),
     conv_mode: str = "conv",
-    direction_hint: Any = None,
-    workmem: Any = None,
-    algo: Any = None,
-    precision: Any = None,
+    direction_hint: str | None = None,
+    workmem: str | None = None,
+    algo: str | None = None,
+    precision: str | None = None,
     num_groups: int = 1,
-) -> Any:
+) -> Tensor:
     """`conv2d`. The hints about cuDNN's algorithms are ignored."""
-    options = dict(filter_flip=_flips(conv_mode), filter_dilation=dilation, num_groups=num_groups)
-    return nnet.conv2d(img, kerns, border_mode=border_mode, subsample=subsample, **options)
+    return nnet.conv2d(
+        img,
+        kerns,
+        border_mode=border_mode,
+        subsample=subsample,
+        filter_flip=_flips(conv_mode),
+        filter_dilation=dilation,
+        num_groups=num_groups,
+    )
 
 
 def dnn_conv3d(
-    img: Any,
-    kerns: Any,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
-    dilation: Any = (1, 1, 1),
+    img: TensorLike,
+    kerns: TensorLike,
+    border_mode: Border = "valid",
+    subsample: Sequence[int] = (1, 1, 1),
+    dilation: Sequence[int] = (1, 1, 1),
     conv_mode: str = "conv",
-    direction_hint: Any = None,
-    algo: Any = None,
-    precision: Any = None,
+    direction_hint: str | None = None,
+    algo: str | None = None,
+    precision: str | None = None,
     num_groups: int = 1,
-) -> Any:
+) -> Tensor:
     """`conv3d`. The hints about cuDNN's algorithms are ignored."""
-    options = dict(filter_flip=_flips(conv_mode), filter_dilation=dilation, num_groups=num_groups)
-    return nnet.conv3d(img, kerns, border_mode=border_mode, subsample=subsample, **options)
+    return nnet.conv3d(
+        img,
+        kerns,
+        border_mode=border_mode,
+        subsample=subsample,
+        filter_flip=_flips(conv_mode),
+        filter_dilation=dilation,
+        num_groups=num_groups,
+    )
 
 
 def conv3d_time_first(
-    signals: Any, filters: Any, signals_shape: Any = None, filters_shape: Any = None, border_mode: str = "valid"
-) -> Any:
+    signals: Tensor,
+    filters: Tensor,
+    signals_shape: Sizes | None = None,
+    filters_shape: Sizes | None = None,
+    border_mode: str = "valid",
+) -> Tensor:
     """`conv3d` with time before channels, as the module conv3d2d had it."""
     swap = (0, 2, 1, 3, 4)
-    return nnet.conv3d(signals.dimshuffle(swap), filters.dimshuffle(swap), border_mode=border_mode).dimshuffle(swap)
+    result = nnet.conv3d(signals.dimshuffle(swap), filters.dimshuffle(swap), border_mode=border_mode)
+    return result.dimshuffle(swap)
 
 
-def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any = None) -> Any:
+def dnn_pool(
+    img: Tensor,
+    ws: Sequence[int],
+    stride: Sequence[int] | None = None,
+    mode: str = "max",
+    pad: Sequence[int] | None = None,
+) -> Tensor:
     """`pool_2d` or `pool_3d` without partial windows. As in cuDNN, the stride is 1 unless given."""
     rank = len(ws) if isinstance(ws, list | tuple) else img.ndim - 2
-    mode = {"average": "average_inc_pad", "max_deterministic": "max"}.get(mode, mode)
-    stride, pad = (1,) * rank if stride is None else stride, (0,) * rank if pad is None else pad
-    return (pool.pool_3d if rank == 3 else pool.pool_2d)(img, ws, ignore_border=True, stride=stride, pad=pad, mode=mode)
+    if stride is None:
+        stride = (1,) * rank
+    if pad is None:
+        pad = (0,) * rank
+    function = pool.pool_3d if rank == 3 else pool.pool_2d
+    return function(img, ws, ignore_border=True, stride=stride, pad=pad, mode=_POOL_MODES.get(mode, mode))
 
 
 def dnn_batch_normalization_train(
-    inputs: Any, gamma: Any, beta: Any, mode: str = "per-activation", *args: Any, **options: Any
-) -> Any:
+    inputs: TensorLike, gamma: TensorLike, beta: TensorLike, mode: str = "per-activation", *args: Any, **options: Any
+) -> tuple[Tensor, ...]:
     """`batch_normalization_train`, whose `axes` are here called `mode`."""
     return bn.batch_normalization_train(inputs, gamma, beta, mode, *args, **options)
 
 
 def dnn_batch_normalization_test(
-    inputs: Any, gamma: Any, beta: Any, mean: Any, var: Any, mode: str = "per-activation", epsilon: float = 1e-4
-) -> Any:
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    mean: TensorLike,
+    var: TensorLike,
+    mode: str = "per-activation",
+    epsilon: float = 1e-4,
+) -> Tensor:
     """`batch_normalization_test`, whose `axes` are here called `mode`."""
     return bn.batch_normalization_test(inputs, gamma, beta, mean, var, mode, epsilon)
 
@@ -105,15 +149,24 @@ class GpuCorrMM:
 
     def __init__(
         self,
-        border_mode: Any = "valid",
-        subsample: Any = (1, 1),
-        filter_dilation: Any = (1, 1),
+        border_mode: Border = "valid",
+        subsample: Sequence[int] = (1, 1),
+        filter_dilation: Sequence[int] = (1, 1),
         num_groups: int = 1,
-        pad: Any = (0, 0),
+        pad: Border | None = (0, 0),
     ) -> None:
-        self.border_mode = border_mode if pad in (None, 0, (0, 0)) else pad
-        self.subsample, self.filter_dilation, self.num_groups = subsample, filter_dilation, num_groups
+        self.border_mode = border_mode if pad is None or pad in (0, (0, 0)) else pad
+        self.subsample = subsample
+        self.filter_dilation = filter_dilation
+        self.num_groups = num_groups
 
-    def __call__(self, img: Any, kern: Any) -> Any:
-        geometry = self.border_mode, self.subsample, self.filter_dilation
-        return dnn_conv(img, kern, *geometry, conv_mode="cross", num_groups=self.num_groups)
+    def __call__(self, img: TensorLike, kern: TensorLike) -> Tensor:
+        return dnn_conv(
+            img,
+            kern,
+            self.border_mode,
+            self.subsample,
+            self.filter_dilation,
+            conv_mode="cross",
+            num_groups=self.num_groups,
+        )

@@ -6,17 +6,17 @@ import codecs
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 from symgraph.compile.mode import LINKERS, MODES
-from symgraph.config import FLAGS, Flag, boolean, config, get_flag, one_of, parse_flags, set_flag
+from symgraph.config import FLAGS, Flag, bad_value, boolean, config, get_flag, one_of, parse_flags, set_flag
 from symgraph.device import cache
 from symgraph.errors import ConfigError, suggestion
 
 # Accepted and ignored, grouped by the value that a program reads back.
-IGNORED: dict[Any, str] = {
+IGNORED: dict[bool | int | str | None, str] = {
     True: """allow_gc check_input pickle_test_value print_active_device unpickle_function gpuarray.single_stream
         tensor.local_elemwise_fusion gpu.local_elemwise_fusion gpuelemwise.sync blas.check_openmp
         scan.allow_output_prealloc experimental.local_alloc_elemwise experimental.local_alloc_elemwise_assert
@@ -58,15 +58,24 @@ SYNONYMS = {
 }
 
 
+_CHOICES: dict[str, Iterable[str]] = {"mode": MODES, "linker": LINKERS}  # a file may spell them in any case
+
+
+def _as_given(value: object) -> object:
+    return value
+
+
 def accept_ignored() -> None:
     defaults = {name: default for default, names in IGNORED.items() for name in names.split()}
     defaults |= dict.fromkeys(("compiledir", "base_compiledir"), str(cache.directory()))
     for name, default in defaults.items():
-        parse = boolean if isinstance(default, bool) else lambda value: value
-        FLAGS.setdefault(name, Flag(default, parse, ""))
+        parse = boolean if isinstance(default, bool) else _as_given
+        FLAGS.setdefault(name, Flag(default, parse, doc=""))
 
 
 class Setting(NamedTuple):
+    """A flag's name and value as the user wrote them, and where."""
+
     source: str
     name: str
     value: str
@@ -96,8 +105,10 @@ def from_file(path: Path) -> Iterator[Setting]:
 
 def _settings() -> Iterator[Setting]:
     """Every setting, the weakest first."""
-    for name in os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])).split(os.pathsep):
-        if (path := Path(name).expanduser()).is_file():
+    usual = os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])
+    for name in os.environ.get("THEANORC", usual).split(os.pathsep):
+        path = Path(name).expanduser()
+        if path.is_file():
             yield from from_file(path)
     try:
         pairs = parse_flags(os.environ.get("THEANO_FLAGS", ""))
@@ -109,17 +120,17 @@ def _settings() -> Iterator[Setting]:
 class OldDeviceName(str):
     """`cudaN` when it was asked for as `gpuN`. Programs of that time test `config.device.startswith("gpu")`."""
 
-    def startswith(self, prefix: Any, *span: Any) -> bool:
+    def startswith(self, prefix: str | tuple[str, ...], /, *span: SupportsIndex | None) -> bool:
         return super().startswith(prefix, *span) or self.replace("cuda", "gpu").startswith(prefix, *span)
 
 
 def _apply(name: str, value: str) -> None:
     value = SYNONYMS.get(name, {}).get(value.lower(), value)
-    if choices := {"mode": MODES, "linker": LINKERS}.get(name):
+    if name in _CHOICES:
         try:
-            value = one_of(*choices)(value)  # type: ignore[misc]
+            value = one_of(*_CHOICES[name])(value)
         except ValueError as expected:
-            raise ConfigError(f"The flag {name} cannot be {value!r}: expected {expected}.") from None
+            raise bad_value(name, value, expected) from None
     set_flag(name, value)
     if name == "device" and value.lower().startswith("gpu"):
         vars(config)["device"] = OldDeviceName(config.device)
@@ -150,10 +161,10 @@ class ConfigParam:
     def __init__(self, fullname: str) -> None:
         self.fullname = fullname
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return get_flag(self.fullname)
 
-    def __set__(self, instance: Any, value: Any) -> None:
+    def __set__(self, instance: object, value: object) -> None:
         set_flag(self.fullname, value)
 
 

@@ -9,48 +9,75 @@ import inspect
 import math
 import time
 import warnings
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 
 
 class _Casts:
-    def __getitem__(self, dtype: Any) -> Any:
+    """`np.cast`, as in `np.cast["float32"](value)`."""
+
+    def __getitem__(self, dtype: DTypeLike) -> Callable[[ArrayLike], np.ndarray]:
         return lambda value: np.asarray(value).astype(dtype)
 
 
 class _Tester:
     """Packages built one at import, to offer `package.test()`."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: object, **options: object) -> None:
         pass
 
-    def test(self, *args: Any, **options: Any) -> None:
+    def test(self, *args: object, **options: object) -> None:
         raise NotImplementedError("NumPy no longer runs a package's tests: use pytest.")
 
     bench = test
 
 
-def _numpy_names() -> dict[str, Any]:
-    names: dict[str, Any] = {kind.__name__: kind for kind in (float, int, complex, object, str)}
-    names |= dict.fromkeys(("Inf", "Infinity", "infty", "PINF"), np.inf)
-    names |= dict(
-        NaN=np.nan, NAN=np.nan, NINF=-np.inf, PZERO=0.0, NZERO=-0.0, unicode=str, math=math, warnings=warnings
+def _asfarray(a: ArrayLike, dtype: DTypeLike = float) -> np.ndarray:
+    return np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else float)
+
+
+def _getargspec(function: Callable[..., object]) -> ArgSpec:
+    full = inspect.getfullargspec(function)
+    return ArgSpec(full.args, full.varargs, full.varkw, full.defaults)
+
+
+def _numpy_names() -> dict[str, object]:
+    builtins = {kind.__name__: kind for kind in (float, int, complex, object, str)}
+    infinities = dict.fromkeys(("Inf", "Infinity", "infty", "PINF"), np.inf)
+    numbers = dict(NaN=np.nan, NAN=np.nan, NINF=-np.inf, PZERO=0.0, NZERO=-0.0)
+    types = dict(
+        float_=np.float64, complex_=np.complex128, string_=np.bytes_, unicode_=np.str_, unicode=str, bool8=np.bool_
     )
-    names |= dict(float_=np.float64, complex_=np.complex128, string_=np.bytes_, unicode_=np.str_, bool8=np.bool_)
-    names |= dict(alltrue=np.all, sometrue=np.any, product=np.prod, cumproduct=np.cumprod, round_=np.round)
-    names |= dict(row_stack=np.vstack, trapz=np.trapezoid, mat=np.asmatrix, cast=_Casts())
-    names |= {
+    exceptions = {
         name: getattr(np.exceptions, name) for name in ("AxisError", "ComplexWarning", "VisibleDeprecationWarning")
     }
-    return names | dict(
-        MachAr=lambda: np.finfo(float),
-        asscalar=lambda a: a.item(),
-        asfarray=lambda a, dtype=float: np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else float),
-        in1d=lambda a, b, **options: np.isin(a, b, **options).ravel(),
-    )
+    return {
+        **builtins,
+        **infinities,
+        **numbers,
+        **types,
+        **exceptions,
+        "math": math,
+        "warnings": warnings,
+        "alltrue": np.all,
+        "sometrue": np.any,
+        "product": np.prod,
+        "cumproduct": np.cumprod,
+        "round_": np.round,
+        "row_stack": np.vstack,
+        "trapz": np.trapezoid,
+        "mat": np.asmatrix,
+        "cast": _Casts(),
+        "MachAr": lambda: np.finfo(float),
+        "asscalar": lambda a: a.item(),
+        "asfarray": _asfarray,
+        "in1d": lambda a, b, **options: np.isin(a, b, **options).ravel(),
+    }
 
 
 def restore() -> None:
@@ -58,11 +85,11 @@ def restore() -> None:
     import numpy.testing
 
     abstract = [name for name in collections.abc.__all__ if name != "ByteString"]
-    wanted: dict[Any, dict[str, Any]] = {
+    wanted: dict[ModuleType, dict[str, object]] = {
         np: _numpy_names(),
         numpy.testing: {"Tester": _Tester},
         collections: {name: getattr(collections.abc, name) for name in abstract},
-        inspect: {"ArgSpec": ArgSpec, "getargspec": lambda function: ArgSpec(*inspect.getfullargspec(function)[:4])},
+        inspect: {"ArgSpec": ArgSpec, "getargspec": _getargspec},
         time: {"clock": time.perf_counter},
         fractions: {"gcd": math.gcd},
     }

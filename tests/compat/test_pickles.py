@@ -1,5 +1,6 @@
 """Files that Theano wrote: see saved/make.py."""
 
+import copy
 import io
 import pickle
 import zipfile
@@ -10,7 +11,9 @@ import pytest
 
 import symgraph as sg
 import symgraph.compat
+import symgraph.tensor as T
 from tests.helpers import same
+from tests.released import test_promises as promises
 
 SAVED = Path(__file__).with_name("saved")
 W = np.arange(6).reshape(2, 3) / 8
@@ -64,3 +67,62 @@ def test_dump_names_arrays_after_their_variables(theano):
     theano.misc.pkl_utils.dump(variables, file := io.BytesIO())
     assert zipfile.ZipFile(file).namelist() == ["w", "w_2", "pkl_2", "array_3", "pkl"]
     same([v.get_value() for v in theano.misc.pkl_utils.load(file)], [[k, k] for k in range(4)])
+
+
+def test_pickles_of_our_own_releases_load_under_the_alias(theano):
+    for release in promises.RELEASES:
+        promises.test_pickled_functions(release)
+        promises.test_pickled_variables_can_be_built_on(release)
+        promises.test_pickled_streams_go_on_drawing(release)
+
+
+CHAINING = """
+import pickle
+import symgraph as sg, symgraph.compat, symgraph.tensor as T
+from symgraph.tensor.rng_mrg import MRG_RandomStreams
+
+class Twice(sg.scalar.UnaryScalarOp):
+    def impl(self, x):
+        return 2 * x
+
+def spy_on(kind):
+    own = vars(kind).get("__setstate__", lambda self, state: vars(self).update(state))
+    def __setstate__(self, state):
+        own(self, state)
+        vars(self).setdefault("restored_by", []).append(kind)
+    kind.__setstate__ = __setstate__
+
+samples = {
+    sg.Apply: T.exp(T.dscalar()).owner,
+    sg.Constant: T.constant(1),
+    MRG_RandomStreams: MRG_RandomStreams(1),
+    sg.ops.scalar.ScalarOp: Twice(sg.scalar.upgrade_to_float, name="twice"),
+    T.TensorType: T.TensorType("int8", shape=(2,)),
+    sg.compile.SharedVariable: sg.shared(1.0),
+}
+for kind in samples:
+    spy_on(kind)
+symgraph.compat.install()
+symgraph.compat.install()
+symgraph.compat.pickles.accept_theano()
+for kind, sample in samples.items():
+    assert pickle.loads(pickle.dumps(sample)).restored_by == [kind], kind
+"""
+
+
+def test_the_alias_calls_the_own_setstate_of_each_class_once(python):
+    python("-c", CHAINING)
+
+
+class Counted:
+    def __setstate__(self, state):
+        vars(self).update(state, loads=state.get("loads", 0) + 1)
+
+
+class CountedShared(sg.compile.SharedVariable, Counted):
+    pass
+
+
+def test_the_alias_does_not_hide_the_setstate_of_a_later_base(theano):
+    variable = copy.deepcopy(CountedShared("w", T.dscalar, 1.0))
+    assert (variable.loads, variable.get_value()) == (1, 1)
