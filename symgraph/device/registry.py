@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copyreg
 import threading
-from collections.abc import Callable
 
 from symgraph.config import config, device_name
 from symgraph.device.cuda.device import CudaDevice
@@ -12,7 +11,7 @@ from symgraph.device.gpu.context import GpuContext
 from symgraph.device.opencl.context import OpenClContext
 from symgraph.errors import ContextNotDefined, DeviceError, suggestion
 
-DRIVERS: dict[str, Callable[[str], GpuContext]] = {"cuda": CudaDevice, "opencl": OpenClContext}
+DRIVERS: dict[str, type[CudaDevice | OpenClContext]] = {"cuda": CudaDevice, "opencl": OpenClContext}
 _FIRST_OF_KIND = {"cuda": "cuda0", "opencl": "opencl0:0"}
 
 _open: dict[str, GpuContext] = {}

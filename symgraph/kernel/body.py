@@ -34,21 +34,6 @@ class Instr(NamedTuple):
         """Whether it loads or stores its operand at the kernel's own point, with no offset or mask."""
         return (self.op is opcodes.LOAD or self.op is opcodes.STORE) and self.args[:2] == (None, None)
 
-    @property
-    def attr(self) -> int | tuple[int, str | None]:  # TRANSITIONAL
-        return (self.operand, self.combine) if self.op.writes else self.operand
-
-
-def _from_positional(old: Instr) -> Instr:  # TRANSITIONAL
-    new = Instr(opcodes.OPCODES[old.op], kernel_dtype(old.dtype), old.args)
-    if isinstance(old.operand, tuple):
-        return new._replace(operand=old.operand[0], combine=old.operand[1])
-    if new.op is opcodes.CONST:
-        return new._replace(bits=old.operand)
-    if new.op is opcodes.ARG:
-        return new._replace(word=old.operand)
-    return new._replace(operand=old.operand) if new.op.reads else new
-
 
 class Body:
     """Instructions in order; `for` and `if` open a block that `end` closes. Equal bodies compare equal.
@@ -57,8 +42,6 @@ class Body:
     """
 
     def __init__(self, instrs: Sequence[Instr]) -> None:
-        if instrs and type(instrs[0].op) is str:  # TRANSITIONAL
-            instrs = [_from_positional(instr) for instr in instrs]
         self.instrs = tuple(instrs)
         self._hash = hash(self.instrs)
         self.dtypes: dict[int, DType | None] = {}  # by operand; None for an index, which has no memory

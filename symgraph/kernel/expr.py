@@ -22,8 +22,6 @@ Operands: TypeAlias = "tuple[Expr | None, ...]"  # only an offset or a mask is e
 _KERNEL_DTYPES = {name: row for name, row in DTYPES.items() if row in IN_KERNELS}
 _PATTERNS = {row: np.dtype(f"u{row.size}") for row in IN_KERNELS}  # what holds each dtype's bits
 
-ITEMSIZE = {name: row.size for name, row in _KERNEL_DTYPES.items()}  # TRANSITIONAL
-
 
 def kernel_dtype(dtype: str) -> DType:
     """The row of a dtype that kernels can compute in. TypeError for any other."""

@@ -10,7 +10,7 @@ from symgraph.dtype import BOOL
 from symgraph.errors import Blamed
 from symgraph.kernel import opcodes
 from symgraph.kernel.expr import Expr, Operands, postorder
-from symgraph.kernel.view import Access, Buffer, Touch, View
+from symgraph.kernel.view import Buffer, Touch, View
 
 
 class Failure(NamedTuple):
@@ -78,9 +78,6 @@ class Kernel(Step):
         self.reads = [load.access.buffer for load in self.loads] + scattered
         self.writes = [store.access.buffer for store in self.stores]
         self.can_fail = any(effect.op is opcodes.CHECK for effect in self.effects)
-
-    def touches(self) -> list[tuple[Access, Touch]]:  # TRANSITIONAL
-        return [(touch.access, touch) for touch in self.loads_and_stores]
 
 
 class Loop(Step):

@@ -153,10 +153,6 @@ class Touch(Expr):
         assert value is not None
         return value
 
-    @property
-    def attr(self) -> Touch:  # TRANSITIONAL
-        return self
-
 
 def reduction(access: Access, combine: str, value: Expr) -> Touch:
     """The statement that combines `value` over all the points that share an element."""

@@ -11,7 +11,7 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import DTYPES
-from symgraph.graph.basic import Constant, Variable
+from symgraph.graph.basic import Constant
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -229,7 +229,7 @@ class Elemwise(TensorOp):
         if self.scalar_op.gradient is None:
             return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
         found = self.scalar_op.gradient(outputs[0], output_grads[0], *inputs)
-        terms: Sequence[Variable | None] = found if isinstance(found, list | tuple) else [found]
+        terms = found if isinstance(found, Sequence) else [found]
         return [
             unbroadcast_gradient(term, x) if isinstance(term, TensorVariable) else term
             for term, x in zip(terms, inputs, strict=True)

@@ -48,7 +48,7 @@ def test_unittest_tools(theano):
     x, tester = T.dvector(), tools.InferShapeTester()
     tester._compile_and_check([x], [T.exp(x)], [np.ones(3)], T.Elemwise)
     with pytest.raises(AssertionError):
-        tester._compile_and_check([x], [x.nonzero()[0]], [np.ones(3)], T.Nonzero)
+        tester._compile_and_check([x], [T.extra_ops.Unique()(x)], [np.ones(3)], T.extra_ops.Unique)
 
 
 def test_copying_a_function(device):

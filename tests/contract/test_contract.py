@@ -41,8 +41,9 @@ def library_ops():
     while stack:
         found.add(kind := stack.pop())
         stack += kind.__subclasses__()
-    return {k for k in found if k.__module__.startswith("symgraph.") and not issubclass(k, sg.gpu.twins.Twin)
-            and not k.__module__.startswith("symgraph.gpu.")}  # fmt: skip
+    # Those of `opt` and `link` compute nothing of their own: they mark a role, or stand for another op as it runs.
+    others = ("symgraph.gpu.", "symgraph.link.", "symgraph.opt.")
+    return {k for k in found if k.__module__.startswith("symgraph.") and not k.__module__.startswith(others)}
 
 
 def library_scalars():

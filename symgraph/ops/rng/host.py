@@ -26,7 +26,7 @@ from symgraph.ops.rng.streams import Seed, Update, float_dtype, note_state, samp
 from symgraph.ops.shape import Shape_i, as_size, shape_padright
 from symgraph.ops.static_shapes import static_shapes
 from symgraph.ops.tensor_op import Gradients, ShapedOp
-from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name
+from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name, is_tensor
 
 Size: TypeAlias = TensorLike | None
 Draw: TypeAlias = list[Variable]  # the next state, then the sample
@@ -319,7 +319,8 @@ class RandomStreams:
         state.tag.is_rng = True
         state.default_update, sample = op(state, *args, **options)
         update = state, state.default_update
-        note_state(sample, update)
+        if is_tensor(sample):
+            note_state(sample, update)
         self.state_updates.append(update)
         return sample
 
