@@ -26,7 +26,7 @@ from symgraph.printing.graphviz import notebook_picture as _notebook_picture
 from symgraph.printing.listing import listing as _listing
 from symgraph.storage import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # What variables, functions and programs can do only with the help of higher floors.
 _higher_floors.evaluate = _evaluate
