@@ -15,7 +15,7 @@ from symgraph.compile.mode import Mode
 from symgraph.compile.verify import Builder, built_outputs
 from symgraph.config import config
 from symgraph.device.gpu.array import GpuArray
-from symgraph.dtype import FLOAT32, FLOAT64
+from symgraph.dtype import FLOAT32, FLOAT64, real_bits
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph.basic import Type
 from symgraph.ops.autodiff.grad import Terms, grad
@@ -119,8 +119,8 @@ class Case:
         self.labels = [f"output {k}" for k in range(len(self.outputs))]
         self.labels += [f"gradient {n} of input {k}" for n in range(1, len(self.orders)) for k in self.floats]
 
-        continuous = [x.dtype for x in (*self.inputs, *self.outputs) if x.type.element.is_continuous]
-        self.precision = _PRECISION[min((np.finfo(dtype).bits for dtype in continuous), default=64)]
+        continuous = [x.type.numpy_dtype for x in (*self.inputs, *self.outputs) if x.type.element.is_continuous]
+        self.precision = _PRECISION[min(map(real_bits, continuous), default=64)]
         self.rtol = rtol or self.precision.rtol
         self.plain = self.compile(Mode("py", None))
 

@@ -43,3 +43,9 @@ def test_no_module_tests_a_dtype_by_its_spelling():
     spelling = re.compile(r'dtype(\[0\]|\.startswith|\.endswith)|"(u?int|float|complex)" (not )?in [\w.]*dtype\b')
     sources = Path(sg.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if spelling.search(path.read_text("utf-8"))] == []
+
+
+def test_a_dtype_with_no_maths_library_is_not_given_anothers():
+    assert (DTYPES["float32"].maths_name("sin"), DTYPES["float64"].maths_name("sin")) == ("sinf", "sin")
+    with pytest.raises(TypeError, match="no sin for float16"):
+        DTYPES["float16"].maths_name("sin")

@@ -10,6 +10,7 @@ import numpy as np
 from symgraph.compile.mode import MODES, Mode, Optimizer
 from symgraph.compile.state import Arguments
 from symgraph.device.base import Results
+from symgraph.dtype import is_continuous
 from symgraph.errors import built_at, node_error
 from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.fgraph import FunctionGraph
@@ -51,7 +52,7 @@ class NanGuardMode(Mode):
     def _fault(self, value: object) -> str | None:
         """What is wrong with a value, and where."""
         array = _elements(value)
-        if array is None or not np.issubdtype(array.dtype, np.inexact):
+        if array is None or not is_continuous(array.dtype):
             return None
         tests = np.isnan(array), np.isinf(array), np.abs(array) > np.float64(BIG)  # in the order of `checks`
         for (what, is_error), found in zip(self.checks.items(), tests, strict=True):

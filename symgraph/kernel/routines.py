@@ -13,6 +13,7 @@ To add a routine:
 1. Write its class here, and list it in `_ALL`.
 2. Write a binder for each device that has it, and add that to the `Binders` of its module, as device/cpu/blas.py does.
 3. In the op, give `invoke` a fallback, or have `lowers` ask `target.supports(TheRoutine, dtype)`.
+   kernel/algorithms/factor.py shows how to check `info`, and to skip an empty matrix.
 """
 
 from __future__ import annotations

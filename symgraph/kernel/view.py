@@ -196,7 +196,7 @@ class View:
         return self.shuffle(range(self.ndim - 1, -1, -1))
 
     def narrow(self, axis: int, start: Dim, length: Dim, step: Dim = 1) -> View:
-        """Keep `length` elements of `axis`, `step` apart from `start` on."""
+        """Keep `length` elements of `axis`, `step` apart from `start` on. The step may be negative."""
         position = [Affine(start, ((k, step),)) if k == axis else along(k) for k in range(self.ndim)]
         return self.reindex([length if k == axis else size for k, size in enumerate(self.shape)], position)
 

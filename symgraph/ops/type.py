@@ -12,7 +12,7 @@ import numpy as np
 
 from symgraph import ops
 from symgraph.config import config
-from symgraph.dtype import DTYPES, Kind, as_dtype
+from symgraph.dtype import DTYPES, Kind, as_dtype, holds_numbers, is_continuous, real_bits
 from symgraph.errors import user_line
 from symgraph.graph.basic import Apply, ArrayType, Constant, StaticShape, Type, Variable, building
 from symgraph.graph.shared import SharedVariable, shared_constructor
@@ -226,7 +226,7 @@ class TensorType(ArrayType):
                 given = np.array(given.tolist())
         except ValueError as error:
             raise TypeError(f"{self} cannot hold this {type(value).__name__}: {error}") from None
-        if given.dtype.kind not in "biufc":
+        if not holds_numbers(given.dtype):
             raise TypeError(f"{self} cannot hold {_describe(value)}.")
         if np.can_cast(given.dtype, dtype):
             return np.require(given, dtype, "A").view(dtype)
@@ -286,7 +286,7 @@ class TensorType(ArrayType):
     def values_eq_approx(a: np.ndarray, b: np.ndarray, rtol: float | None = None, atol: float | None = None) -> bool:
         a = np.asarray(a)
         b = np.asarray(b)
-        near = _NEAR[np.finfo(a.dtype).bits] if a.dtype.kind in "fc" else 0.0
+        near = _NEAR[real_bits(a.dtype)] if is_continuous(a.dtype) else 0.0
         rtol = near if rtol is None else rtol
         atol = near if atol is None else atol
         return a.shape == b.shape and np.allclose(a, b, rtol, atol, equal_nan=True)
@@ -377,7 +377,7 @@ def constant(
         data = _python_scalar(x)
     else:
         data = np.array(x, order="C")
-    if data.dtype.kind not in "biufc":
+    if not holds_numbers(data.dtype):
         raise TypeError(f"Cannot make a tensor of {_describe(x)}.")
     if ndim is not None:
         surplus = max(data.ndim - ndim, 0)

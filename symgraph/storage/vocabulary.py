@@ -1,7 +1,8 @@
 """The vocabulary of format 1: the classes that a file may name. Each is stored as its constructor's arguments.
 
 Files outlive releases. So a name here never goes or changes its meaning, and a class keeps its arguments' names and
-defaults; it may gain optional ones. A new op needs a line here before it can be saved.
+defaults; it may gain optional ones. A new op needs a line here before it can be saved, and must keep each argument in an
+attribute of the same name.
 """
 
 from __future__ import annotations

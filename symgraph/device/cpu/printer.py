@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from symgraph.dtype import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, UINT64, DType, Kind
+from symgraph.dtype import BOOL, INT32, INT64, UINT8, UINT32, UINT64, DType, Kind
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
 from symgraph.kernel.expr import COMBINE, Expr, bits
@@ -212,7 +212,7 @@ class Printer:
             return self.let(text, a.dtype, lanes)
         if op in _INTRINSICS:
             return self.invoke(f"llvm.{_INTRINSICS[op]}.{a.mangled}", a, a, *rest)
-        function = f"{op}f" if a.dtype is FLOAT32 else op
+        function = a.dtype.maths_name(op)
         if op in BOUNDED:
             return self._bounded(op, function, a)
         return self._library(function, [a, *rest])

@@ -1,4 +1,4 @@
-"""What differs between the C dialects of GPUs. A new C-like device is a row here and a driver."""
+"""What differs between the C dialects of GPUs. docs/architecture.md lists what else a new one needs."""
 
 from __future__ import annotations
 
@@ -9,12 +9,20 @@ from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, DType
 
 
 class Dialect(NamedTuple):
-    """One device's C: the header that makes the templates' text compile, and what its hardware offers."""
+    """One device's C: the header that makes the templates' text compile, and what its hardware offers.
+
+    Most macros are what their names say; compare the two rows. The others:
+
+    - `KERNEL(light)` starts a kernel. `light` is 1 if it should be given few registers.
+    - `LOCAL` declares an array that a group shares, and `IN_LOCAL` qualifies a pointer into one.
+    - `WORDS_PARAMETER(n)` declares the parameters that carry a launch's n words, and `WORDS` is their array.
+    - `SHUFFLE_XOR` is needed only with `shuffles`, and must work within each run of `template.WARP` threads.
+    """
 
     name: str
     types: str  # defines sg_int8 ... sg_float64
-    macros: str  # those that the templates use
-    float_suffix: str  # of the float32 maths functions
+    macros: str
+    overloads: bool = False  # a maths function has one name for all dtypes
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
 
@@ -66,7 +74,7 @@ typedef double sg_float64;
 #define BITS_OF_FLOAT32 as_uint
 #define BITS_OF_FLOAT64 as_ulong
 """,
-    float_suffix="",
+    overloads=True,
 )
 
 CUDA = Dialect(
@@ -98,7 +106,6 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define BITS_OF_FLOAT32 __float_as_uint
 #define BITS_OF_FLOAT64(x) ((sg_uint64)__double_as_longlong(x))
 """,
-    float_suffix="f",
     shuffles=True,
     float_atomics=True,
 )

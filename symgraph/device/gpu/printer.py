@@ -120,8 +120,8 @@ class Printer:
         elif op in _INFIX:
             text = f" {_INFIX[op]} ".join(args)
         else:
-            suffix = self.dialect.float_suffix if dtype is FLOAT32 else ""
-            text = f"{op}{suffix}({', '.join(args)})"
+            function = op if self.dialect.overloads else dtype.maths_name(op)
+            text = f"{function}({', '.join(args)})"
         return self.let(text, dtype)
 
     def inline(self, function: Callable[..., Expr], args: Sequence[str], dtypes: Sequence[DType]) -> str:

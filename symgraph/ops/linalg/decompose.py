@@ -42,7 +42,7 @@ from symgraph.ops.type import as_tensor_variable
 
 
 class OnHost(HostOp[Tensor], TensorOp):
-    """A function of matrices that NumPy or SciPy computes."""
+    """A function of matrices that NumPy or SciPy computes. With `lowers` and `lower_to` it would have kernels too."""
 
     def _node(self, inputs: Tensors, *dtypes: str) -> Node:
         """A node whose outputs have no broadcastable axes."""
