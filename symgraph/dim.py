@@ -5,6 +5,7 @@ A `Dim` is a plain int or a `Sym`. Equal expressions are one object, so `==` mea
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -196,6 +197,28 @@ def product(dims: Iterable[Dim]) -> Dim:
 def ceil_div(a: Dim, b: Dim) -> Dim:
     """a / b, rounded up."""
     return (a + (b - 1)) // b
+
+
+def _quotient(a: Dim, b: Dim) -> Dim:
+    return 0 if b == 0 else a // b
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    return 0 if b == 0 else a % b
+
+
+# The function that makes each kind of arithmetic Sym, and that also computes it on ints.
+OPERATIONS: dict[Operation, Callable[..., Dim]] = {
+    "+": operator.add,
+    "*": operator.mul,
+    "//": _quotient,
+    "%": _remainder,
+    "min": minimum,
+    "max": maximum,
+    "<": less,
+    "==": equal,
+    "?": select,
+}
 
 
 def ints(dims: Iterable[Dim]) -> tuple[int, ...]:

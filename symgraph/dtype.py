@@ -6,8 +6,8 @@ a plain string, as in Theano, and `variable.type.element` is its row. In kernels
 A new dtype is a new row. With `llvm` and `c` left out its tensors are computed on the host, by each op's `perform`. If
 NumPy does not itself define it, storage/archive.py also needs a way to write it, which .npy lacks.
 
-With `llvm` and `c` it is in `IN_KERNELS`, all of which a device takes unless its `traits.dtypes` says otherwise. Kernels
-compute in the dtype of their operands, and know two floats: float32 and float64. So another float must be widened to
+With `llvm` and `c` it is in `IN_KERNELS`, all of which a device takes unless its `traits.dtypes` says otherwise.
+Kernels compute in their operands' dtype, and know two floats: float32 and float64. So another float must be widened to
 `compute` as it is loaded and narrowed as it is stored, or else be given:
 
 - its tables in kernel/functions/, and `libm` here;
@@ -42,7 +42,7 @@ class DType(str):
     """A row of the table. It is also its own name, so it equals that string, and NumPy takes it.
 
     - `size` is in bytes.
-    - `compute` is the narrowest dtype that is fit for its arithmetic, and `accumulator` the one that `sum` and `prod` work in.
+    - `compute` is the narrowest dtype fit for its arithmetic. `sum` and `prod` work in `accumulator`.
     - `llvm` is the type in LLVM IR. `c` is the one in C, where `{long}` stands for the dialect's 64-bit integer.
     - `blas` is the letter that starts the names of its BLAS and LAPACK routines, if there are any.
     - `libm` is what ends the names of its functions in the C maths library, if there are any.

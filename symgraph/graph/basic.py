@@ -85,6 +85,7 @@ class Type:
     """The set of values that a variable may take. Calling a type makes a variable."""
 
     device: Residence | None = None  # where values live; None is the host
+    has_sizes = False  # it knows sizes of its values, beyond which axes are broadcastable
 
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         """Return `value` in this type's own form, or raise TypeError."""
@@ -97,6 +98,9 @@ class Type:
     def agrees_with(self, other: Type) -> bool:
         """Whether the types are equal but for sizes that only one knows. A rewrite may swap such variables."""
         return self == other
+
+    def without_sizes(self) -> Type:
+        return self
 
     def convert_variable(self, variable: Variable) -> Variable | None:
         """`variable` as one of exactly this type, if that changes no value."""
@@ -143,7 +147,6 @@ class ArrayType(Type):
     ndim: int
     broadcastable: tuple[bool, ...]
     shape: StaticShape
-    has_sizes = False  # `shape` says more than `broadcastable` does
     dense = False  # a value is a strided array, which kernels can read
 
     @property
@@ -248,6 +251,8 @@ class Apply(Generic[OpT, VariableT]):
                 raise ValueError(f"{op}: the output {output} already belongs to another node.")
             output.owner = self
             output.index = index
+            if output.type.has_sizes and any(x.type.has_sizes for x in self.inputs) and not op._vouches_for_sizes():
+                output.type = output.type.without_sizes()
 
     @property
     def nin(self) -> int:

@@ -49,6 +49,7 @@ class FunctionGraph:
         self.query: Selection | None = None  # the running rewrites, so that inner graphs can be given the same
         self._constants: dict[Hashable, Constant] = {}
         self.outputs = [self._adopt(output) for output in outputs]
+        self.output_types = [output.type for output in outputs]  # as they were before any rewrite
         for position, output in enumerate(self.outputs):
             self.clients[output][OUTPUT, position] = None
 

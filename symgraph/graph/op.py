@@ -6,12 +6,11 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
 from symgraph.config import config
 from symgraph.dim import Dim
-from symgraph.errors import ShapeError, TestValueError, built_at
+from symgraph.errors import TestValueError, built_at
 from symgraph.graph.basic import Apply, Constant, Type, Variable, VariableT, building, dense_type
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.lowering import Lowering
@@ -28,21 +27,7 @@ Linker: TypeAlias = Callable[[Sequence[Variable], Sequence[Variable]], Evaluator
 SymbolicShape: TypeAlias = Sequence[Variable | int]
 
 
-# Theano's Op lacks these, so a program may take them from a mixin that it lists after Op.
-_OPTIONAL_HOOKS = (
-    "R_op", "connection_pattern", "destroy_map", "get_params", "grad", "has_steady_shapes", "infer_shape",
-    "lazy_inputs", "lower_to", "mergeable", "reads_shape_only", "repeats_input",
-)  # fmt: skip
-
-
-def yield_to_mixins(kind: type, base: type, hooks: Sequence[str]) -> None:
-    """Let the bases of `kind` that come after `base` replace its defaults for `hooks`, as if it had none."""
-    position = kind.__mro__.index(base)
-    earlier = {name for before in kind.__mro__[:position] for name in vars(before)}
-    for mixin in reversed(kind.__mro__[position + 1 :]):
-        for name in hooks:
-            if name in vars(mixin) and name not in earlier:
-                setattr(kind, name, vars(mixin)[name])
+TheanoHook: TypeAlias = Literal["R_op", "connection_pattern", "destroy_map", "get_params", "grad", "infer_shape"]
 
 
 class PureOp:
@@ -69,8 +54,21 @@ class PureOp:
         return [result] if return_list else result
 
 
-class Op(PureOp, Generic[VariableT]):
-    """An operation. `make_node` and `perform` are enough to run in every mode; every other hook has a default.
+if TYPE_CHECKING:
+
+    class _OfVariables(PureOp, Generic[VariableT]): ...
+
+else:
+
+    class _OfVariables(PureOp):
+        """Lets `Op[Tensor]` be written. Python's own Generic would constrain the order of a user's bases."""
+
+        def __class_getitem__(cls, _):
+            return cls
+
+
+class Op(_OfVariables[VariableT]):
+    """An operation. `make_node` and `perform` are enough to run in every mode; every other hook is optional.
 
     This class declares all that the compiler ever asks of an op:
 
@@ -84,6 +82,9 @@ class Op(PureOp, Generic[VariableT]):
     - Arithmetic on sizes: `is_size_arithmetic`, `as_sizes`, `reads_shape_only`.
     - Facts for rewrites: `repeats_input`, `has_steady_shapes`.
 
+    Theano's optional hooks are declared at the end, for readers and type checkers alone. Its programs tell by
+    `hasattr` whether an op has one, and take them from mixins or through `__getattr__`. So we ask `has_hook`.
+
     Roles that bind the compiler are base classes, so that no attribute can claim one by accident: `Effect` and
     `InnerGraphOp`.
     """
@@ -92,8 +93,6 @@ class Op(PureOp, Generic[VariableT]):
     itypes: Sequence[Type] | None = None
     otypes: Sequence[Type] | None = None
 
-    # For an output, the inputs that `perform` overwrites. The graph is pure, so the op is given copies of those.
-    destroy_map: Mapping[int, Sequence[int]] = MappingProxyType({})
     # Two nodes of equal ops on the same inputs may become one.
     mergeable: bool = True
     # The op needs the shape of its one input, which may be on any device and need never be computed.
@@ -102,10 +101,6 @@ class Op(PureOp, Generic[VariableT]):
     repeats_input: int | None = None
     # Its kernels give outputs of the same sizes whenever the inputs' are the same, so that a loop could stack them.
     has_steady_shapes: bool = True
-
-    def __init_subclass__(cls, **options: object) -> None:
-        super().__init_subclass__(**options)
-        yield_to_mixins(cls, Op, _OPTIONAL_HOOKS)
 
     # Building
 
@@ -120,23 +115,26 @@ class Op(PureOp, Generic[VariableT]):
         variables = [kind.filter_variable(value) for kind, value in zip(self.itypes, inputs, strict=True)]
         return Apply(self, variables, [kind() for kind in self.otypes])
 
+    def _vouches_for_sizes(self) -> bool:
+        """Whether to believe sizes in the outputs' types, when an input's has some too.
+
+        Theano's ops give their outputs an input's type, as in `x.type()`, whatever they do to its shape.
+        """
+        return self.otypes is not None or not is_users_op(self)
+
     # Running in Python
 
     def perform(self, node: Apply[Op, VariableT], inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
         """Compute with NumPy: put output `i` in `output_storage[i][0]`."""
         raise NotImplementedError(f"{self} has no perform method. (C code is never used.)")
 
-    def _check_inputs(self, node: Apply[Op, VariableT], inputs: Sequence[Any]) -> None:
+    def _enforce_shape_rule(self, node: Apply[Op, VariableT], inputs: Sequence[Any]) -> None:
         """Called before each `perform`. An op with a shape rule applies it here."""
 
     def prepare_node(
         self, node: Apply[Op, VariableT], storage_map: StorageMap, compute_map: ComputeMap, impl: str | None
     ) -> None:
         """Called once for each node, before it is first run."""
-
-    def get_params(self, node: Apply[Op, VariableT]) -> object:
-        """If an op defines this, its `perform` gets the result as a further argument."""
-        raise NotImplementedError(f"{self} has no params.")
 
     def make_thunk(
         self,
@@ -148,7 +146,7 @@ class Op(PureOp, Generic[VariableT]):
     ) -> Callable[[], object]:
         """A callable that runs the node, in place of `perform`. `storage_map[variable]` is a list of one value."""
         self.prepare_node(node, storage_map, compute_map, "py")
-        params = [self.get_params(node)] if defines(self, Op.get_params) else []
+        params = [self.get_params(node)] if has_hook(self, "get_params") else []
 
         def thunk() -> None:
             inputs = [storage_map[variable][0] for variable in node.inputs]
@@ -173,33 +171,13 @@ class Op(PureOp, Generic[VariableT]):
 
     # Derivatives
 
-    def grad(self, inputs: Sequence[VariableT], output_grads: Sequence[VariableT]) -> Sequence[Variable | None]:
-        """`L_op`, for a gradient that does not need the outputs."""
-        raise NotImplementedError(f"{self} has no gradient: give it a grad method.")
-
     def L_op(
         self, inputs: Sequence[VariableT], outputs: Sequence[VariableT], output_grads: Sequence[VariableT]
     ) -> Sequence[Variable | None]:
         """The gradient of the cost for each input, given that for each output. None stands for zero."""
-        if not defines(self, Op.grad):
+        if not has_hook(self, "grad"):
             raise NotImplementedError(f"{self} has no gradient: give it a grad method.{built_at(outputs[0].owner)}")
         return self.grad(inputs, output_grads)
-
-    def connection_pattern(self, node: Apply[Op, VariableT]) -> list[list[bool]]:
-        """For each input and each output, whether the input's values affect the output's."""
-        return [[True] * len(node.outputs) for _ in node.inputs]
-
-    def R_op(self, inputs: Sequence[VariableT], eval_points: Sequence[VariableT | None]) -> Sequence[Variable | None]:
-        """The Jacobian times `eval_points`. If an op does not define this, `Rop` differentiates its gradient."""
-        raise NotImplementedError(f"{self} has no R_op method.")
-
-    # Shapes
-
-    def infer_shape(
-        self, node: Apply[Op, VariableT], input_shapes: Sequence[SymbolicShape | None]
-    ) -> Sequence[SymbolicShape | None]:
-        """Each output's shape, so that asking for it need not run the op. None stands for what is not a tensor."""
-        raise ShapeError(f"{self} has no infer_shape method.")
 
     # Kernels
 
@@ -211,7 +189,9 @@ class Op(PureOp, Generic[VariableT]):
         """
         raise NotImplementedError(f"{self} has no lower_to method.")
 
-    def _lower(self, ctx: Lowering, node: Apply[Op, VariableT], *inputs: View | None) -> View | Sequence[View]:
+    def _lower_by_shape_rule(
+        self, ctx: Lowering, node: Apply[Op, VariableT], *inputs: View | None
+    ) -> View | Sequence[View]:
         """How the linker calls `lower_to`. An op with a shape rule applies it here."""
         return self.lower_to(ctx, node, *inputs)
 
@@ -235,6 +215,29 @@ class Op(PureOp, Generic[VariableT]):
         An op that `reads_shape_only` is given its input's shape.
         """
         return None
+
+    if TYPE_CHECKING:  # Theano's optional hooks
+        # For an output, the inputs that `perform` overwrites. The graph is pure, so the op is given copies of those.
+        destroy_map: Mapping[int, Sequence[int]]
+
+        def get_params(self, node: Apply[Op, VariableT]) -> object:
+            """A further argument for `perform`."""
+
+        def grad(self, inputs: Sequence[VariableT], output_grads: Sequence[VariableT]) -> Sequence[Variable | None]:
+            """`L_op`, for a gradient that does not need the outputs."""
+
+        def connection_pattern(self, node: Apply[Op, VariableT]) -> list[list[bool]]:
+            """For each input and each output, whether the input's values affect the output's. Without it, all do."""
+
+        def R_op(
+            self, inputs: Sequence[VariableT], eval_points: Sequence[VariableT | None]
+        ) -> Sequence[Variable | None]:
+            """The Jacobian times `eval_points`. Without it, `Rop` differentiates the gradient."""
+
+        def infer_shape(
+            self, node: Apply[Op, VariableT], input_shapes: Sequence[SymbolicShape | None]
+        ) -> Sequence[SymbolicShape | None]:
+            """Each output's shape, so that asking for it need not run the op. None is for what is not a tensor."""
 
     # Identity
 
@@ -284,8 +287,13 @@ class InnerGraphOp(Op[VariableT]):
         raise NotImplementedError
 
 
+def has_hook(op: Op, name: TheanoHook) -> bool:
+    """Whether `op` has one of Theano's optional hooks."""
+    return hasattr(op, name)
+
+
 def defines(op: Op, hook: Callable[..., object]) -> bool:
-    """Whether `op` has another version of a base class's method, as in `defines(op, Op.R_op)`."""
+    """Whether `op` has another version of a base class's method, as in `defines(op, Op.lazy_inputs)`."""
     name = hook.__name__
     return getattr(type(op), name) is not hook or name in vars(op)
 
@@ -317,7 +325,7 @@ def _kernel_hook(kind: type) -> str | None:
     for base in kind.__mro__:
         own = vars(base)
         if "lower_to" in own and base is not Op:
-            return "_lower"
+            return "_lower_by_shape_rule"
         if is_users(base) and callable(own.get("lower")):  # in a factorisation, `lower` may be a flag
             return "lower"
         if is_users(base) and ("perform" in own or "make_thunk" in own):
@@ -334,13 +342,14 @@ def has_kernels(op: Op) -> bool:
 def lower_node(ctx: Lowering, node: Apply, inputs: Sequence[View | None]) -> object:
     """Whatever the op's `lower_to` returns, which the caller must check."""
     kind: type = type(node.op)
-    hook = _kernel_hook(kind) or "_lower"
+    hook = _kernel_hook(kind) or "_lower_by_shape_rule"
     return getattr(node.op, hook)(ctx, node, *inputs)
 
 
 @cache
 def _needs_thunk(kind: type) -> bool:
-    return any(getattr(kind, hook.__name__) is not hook for hook in (Op.make_thunk, Op.prepare_node, Op.get_params))
+    overrides = any(getattr(kind, hook.__name__) is not hook for hook in (Op.make_thunk, Op.prepare_node))
+    return overrides or hasattr(kind, "get_params")
 
 
 class NodeThunk:
@@ -378,11 +387,11 @@ def run_node(node: Apply, inputs: Sequence[object]) -> list[Any]:
     kind: type = type(op)
     storage: list[Cell] = [[None] for _ in node.outputs]
     inputs = list(inputs)
-    for destroyed in op.destroy_map.values():
-        for k in destroyed:
+    if has_hook(op, "destroy_map"):
+        for k in {k for destroyed in op.destroy_map.values() for k in destroyed}:
             inputs[k] = node.inputs[k].type.copy_value(inputs[k])
     try:
-        op._check_inputs(node, inputs)
+        op._enforce_shape_rule(node, inputs)
         if _needs_thunk(kind):
             storage = _thunk_of(node)(inputs)
         else:

@@ -107,6 +107,8 @@ def shared(
             return constructor(value, name=name, strict=strict, allow_downcast=allow_downcast, **options)
         except TypeError as error:
             reasons.append(str(error))
+    # Constructors for other kinds of value do not know the options for arrays, which is beside the point.
+    reasons = [reason for reason in reasons if "unexpected keyword" not in reason] or reasons
     raise TypeError(f"shared() cannot hold this {type(value).__name__}: " + "; ".join(dict.fromkeys(reasons)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from symgraph.device.base import Arrays, Blueprint, Executable, Results, Shortcut
 from symgraph.errors import node_error
 from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Cell, Op, run_node
+from symgraph.graph.op import Cell, Op, has_hook, run_node
 from symgraph.kernel.plan import Plan
 from symgraph.link.bind import Planner
 from symgraph.link.code import Code
@@ -119,12 +119,13 @@ class _Linked(Op):
     """Stands in for the op of `original`, with another `perform`, so that errors read as they would from that op."""
 
     def __init__(self, original: Apply, perform: Perform) -> None:
-        self.destroy_map = original.op.destroy_map
+        if has_hook(original.op, "destroy_map"):
+            self.destroy_map = original.op.destroy_map
         self._original = original
         self._perform = perform
 
-    def _check_inputs(self, node: Apply, inputs: Sequence[object]) -> None:
-        self._original.op._check_inputs(self._original, inputs)
+    def _enforce_shape_rule(self, node: Apply, inputs: Sequence[object]) -> None:
+        self._original.op._enforce_shape_rule(self._original, inputs)
 
     def perform(self, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
         self._perform(self._original, inputs, output_storage)

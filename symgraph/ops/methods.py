@@ -364,18 +364,27 @@ class Tensor(_Mixin):
     def patternbroadcast(self, broadcastable: Sequence[bool]) -> Tensor:
         return ops.shape.patternbroadcast(self, broadcastable)
 
-    def reshape(self, shape: TensorLike, *more: Integer | None, ndim: int | None = None, order: str = "C") -> Tensor:
+    def reshape(
+        self,
+        shape: TensorLike,
+        *more: Integer | None,
+        ndim: int | None = None,
+        order: str = "C",
+        name: str | None = None,
+    ) -> Tensor:
         """The tensor in another shape, given as one sequence, which its length may follow, or as separate sizes."""
         if order != "C":  # `np.reshape` passes it
             raise ValueError(f"reshape: only the order 'C' is supported, not {order!r}.")
         is_size = isinstance(shape, int) or getattr(shape, "ndim", None) == 0
         if more and is_size:
-            return ops.shape.reshape(self, (shape, *more), ndim)  # type: ignore[arg-type]  # None is refused there
-        if len(more) > 1:
+            shape = (shape, *more)  # type: ignore[arg-type]  # a None among them is refused later
+        elif len(more) > 1:
             raise TypeError(f"reshape: give the sizes in one sequence or separately, not as {(shape, *more)}.")
-        if more and more[0] is not None:
+        elif more and more[0] is not None:
             ndim = ops.elemwise.as_int(more[0], "ndim")
-        return ops.shape.reshape(self, shape, ndim)
+        result = ops.shape.reshape(self, shape, ndim)
+        result.name = name
+        return result
 
     def squeeze(self) -> Tensor:
         return ops.shape.squeeze(self)

@@ -26,6 +26,14 @@ def _is_elementwise(node: Apply) -> bool:
     return isinstance(node.op, ops.elemwise.Elemwise)
 
 
+def _is_plain_arithmetic(node: Apply) -> bool:
+    """A formula is left out: it is long, and constant folding deals with one whose inputs are all known."""
+    op = node.op
+    return (
+        op.is_size_arithmetic(node) and not op.reads_shape_only and not isinstance(op, ops.inferred_sizes.SizeFormula)
+    )
+
+
 class StaticValues:
     """Works out integer scalars and vectors from constants and broadcastable axes; `with_sizes`, from all sizes."""
 
@@ -36,7 +44,7 @@ class StaticValues:
 
     def elements(self, variable: Variable) -> list[int | None] | None:
         """The elements, with None for each unknown one; None if even their number is."""
-        for node in _nearby(variable, lambda node: node.op.is_size_arithmetic(node) and not node.op.reads_shape_only):
+        for node in _nearby(variable, _is_plain_arithmetic):
             self._computed[node.outputs[0]] = self._compute(node)
         found = self._dims(variable)
         return None if found is None else [n if isinstance(n, int) else None for n in found]

@@ -85,13 +85,16 @@ class OnTypes(Require):
         return pattern_of(self.node.inputs[position])
 
 
-def static_shapes(op: ShapedOp, node: Apply, given_sizes: bool = False) -> list[StaticAxes]:
+def static_shapes(
+    op: ShapedOp, node: Apply, given_sizes: bool = False, only_patterns: bool = False
+) -> list[StaticAxes]:
     """The axes of each output of a node that has its inputs so far.
 
     Broadcastable axes are worked out as if no type had sizes, so that giving sizes never changes what a graph computes.
     Sizes are worked out only if some input has them, or the op says that they were `given`: a program that gives none
     has none, and meets its errors when it runs.
     """
+    rule = type(op).shapes  # a user's subclass may have an attribute of that name
     size_inputs = op.size_inputs(node)
     shapes: list[Dims] = []
     for k, variable in enumerate(node.inputs):
@@ -99,12 +102,12 @@ def static_shapes(op: ShapedOp, node: Apply, given_sizes: bool = False) -> list[
         if isinstance(variable.type, ArrayType) and variable.type.has_sizes:
             given_sizes = True
     require = OnTypes(node, with_sizes=False)
-    patterns = [[size == 1 for size in shape] for shape in op.shapes(require, *shapes)]
-    if not (given_sizes or require.met_sizes):
+    patterns = [[size == 1 for size in shape] for shape in rule(op, require, *shapes)]
+    if only_patterns or not (given_sizes or require.met_sizes):
         return [StaticAxes(pattern, None) for pattern in patterns]
 
     require = OnTypes(node, with_sizes=True)
-    results = op.shapes(require, *[() if k in size_inputs else _sized(k, x) for k, x in enumerate(node.inputs)])
+    results = rule(op, require, *[() if k in size_inputs else _sized(k, x) for k, x in enumerate(node.inputs)])
     if require.failure is None:
         return [
             StaticAxes(pattern, tuple(map(_known, shape))) for pattern, shape in zip(patterns, results, strict=True)

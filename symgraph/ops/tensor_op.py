@@ -53,7 +53,10 @@ class ShapedOp(Op[VariableT]):
             raise ShapeError(f"{self} has no shape rule.")
         return ops.inferred_sizes.infer(self, node, input_shapes)
 
-    def _check_inputs(self, node: Apply[Op, VariableT], inputs: Sequence[Any]) -> None:
+    def _vouches_for_sizes(self) -> bool:
+        return has_rule(self)
+
+    def _enforce_shape_rule(self, node: Apply[Op, VariableT], inputs: Sequence[Any]) -> None:
         if has_rule(self):
             self.shapes_of(node, inputs)
 
@@ -64,16 +67,18 @@ class ShapedOp(Op[VariableT]):
             np.shape(value) if k not in sizes and isinstance(variable.type, ArrayType) else ()
             for k, (variable, value) in enumerate(zip(node.inputs, inputs, strict=True))
         ]
-        return self.shapes(OnArrays(node, inputs), *shapes)
+        return type(self).shapes(self, OnArrays(node, inputs), *shapes)
 
-    def _lower(self, ctx: Lowering, node: Apply[Op, VariableT], *inputs: View | None) -> View | Sequence[View]:
+    def _lower_by_shape_rule(
+        self, ctx: Lowering, node: Apply[Op, VariableT], *inputs: View | None
+    ) -> View | Sequence[View]:
         if type(self).shapes is not ShapedOp.shapes:
-            found = self.shapes(ctx.rule, *[() if view is None else view.shape for view in inputs])
+            found = type(self).shapes(self, ctx.rule, *[() if view is None else view.shape for view in inputs])
             ctx.shapes = [tuple(shape) for shape in found]
         return self.lower_to(ctx, node, *inputs)
 
     if not TYPE_CHECKING:  # a factorisation has a flag of this name
-        lower = _lower  # for a user's subclass whose own `lower` calls that of its base
+        lower = _lower_by_shape_rule  # for a user's subclass whose own `lower` calls that of its base
 
 
 class TensorOp(ShapedOp[Tensor]):
@@ -93,7 +98,7 @@ class TensorOp(ShapedOp[Tensor]):
         stating sizes is the op's purpose: `gives_sizes`.
         """
         node: Node = Apply(self, inputs, [])
-        axes = static_shapes(self, node, gives_sizes)
+        axes = static_shapes(self, node, gives_sizes, only_patterns=not has_rule(self))
         for index, (dtype, (pattern, sizes)) in enumerate(zip(dtypes, axes, strict=True)):
             if broadcastable:
                 pattern, sizes = _overruled(pattern, sizes, broadcastable)
@@ -124,8 +129,9 @@ def _class_has_rule(kind: type) -> bool:
     replaced: set[str] = set()
     for base in kind.__mro__:
         if "shapes" in vars(base) and issubclass(base, ShapedOp):
-            # A user's subclass that has both its own nodes and its own body is another op altogether.
-            return base is not ShapedOp and not ("make_node" in replaced and replaced & {"perform", "make_thunk"})
+            # A user's own body for one of the library's ops may give it other shapes.
+            is_overruled = not is_users(base) and not replaced.isdisjoint(("perform", "make_thunk"))
+            return base is not ShapedOp and not is_overruled
         if is_users(base):
             replaced.update(vars(base))
     return False

@@ -106,6 +106,7 @@ class TensorType(ArrayType):
     """
 
     dense = True
+    _sizes: StaticShape | None = None  # the shape, if it says more than `broadcastable` does
 
     def __init__(
         self,
@@ -124,21 +125,23 @@ class TensorType(ArrayType):
             raise TypeError("A tensor type needs `shape`, such as (None, 3), or `broadcastable`.")
         self.ndim = len(self.broadcastable)
         self.name = name
-        self.shape = _implied_shape(self.broadcastable)
         if sizes is not None:
-            self._learn(sizes)
+            self.shape = sizes
 
-    def _learn(self, sizes: StaticShape) -> None:
-        implied = self.shape
+    @property
+    def shape(self) -> StaticShape:
+        """The size of each axis, or None where it may vary."""
+        return self._sizes or _implied_shape(tuple(self.broadcastable))
+
+    @shape.setter
+    def shape(self, shape: Sizes) -> None:
+        sizes = as_static_shape(shape)
+        implied = _implied_shape(tuple(self.broadcastable))
         if not shapes_agree(sizes, implied):
             raise ValueError(f"The shape {sizes} does not fit the broadcastable pattern {self.broadcastable}.")
-        self.shape = tuple([one or size for one, size in zip(implied, sizes, strict=True)])
-        self.has_sizes = self.shape != implied
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        if "shape" not in state:  # as release 0.1.0 pickled it
-            self.shape = _implied_shape(self.broadcastable)
+        merged = tuple([one or size for one, size in zip(implied, sizes, strict=True)])
+        self.has_sizes = merged != implied
+        self._sizes = merged if self.has_sizes else None
 
     @property
     def numpy_dtype(self) -> np.dtype:
@@ -158,6 +161,9 @@ class TensorType(ArrayType):
         """A type whose values live where this one's do."""
         return TensorType(dtype, broadcastable, shape=shape)
 
+    def without_sizes(self) -> TensorType:
+        return self._like(self.dtype, self.broadcastable, None)
+
     def on_host(self) -> TensorType:
         """The type of these values once they are NumPy arrays."""
         return self
@@ -170,17 +176,21 @@ class TensorType(ArrayType):
         return type(other) is type(self) and self.dtype == other.dtype and self.broadcastable == other.broadcastable
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TensorType) and self._equal_but_for_sizes(other) and self.shape == other.shape
+        return isinstance(other, TensorType) and self._equal_but_for_sizes(other) and self._sizes == other._sizes
 
     def __hash__(self) -> int:
-        return hash((self.dtype, self.shape))
+        return hash((self.dtype, self.broadcastable))
 
     def is_subtype_of(self, other: Type) -> bool:
+        if not (self.has_sizes or other.has_sizes):
+            return self == other  # which a user's subclass may define
         if not (isinstance(other, TensorType) and self._equal_but_for_sizes(other)):
             return False
         return not other.has_sizes or common_shape(self.shape, other.shape) == other.shape
 
     def agrees_with(self, other: Type) -> bool:
+        if not (self.has_sizes or other.has_sizes):
+            return self == other  # which a user's subclass may define
         if not (isinstance(other, TensorType) and self._equal_but_for_sizes(other)):
             return False
         return not (self.has_sizes and other.has_sizes) or shapes_agree(self.shape, other.shape)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgraph.graph.basic import Variable
-from symgraph.graph.op import yield_to_mixins
 from symgraph.ops import type as types
 from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.math import second
@@ -130,10 +129,6 @@ class PythonScalarOp(ScalarOp):
     nfunc_spec: tuple[str, int, int] | None = None
     output_types_preference: Preference | None = None
 
-    def __init_subclass__(cls, **options: object) -> None:
-        super().__init_subclass__(**options)
-        yield_to_mixins(cls, PythonScalarOp, ["grad"])
-
     def __init__(self, output_types_preference: Preference | None = None, name: str | None = None) -> None:
         self.name = name or type(self).__name__
         if output_types_preference is not None:
@@ -162,10 +157,10 @@ class PythonScalarOp(ScalarOp):
         return np.array([self.impl(*point) for point in points], dtype).reshape(points.shape)
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Sequence[TensorLike]:
-        return self.grad(inputs, output_grads)
-
-    def grad(self, inputs: Tensors, output_grads: Tensors) -> Sequence[TensorLike]:
-        return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
+        if not hasattr(self, "grad"):  # as for an Op, it may come from a mixin
+            return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
+        terms: Sequence[TensorLike] = self.grad(inputs, output_grads)
+        return terms
 
     def gradient(self, z: Tensor, g: Tensor, *inputs: Tensor) -> Gradients:
         terms: list[Variable] = []

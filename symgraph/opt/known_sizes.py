@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from symgraph.graph.basic import Apply, ArrayType
+from symgraph.graph.basic import Apply, ArrayType, Constant
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor
 from symgraph.ops.shape import WithSizes
 from symgraph.ops.static_shapes import static_shapes
 from symgraph.ops.tensor_op import has_rule, made_by
-from symgraph.ops.type import is_tensor, shapes_agree
+from symgraph.ops.type import TensorType, common_shape, is_tensor, shapes_agree
 from symgraph.opt.registry import rewrite
 
 
@@ -53,3 +53,17 @@ def restore_sizes(fgraph: FunctionGraph) -> None:
             shape = axes[node.outputs.index(x)].shape
             if shape is not None and shapes_agree(shape, x.type.shape):
                 x.type = x.type.clone(shape=shape)
+
+
+@rewrite(None, "fusion", tags=["always"])
+def check_output_sizes(fgraph: FunctionGraph) -> None:
+    """A result has the sizes that its type promised, even if the op that ensured them has been rewritten away."""
+    outputs = list(fgraph.outputs)
+    for k, (output, promised) in enumerate(zip(outputs, fgraph.output_types, strict=False)):
+        if not (promised.has_sizes and isinstance(promised, TensorType) and is_tensor(output)):
+            continue
+        actual = output.data.shape if isinstance(output, Constant) else output.type.shape
+        if common_shape(actual, promised.shape) != promised.shape:
+            outputs[k] = promised.filter_variable(output)
+    if any(new is not old for new, old in zip(outputs, fgraph.outputs, strict=True)):
+        fgraph.replace_outputs(outputs)

@@ -9,7 +9,7 @@ from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.ops.elemwise import DimShuffle
-from symgraph.ops.inferred_sizes import CheckedSize
+from symgraph.ops.inferred_sizes import SizeFormula
 from symgraph.ops.math import cast, second
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import SpecifyShape, WithSizes, patternbroadcast
@@ -68,7 +68,7 @@ def checks_sizes(variable: Variable) -> bool:
     for node in nodes:
         if node is None:
             continue
-        if isinstance(node.op, SpecifyShape | WithSizes | CheckedSize):
+        if isinstance(node.op, SpecifyShape | WithSizes) or (isinstance(node.op, SizeFormula) and node.op.conditions):
             return True
         if len(nodes) < _MOST_NODES and node.op.is_size_arithmetic(node):
             nodes += [x.owner for x in node.inputs]

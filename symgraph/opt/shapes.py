@@ -7,33 +7,36 @@ from collections.abc import Sequence
 from symgraph.errors import ShapeError
 from symgraph.graph.basic import Apply, Constant, Variable, building, toposort
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.graph.op import Op, SymbolicShape, defines
+from symgraph.graph.op import SymbolicShape, defines, has_hook
 from symgraph.ops import inferred_sizes, math
 from symgraph.ops.alloc import alloc
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.shape import Shape, Shape_i, WithSizes, make_vector, patternbroadcast
-from symgraph.ops.tensor_op import Node, ShapedOp, has_rule, is_node_of
+from symgraph.ops.tensor_op import Node, ShapedOp, has_rule, is_node_of, made_by
 from symgraph.ops.type import constant, is_tensor
 from symgraph.opt.match import checks_sizes, is_single
 from symgraph.opt.registry import rewrite
+
+_MOST_FORMULAS = 20  # in a row. A longer chain would cease to count as arithmetic on sizes, so the op is run instead.
 
 
 def _is_fill(node: Apply) -> bool:
     return isinstance(node.op, Elemwise) and node.op in (math.second, math.spread)
 
 
-def _always_run(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> set[Apply | None]:
-    """Of sorted `nodes`, those whose values every call needs."""
+def _needed(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> set[Apply | None]:
+    """Of sorted `nodes`, those whose values are needed, and not only their shapes. A branch's count too."""
     needed = {output.owner for output in outputs}
     for node in reversed(nodes):
-        if node not in needed or node.op.reads_shape_only:
-            continue
-        if _is_fill(node):
-            needed.add(node.inputs[1].owner)
-        else:
-            needed.update([node.inputs[k].owner for k in node.op.lazy_inputs(node, [None] * len(node.inputs))])
+        if node in needed and not node.op.reads_shape_only:
+            values = node.inputs[1:] if _is_fill(node) else node.inputs
+            needed.update([variable.owner for variable in values])
     return needed
+
+
+def _has_nothing_to_infer(node: Apply) -> bool:
+    return not has_hook(node.op, "infer_shape") or all(is_tensor(x) and is_single(x) for x in node.outputs)
 
 
 class InferredShapes:
@@ -41,11 +44,12 @@ class InferredShapes:
 
     def __init__(self, nodes: Sequence[Apply], outputs: Sequence[Variable]) -> None:
         self.known: dict[Variable, Tensors | None] = {}
-        self.always_run = _always_run(nodes, outputs)
+        self.needed = _needed(nodes, outputs)
+        self.depths: dict[Variable, int] = {}  # how many formulas in a row a size takes
         self.one = constant(1, dtype="int64")
 
     def __getitem__(self, variable: Tensor) -> Tensors:
-        for node in toposort([variable], self.known, lambda node: not defines(node.op, Op.infer_shape)):
+        for node in toposort([variable], self.known, _has_nothing_to_infer):
             for output, sizes in zip(node.outputs, self._infer(node), strict=True):
                 self._settle(output, sizes)
         return self._settle(variable) or ()
@@ -53,12 +57,22 @@ class InferredShapes:
     def _infer(self, node: Apply) -> Sequence[SymbolicShape | None]:
         op = node.op
         input_shapes = [self._settle(x) for x in node.inputs]
-        if node in self.always_run and has_rule(op) and not defines(op, ShapedOp.infer_shape):
+        if not has_rule(op) or defines(op, ShapedOp.infer_shape):
+            try:
+                return op.infer_shape(node, input_shapes)
+            except (ShapeError, NotImplementedError):
+                return [None] * len(node.outputs)
+        if node in self.needed:
             return inferred_sizes.infer(op, node, input_shapes, runs_anyway=True)
-        try:
-            return op.infer_shape(node, input_shapes)
-        except (ShapeError, NotImplementedError):
+
+        depth = max((self.depths.get(size, 0) for shape in input_shapes for size in shape or ()), default=0)
+        if depth >= _MOST_FORMULAS:
             return [None] * len(node.outputs)
+        shapes = inferred_sizes.infer(op, node, input_shapes)
+        for size in [size for shape in shapes for size in shape]:
+            if made_by(size, inferred_sizes.SizeFormula):
+                self.depths.setdefault(size, depth + 1)
+        return shapes
 
     def _settle(self, variable: Variable, sizes: SymbolicShape | None = None) -> Tensors | None:
         """The variable's sizes, which are `sizes` unless they are known already. None if it is not a tensor."""
@@ -73,7 +87,7 @@ class InferredShapes:
         if node is not None and inferred is not None and len(inferred) != variable.ndim:
             raise ValueError(f"{node.op}: infer_shape gave {len(inferred)} sizes for a {variable.type}.")
         # A size in a type stands for a check, which a node that does not run leaves to its inferred shape.
-        is_checked = node is None or node in self.always_run
+        is_checked = node is None or node in self.needed
         sizes: list[Tensor] = []
         for axis, static in enumerate(variable.type.shape):
             if variable.broadcastable[axis]:

@@ -1,8 +1,8 @@
 """The vocabulary of format 1: the classes that a file may name. Each is stored as its constructor's arguments.
 
 Files outlive releases. So a name here never goes or changes its meaning, and a class keeps its arguments' names and
-defaults; it may gain optional ones. A new op needs a line here before it can be saved, and must keep each argument in an
-attribute of the same name.
+defaults; it may gain optional ones. A new op needs a line here before it can be saved, and must keep each argument in
+an attribute of the same name.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ CLASSES: dict[str, type] = {
     "RandomFunction": host_random.RandomFunction,
     "RandomStateType": host_random.RandomStateType,
     "IfElse": ifelse.IfElse,
-    "CheckedSize": inferred_sizes.CheckedSize,
+    "SizeFormula": inferred_sizes.SizeFormula,
     "Nonzero": indexing.Nonzero,
     "Join": join.Join,
     "Split": join.Split,
@@ -215,8 +215,8 @@ def describe(thing: object) -> Construction:
         raise TypeError(f"Cannot save {thing}: a file cannot hold a {type(thing).__name__}. Use pickle.")
     parameters = inspect.signature(CLASSES[class_name]).parameters
     state = dict(zip(parameters, thing, strict=True)) if isinstance(thing, tuple) else dict(vars(thing))
-    if isinstance(thing, tensor_type.TensorType) and not thing.has_sizes:
-        del state["shape"]  # `broadcastable` implies it
+    if isinstance(thing, tensor_type.TensorType) and thing.has_sizes:  # otherwise `broadcastable` implies the shape
+        state["shape"] = thing.shape
     call = Construction(class_name, [], {})
     for name, parameter in parameters.items():
         value = state.get(name, state.get(f"is_{name}", parameter.default))  # `lower` is kept as `is_lower`

@@ -1,5 +1,7 @@
 """The Op protocol: its defaults, and that nothing but its hooks has any meaning."""
 
+import typing
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,7 @@ class Subtract(sg.Op):
 
 
 @pytest.mark.parametrize("value", [3, lambda *args: 1 / 0], ids=["data", "method"])
-@pytest.mark.parametrize("name", ["turn", "linked", "shapes", "results", "apply_to"])
+@pytest.mark.parametrize("name", ["turn", "linked", "shapes", "results", "apply_to", "_check_inputs", "_lower"])
 @pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode"])
 def test_an_attribute_claims_no_role(name, value, mode):
     x, y = T.dvectors(2)
@@ -49,6 +51,61 @@ def test_a_mixin_listed_after_op_supplies_hooks():
     same(sg.function([x, y], out.shape, "FAST_COMPILE", on_unused_input="ignore")([5.0], [2.0]), [1])
 
 
+def test_mixins_follow_pythons_order():
+    class Twice:
+        def grad(self, inputs, output_grads):
+            return [2 * output_grads[0]] * 2
+
+    class Thrice(Twice):
+        def grad(self, inputs, output_grads):
+            return [1.5 * g for g in super().grad(inputs, output_grads)]
+
+    class Base(Subtract, Twice):
+        pass
+
+    class Derived(typing.Generic[typing.AnyStr], Base, Thrice):
+        pass
+
+    x, y = T.dvectors(2)
+    f = sg.function([x, y], sg.grad(Derived()(x, y).sum(), x))
+    same(f([1.0], [1.0]), [3])
+
+
+def test_a_wrapper_may_forward_hooks():
+    class InPlace:
+        destroy_map = {0: [0]}  # noqa: RUF012
+
+        def grad(self, inputs, output_grads):
+            return [output_grads[0], -output_grads[0]]
+
+    class Wrapper(Subtract):
+        def __getattr__(self, name):
+            return getattr(InPlace(), name)
+
+        def perform(self, node, inputs, output_storage):
+            output_storage[0][0] = np.subtract(*inputs, out=inputs[0])
+
+    x, y, value = *T.dvectors(2), np.ones(1)
+    out = Wrapper()(x, y)
+    same(sg.function([x, y], [out + x, sg.grad(out.sum(), y)])(value, [3.0]), [[-1], [-1]])
+    same(value, [1])
+
+
+@pytest.mark.parametrize("kind", [lambda x: x.type, lambda x: x.type.clone(dtype="float64")])
+def test_an_op_that_copies_its_inputs_type_claims_no_sizes(kind):
+    class Tail(sg.Op):
+        def make_node(self, x):
+            return sg.Apply(self, [x], [kind(x)()])
+
+        def perform(self, node, inputs, output_storage):
+            output_storage[0][0] = inputs[0][1:]
+
+    x = T.dvector()
+    out = Tail()(T.specify_shape(x, (3,)))
+    assert out.type == T.dvector
+    same(sg.function([x], [out, out.shape])([1.0, 2, 3]), [[2, 3], [2]])
+
+
 def test_a_flag_called_lower_is_no_hook():
     op = type("Flagged", (Subtract,), {"lower": True})()
     x = T.dvector()
@@ -59,9 +116,10 @@ def test_a_flag_called_lower_is_no_hook():
 def test_the_defaults():
     x, y = T.dvectors(2)
     node = Subtract()(x, y).owner
-    assert node.op.connection_pattern(node) == [[True], [True]]
+    for hook in "grad", "R_op", "infer_shape", "connection_pattern", "destroy_map", "get_params":
+        assert not hasattr(node.op, hook)  # as in Theano, whose programs ask
     assert list(node.op.lazy_inputs(node, [None, None])) == [0, 1]
-    assert defines(node.op, sg.Op.perform) and not defines(node.op, sg.Op.infer_shape)
+    assert defines(node.op, sg.Op.perform) and not defines(node.op, sg.Op.lazy_inputs)
     with pytest.raises(NotImplementedError, match=r"Subtract has no gradient(?s:.*)node = Subtract"):
         sg.grad(node.out.sum(), x)
 

@@ -133,16 +133,55 @@ def test_specify_shape_still_serves_in_an_update(device):
     same(w.get_value(), np.full((3, 1), 2))
 
 
-def test_a_subclass_with_its_own_nodes_and_body_is_not_held_to_the_rule():
-    class Other(Pairs):
-        def make_node(self, x):
-            return sg.Apply(self, [x], [x.type()])
+@pytest.mark.parametrize("x", [T.dmatrix(), sized(2, 3)])
+def test_a_users_own_body_for_a_library_op_is_not_held_to_its_rule(x):
+    class Gram(T.Dot):
+        def __init__(self):
+            self.shapes = []
 
         def perform(self, node, inputs, output_storage):
-            output_storage[0][0] = -inputs[0]
+            output_storage[0][0] = inputs[0] @ inputs[1].T
 
-    x = T.dvector()
-    same(sg.function([x], [Other()(x), Other()(x).shape])([1.0]), [[-1], [1]])
+    value = rand(2, 3)
+    same(sg.function([x], Gram()(x, x))(value), value @ value.T)
+    same(sg.function([x], Gram()(x, x).shape)(value), [2, 2])
+
+
+def layers(y, count):
+    for _ in range(count):
+        y = T.tanh(y.reshape((y.shape[0], 2, -1))).dimshuffle(0, 2, 1).reshape((y.shape[0], -1))[:, ::-1]
+    return y
+
+
+def test_a_branch_needs_no_formulas():
+    x, train = T.dmatrix(), T.iscalar()
+    assert "SizeFormula" not in op_names(sg.function([x, train], sg.ifelse.ifelse(train, layers(x, 5), x)))
+
+
+@pytest.mark.parametrize("count", [1, 4, 40])
+def test_the_shape_of_a_long_chain_stays_one_segment(count):
+    x = T.dmatrix()
+    f = sg.function([x], layers(x, count)[1:].shape)
+    assert len(f.program.segments) == 1
+    assert tuple(f(rand(3, 4))) == (2, 4)
+    with pytest.raises(ValueError, match="cannot reshape"):
+        f(rand(3, 5))
+
+
+def test_an_inferred_shape_can_be_saved(tmp_path):
+    x = T.dmatrix()
+    graph = sg.function([x], x.reshape((-1, 2)).shape).maker.fgraph
+    sg.save([graph.inputs, graph.outputs], tmp_path / "shape.sg")
+    same(sg.function(*sg.load(tmp_path / "shape.sg"))(rand(3, 4)), [[6, 2]])
+
+
+@pytest.mark.parametrize("build", [lambda x, w: sg.grad((x * w).sum(), w), lambda x, w: T.zeros_like(x + w)])
+def test_a_result_has_the_sizes_that_its_type_promised(build, device):
+    x, w = T.dmatrix(), sg.shared(np.ones((2, 3)), shape=(2, 3))
+    f = sg.function([x], build(x, w))
+    assert f(rand(2, 3)).shape == (2, 3)
+    with pytest.raises((AssertionError, ValueError)):
+        f(rand(2, 4))
 
 
 @pytest.mark.parametrize("linker", ["py", "cvm"])

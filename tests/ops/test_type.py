@@ -100,3 +100,21 @@ def test_arguments_and_shared_values_are_checked(device):
 def test_numpys_functions_call_the_methods(function):
     x = T.dmatrix()
     same(function(x).eval({x: rand(2, 3)}), function(rand(2, 3)))
+
+
+def test_the_shape_follows_a_pattern_that_a_program_changes():
+    w = sg.shared(np.ones((1, 3)), broadcastable=(True, False))
+    w.type.broadcastable = (False, False)
+    w.set_value(rand(2, 3))
+    same(w.mean(0).eval(), rand(2, 3).mean(0))
+
+
+def test_a_subclass_may_define_equality():
+    class Loose(T.TensorType):
+        __hash__ = T.TensorType.__hash__
+
+        def __eq__(self, other):
+            return isinstance(other, T.TensorType) and other.broadcastable == self.broadcastable
+
+    x = Loose("float64", [False])()
+    same(sg.function([x], x * 1)([2.0]), [2])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from symgraph.graph.basic import Variable, toposort
-from symgraph.graph.op import Op, defines
+from symgraph.graph.op import has_hook
 from symgraph.graph.walk import substitute
 from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.grad import KeyT, Terms, as_variable, check_choice, grad, report_disconnected, zero_gradient
@@ -84,7 +84,7 @@ def _ask_r_ops(outputs: Sequence[Variable], points: Terms) -> list[Variable]:
     """Add to `points` the change in each output of an op that has an `R_op`, and return those outputs."""
     settled: list[Variable] = []
     for node in toposort(outputs, set(points)):
-        if not defines(node.op, Op.R_op):
+        if not has_hook(node.op, "R_op"):
             continue
         given = _forward(node.inputs, points, settled)
         if all(point is None for point in given):

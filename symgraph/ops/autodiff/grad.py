@@ -10,6 +10,7 @@ from symgraph.config import config
 from symgraph.dtype import DTYPES, DType
 from symgraph.errors import DisconnectedInputError, NullTypeGradError, built_at, node_error
 from symgraph.graph.basic import Apply, Variable, on_behalf_of, toposort
+from symgraph.graph.op import has_hook
 from symgraph.ops.alloc import ones_like, zeros_like
 from symgraph.ops.autodiff.markers import NullType, disconnected, is_disconnected
 from symgraph.ops.ifelse import add_gradients, guarded, sum_of, unguarded
@@ -63,6 +64,8 @@ def zero_gradient(variable: Variable) -> Variable:
 
 def connection_pattern(node: Apply) -> list[list[bool]]:
     """For each input and each output, whether the input's values affect the output's."""
+    if not has_hook(node.op, "connection_pattern"):
+        return [[True] * len(node.outputs) for _ in node.inputs]
     pattern = node.op.connection_pattern(node)
     if [len(row) for row in pattern] != [len(node.outputs)] * len(node.inputs):
         raise node_error(ValueError, node, "connection_pattern must give a row for each input, a flag for each output.")

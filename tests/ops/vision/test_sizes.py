@@ -57,7 +57,7 @@ def test_known_sizes_that_do_not_fit_are_refused_as_the_graph_is_built(build, sh
 def test_a_shape_is_found_without_pooling_but_is_still_checked():
     x, boxes, rows = T.dtensor4(), T.dtensor3(), T.lscalar()
     f = sg.function([x, boxes, rows], vision.roi_pool(x, boxes, (rows, 2)).shape)
-    assert not any("RoiPool" in name and "CheckedSize" not in name for name in op_names(f))
+    assert not any("RoiPool" in name and "SizeFormula" not in name for name in op_names(f))
     arrays = np.ones((2, 3, 4, 4)), np.ones((2, 5, 4))
     assert f(*arrays, 7).tolist() == [10, 3, 7, 2]
     with pytest.raises(ValueError, match="output_shape must be positive"):
