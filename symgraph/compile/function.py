@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import atexit
 import copy
-import gc
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from symgraph.collector import without_collection
 from symgraph.compile.io import In, Out
 from symgraph.compile.maker import FunctionMaker, SharedT, Skipped, gather
 from symgraph.compile.mode import Mode, get_mode
@@ -38,18 +37,6 @@ _ABSENT = object()
 _INDEX = TensorType("int64", ())
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Compiling makes many objects that live on, and the cycle collector would spend a third of the time on them."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class Function:
     """A compiled graph. Call it with a value for each input, by position or by name.
 
@@ -70,7 +57,7 @@ class Function:
             None if entry.value is None else Container(self._filter(k, entry.value, to_keep=True))
             for k, entry in enumerate(maker.inputs)
         ]
-        with _without_collection():
+        with without_collection():
             self.program = maker.compile()
         # A bound method is quicker to call than its object, which counts when shapes differ from call to call.
         self._execute: Callable[[Arguments], Results] = (self.program.only or self.program).__call__

@@ -3,20 +3,37 @@
 from __future__ import annotations
 
 import copyreg
+import pkgutil
 import threading
+from typing import Protocol
 
 from symgraph.config import config, device_name
-from symgraph.device.cuda.device import CudaDevice
 from symgraph.device.gpu.context import GpuContext
-from symgraph.device.opencl.context import OpenClContext
+from symgraph.device.gpu.dialects import Dialect
 from symgraph.errors import ContextNotDefined, DeviceError, suggestion
+from symgraph.kernel.target import Target
 
-DRIVERS: dict[str, type[CudaDevice | OpenClContext]] = {"cuda": CudaDevice, "opencl": OpenClContext}
+# Each driver is imported when it is first used.
+DRIVERS = {"cuda": "symgraph.device.cuda.device:CudaDevice", "opencl": "symgraph.device.opencl.context:OpenClContext"}
 _FIRST_OF_KIND = {"cuda": "cuda0", "opencl": "opencl0:0"}
 
 _open: dict[str, GpuContext] = {}
 _named: dict[str | None, GpuContext] = {}
 _lock = threading.RLock()
+
+
+class Driver(Protocol):
+    """A subclass of GpuContext. It describes its devices without the hardware, and opens one when it is called."""
+
+    dialect: Dialect
+    traits: Target
+
+    def __call__(self, name: str) -> GpuContext: ...
+
+
+def driver(kind: str) -> Driver:
+    found: Driver = pkgutil.resolve_name(DRIVERS[kind])
+    return found
 
 
 def open_device(name: str) -> GpuContext:
@@ -31,7 +48,7 @@ def open_device(name: str) -> GpuContext:
         if name not in _open:
             if kind not in DRIVERS:
                 raise DeviceError(f"There is no GPU driver for {name}; symgraph has them for {', '.join(DRIVERS)}.")
-            _open[name] = DRIVERS[kind](name)
+            _open[name] = driver(kind)(name)
             copyreg.pickle(type(_open[name]), lambda context: (open_device, (context.name,)))
         return _open[name]
 

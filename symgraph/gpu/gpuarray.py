@@ -14,7 +14,6 @@ from symgraph.device.cuda.exchange import from_dlpack
 from symgraph.device.gpu import user_kernel
 from symgraph.device.gpu.array import GpuArray, may_share_memory
 from symgraph.device.gpu.context import GpuContext, entered
-from symgraph.device.opencl import context as opencl
 from symgraph.device.registry import get_context, open_device
 from symgraph.errors import ContextNotDefined, DeviceError
 from symgraph.gpu import arithmetic
@@ -58,6 +57,8 @@ def count_devices(kind: str, platform: int) -> int:
 def _device_counts(kind: str) -> list[int]:
     """How many devices each platform has."""
     if kind == "opencl":
+        from symgraph.device.opencl import context as opencl  # a driver loads on first use
+
         return [len(devices) for devices in opencl.devices()]
     if kind == "cuda":
         return [api.device_count()]

@@ -15,7 +15,7 @@ from symgraph.device.cpu.table import Table
 from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Action, Queue
-from symgraph.device.registry import DRIVERS
+from symgraph.device.registry import DRIVERS, driver
 from symgraph.graph.basic import Apply
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.plan import Invocation, Plan, Region
@@ -50,11 +50,10 @@ class StandIn(GpuContext):
 
     def __init__(self, kind: str) -> None:
         super().__init__(kind, 2**62)
-        driver = DRIVERS[kind]
         self.kind = kind
-        self.dialect = driver.dialect
+        self.dialect = driver(kind).dialect
         self.kernels = KernelStore(_unbuilt)
-        self.traits = driver.traits
+        self.traits = driver(kind).traits
 
     def allocate(self, size: int) -> int:
         return 0
