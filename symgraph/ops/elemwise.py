@@ -163,6 +163,8 @@ class Elemwise(TensorOp):
             return True
         if type(other) is not type(self):
             return False
+        if type(self) is Elemwise and type(self.scalar_op) is ScalarOp:  # what rewrites ask all the time
+            return self.scalar_op is other.scalar_op
         # A user's scalar op may have a loose `__eq__` that counts on each built-in one having a class of its own.
         return type(self.scalar_op) is type(other.scalar_op) and self._props() == other._props()
 

@@ -52,13 +52,14 @@ class Rewrite(NamedTuple):
 
     def looks_at(self, op: Op, phase: str) -> bool:
         """Whether nodes of this op are among those that it tracks."""
-        hidden = isinstance(op, DeviceOp) and phase in HOST_PHASES
         for tracked in self.tracks or ():
             if not isinstance(tracked, type):
                 if op == tracked:
                     return True
-            elif isinstance(op, tracked) and (not hidden or tracked is Op or issubclass(tracked, DeviceOp)):
-                return True
+            elif isinstance(op, tracked):
+                hidden = isinstance(op, DeviceOp) and phase in HOST_PHASES
+                if not hidden or tracked is Op or issubclass(tracked, DeviceOp):
+                    return True
         return False
 
 
