@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests import api_reference
-from tests.helpers import need_program
+from tests.helpers import need_opencl, need_program
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -23,6 +23,8 @@ def code(page):
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if code(page)])
 def test_a_pages_code_runs(name, tmp_path):
     blocks = code(PAGES[name])
+    if any("opencl0:" in block for block in blocks):
+        need_opencl()
     drawings = [block for block in blocks if "pydotprint(" in block]
     if not shutil.which("dot"):
         blocks = [block for block in blocks if block not in drawings]

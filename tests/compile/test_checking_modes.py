@@ -16,7 +16,7 @@ from symgraph.compile import NanGuardMode
 from symgraph.compile.debugmode import BadOptimization, BadThunkOutput
 from symgraph.device import cache
 from symgraph.opt import registry
-from tests.helpers import rand, run, same
+from tests.helpers import need_opencl, rand, run, same
 
 
 def network(x, w):
@@ -120,6 +120,7 @@ def test_a_long_compile_shows_progress_only_on_a_terminal(monkeypatch, terminal)
 
 
 def test_doctor_runs_a_kernel_on_each_device(device, capsys):
+    need_opencl()  # the doctor tries every device
     assert main(["doctor"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert any(line.startswith(f"ok     {device}") and "a kernel ran" in line for line in lines)
@@ -127,6 +128,7 @@ def test_doctor_runs_a_kernel_on_each_device(device, capsys):
 
 
 def test_doctor_fails_for_a_device_that_was_asked_for(capsys):
+    need_opencl()  # the doctor tries every device
     with sg.change_flags(device="opencl9:9"):
         assert main(["doctor"]) == 1
     assert "FAILED opencl9:9" in capsys.readouterr().out
