@@ -4,6 +4,9 @@ A word is `module` for all its public names, `module:a,b` for some, or `old=modu
 Modules are relative to symgraph, which is itself `.`. Later words win.
 """
 
+from symgraph.compat.gpu_paths import GPU_PATHS
+from symgraph.compat.pygpu.paths import PYGPU_PATHS
+
 SCALAR = "scalar ScalarVariable=tensor:TensorVariable ScalarConstant=tensor:TensorConstant"
 GRAPH = """graph.basic graph.walk inputs=graph.walk:graph_inputs ops=graph.walk:io_toposort
     compat.graphs:Node,clone_get_equiv,is_same_graph,stack_search,variables,walk"""
@@ -15,7 +18,6 @@ COMPILE_OPS = (
 )
 GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputError graph.shared:Generic
     compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container graph.op:PureOp"""
-ACTIVE = "pygpu_activated=compat.dnn:on_gpu cuda_enabled=compat.dnn:on_gpu cuda_available=compat.dnn:on_gpu"
 
 PATHS = {
     "theano": f""". {GOF} {FUNCTION} pprint=printing:pp tensor:get_scalar_constant_value compat.version
@@ -118,26 +120,9 @@ PATHS = {
     "theano.tests": "",
     "theano.tests.unittest_tools": "compat.unittest_tools",
     "pkg_resources": "compat.resources",
-    "pygpu": "gpu.gpuarray",
-    "pygpu.blas": "gpu.blas",
-    "pygpu.gpuarray": "gpu.gpuarray",
+    **GPU_PATHS,
+    **PYGPU_PATHS,
 }
-
-# Theano had three packages for GPUs, one after another.
-for package in ("theano.gpuarray", "theano.sandbox.gpuarray", "theano.sandbox.cuda"):
-    PATHS |= {
-        package: f"gpu {ACTIVE}",
-        f"{package}.basic_ops": "gpu compat.dnn:gpu_contiguous",
-        f"{package}.blas": "gpu:GpuGemm compat.dnn:GpuCorrMM",
-        f"{package}.dnn": "compat.dnn",
-        f"{package}.elemwise": "gpu:GpuElemwise,GpuDimShuffle,GpuCAReduce",
-        f"{package}.subtensor": "gpu",
-        f"{package}.type": "gpu compat.pickles:GpuArray_unpickler",
-    }
-PATHS["theano.sandbox.cuda.type"] = (
-    "CudaNdarrayType=gpu:GpuArrayType CudaNdarray_unpickler=compat.pickles:GpuArray_unpickler"
-)
-PATHS["theano.sandbox.cuda.var"] = "CudaNdarraySharedVariable=gpu:GpuArraySharedVariable"
 
 # Internal classes that saved models refer to. They are there for `pickle.load` alone: see saved_graphs.py.
 ONLY_IN_PICKLES = {

@@ -1,0 +1,1 @@
+"""What programs written for pygpu need beyond `symgraph.gpu`."""
