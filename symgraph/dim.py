@@ -18,16 +18,21 @@ __all__ = [
 ]  # fmt: skip
 
 
+_LONGEST_AXIS = 2**60  # binding refuses any array that is larger
+_UNBOUNDED = 2**64  # as a bound on a magnitude: no dtype is known to hold it
+
+
 class Sym:
     """An operation on Dims. It is `dynamic` if it depends on an input's value and not just on its layout."""
 
-    __slots__ = ("__weakref__", "args", "depth", "dynamic", "natural", "op")
+    __slots__ = ("__weakref__", "args", "bound", "depth", "dynamic", "natural", "op")
 
     def __init__(self, op: Operation, args: Dims, natural: bool = False, dynamic: bool = False) -> None:
         inner = [arg for arg in args if isinstance(arg, Sym)]
         self.op = op
         self.args = args
         self.natural = natural  # known not to be negative
+        self.bound: int = _bound(op, args, natural)  # on its magnitude
         self.dynamic: bool = dynamic or any(arg.dynamic for arg in inner)
         self.depth: int = 1 + max((arg.depth for arg in inner), default=0)
 
@@ -91,10 +96,30 @@ _SOURCE = {
     "<": "(1 if {} < {} else 0)",
     "==": "(1 if {} == {} else 0)",
     "?": "({1} if {0} else {2})",
+    "wrap": "({0} if -{1} <= {0} < {1} else ({0} + {1}) % (2 * {1}) - {1})",
     "size": "{}.size",
     "item": "(int({0}.item({1})) if {1} < {0}.size else 0)",
 }
 _interned: weakref.WeakValueDictionary[tuple[Operation, Dims], Sym] = weakref.WeakValueDictionary()
+
+
+def _bound(op: Operation, args: Dims, natural: bool) -> int:
+    """A magnitude that the result of an operation cannot exceed, or _UNBOUNDED."""
+    bounds = [abs(arg) if isinstance(arg, int) else arg.bound for arg in args]
+    match op:
+        case "+":
+            return min(bounds[0] + bounds[1], _UNBOUNDED)
+        case "*":
+            return min(bounds[0] * bounds[1], _UNBOUNDED)
+        case "//":
+            return bounds[0]
+        case "%" | "wrap":
+            return bounds[1]
+        case "min" | "max" | "?":
+            return max(bounds[-2:])
+        case "<" | "==":
+            return 1
+    return _LONGEST_AXIS if natural else _UNBOUNDED
 
 
 def _make(op: Operation, *args: Dim, natural: bool = False) -> Sym:
@@ -197,6 +222,14 @@ def product(dims: Iterable[Dim]) -> Dim:
 def ceil_div(a: Dim, b: Dim) -> Dim:
     """a / b, rounded up."""
     return (a + (b - 1)) // b
+
+
+def wrapped(a: Dim, bits: int) -> Dim:
+    """What a signed integer of so many bits makes of `a`. Dims themselves are exact, but a graph's arithmetic wraps."""
+    half = 1 << (bits - 1)
+    if isinstance(a, int):
+        return (a + half) % (2 * half) - half
+    return a if a.bound < half else _make("wrap", a, half)
 
 
 def _quotient(a: Dim, b: Dim) -> Dim:

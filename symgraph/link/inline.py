@@ -10,7 +10,7 @@ from symgraph.dim import Dim, Facts, product
 from symgraph.errors import Blamed
 from symgraph.kernel import opcodes, verify
 from symgraph.kernel.expr import Expr, Index, postorder, rebuild
-from symgraph.kernel.steps import Kernel, Step
+from symgraph.kernel.steps import Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Access, Buffer, Touch
 
 MOST_EXPRS = 200  # in one kernel
@@ -28,12 +28,19 @@ class _Source(NamedTuple):
     cheap: bool
 
 
+def _checks(step: Step) -> bool:
+    """Whether it may find fault with the data. A loop that can only be interrupted does not."""
+    if isinstance(step, Loop):
+        return any(leaf.can_fail for leaf in leaves(step.body))
+    return step.can_fail
+
+
 def prune(steps: Sequence[Step], wanted: Iterable[Buffer]) -> list[Step]:
-    """The steps that `wanted` needs, and those that only check."""
+    """The steps that `wanted` needs, and those that check, even if nothing reads what they write."""
     live = {buffer.root for buffer in wanted}
     kept = []
     for step in reversed(steps):
-        if not step.writes or any(buffer.root in live for buffer in step.writes):
+        if not step.writes or any(buffer.root in live for buffer in step.writes) or _checks(step):
             kept.append(step)
             live.update(buffer.root for buffer in step.reads)
     kept.reverse()

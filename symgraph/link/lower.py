@@ -207,4 +207,4 @@ def _pack(variable: Variable, *elements: int) -> np.ndarray:
     if isinstance(variable, Constant):
         return _data(variable)
     kind = _array_type(variable)
-    return np.array(elements).astype(kind.dtype).reshape([1 if one else -1 for one in kind.broadcastable])
+    return np.array(elements, kind.dtype).reshape([1 if one else -1 for one in kind.broadcastable])

@@ -247,6 +247,9 @@ class Reshape(SizedOp):
         return self.with_sizes([reshape(output_grads[0], shape(inputs[0]), inputs[0].ndim)], inputs)
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
+        # The rule has checked this. Knowing it lets the two share memory, however the new sizes were worked out.
+        find = ctx.facts.find
+        ctx.facts.unite(dim.product(map(find, x.shape)), dim.product(map(find, ctx.shapes[0])))
         return ctx.reshape(x, [ctx.facts.find(size) for size in ctx.shapes[0]])
 
 
