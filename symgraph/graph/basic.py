@@ -32,6 +32,7 @@ StaticShape: TypeAlias = tuple[int | None, ...]  # None for a size that only a c
 class _Building(threading.local):
     line: Line | None = None  # set while the compiler builds nodes on behalf of one of the user's
     rewriting = False
+    made: list[Apply] | None = None  # while it is a list, each new node is added to it
 
 
 building = _Building()
@@ -49,6 +50,20 @@ def on_behalf_of(line: Line | None, rewriting: bool = False) -> Iterator[None]:
     finally:
         building.line = outer_line
         building.rewriting = was_rewriting
+
+
+@contextmanager
+def nodes_built() -> Iterator[list[Apply]]:
+    """A list that gains each node built inside the block."""
+    outer = building.made
+    made: list[Apply] = []
+    building.made = made
+    try:
+        yield made
+    finally:
+        building.made = outer
+        if outer is not None:
+            outer += made
 
 
 class _HigherFloors:
@@ -243,6 +258,8 @@ class Apply(Generic[OpT, VariableT]):
         self.outputs = list(outputs)
         self.line = building.line or user_line()
         self.tag = Tag()
+        if building.made is not None:
+            building.made.append(self)
         for variable in (*self.inputs, *self.outputs):
             if not isinstance(variable, Variable):
                 raise TypeError(f"{op}: a node's inputs and outputs must be variables, not {variable!r}.")
@@ -306,7 +323,10 @@ class Apply(Generic[OpT, VariableT]):
 
 
 def toposort(
-    outputs: Iterable[Variable], stop: Container[Variable] = (), skip: Callable[[Apply], bool] | None = None
+    outputs: Iterable[Variable],
+    stop: Container[Variable] = (),
+    skip: Callable[[Apply], bool] | None = None,
+    last_input_first: bool = False,
 ) -> list[Apply]:
     """The nodes that compute `outputs`, each after those that it reads. The walk ends at `stop` and at `skip`."""
     order: list[Apply] = []
@@ -319,7 +339,7 @@ def toposort(
             if node is not None and node not in seen and variable not in stop and not (skip and skip(node)):
                 seen.add(node)
                 path.append(node)
-                unvisited.append(iter(node.inputs))
+                unvisited.append(reversed(node.inputs) if last_input_first else iter(node.inputs))
                 break
         else:
             unvisited.pop()
