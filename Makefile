@@ -7,12 +7,12 @@ SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 # Runs a command if the part named first has its system tools, and otherwise says what is missing.
 IF_ABLE = $(BIN)/python -m tests.tools
 
-.PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne lint
+.PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
 
-test: test-host test-cudasim test-oclgrind test-lasagne
+test: test-host test-cudasim test-oclgrind test-lasagne test-pycuda
 
 test-host: $(VENV)/has-dev
 	rm -rf build/opencl-launches
@@ -35,6 +35,13 @@ test-oclgrind: test-host
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
+
+# Ops written with PyCUDA and scikit-cuda, on the simulator. `make pycuda-tools` installs those two and nvcc.
+test-pycuda: $(VENV)/has-dev
+	$(IF_ABLE) pycuda $(BIN)/python -m tests.pycuda_ops.tools run $(BIN)/python -m pytest tests/pycuda_ops
+
+pycuda-tools: $(VENV)/has-dev
+	$(BIN)/python -m tests.pycuda_ops.tools install
 
 # Random programs against NumPy; about half an hour.
 fuzz: $(VENV)/has-dev

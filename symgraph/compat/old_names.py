@@ -17,6 +17,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 
+_SCTYPES = {
+    "int": [np.int8, np.int16, np.int32, np.int64],
+    "uint": [np.uint8, np.uint16, np.uint32, np.uint64],
+    "float": [np.float16, np.float32, np.float64, np.longdouble],
+    "complex": [np.complex64, np.complex128, np.clongdouble],
+    "others": [bool, object, bytes, str, np.void],
+}
+
 
 class _Casts:
     """`np.cast`, as in `np.cast["float32"](value)`."""
@@ -46,6 +54,15 @@ def _getargspec(function: Callable[..., object]) -> ArgSpec:
     return ArgSpec(full.args, full.varargs, full.varkw, full.defaults)
 
 
+def _type_dict() -> dict[str | int, type]:
+    """The scalar types by name, character and number."""
+    kinds: dict[str | int, type] = {}
+    for name, kind in np.sctypeDict.items():
+        dtype = np.dtype(kind)
+        kinds |= {name: kind, dtype.char: kind, dtype.num: kind}
+    return kinds
+
+
 def _numpy_names() -> dict[str, object]:
     builtins = {kind.__name__: kind for kind in (float, int, complex, object, str)}
     infinities = dict.fromkeys(("Inf", "Infinity", "infty", "PINF"), np.inf)
@@ -62,6 +79,9 @@ def _numpy_names() -> dict[str, object]:
         **numbers,
         **types,
         **exceptions,
+        "typeDict": _type_dict(),
+        "sctypes": _SCTYPES,
+        "getbuffer": lambda a: memoryview(a).cast("B"),
         "math": math,
         "warnings": warnings,
         "alltrue": np.all,
