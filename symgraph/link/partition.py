@@ -14,6 +14,7 @@ from symgraph.device.cpu.device import CPU
 from symgraph.graph.basic import Apply, Constant, Variable, dense_type, toposort
 from symgraph.graph.sizes import size_nodes
 from symgraph.ops.ifelse import IfElse, demands
+from symgraph.ops.scan.op import Scan
 
 
 class Segment(NamedTuple):
@@ -31,9 +32,9 @@ class Segment(NamedTuple):
 
 
 def site(node: Apply) -> Device | None:
-    """The device that runs a node; None if only Python can."""
+    """The device that runs a node; None if Python runs it, or has to steer it."""
     devices = {variable.type.device for variable in (*node.inputs, *node.outputs)} - {None}
-    if len(devices) > 1 or isinstance(node.op, IfElse):
+    if len(devices) > 1 or isinstance(node.op, IfElse) or (isinstance(node.op, Scan) and node.op.grows):
         return None
     device = devices.pop() if devices else CPU
     assert isinstance(device, Device)

@@ -13,8 +13,10 @@ from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
 from symgraph.link.in_place import label
 from symgraph.link.partition import Segment, partition
+from symgraph.link.stretches import StretchThunk, stretch_device
 from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
 from symgraph.ops.ifelse import IfElse
+from symgraph.ops.scan.op import is_loop
 
 
 class Recorder(Protocol):
@@ -148,13 +150,18 @@ class Program:
                 exposed.update(segment.inputs)
         return {self.outputs[new]: inputs[old] for new, old in updates.items() if inputs[old] not in exposed}
 
+    def _native(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> NativeThunk:
+        code = generate(segment, replaceable, self.options)
+        for node, inplace in code.in_place.items():
+            label(node, inplace)
+        return NativeThunk(code)
+
     def _thunk(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> Thunk:
         if segment.device is not None:
-            code = generate(segment, replaceable, self.options)
-            for node, inplace in code.in_place.items():
-                label(node, inplace)
-            return NativeThunk(code)
+            return self._native(segment, replaceable)
         [node] = segment.nodes
+        if is_loop(node) and (device := stretch_device(node)):
+            return StretchThunk(node, segment.inputs, device, partial(self._native, replaceable={}))
         if isinstance(node.op, IfElse):
             return ChoiceThunk(node, segment.inputs)
         if isinstance(node.op, InnerGraphOp):

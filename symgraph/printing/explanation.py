@@ -15,9 +15,11 @@ from symgraph.graph.op import has_kernels
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.steps import Kernel
 from symgraph.link.partition import site
+from symgraph.link.stretches import stretch_device
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scalar import Composite
+from symgraph.ops.scan.op import is_loop
 from symgraph.printing.describe import counted, device_of, graph_nodes, inner_graph, numbered, output_names, shortened
 from symgraph.printing.history import History, Origin, Rewritten
 from symgraph.printing.listing import all_steps, mention
@@ -86,7 +88,7 @@ class Explanation:
         if device_of(node) != "cpu":
             return None
         reason: str | None = getattr(node.tag, "host_reason", None)
-        if site(node) is not None or isinstance(node.op, IfElse):
+        if site(node) is not None or isinstance(node.op, IfElse) or (is_loop(node) and stretch_device(node)):
             return reason
         in_python = f"it runs in Python, as {_obstacle(node)}"
         return f"{reason}; {in_python}" if reason else in_python

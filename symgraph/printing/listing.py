@@ -11,6 +11,7 @@ from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.link.code import Code
 from symgraph.link.program import Program, Reference
+from symgraph.link.stretches import StretchThunk
 from symgraph.link.thunks import NativeThunk
 from symgraph.printing.describe import counted, graph_nodes, native_thunks, numbered, overwrites, shortened
 from symgraph.printing.sources import segment_sources
@@ -74,6 +75,9 @@ def listing(program: Program | Reference, source: bool | str = False) -> str:
     lines = []
     for k, (segment, thunk) in enumerate(zip(program.segments, program.thunks, strict=True)):
         place = "in Python" if segment.device is None else f"on {segment.device}"
+        if isinstance(thunk, StretchThunk):
+            thunk = thunk.native
+            place = f"on {thunk.code.device}, in stretches"
         if segment.lazy:
             place += ", on demand"
         lines.append(f"Segment {k}, {place}: {counted(len(segment.nodes), 'node')}")

@@ -133,7 +133,7 @@ def _recorded(op: Scan, inputs: Sequence[Variable], readers: Sequence[Variable])
     """
     body = op.body
     candidates = list(body.carries)
-    if op.has_steady_shapes:
+    if op.has_steady_step:
         candidates += _worth_keeping(body)
     needed = set(ancestors(readers, candidates))
     sequences = body.split_inputs(inputs[1:]).elements
@@ -161,7 +161,8 @@ def _reverse_loop(
         stacked=tuple(outputs[len(step.updates) :]),
     )
     sequences = [*recorded.values(), *(stack_grads[position] for position in step.seeds)]
-    return op.but(body=body, reverse=not op.reverse, truncate=-1, name=f"grad_of_{op.name}"), sequences
+    name = f"grad_of_{op.name}"
+    return op.but(body=body, reverse=not op.reverse, truncate=-1, name=name, trimmed=False), sequences
 
 
 def loop_gradient(

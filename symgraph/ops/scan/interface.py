@@ -22,6 +22,7 @@ from symgraph.ops.ifelse import as_host_variable
 from symgraph.ops.listed import OneOrMany, as_list
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.scan.body import Body, cut_invariants, dependents
+from symgraph.ops.scan.heads import without_head
 from symgraph.ops.scan.lowering import reshaped
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.shape import Shape_i, patternbroadcast
@@ -332,12 +333,13 @@ def scan(
             body = body.with_graph(body.inputs, carries.in_place_of_shared(body.outputs, fixed))
         body, constants = cut_invariants(body)
 
-    op = Scan(body, truncate=truncate_gradient, name=name or "scan_fn")
+    heads = [[body.carries.index(carry) for carry in reversed(state.starts)] for state in states]
+    op = Scan(body, truncate=truncate_gradient, name=name or "scan_fn", heads=heads, trimmed=stop is not None)
     finals, stacks, _ = body.split_outputs(op.results(steps, *carries.starts.values(), *elements.values(), *constants))
     for variable, carry in carries.of_shared.items():
         final = updates[variable] = finals[body.carries.index(carry)]
         _renew_default_update(variable, final, body, fixed)
-    results = [stack if stop is None else as_tensor_variable(stack)[: finals[0]] for stack in stacks]
+    results = [without_head(stack, op.head(position)) for position, stack in enumerate(stacks)]
     if return_list or len(results) > 1:
         return results, updates
     return (results[0] if results else None), updates

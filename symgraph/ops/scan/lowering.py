@@ -207,7 +207,7 @@ class _Stacks:
                     return self.histories[k].narrow(0, pair.index(variable), self.count)
         stack = self._allocate(self.count, value)
         self.ctx.assign(stack.pick(0, row), value)
-        if body.stop is not None:
+        if body.stop is not None and not self.op.trimmed:  # the linker cuts a trimmed stack
             self.unfilled.append(stack)
         return stack
 

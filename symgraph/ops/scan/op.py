@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from functools import cached_property
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, TypeGuard, Unpack
 
 import numpy as np
 
@@ -18,15 +18,17 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.grad import as_variable
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.math import minimum
+from symgraph.ops.math import minimum, plus
 from symgraph.ops.methods import TensorLike
 from symgraph.ops.scan.body import Body
 from symgraph.ops.scan.gradient import influences, loop_gradient
+from symgraph.ops.scan.heads import buffers_gradient, drops_head
 from symgraph.ops.scan.lowering import SHORT, Steady, lower_loop, reshaped, steady_form
 from symgraph.ops.shape import Shape_i, SizedOp, as_size
 from symgraph.ops.static import StaticValues
 from symgraph.ops.static_shapes import pattern_of
-from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage
+from symgraph.ops.subtensor import Subtensor
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, made_by
 from symgraph.ops.type import TensorType, as_tensor_variable, is_tensor
 
 Stack: TypeAlias = np.ndarray | list[object]  # values that are not tensors are kept in a list
@@ -40,30 +42,57 @@ class Settings(TypedDict, total=False):
     truncate: int
     last: Sequence[int]
     name: str
+    heads: Sequence[Sequence[int]]
+    trimmed: bool
 
 
 class Scan(InnerGraphOp):
     """`(steps, *carries, *sequences, *constants)` gives `(*final carries, *stacks)`, by repeating `body`.
 
-    Sequences and stacks have a row for each step; rows after an early stop are zero. With `reverse`, the first step
-    has the last row. The stacks at the positions `last` keep only the final step's. Gradients go back `truncate` steps.
+    Sequences and stacks have a row for each step. With `reverse`, the first step has the last row. The stacks at the
+    positions `last` keep only the final step's. Gradients go back `truncate` steps.
+
+    After an early stop, `trimmed` stacks end; others go on with rows of zeros. `heads`, if given, lists for each stack
+    the carries whose starting values come before its rows (see heads.py).
     """
 
-    __props__ = ("body", "reverse", "truncate", "last")
+    __props__ = ("body", "reverse", "truncate", "last", "heads", "trimmed")
+
+    heads: tuple[tuple[int, ...], ...] = ()
+    trimmed = False
 
     def __init__(
-        self, body: Body, reverse: bool = False, truncate: int = -1, last: Sequence[int] = (), name: str = "scan_fn"
+        self,
+        body: Body,
+        reverse: bool = False,
+        truncate: int = -1,
+        last: Sequence[int] = (),
+        name: str = "scan_fn",
+        heads: Sequence[Sequence[int]] = (),
+        trimmed: bool = False,
     ) -> None:
         self.body = body
         self.reverse = reverse
         self.truncate = truncate
         self.last = tuple(last)
         self.name = name
+        self.heads = tuple(map(tuple, heads)) if any(heads) else ()
+        self.trimmed = trimmed
 
     def but(self, **changes: Unpack[Settings]) -> Scan:
-        """A loop that differs from this one only in `changes`."""
+        """A loop that differs from this one only in `changes`, and in having no heads."""
         own = Settings(body=self.body, reverse=self.reverse, truncate=self.truncate, last=self.last, name=self.name)
+        own["trimmed"] = self.trimmed
         return Scan(**(own | changes))
+
+    def head(self, position: int) -> tuple[int, ...]:
+        """The positions of the carries whose starting values are the first rows of a stack."""
+        return self.heads[position] if self.heads else ()
+
+    @property
+    def grows(self) -> bool:
+        """Whether only running the loop shows how many rows some stack has. `link/stretches.py` then runs it."""
+        return self.trimmed and len(self.last) < len(self.body.stacked)
 
     def __str__(self) -> str:
         return f"Scan{{{self.name}}}"
@@ -90,6 +119,10 @@ class Scan(InnerGraphOp):
 
     @cached_property
     def has_steady_shapes(self) -> bool:  # type: ignore[override]  # costly, so worked out only when asked for
+        return not self.grows and self.has_steady_step
+
+    @property
+    def has_steady_step(self) -> bool:
         """Whether every value in the body is known to keep its shape, and so could be stacked."""
         if self.steady is None:
             return False
@@ -108,7 +141,7 @@ class Scan(InnerGraphOp):
             *(_as_input(x, value) for x, value in zip(body.constants, constants, strict=True)),
         ]
         finals = [x.type.make_variable() for x in body.carries]
-        rows = _known_steps(inputs)
+        rows = None if self.trimmed else _known_steps(inputs)
         stacks = [self._stack_variable(position, rows) for position in range(len(body.stacked))]
         return Apply(self, inputs, [*finals, *stacks])
 
@@ -116,7 +149,9 @@ class Scan(InnerGraphOp):
         value = self.body.stacked[position]
         if not is_tensor(value):
             return Generic()()
-        rows = None if position in self.last else steps  # a rewrite puts such a stack in the place of a whole one
+        rows = None
+        if steps is not None and position not in self.last:  # a rewrite puts such a stack in the place of a whole one
+            rows = steps + len(self.head(position))
         shape = (rows, *self._known_shape(value))
         return TensorType(value.dtype, (False, *value.broadcastable), shape=shape).make_variable()
 
@@ -149,7 +184,8 @@ class Scan(InnerGraphOp):
         body = self.body
         count = int(inputs[0])
         states, sequences, constants = body.split_inputs(inputs[1:])
-        _check_steps(count, sequences)
+        check_steps(count, sequences)
+        room = 1 if self.trimmed else count
         stacks = [] if count else self._empty_stacks(step, inputs)
         for row in reversed(range(count)) if self.reverse else range(count):
             elements = [x[row] if isinstance(x, list) else x[row, ...] for x in sequences]
@@ -158,7 +194,10 @@ class Scan(InnerGraphOp):
                 if isinstance(carry.type, TensorType) and np.shape(old) != np.shape(new):
                     raise ValueError(reshaped(carry).format(np.shape(old), np.shape(new)))
             if not stacks:
-                stacks = [self._new_stack(k, count, np.shape(value)) for k, value in enumerate(values)]
+                stacks = [self._new_stack(k, room, np.shape(value)) for k, value in enumerate(values)]
+            if row == room:
+                room *= 2
+                stacks = [x if k in self.last else _doubled(x) for k, x in enumerate(stacks)]
             for k, (stack, value) in enumerate(zip(stacks, values, strict=True)):
                 if not isinstance(stack, list) and stack.shape[1:] != np.shape(value):
                     raise ValueError(f"an output has shape {stack.shape[1:]} at one step, {value.shape} at another.")
@@ -166,6 +205,12 @@ class Scan(InnerGraphOp):
             states = updates
             if stop:
                 break
+        if self.trimmed:
+            stacks = [stack[: int(states[0])] for stack in stacks]
+        for k, head in enumerate(self.heads):
+            if head:
+                first_rows = np.stack([inputs[1 + position] for position in head])
+                stacks[k] = np.concatenate([first_rows, stacks[k]]) if count else first_rows
         for cell, value in zip(output_storage, [*states, *stacks], strict=True):
             cell[0] = value
 
@@ -209,7 +254,11 @@ class Scan(InnerGraphOp):
         states = self.body.split_inputs(shapes[1:]).carries
         found = list(states)
         for k, (value, stack) in enumerate(zip(self.body.stacked, node.outputs[len(states) :], strict=True)):
-            rows = minimum(steps, 1) if k in self.last else steps
+            rows = node.outputs[0] if self.trimmed else steps
+            if k in self.last:
+                rows = minimum(steps, 1)
+            if self.head(k):
+                rows = plus(rows, len(self.head(k)))
             state = self._state_of(value)
             rest = None if state is None else states[state]
             if not rest:
@@ -219,12 +268,17 @@ class Scan(InnerGraphOp):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         for_steps = [False] * len(node.outputs)
-        return [for_steps, *([x in sources for sources in self.influences] for x in self.inputs)]
+        rows = [[x in sources for sources in self.influences] for x in self.inputs]
+        for k, head in enumerate(self.heads, len(self.body.carries)):
+            for position in head:
+                rows[position][k] = True
+        return [for_steps, *rows]
 
     def L_op(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
     ) -> Gradients:
-        return [disconnected(), *loop_gradient(self, inputs, outputs, output_grads)]
+        gradient = buffers_gradient if self.heads else loop_gradient
+        return [disconnected(), *gradient(self, inputs, outputs, output_grads)]
 
     # Kernels
 
@@ -236,7 +290,9 @@ class Scan(InnerGraphOp):
         return [0, *(k for k, x in enumerate(self.inputs, 1) if x in sizes)]
 
     def lowers(self, node: Apply, device: Target) -> bool:
-        if self.steady is None or not super().lowers(node, device):
+        if self.heads or self.steady is None or not super().lowers(node, device):
+            return False
+        if any(isinstance(inner.op, Scan) and inner.op.grows for inner in self.steady.nodes):
             return False
         on_host = all(x.type.device is None for inner in toposort(self.outputs) for x in inner.outputs)
         return on_host and all(inner.op.lowers(inner, device) for inner in self.steady.nodes)
@@ -266,7 +322,31 @@ class StepRows(SizedOp):
         return sequence
 
 
-def _check_steps(count: int, sequences: Sequence[Stack]) -> None:
+def stack_of(x: Variable) -> tuple[Apply[Scan], int] | None:
+    """A loop's node and a position among its stacked values, if `x` is just the rows that the steps gave there."""
+    slicing = made_by(x, Subtensor)
+    source = x if slicing is None else slicing.inputs[0]
+    node = source.owner
+    if not is_loop(node):
+        return None
+    position = node.outputs.index(source) - len(node.op.body.carries)
+    if position < 0:
+        return None
+    head = node.op.head(position)
+    is_stack = not head if slicing is None else drops_head(slicing, head)
+    return (node, position) if is_stack else None
+
+
+def is_loop(node: Apply | None) -> TypeGuard[Apply[Scan]]:
+    return node is not None and isinstance(node.op, Scan)
+
+
+def _doubled(stack: Stack) -> Stack:
+    """The stack with room for as many rows again."""
+    return stack + [None] * len(stack) if isinstance(stack, list) else np.concatenate([stack, np.empty_like(stack)])
+
+
+def check_steps(count: int, sequences: Sequence[Sized]) -> None:
     if count < 0:
         raise ValueError(NEGATIVE.format(count))
     for sequence in sequences:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias, TypeGuard
+from typing import NamedTuple, TypeAlias
 
 from symgraph.graph.basic import Apply, Variable, building
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scan.body import cut_invariants, is_number
-from symgraph.ops.scan.op import Scan
+from symgraph.ops.scan.op import Scan, is_loop
 from symgraph.ops.shape import Shape_i
 from symgraph.ops.static import uniform_value
 from symgraph.ops.subtensor import SCALAR, Cut, Subtensor
@@ -19,21 +19,19 @@ from symgraph.opt.folding import SIMPLIFY
 from symgraph.opt.loops.draft import Draft, Loop, loop_outputs, rebuilt
 from symgraph.opt.loops.products import batch_sequences, sink_products
 from symgraph.opt.registry import rewrite
+from symgraph.opt.scan_heads import scan_remove_heads
 
 NewOutputs: TypeAlias = Sequence[Variable | None]  # an output that nothing reads may be None
 Rule: TypeAlias = Callable[[FunctionGraph, Loop], NewOutputs | None]
-
-
-def _is_loop(node: Apply) -> TypeGuard[Loop]:
-    return isinstance(node.op, Scan)
 
 
 def _loops(fgraph: FunctionGraph) -> Iterator[Loop]:
     """Readers come first: what a gradient's loop stops reading, the forward loop can stop keeping."""
     if not any(isinstance(node.op, Scan) for node in fgraph.apply_nodes):
         return
+    scan_remove_heads(fgraph)  # no rule here allows for them, and a mode may have left out their phase
     for node in reversed(fgraph.toposort()):
-        if _is_loop(node) and node in fgraph.apply_nodes:
+        if is_loop(node) and node in fgraph.apply_nodes:
             building.line = node.line
             yield node
 
@@ -155,7 +153,7 @@ def _reads_only_last(reader: Apply) -> bool:
 
 
 def _only_last_is_read(fgraph: FunctionGraph, stack: Variable, count: Variable | None = None) -> bool:
-    """`count` is the number of steps taken by a loop that can stop, whose stacks are read through `[:count]`."""
+    """`count` is the number of steps taken by a loop that can stop, if its stacks are read through `[:count]`."""
     for reader, _ in fgraph.clients[stack]:
         if reader == OUTPUT:
             return False
@@ -174,7 +172,7 @@ def _keep_last(fgraph: FunctionGraph, node: Loop) -> NewOutputs | None:
     if node.op.reverse:
         return None
     body = node.op.body
-    count = None if body.stop is None else node.outputs[0]
+    count = None if body.stop is None or node.op.trimmed else node.outputs[0]
     _, stacks, _ = body.split_outputs(node.outputs)
     whole = {x for x, stack in zip(body.stacked, stacks, strict=True) if not _only_last_is_read(fgraph, stack, count)}
     last = [k for k, x in enumerate(body.stacked) if x not in whole]

@@ -225,7 +225,7 @@ def test_with_no_steps_a_stack_has_the_known_sizes(mode):
 def test_a_used_loop_survives_pickling():
     inputs, outputs = with_gradients(plain, SHAPES["all"])
     want = evaluate(inputs, outputs, "FAST_RUN")
-    assert {"steady", "influences"} <= vars(outputs[0].owner.op).keys()
+    assert {"steady", "influences"} <= vars(outputs[0].owner.inputs[0].owner.op).keys()
     same(evaluate(*pickle.loads(pickle.dumps((inputs, outputs))), "FAST_RUN"), want)
 
 
