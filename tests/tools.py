@@ -44,7 +44,15 @@ def lacks_oclgrind():
     return lacks_program("oclgrind") or lacks_opencl()
 
 
-PARTS = {"opencl": lacks_opencl, "cudasim": lacks_simulator, "oclgrind": lacks_oclgrind}
+def lacks_pycuda():
+    from tests.pycuda_ops import tools
+
+    if not tools.FINISHED.exists():
+        return "PyCUDA, scikit-cuda and nvcc are not installed, which `make pycuda-tools` does"
+    return lacks_simulator()
+
+
+PARTS = {"opencl": lacks_opencl, "cudasim": lacks_simulator, "oclgrind": lacks_oclgrind, "pycuda": lacks_pycuda}
 
 
 def can_run(part):

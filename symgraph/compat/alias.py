@@ -11,13 +11,15 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from symgraph.compat import children, flags, pickles
+from symgraph.compat import children, flags, pickles, pycuda_context
 from symgraph.compat.old_names import restore
 from symgraph.compat.paths import ONLY_IN_PICKLES, PATHS
 from symgraph.compat.saved_graphs import record_class
+from symgraph.device.cuda.context import FOLLOWERS
 from symgraph.errors import suggestion
 
 ROOTS = ("theano", "pygpu")
+BUNDLED_SIX = "theano.compat.six"
 
 
 def _load(reference: str) -> Any:
@@ -50,7 +52,7 @@ def _unsupported(path: str, name: str) -> str:
     for other in PATHS:
         if other != path and other in sys.modules and name in _references(other):
             return f"{message} Did you mean '{other}.{name}'?"
-    return message + suggestion(name, [*_references(path), *_submodules(path)], cutoff=0)
+    return message + suggestion(name, [*_references(path), *_submodules(path)], cutoff=0.75)
 
 
 class LegacyModule(ModuleType):
@@ -90,12 +92,23 @@ class LegacyModule(ModuleType):
         return sorted({*_references(self.__name__), *_submodules(self.__name__)})
 
 
+class _BundledSix(Loader):
+    """Theano 0.7 carried a copy of six. Its modules are those of the real one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(module.__name__.removeprefix("theano.compat."))
+
+
 class Finder(Loader):
     """Finds and loads the legacy modules."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if f"{name}.".startswith(f"{BUNDLED_SIX}."):
+            return ModuleSpec(name, _BundledSix(), is_package=True)
+        if name in pycuda_context.AUTOINIT:
+            return ModuleSpec(name, pycuda_context.AutoInit(), origin="symgraph")
         if name == "pkg_resources" and PathFinder.find_spec(name):  # the real one is better
             return None
         if name in PATHS:
@@ -121,6 +134,7 @@ _finder = Finder()
 def install(old_names: bool = False) -> None:
     """Make `theano` and `pygpu` resolve to symgraph, here and in the processes that multiprocessing starts.
 
+    PyCUDA, if a program uses it, then works in symgraph's contexts.
     With `old_names`, also restore the names that Python and NumPy have since removed, such as `np.float`.
     """
     for root in ROOTS:
@@ -131,6 +145,7 @@ def install(old_names: bool = False) -> None:
         sys.meta_path.insert(0, _finder)
         flags.accept_ignored()
         pickles.accept_theano()
+        FOLLOWERS.append(pycuda_context.follow)
     if old_names:
         restore()
     children.carry(old_names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Final
 
@@ -272,12 +273,20 @@ def as_gpuarray_variable(x: TensorLike | GpuArray, context_name: str | None) -> 
 
 
 def infer_context_name(*variables: object) -> str | None:
-    """The context of the first variable that has one, else the default."""
-    for x in variables:
-        if isinstance(x, Variable) and is_tensor(x):
-            kind = _source(x).type
-            if isinstance(kind, GpuArrayType):
-                return kind.context_name
+    """The context of the first variable that has one, else the default.
+
+    Failing one that has, it looks back through ops of one input, so `exp(x).T` has the context of `x`.
+    """
+    nearest = deque(_source(x) if isinstance(x, Variable) and is_tensor(x) else x for x in variables)
+    while nearest:
+        x = nearest.popleft()
+        if isinstance(x, GpuArray):
+            return name_of(x.context)
+        if isinstance(x, Variable):
+            if isinstance(x.type, GpuArrayType):
+                return x.type.context_name
+            if x.owner is not None and len(x.owner.inputs) == 1:
+                nearest.append(x.owner.inputs[0])
     return None
 
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
@@ -81,37 +82,90 @@ def compile_all(folder, include):
     finish([start(*link, f"-Wl,-soname,lib{name}", "-o", f"lib{name}") for name in LIBRARIES])
 
 
+def built_once(ingredients, make):
+    """The folder that `make(folder)` has filled, now or for the same bytes earlier."""
+    folder = home() / hashlib.sha256(ingredients).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "built").exists():
+            make(folder)
+            (folder / "built").touch()
+    return folder
+
+
 def build():
-    """The folder that holds the libraries. Each version of the sources is built once."""
+    """The folder that holds the libraries."""
     if sys.platform != "linux" or not shutil.which("g++"):
         raise Unavailable("the simulator needs Linux and g++")
     include = wheel_file("nvidia-cuda-runtime", "cuda.h").parent
     header = generated_header(include)
     sources = [Path(__file__), *sorted(HERE.glob("*/*.cpp")), *sorted(HERE.glob("*/*.h"))]
-    digest = hashlib.sha256(header.encode() + b"".join(file.read_bytes() for file in sources))
-    folder = home() / digest.hexdigest()[:16]
-    for needed in (folder, home() / "programs"):
-        needed.mkdir(parents=True, exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "built").exists():
-            (folder / "generated.h").write_text(header)
-            compile_all(folder, include)
-            (folder / "built").touch()
-    return folder
+    (home() / "programs").mkdir(parents=True, exist_ok=True)
+
+    def make(folder):
+        (folder / "generated.h").write_text(header)
+        compile_all(folder, include)
+
+    return built_once(header.encode() + b"".join(file.read_bytes() for file in sources), make)
+
+
+def wanted_by_clients():
+    """The functions that PyCUDA and scikit-cuda, where installed, look up as they load."""
+    names = set()
+    if pycuda := find_spec("pycuda"):
+        for library in Path(pycuda.origin).parent.glob("_driver*.so"):
+            names.update(re.findall(rb"\0(cu(?:rand)?[A-Z]\w+)(?=\0)", library.read_bytes()))
+    if skcuda := find_spec("skcuda"):
+        for module in Path(skcuda.origin).parent.glob("cu*.py"):
+            names.update(re.findall(rb"_libcu\w+\.(cu\w+)\.restype", module.read_bytes()))
+    return sorted(name.decode() for name in names)
+
+
+def build_for_clients(simulator, names):
+    """A folder of the libraries that those two load. A function that `simulator` lacks is there, and refuses."""
+    inert = (HERE / "inert.c").read_text()
+    source = inert + "".join(f"REFUSED({name})\n" for name in names if f" {name}(" not in inert)
+
+    def make(folder):
+        def link(name, *arguments):
+            command = ["g++", "-shared", "-fPIC", "-Wl,--no-as-needed", f"-Wl,-soname,{name}", "-o", name, *arguments]
+            subprocess.run(command, cwd=folder, env=without_simulator(os.environ), check=True)
+
+        (folder / "inert.c").write_text(source)
+        (folder / "versions").write_text("libcurand.so.10 { curand*; };")
+        link("libcurand.so.10", "-xc", "inert.c", "-Wl,--version-script=versions")
+        for name in ("cuda", "cudart", "cublas", "cusolver"):  # the simulator is searched first
+            link(f"lib{name}.so", "-nostdlib", simulator, folder / "libcurand.so.10")
+
+    return built_once(f"{simulator}{source}".encode() + Path(__file__).read_bytes(), make)
 
 
 def without_simulator(variables):
     return {name: value for name, value in variables.items() if name not in ("LD_PRELOAD", "CUDASIM")}
 
 
+def searching(**folders):
+    """Environment variables that list folders, each with one more at its front."""
+    return {
+        name: os.pathsep.join(filter(None, [str(folder), os.environ.get(name)])) for name, folder in folders.items()
+    }
+
+
 def environment():
     """The environment of a process that runs on the simulator."""
     folder = build()
+    simulator = folder / "libcudasim.so"
     # The simulator can run only the cubins that it saw being compiled, so it keeps them apart from the user's own.
     defaults = {"SYMGRAPH_CACHE_DIR": str(home() / "symgraph"), "OPENBLAS_NUM_THREADS": "1"}
     preload = " ".join(str(folder / f"lib{name}") for name in LIBRARIES)
-    return defaults | dict(os.environ) | {"LD_PRELOAD": preload, "CUDASIM": str(folder / "libcudasim.so")}
+    variables = defaults | dict(os.environ) | {"LD_PRELOAD": preload, "CUDASIM": str(simulator)}
+    if names := wanted_by_clients():
+        libraries = build_for_clients(simulator, names)
+        variables |= searching(LD_LIBRARY_PATH=libraries, PATH=HERE / "bin")
+        variables["LD_PRELOAD"] += f" {libraries / 'libcuda.so'}"  # or a real cuRAND could take the place of ours
+        variables.setdefault("PYCUDA_CACHE_DIR", str(home() / "programs"))
+    return variables
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Generic, NamedTuple, TypeVar
@@ -15,7 +16,7 @@ from symgraph.device.base import Compiled
 from symgraph.device.cuda import api
 from symgraph.device.cuda.api import CudaError, Handle, cu
 from symgraph.device.cuda.pinned import PinnedRing
-from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Sizes, xyz
+from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Kind, Sizes, xyz
 from symgraph.device.gpu.dialects import CUDA
 from symgraph.device.gpu.pool import Memory
 from symgraph.errors import DeviceError
@@ -23,6 +24,10 @@ from symgraph.kernel.plan import Nodes
 
 BLOCKING = 0  # the flags of a stream
 NON_BLOCKING = 1
+LEGACY_STREAM = 1  # the handle of the default stream
+
+# For libraries that keep their own note of the current context. `activated` enters what each makes of the context.
+FOLLOWERS: list[Callable[[CudaContext], AbstractContextManager[None]]] = []
 
 T = TypeVar("T")
 
@@ -87,7 +92,7 @@ def _text(buffer: bytes) -> str:
 class CudaContext(GpuContext[int]):
     """The driver's methods for one NVIDIA GPU. `CudaDevice` adds those that need its libraries and graphs."""
 
-    kind = "cuda"
+    kind = Kind(b"cuda")
     dialect = CUDA
     has_addresses = True
     lmemsize = 48 << 10
@@ -116,6 +121,7 @@ class CudaContext(GpuContext[int]):
             self._capture_stream = int(cu.StreamCreate(NON_BLOCKING))
             self.stream = self.compute_stream  # whichever of the two takes launches at present
             self._event = api.untimed_event()
+            self._fence = api.untimed_event()
             self._pinned = PinnedRing(self.stream)
 
     def _attribute(self, name: str) -> int:
@@ -132,6 +138,37 @@ class CudaContext(GpuContext[int]):
         with self.current:
             free, _ = cu.MemGetInfo()
             return int(free) + self.pool.idle()
+
+    # Other libraries
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        self.check_process()
+        with ExitStack() as stack:
+            cu.CtxPushCurrent(self.current.handle)
+            stack.callback(cu.CtxPopCurrent)
+            # Every blocking stream takes turns with the legacy one, so this orders users' own streams with ours.
+            cu.EventRecord(self._fence, LEGACY_STREAM)
+            stack.callback(api.driver().cuEventRecord, self._fence, LEGACY_STREAM)  # unchecked: it would hide an error
+            for follower in FOLLOWERS:
+                stack.enter_context(follower(self))
+            yield
+
+    def hosting(self) -> AbstractContextManager[None]:
+        self.check_process()
+        current = int(cu.CtxGetCurrent())
+        if current not in (0, self.ptr) and int(cu.CtxGetDevice()) == self.ordinal:
+            return self._beside_own_context()
+        return self.activated()
+
+    @contextmanager
+    def _beside_own_context(self) -> Iterator[None]:
+        """The program made a context of its own on this device. Its kernels live there, and no stream is shared."""
+        self.synchronize()
+        try:
+            yield
+        finally:
+            cu.CtxSynchronize()
 
     # Memory
 

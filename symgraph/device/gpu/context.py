@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Generic, Self, TypeAlias
 
 import numpy as np
@@ -36,6 +36,7 @@ class _Entered(threading.local):
 
     def __init__(self) -> None:
         self.contexts: list[GpuContext] = []
+        self.activations: list[AbstractContextManager[None]] = []  # one for each
 
 
 entered = _Entered()
@@ -56,8 +57,29 @@ def xyz(sizes: Sizes) -> tuple[int, ...]:
     return (sizes, 1, 1) if isinstance(sizes, int) else (*sizes, 1, 1)[:3]
 
 
+class Kind(bytes):
+    """The name of a driver. It is bytes, as in pygpu, but it also equals the str, and prints like it."""
+
+    __hash__ = bytes.__hash__  # which for ASCII is that of the str too
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other if isinstance(other, str) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __str__(self) -> str:
+        return self.decode()
+
+    def __format__(self, specification: str) -> str:
+        return format(str(self), specification)
+
+
 class GpuContext(Device, Generic[H]):
-    """One open device with one in-order queue. Inside `with context:` it is the default for new arrays.
+    """One open device with one in-order queue.
+
+    Inside `with context:` it is the default for new arrays. On CUDA it is also the thread's current context, for other
+    libraries to work in.
 
     A driver is a subclass of `GpuContext[H]`, where H is the type of its handles to memory. It provides the following.
 
@@ -78,12 +100,13 @@ class GpuContext(Device, Generic[H]):
     - for memory: `allocate`, `release`, `upload`, `download` and `synchronize`;
     - for kernels: `compile`, `launch` and `parameter_sizes`;
     - `prepare`, for which `Queue(plan, self)` will do. A subclass of Queue can add libraries and faster replay;
-    - `stopwatch`, a `QueueStopwatch`, for profiles; and `_new_prefetcher`, for `Dataset.batches`.
+    - `stopwatch`, a `QueueStopwatch`, for profiles; and `_new_prefetcher`, for `Dataset.batches`;
+    - `activated` and `hosting`, if other libraries work in whichever context is current.
 
     Users' own kernels also need the dialect's row in `user_kernel.PORTABLE`.
     """
 
-    kind: str
+    kind: Kind
     dialect: Dialect
     traits = Target(
         name="gpu",
@@ -130,11 +153,23 @@ class GpuContext(Device, Generic[H]):
         return self.memory - self.pool.held + self.pool.idle()
 
     def __enter__(self) -> Self:
+        activation = self.activated()
+        activation.__enter__()
+        entered.activations.append(activation)
         entered.contexts.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         entered.contexts.pop()
+        entered.activations.pop().__exit__(None, None, None)
+
+    def activated(self) -> AbstractContextManager[None]:
+        """Inside it, other libraries work in this context, after what is queued. It locks no other thread out."""
+        return nullcontext()
+
+    def hosting(self) -> AbstractContextManager[None]:
+        """What a user's op runs inside, if its values are on this device."""
+        return nullcontext()
 
     def take(self, size: int) -> Memory[H]:
         """`size` bytes from the pool."""

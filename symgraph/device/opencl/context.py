@@ -14,7 +14,7 @@ import numpy as np
 from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cache import cached
-from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Sizes, xyz
+from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Kind, Sizes, xyz
 from symgraph.device.gpu.dialects import OPENCL
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Queue
@@ -61,7 +61,7 @@ def _find(name: str) -> pyopencl.Device:
 class OpenClContext(GpuContext["pyopencl.Buffer"]):
     """An OpenCL device. It has no libraries, so each routine runs as its fallback. `cl` is the module pyopencl."""
 
-    kind = "opencl"
+    kind = Kind(b"opencl")
     dialect = OPENCL
 
     def __init__(self, name: str) -> None:

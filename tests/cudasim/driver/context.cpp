@@ -15,6 +15,7 @@ auto& lock = *new std::recursive_mutex;
 auto& counters = *new std::map<std::string, i64>;
 auto& last_fault = *new std::string;
 auto* contexts = new CUctx_st[DEVICES]{{0}, {1}};
+auto& created = *new std::set<CUcontext>;
 thread_local std::vector<CUcontext> context_stack;
 bool initialized = false;
 int crash = CUDA_SUCCESS;
@@ -25,7 +26,7 @@ CUcontext primary_context(CUdevice device) {
 }
 
 void check_context(CUcontext context) {
-  bool alive = (context == contexts || context == contexts + 1) && context->retained > 0;
+  bool alive = (context == contexts || context == contexts + 1 || created.count(context)) && context->retained > 0;
   REQUIRE(alive, CUDA_ERROR_INVALID_CONTEXT, "the context is not alive");
 }
 
@@ -71,6 +72,14 @@ CUcontext current_context() {
   REQUIRE(!context_stack.empty(), CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
   check_context(context_stack.back());
   return context_stack.back();
+}
+
+CUcontext runtime_context() {
+  if (context_stack.empty()) {
+    contexts[0].retained++;
+    context_stack.push_back(contexts);
+  }
+  return current_context();
 }
 
 size_t device_memory() {
@@ -169,6 +178,11 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   });
 }
 
+CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice device) {
+  *minor = 0;
+  return cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+}
+
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
   return api([&] { *can = primary_context(device) != primary_context(peer); });
 }
@@ -185,6 +199,35 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     check_context(primary_context(device));
     primary_context(device)->retained--;
   });
+}
+
+// It reaches all memory on its device, but its streams take no turns with those of other contexts.
+CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
+  return api([&] {
+    *context = *created.insert(new CUctx_st{primary_context(device)->device, 1}).first;
+    context_stack.push_back(*context);
+  });
+}
+
+// CUDA 12's version, which programs built for that still call.
+EXPORT CUresult cuCtxCreate_v2(CUcontext* context, unsigned flags, CUdevice device) {
+  return cuCtxCreate(context, nullptr, flags, device);
+}
+
+CUresult cuCtxDestroy(CUcontext context) {
+  return CUresult(guarded([&] {
+    REQUIRE(created.erase(context), CUDA_ERROR_INVALID_CONTEXT, "cuCtxCreate did not make the context");
+    if (!context_stack.empty() && context_stack.back() == context) context_stack.pop_back();
+  }));
+}
+
+// PyCUDA also gives up a primary context this way, as the process ends.
+CUresult cuCtxDetach(CUcontext context) {
+  return CUresult(guarded([&] {
+    REQUIRE(context == current_context(), CUDA_ERROR_INVALID_CONTEXT, "the context is not the current one");
+    context->retained--;
+    context_stack.pop_back();
+  }));
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {

@@ -40,7 +40,7 @@ CUresult api(const std::function<void()>& body, const char* name = __builtin_FUN
 
 void count(const char* counter, i64 amount = 1);
 
-// Contexts. Each device has only its primary one.
+// Contexts: each device's primary one, and any that cuCtxCreate has made.
 
 constexpr int DEVICES = 2;
 constexpr int ARCHITECTURES[DEVICES] = {80, 90};
@@ -51,9 +51,12 @@ struct CUctx_st {
   int retained = 0;
   size_t used = 0;
   std::set<int> peers = {};
+  CUstream legacy_stream = nullptr;
 };
 
 CUcontext current_context();
+// The same, but a thread that has none is given the first device's, as NVIDIA's runtime and libraries do.
+CUcontext runtime_context();
 size_t device_memory();
 
 // Memory. Device addresses are not mapped in the host, and are never used twice.

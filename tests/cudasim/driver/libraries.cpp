@@ -27,6 +27,7 @@ auto& library_handles = *new std::set<Handle*>;
 
 // Like `api`, with the library's own statuses.
 int library(Statuses statuses, const std::function<void()>& body, const char* name = __builtin_FUNCTION()) {
+  cuInit(0);  // the libraries start the driver themselves
   switch (api(body, name)) {
     case CUDA_SUCCESS:
       return 0;
@@ -47,7 +48,7 @@ Handle& checked(Handle* handle) {
 
 void create(Handle** handle) {
   forbid_in_capture();
-  *handle = *library_handles.insert(new Handle{current_context()}).first;
+  *handle = *library_handles.insert(new Handle{runtime_context()}).first;
 }
 
 void destroy_handle(Handle* handle) {
@@ -224,6 +225,17 @@ void potrf(Handle* h, int upper, int n, T* A, int lda, T* work, int lwork, int* 
   });
 }
 
+template <class T>
+void potrs(Handle* h, int upper, int n, int nrhs, const T* A, int lda, T* B, int ldb, int* info) {
+  char uplo = letter("LU", upper);
+  ARGUMENT(n >= 0 && nrhs >= 0);
+  ARGUMENT(lda >= std::max(1, n) && ldb >= std::max(1, n));
+  queue_solver(h, [=] {
+    openblas<T>("potrs", uplo, n, nrhs, matrix(h, A, n, n, lda), lda, matrix(h, B, n, nrhs, ldb), ldb,
+                matrix(h, info, 1));
+  });
+}
+
 }  // namespace
 
 EXPORT int cublasCreate_v2(Handle** handle) {
@@ -232,6 +244,11 @@ EXPORT int cublasCreate_v2(Handle** handle) {
 
 EXPORT int cublasDestroy_v2(Handle* handle) {
   return library(CUBLAS, [&] { destroy_handle(handle); });
+}
+
+EXPORT int cublasGetVersion_v2(Handle*, int* version) {
+  *version = 130000;
+  return 0;
 }
 
 EXPORT int cublasSetStream_v2(Handle* handle, CUstream stream) {
@@ -307,6 +324,9 @@ EXPORT int cusolverDnSetStream(Handle* handle, CUstream stream) {
   }                                                                                                                 \
   EXPORT int cusolverDn##X##potrf(Handle* h, int uplo, int n, T* A, int lda, T* work, int lwork, int* info) {       \
     return library(CUSOLVER, [&] { potrf(h, uplo, n, A, lda, work, lwork, info); });                                \
+  }                                                                                                                 \
+  EXPORT int cusolverDn##X##potrs(Handle* h, int uplo, int n, int nrhs, T* A, int lda, T* B, int ldb, int* info) {  \
+    return library(CUSOLVER, [&] { potrs(h, uplo, n, nrhs, A, lda, B, ldb, info); });                               \
   }
 
 ROUTINES(S, float)

@@ -131,7 +131,7 @@ Allocation* find_allocation(u64 address) {
 
 Allocation& reachable(CUcontext context, u64 address, size_t length) {
   Allocation& found = copied(address, length, CUDA_ERROR_ILLEGAL_ADDRESS);
-  bool allowed = found.pinned || found.context == context || context->peers.count(found.context->device);
+  bool allowed = found.pinned || found.context->device == context->device || context->peers.count(found.context->device);
   REQUIRE(allowed, CUDA_ERROR_ILLEGAL_ADDRESS, "%#lx is on another device", address);
   return found;
 }
@@ -268,4 +268,8 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t items, CUstream
 
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t items) {
   return cuMemsetD8Async(to, value, items, nullptr);
+}
+
+CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t items) {
+  return cuMemsetD32Async(to, value, items, nullptr);
 }

@@ -96,6 +96,16 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   });
 }
 
+// The options are for compiling PTX, so all that matters of them is that the logs are empty.
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned number, CUjit_option* options,
+                            void** values) {
+  for (unsigned k = 0; k < number; k++) {
+    if (options[k] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES || options[k] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+      values[k] = nullptr;
+  }
+  return cuModuleLoadData(module, image);
+}
+
 CUresult cuModuleUnload(CUmodule module) {
   return api([&] {
     forbid_in_capture();
@@ -127,6 +137,11 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
     REQUIRE(attributes.count(attribute), CUDA_ERROR_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
     *value = attributes.at(attribute);
   });
+}
+
+// PyCUDA calls this before each launch, though cuLaunchKernel is given the block again.
+CUresult cuFuncSetBlockShape(CUfunction function, int, int, int) {
+  return api([&] { check_loaded(function->module); });
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {

@@ -48,6 +48,12 @@ std::string filed_as(const void* cubin) {
   return std::string(PROGRAMS_PATH) + "/" + std::to_string(hash);
 }
 
+// For bin/nvcc, which files what the real nvcc makes.
+EXPORT void cudasimFile(const void* cubin, const char* ptx, const char* log) {
+  file(filed_as(cubin) + ".log", log);
+  file(filed_as(cubin) + ".ptx", ptx);
+}
+
 EXPORT int nvrtcCreateProgram(Program* program, const char* source, const char* name, int headers, void* texts,
                               void* names) {
   int status = real(__func__, program, source, name, headers, texts, names);

@@ -31,7 +31,6 @@ namespace {
 auto& streams = *new std::set<CUstream>;  // never freed, since work outlives a destroyed stream
 auto& captures = *new std::set<CUgraph>;
 auto& handles = *new std::set<void*>;  // events, graphs and executable graphs
-CUstream legacy_streams[DEVICES];
 
 template <class Object>
 Object* born(Object* object) {
@@ -53,7 +52,7 @@ void destroy(Object* object) {
 
 CUstream new_stream(bool blocking) { return *streams.insert(new CUstream_st{current_context(), blocking}).first; }
 
-bool is_legacy(CUstream stream) { return stream == legacy_streams[stream->context->device]; }
+bool is_legacy(CUstream stream) { return stream == stream->context->legacy_stream; }
 
 u64 finished(CUstream stream) { return stream->submitted - stream->queue.size(); }
 
@@ -99,8 +98,9 @@ void poll(CUstream stream, u64 position, bool asked_before) {
 
 CUstream find_stream(CUstream handle) {
   if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
-    thread_local CUstream own_streams[DEVICES];
-    CUstream& stream = (handle == CU_STREAM_PER_THREAD ? own_streams : legacy_streams)[current_context()->device];
+    thread_local std::map<CUcontext, CUstream> own_streams;
+    CUcontext context = current_context();
+    CUstream& stream = handle == CU_STREAM_PER_THREAD ? own_streams[context] : context->legacy_stream;
     return stream ? stream : stream = new_stream(true);
   }
   REQUIRE(streams.count(handle) && !handle->destroyed, CUDA_ERROR_INVALID_HANDLE, "the stream is not alive");
