@@ -1,17 +1,36 @@
 """Holding back Python's cycle collector."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from symgraph import forks
+
+_holders: list[int] = []  # the threads that have turned it off, and will turn it on again
 
 
 @contextmanager
 def without_collection() -> Iterator[None]:
     """Importing and compiling make many objects that live on, and collecting would take up to a third of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
+    thread = threading.get_ident()
+    _holders.append(thread)
     try:
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
+        _holders.remove(thread)
+
+
+def _resume_in_child() -> None:
+    """The child may never leave the block, even if its own thread is in one."""
+    if _holders:
+        gc.enable()
+    _holders[:] = [thread for thread in _holders if thread == threading.get_ident()]
+
+
+forks.call_in_children(_resume_in_child)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import pickle
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import IO, Any, TypeAlias, TypeVar
 
@@ -20,7 +20,7 @@ from symgraph.device.gpu.array import GpuArray
 from symgraph.gpu import gpuarray
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph import shared
-from symgraph.graph.basic import Apply, Constant
+from symgraph.graph.basic import Apply, Constant, Type, Variable
 from symgraph.graph.op import is_users
 from symgraph.ops.rng.streams import MRG_RandomStreams
 from symgraph.ops.scalar import ScalarOp
@@ -32,8 +32,28 @@ State: TypeAlias = dict[str, Any]  # an object's pickled attributes
 SetState: TypeAlias = Callable[[State], None]  # an object's `__setstate__`, as it is without the alias
 
 
-class Container(shared.Container):
-    """Theano's cell for a shared value."""
+class _AnyContainer(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, shared.Container)
+
+
+class Container(shared.Container, metaclass=_AnyContainer):
+    """Theano's cell for a shared value. It starts with the item of `storage`, and does not keep that list."""
+
+    def __init__(
+        self,
+        r: Variable | Type,
+        storage: Sequence[object],
+        readonly: bool = False,
+        strict: bool = False,
+        allow_downcast: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        kind = r.type if isinstance(r, Variable) else r
+        [value] = storage
+        super().__init__(None if value is None else kind.filter(value, strict, allow_downcast), kind)
+        self.strict = strict
+        self.allow_downcast = allow_downcast
 
     def __setstate__(self, state: State) -> None:
         super().__init__(state["storage"][0])
@@ -67,7 +87,7 @@ def _restore_type(kind: TensorType, state: State, set_state: SetState) -> None:
 def _restore_shared(variable: shared.SharedVariable, state: State, set_state: SetState) -> None:
     set_state(state)
     saved = state.get("container")
-    if not isinstance(saved, Container) or "strict" in state:  # Theano kept `strict` in the container
+    if type(saved) is not Container or "strict" in state:  # Theano kept `strict` in the container
         return
     variable.strict = saved.strict
     variable.allow_downcast = saved.allow_downcast
@@ -75,6 +95,7 @@ def _restore_shared(variable: shared.SharedVariable, state: State, set_state: Se
         value = np.asarray(saved.value, variable.type.dtype)
         fresh = shared.shared(value, broadcastable=variable.type.broadcastable, borrow=True)
         variable.type = fresh.type
+        saved.type = fresh.type
         saved.value = fresh.container.value
         if not is_users(type(variable)):
             variable.__class__ = type(fresh)

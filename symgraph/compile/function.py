@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import copy
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, Self, TypeAlias, TypeVar
@@ -20,10 +20,14 @@ from symgraph.compile.profiling import Profile
 from symgraph.compile.state import Arguments, State
 from symgraph.config import config
 from symgraph.device.base import Results
-from symgraph.errors import built_at, suggestion
+from symgraph.errors import built_at, suggestion, user_line
+from symgraph.forks import awaited_lock
 from symgraph.graph.basic import Variable, higher_floors
-from symgraph.graph.shared import Container, SharedVariable
-from symgraph.graph.walk import Pairs
+from symgraph.graph.container import Container
+from symgraph.graph.shared import SharedVariable
+from symgraph.graph.walk import Pairs, as_pairs
+from symgraph.link.program import Program, Runnable
+from symgraph.link.thunks import NativeThunk
 from symgraph.ops.type import TensorType
 
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -53,34 +57,63 @@ class Function:
         self.maker = maker
         self.name = name
         self.returns = returns
-        self._defaults: Defaults = defaults or [
-            None if entry.value is None else Container(self._filter(k, entry.value, to_keep=True))
-            for k, entry in enumerate(maker.inputs)
-        ]
+        self._defaults: Defaults = defaults or [self._default(k) for k in range(len(maker.inputs))]
+        self._positions: dict[InputKey, list[int]] = {}
+        self._optional: list[int] = []  # the inputs that have a container. It only grows, so other threads may call
+        self._shared_count = len(maker.shared)
+        for position, (entry, container) in enumerate(zip(maker.inputs, self._defaults, strict=True)):
+            for key in (position, entry.name, entry.variable):
+                if key is not None:
+                    self._positions.setdefault(key, []).append(position)
+            if container is not None:
+                container.type = entry.variable.type
+                self._optional.append(position)
         with without_collection():
             self.program = maker.compile()
         # A bound method is quicker to call than its object, which counts when shapes differ from call to call.
         self._execute: Callable[[Arguments], Results] = (self.program.only or self.program).__call__
-        self._state = self._make_state()
         # The native checks take arguments as they are, which an input that is overwritten must not be.
         updates_input = any(entry.update is not None for entry in maker.inputs)
         self._thunk = None if updates_input else self.program.only
+        self._committing = awaited_lock()
+        self._state = self._make_state()
+
+    def _default(self, position: int) -> Container | None:
+        entry = self.maker.inputs[position]
+        value = entry.value
+        if not isinstance(value, Container):
+            return None if value is None else Container(self._filter(position, value, to_keep=True))
+        if value.type is None:
+            value.value = self._filter(position, value.value)
+        elif value.type != entry.variable.type:
+            raise TypeError(
+                f"{self}, argument {position} ({entry.variable}): it has type {entry.variable.type}, "
+                f"so cannot share a container of {value.type}.{built_at(entry.variable)}"
+            )
+        return value
 
     def _make_state(self) -> State | None:
         """None if calls neither read nor update anything that lasts between them."""
         maker = self.maker
-        sources = maker.sources
-        read = [variable.container for variable in maker.shared]
-        containers = {
-            variable: container
-            for variable, container in zip(sources, [*self._defaults, *read], strict=True)
-            if container is not None
-        }
+        containers: dict[Variable, Container] = {variable: variable.container for variable in maker.shared}
+        for position in self._optional:
+            containers[maker.inputs[position].variable] = self._container(position)
         if any(target not in containers for target in maker.updates):
             raise ValueError("An input with an update needs a value to start from.")
-        updated = [containers[target] for target in maker.updates]
-        overwritten = [containers[sources[k]] for k in self.program.overwritten]
-        return State(read, updated, overwritten) if read or updated else None
+        if not containers:
+            return None
+        sources = maker.sources
+        positions = {variable: k for k, variable in enumerate(containers)}
+        overwritten = [sources[k] for k in self.program.overwritten]
+        state = State(
+            read=list(containers.values()),
+            updated=[containers[target] for target in maker.updates],
+            overwritten=[positions[variable] for variable in overwritten],
+            committing=self._committing,
+        )
+        if any(variable.type.device is None for variable in overwritten):  # a forked child can read no others
+            _mark_commit(self.program, state)
+        return state
 
     def _start_profile(self) -> None:
         """Calls go through the profile, and never take the native shortcut past it."""
@@ -109,26 +142,39 @@ class Function:
             return results
         return dict(zip(self.returns, results, strict=True))
 
-    def _run(self, args: Arguments, shared: list[object]) -> Results:
-        """The shortcut takes only arrays just like some that have passed `_check`, and gives None for any others."""
+    def _run(self, args: Arguments, stored: list[object]) -> Results:
+        """`stored` has the shared values, and then the defaults.
+
+        The shortcut takes only arrays just like some that have passed `_check`, and gives None for any others.
+        """
+        shared = stored
+        defaults = None
+        if self._optional:
+            shared = stored[: self._shared_count]
+            defaults = dict(zip(self._optional, stored[self._shared_count :], strict=False))
         thunk = self._thunk
         if thunk is not None and (shortcut := thunk.shortcut) is not None:
             results = shortcut(*args, *shared)
             if results is not None:
                 return results
-        return self._execute(self._check(args) + shared)
+        return self._execute(self._check(args, defaults) + shared)
 
-    def _check(self, args: Arguments) -> list[object]:
+    def _check(self, args: Arguments, defaults: Mapping[int, object] | None = None) -> list[object]:
         """A value of its own type for each input."""
         if len(args) != len(self._defaults):
             args = self._arrange(args, {})
         return [
-            self._defaults[k].value if value is _ABSENT else self._filter(k, value)  # type: ignore[union-attr]
-            for k, value in enumerate(args)  # `_arrange` leaves a gap only where there is a default
+            self._left_out(k, defaults) if value is _ABSENT else self._filter(k, value) for k, value in enumerate(args)
         ]
 
+    def _left_out(self, position: int, defaults: Mapping[int, object] | None) -> object:
+        value = None if defaults is None else defaults.get(position)
+        if value is None:
+            raise TypeError(f"{self} is missing argument {position}, {self.maker.inputs[position].variable}.")
+        return value
+
     def _arrange(self, args: Arguments, named: Mapping[str, object]) -> tuple[object, ...]:
-        """An argument for each input, in order, with `_ABSENT` for those that are left to their defaults."""
+        """An argument for each input, in order, with `_ABSENT` for those that are left out."""
         inputs = self.maker.inputs
         if len(args) > len(inputs):
             raise TypeError(f"{self} takes {len(inputs)} arguments, but was given {len(args)}.")
@@ -138,13 +184,10 @@ class Function:
             if values[position] is not _ABSENT:
                 raise TypeError(f"{self} was given the argument {name!r} twice.")
             values[position] = value
-        for position, value in enumerate(values):
-            if value is _ABSENT and self._defaults[position] is None:
-                raise TypeError(f"{self} is missing argument {position}, {inputs[position].variable}.")
         return tuple(values)
 
     def _position(self, key: InputKey) -> int:
-        found = [k for k, entry in enumerate(self.maker.inputs) if key in (k, entry.name, entry.variable)]
+        found = self._positions.get(key)
         if not found:
             names = [entry.name for entry in self.maker.inputs if entry.name]
             raise TypeError(f"{self} has no inputs called {key!r}.{suggestion(str(key), names)}")
@@ -166,19 +209,49 @@ class Function:
             return variable.type.copy_value(value)
         return value
 
+    def _container(self, position: int) -> Container:
+        """An input with no default gets its container, which holds None, when it is first asked for."""
+        container = self._defaults[position]
+        if container is None:
+            container = self._defaults[position] = Container(None, self.maker.inputs[position].variable.type)
+            self._optional.append(position)
+            self._state = self._make_state()
+        return container
+
+    def _shared_at(self, key: InputKey) -> SharedVariable | None:
+        """The shared variable that `key` means, if it means no input. Their positions follow the inputs'."""
+        if key in self._positions:
+            return None
+        numbered = enumerate(self.maker.shared, len(self._defaults))
+        found = [variable for k, variable in numbered if key in (k, variable.name, variable)]
+        if len(found) > 1:
+            raise TypeError(f"{self} has {len(found)} shared variables called {key!r}.")
+        return found[0] if found else None
+
     def __getitem__(self, key: InputKey) -> Any:
-        """The default value of the input with this position, name or variable."""
-        container = self._defaults[self._position(key)]
+        """The default of the input with this position, name or variable, or the value of such a shared variable."""
+        variable = self._shared_at(key)
+        container = self._defaults[self._position(key)] if variable is None else variable.container
         return None if container is None else container.value
 
     def __setitem__(self, key: InputKey, value: object) -> None:
+        variable = self._shared_at(key)
+        if variable is not None:
+            variable.set_value(value)
+            return
         position = self._position(key)
         value = self._filter(position, value, to_keep=True)
-        container = self._defaults[position]
-        if container is None:
-            self._defaults[position] = Container(value)
-        else:
-            container.value = value
+        self._container(position).replace(value)
+
+    @property
+    def value(self) -> Values:
+        """`f.value[key]` is `f[key]`."""
+        return Values(self)
+
+    @property
+    def container(self) -> Containers:
+        """`f.container[key]` holds `f[key]`. As the `value` of another function's `In`, it is shared by the two."""
+        return Containers(self)
 
     def copy(
         self,
@@ -188,8 +261,13 @@ class Function:
         name: str | None = None,
     ) -> Self:
         """The same function on the shared variables that `swap` maps its own to, and perhaps without its updates."""
-        defaults = [None if own is None else Container(copy.deepcopy(own.value)) for own in self._defaults]
+        borrowed = [entry.value for entry in self.maker.inputs if isinstance(entry.value, Container)]
+        defaults = copy.deepcopy(self._defaults, {id(container): container for container in borrowed})
         maker = self.maker.copy(swap or {}, delete_updates)
+        if swap and not delete_updates:  # each old container stands for its update
+            swapped: dict[Variable, SharedVariable] = {old: new for old, new in swap.items()}
+            targets = [target for target in self.maker.updates if isinstance(target, SharedVariable)]
+            _check_updated_once((swapped.get(target, target), target.container) for target in targets)
         return type(self)(maker, self.returns, name or self.name, defaults)
 
     def get_shared(self) -> list[SharedVariable]:
@@ -204,6 +282,56 @@ class Function:
 
     def __reduce__(self) -> tuple[type[Self], tuple[FunctionMaker, Returns, str | None, Defaults]]:
         return type(self), (self.maker, self.returns, self.name, self._defaults)
+
+
+class _ByKey:
+    """A view of a function's inputs and shared variables, by position, name or variable."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+
+    def __contains__(self, key: InputKey) -> bool:
+        return key in self._function._positions or self._function._shared_at(key) is not None
+
+
+class Values(_ByKey):
+    """`Function.value`."""
+
+    def __getitem__(self, key: InputKey) -> Any:
+        return self._function[key]
+
+    def __setitem__(self, key: InputKey, value: object) -> None:
+        self._function[key] = value
+
+
+class Containers(_ByKey):
+    """`Function.container`."""
+
+    def __getitem__(self, key: InputKey) -> Container:
+        function = self._function
+        variable = function._shared_at(key)
+        return function._container(function._position(key)) if variable is None else variable.container
+
+
+def _check_updated_once(updates: Iterable[tuple[object, object]]) -> None:
+    """Shared variables and containers that hold one value may have only one update between them."""
+    first: dict[Container, tuple[object, object]] = {}
+    for target, update in updates:
+        container = target.container if isinstance(target, SharedVariable) else target
+        if not isinstance(container, Container):
+            continue
+        earlier, earlier_update = first.setdefault(container, (target, update))
+        if update is not earlier_update:
+            whose = f"The shared variable {earlier}" if isinstance(earlier, Variable) else "An input's default"
+            raise ValueError(f"{whose} is updated twice, itself or through a clone.\nAt {user_line()}")
+
+
+def _mark_commit(program: Runnable, state: State) -> None:
+    """Have `state` told before the last thunk runs, which alone overwrites arrays."""
+    if program.only is not None:
+        state.commits_at_once = True
+    elif isinstance(program, Program) and isinstance(last := program.thunks[-1], NativeThunk):
+        last.on_entry = state.begin_commit
 
 
 def function(
@@ -236,6 +364,8 @@ def function(
     for entry in entries:
         if entry.allow_downcast is None:
             entry.allow_downcast = allow_input_downcast
+    updates = as_pairs(updates, "updates")
+    _check_updated_once([*updates, *((entry.value, entry.update) for entry in entries if entry.update is not None)])
     returns, listed = _as_list(outputs)
     maker = gather(
         entries,

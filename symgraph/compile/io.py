@@ -9,9 +9,9 @@ from symgraph.ops.methods import TensorLike
 class In:
     """An input with options.
 
-    `value` is its default, and `name` its keyword. With `update`, the default is replaced after each call.
-    `strict` refuses any conversion; `allow_downcast` allows lossy ones. A caller's array is never written to or
-    kept, so `mutable` and `borrow` change nothing.
+    `value` is its default, and `name` its keyword. With `update`, the default is replaced after each call. Functions
+    share a default if one's `value` is the other's `container[key]`. `strict` refuses any conversion; `allow_downcast`
+    allows lossy ones. A caller's array is never written to or kept, so `mutable` and `borrow` change nothing.
     """
 
     def __init__(

@@ -6,13 +6,13 @@ import json
 import math
 import os
 import sys
-import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
+from symgraph import forks
 from symgraph.compile.state import Arguments
 from symgraph.device.base import Arrays, Device, Results
 from symgraph.dtype import DTYPES
@@ -62,7 +62,7 @@ class Profile:
         self.uploaded = self.downloaded = self.transfers = self.peak_memory = 0
         self._entries: dict[tuple[str | Apply, ...], Entry] = {}  # by kind and nodes
         self._events: deque[_Event] = deque(maxlen=EVENTS)
-        self._lock = threading.RLock()  # calls take turns, or they would share their clocks
+        self._lock = forks.renewed_lock()  # calls take turns, or they would share their clocks
 
     @property
     def fct_callcount(self) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+from symgraph import forks
 from symgraph.config import config
 from symgraph.dtype import DType
 from symgraph.kernel.body import Body
@@ -128,7 +129,7 @@ class KernelStore(Generic[V]):
         self, build: Callable[[list[tuple[str, Body, V]]], list[Compiled]], lock: threading.RLock | None = None
     ) -> None:
         self.build = build
-        self.lock = lock or threading.RLock()
+        self.lock = lock or forks.renewed_lock()
         self.compiled = 0  # how many kernels have been built
         self._loaded: weakref.WeakValueDictionary[tuple[Body, V], Compiled] = weakref.WeakValueDictionary()
         self._recent: dict[tuple[Body, V], Compiled] = {}

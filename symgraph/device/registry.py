@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copyreg
 import pkgutil
-import threading
 from typing import Protocol
 
+from symgraph import forks
 from symgraph.config import config, device_name
 from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.dialects import Dialect
@@ -19,7 +19,7 @@ _FIRST_OF_KIND = {"cuda": "cuda0", "opencl": "opencl0:0"}
 
 _open: dict[str, GpuContext] = {}
 _named: dict[str | None, GpuContext] = {}
-_lock = threading.RLock()
+_lock = forks.renewed_lock()
 
 
 class Driver(Protocol):

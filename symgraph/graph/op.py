@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
+from symgraph import forks
 from symgraph.config import config
 from symgraph.dim import Dim
 from symgraph.errors import TestValueError, built_at
@@ -359,7 +359,7 @@ class NodeThunk:
         self.inputs = list(node.inputs)
         self.outputs = list(node.outputs)
         self.cells: dict[Variable, Cell] = {variable: [None] for variable in (*self.inputs, *self.outputs)}
-        self.lock = threading.Lock()
+        self.lock = forks.renewed_lock()
         computed = {variable: [variable in self.inputs] for variable in self.cells}
         self.run = node.op.make_thunk(node, self.cells, computed, [])
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from symgraph.graph.basic import Type, Variable
+from symgraph.graph.container import Container as Container  # old pickles look for it here
 
 __all__ = ["Generic", "SharedVariable", "shared", "shared_constructor"]
 
@@ -22,17 +22,6 @@ class Generic(Type):
 
     def __repr__(self) -> str:
         return type(self).__name__
-
-
-class Container:
-    """The cell that holds a shared value. A function holds `lock` from reading the value to updating it."""
-
-    def __init__(self, value: object) -> None:
-        self.value: Any = value
-        self.lock = threading.RLock()
-
-    def __reduce__(self) -> tuple[type[Container], tuple[object]]:
-        return Container, (self.value,)
 
 
 class SharedVariable(Variable):
@@ -57,17 +46,26 @@ class SharedVariable(Variable):
         self.strict = bool(strict)
         self.allow_downcast = allow_downcast
         self.container = container or Container(type.filter(value, self.strict, allow_downcast))
+        self._claim_container()
+
+    def _claim_container(self) -> None:
+        if self.container.type is None:
+            self.container.type = self.type
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        getattr(super(), "__setstate__", vars(self).update)(state)  # a user's class may have a later base
+        if isinstance(vars(self).get("container"), Container):
+            self._claim_container()
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         """A copy of the value, or with `borrow` possibly the value itself."""
-        with self.container.lock:
-            return self.container.value if borrow else self.type.copy_value(self.container.value)
+        value = self.container.value  # nothing overwrites an array that is held
+        return value if borrow else self.type.copy_value(value)
 
     def set_value(self, new_value: object, borrow: bool = False) -> None:
         """Replace the value with a copy of `new_value`, or with `borrow` possibly with `new_value` itself."""
         value = self.type.filter(new_value, self.strict, self.allow_downcast)
-        with self.container.lock:
-            self.container.value = value if borrow else self.type.copy_value(value)
+        self.container.replace(value if borrow else self.type.copy_value(value))
 
     def clone(self) -> Self:
         return type(self)(self.name, self.type, None, self.strict, self.allow_downcast, self.container)

@@ -39,6 +39,7 @@ class NativeThunk:
         self.latest: Executable | None = None
         self.shortcut: Shortcut | None = None
         self.prepare: Callable[[Plan], Executable] | None = None  # a profile's, in place of the device's
+        self.on_entry: Callable[[], None] | None = None  # told of each call, but for direct ones of the shortcut
         self._executables: dict[tuple[int, ...], Executable] = {}  # by sizes, the most recently used last
         self._blueprints: list[Blueprint] = []
         self._misses = 0  # new sizes that were bound since the last blueprint was made
@@ -49,6 +50,8 @@ class NativeThunk:
         weakref.finalize(self, code.device.release_scratch).atexit = False
 
     def __call__(self, arrays: Arrays) -> Results:
+        if self.on_entry is not None:
+            self.on_entry()
         shortcut = self.shortcut
         if shortcut is not None and (results := shortcut(*arrays)) is not None:
             return results

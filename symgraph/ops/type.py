@@ -385,6 +385,8 @@ def constant(
         data = np.asarray(x).astype(dtype_name(dtype))
     elif isinstance(x, int | float) and type(x) in (int, float, bool):  # not NumPy's float64, which is a float too
         data = _python_scalar(x)
+    elif isinstance(x, list | tuple) and not x:
+        data = np.zeros(0, config.floatX)
     else:
         data = np.array(x, order="C")
     if not holds_numbers(data.dtype):

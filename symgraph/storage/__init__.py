@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
+import numpy as np
+
 from symgraph.errors import DeviceError, FormatError
 from symgraph.graph.basic import on_behalf_of
 from symgraph.storage import archive
@@ -17,12 +19,18 @@ __all__ = ["FormatError", "load", "save"]
 def save(obj: object, path: str | os.PathLike[str]) -> None:
     """Write a function, a variable, or lists, tuples and dicts of those, with the values of their shared variables.
 
-    The file is replaced whole or not at all. TypeError if the graph holds an op or value that is not symgraph's own.
+    The values are those of one moment, whatever other threads update. The file is replaced whole or not at all.
+    TypeError if the graph holds an op or value that is not symgraph's own.
     """
+    document, arrays = _describe(obj)
+    archive.write(path, document, arrays)
+
+
+def _describe(obj: object) -> tuple[archive.Document, list[np.ndarray]]:
+    """The writer's snapshot ends here, before the slow part."""
     writer = Writer()
     with on_behalf_of(None, rewriting=True):
-        document = writer.document(obj)
-    archive.write(path, document, writer.arrays)
+        return writer.document(obj), writer.arrays
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -5,12 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
-import secrets
-import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypedDict
 
 import numpy as np
@@ -18,6 +14,7 @@ from numpy.lib import format as npy
 
 from symgraph.device.cpu.device import CPU
 from symgraph.errors import FormatError
+from symgraph.storage.replacing import replacing
 
 VERSION = 1
 DOCUMENT = "graph.json"
@@ -35,6 +32,7 @@ class Record(TypedDict, total=False):
     constant: Json
     shared: Json
     options: tuple[bool, bool | None]  # a shared variable's `strict` and `allow_downcast`
+    clone_of: int  # the number of an earlier shared variable that has the same container
 
 
 class Document(TypedDict):
@@ -46,26 +44,12 @@ class Document(TypedDict):
 
 
 def write(path: str | os.PathLike[str], document: Document, arrays: Sequence[np.ndarray]) -> None:
-    """The file is written beside its place and then moved there, so is replaced whole or not at all."""
     text = json.dumps({"format": "symgraph", "version": VERSION, "arrays": len(arrays), **document}, allow_nan=False)
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
-                for number, array in enumerate(arrays):
-                    with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:
-                        npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:
+                npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
 
 
 def read(file: BinaryIO) -> tuple[Document, list[np.ndarray]]:
@@ -74,10 +58,11 @@ def read(file: BinaryIO) -> tuple[Document, list[np.ndarray]]:
     if not zipfile.is_zipfile(file):
         raise FormatError("it is cut short, or was not written by symgraph.save.")
     with zipfile.ZipFile(file) as archive:
+        _check_packing(archive)
         claimed = sum(entry.file_size for entry in archive.infolist())
         if claimed > min(size, CPU.memory):
             raise FormatError(f"it is oversized: its parts claim {claimed} bytes, and the file has {size}.")
-        keys = json.loads(archive.read(DOCUMENT)) if DOCUMENT in archive.namelist() else {}
+        keys = json.loads(archive.read(DOCUMENT))
         if keys.get("format") != "symgraph":
             raise FormatError("it was not written by symgraph.save.")
         if keys["version"] > VERSION:
@@ -86,7 +71,30 @@ def read(file: BinaryIO) -> tuple[Document, list[np.ndarray]]:
     return Document(records=keys["records"], default_updates=keys["default_updates"], result=keys["result"]), arrays
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def _check_packing(archive: zipfile.ZipFile) -> None:
+    """A file that was unpacked and zipped again is whole, so is told how to become readable."""
+    names = archive.namelist()
+    if DOCUMENT not in names:
+        for name in names:
+            if name.endswith(f"/{DOCUMENT}"):
+                raise FormatError(f"it was zipped again with its folder, as {name}. Zip the files alone: `zip -0 -j`.")
+        raise FormatError("it was not written by symgraph.save.")
+    compressed = any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist())
+    if compressed and _has_whole_arrays(archive):
+        raise FormatError("it is compressed, and symgraph reads only uncompressed ZIPs. Zip it again with `zip -0`.")
+
+
+def _has_whole_arrays(archive: zipfile.ZipFile) -> bool:
+    try:
+        for name in archive.namelist():
+            if name.endswith(".npy"):
+                _check_header(archive, name)
+    except ValueError:
+        return False
+    return True
+
+
+def _check_header(archive: zipfile.ZipFile, name: str) -> None:
     with archive.open(name) as entry:
         npy.read_magic(entry)
         shape, _, dtype = npy.read_array_header_1_0(entry)
@@ -94,5 +102,9 @@ def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
             raise FormatError(f"{name} holds {dtype}, not numbers.")
         if math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - entry.tell():
             raise FormatError(f"it is oversized or damaged: {name} does not hold the shape {shape} that it claims.")
-        entry.seek(0)
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    _check_header(archive, name)
+    with archive.open(name) as entry:
         return npy.read_array(entry, allow_pickle=False)

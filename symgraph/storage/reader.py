@@ -102,7 +102,10 @@ class Reader:
             return kind.make_constant(self.value(record["constant"]))
         if "shared" not in record:
             return kind.make_variable()
-        variable = _shared(kind, kind.filter(self.value(record["shared"])))
+        if "clone_of" in record:
+            variable = _clone(self.variables[record["clone_of"]], kind)
+        else:
+            variable = _shared(kind, kind.filter(self.value(record["shared"])))
         strict, allow_downcast = record["options"]
         variable.strict = bool(strict)
         variable.allow_downcast = allow_downcast
@@ -130,6 +133,13 @@ def _shared(kind: Type, value: object) -> SharedVariable:
         return tensor
     variable: SharedVariable = shared(value, borrow=True)
     return variable if variable.type == kind else SharedVariable(None, kind, value)
+
+
+def _clone(original: Variable, kind: Type) -> SharedVariable:
+    held = original.type.on_host() if isinstance(original.type, TensorType) else original.type
+    if not isinstance(original, SharedVariable) or held != kind:
+        raise FormatError(f"it is damaged: a shared variable of {kind} cannot be a clone of {original}.")
+    return original.clone()
 
 
 def _restore_quotient_dtype(node: Apply, saved: Type) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from symgraph.device.gpu.array import GpuArray
 from symgraph.gpu.twins import Twin
 from symgraph.gpu.type import GpuArrayType, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
+from symgraph.graph.container import Container, Snapshot
 from symgraph.graph.shared import SharedVariable, default_update_of
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.scalar import ScalarOp
@@ -31,6 +32,9 @@ class Writer:
         self.numbers: dict[Variable, int] = {}  # a transfer's output has the number of its input
         self.count = 0
         self.advancing: list[SharedVariable] = []  # those whose default update is yet to be written
+        self.snapshot = Snapshot()  # other threads may be training
+        self.owners: dict[Container, Variable | tuple[Function, int]] = {}  # the first that was written with each
+        self.values: dict[Container, Json] = {}
 
     def document(self, obj: object) -> Document:
         result = self.value(obj)
@@ -82,7 +86,7 @@ class Writer:
         maker = function.maker
         query = maker.mode.query
         parts = {
-            "inputs": [_with_default(entry, function[k]) for k, entry in enumerate(maker.inputs)],
+            "inputs": [_with_default(entry, self._default(function, k)) for k, entry in enumerate(maker.inputs)],
             "outputs": maker.outputs,
             "returns": function.returns,
             "updates": maker.updates,
@@ -91,6 +95,14 @@ class Writer:
             "rewrites": [sorted(query.include), sorted(query.require), sorted(query.exclude)],
         }
         return self._named(parts)
+
+    def _default(self, function: Function, position: int) -> object:
+        container = function._defaults[position]
+        if container is None:
+            return None
+        if self.owners.setdefault(container, (function, position)) != (function, position):
+            _refuse_shared_default()
+        return self.snapshot.read(container)
 
     def variable(self, root: Variable) -> int:
         """The variable's number, once it and all that it depends on have their records."""
@@ -110,13 +122,27 @@ class Writer:
     def _leaf(self, variable: Variable) -> None:
         record = Record()
         if isinstance(variable, SharedVariable):
-            record["shared"] = self.value(variable.get_value(borrow=True))
+            self._shared_value(variable, record)
             record["options"] = (variable.strict, variable.allow_downcast)
             if default_update_of(variable) is not None:
                 self.advancing.append(variable)
         elif isinstance(variable, Constant):
             record["constant"] = self.value(variable.data)
         self._define([variable], record)
+
+    def _shared_value(self, variable: SharedVariable, record: Record) -> None:
+        """A clone has the value too, for releases that do not know `clone_of`."""
+        container = variable.container
+        owner = self.owners.setdefault(container, variable)
+        if owner is variable:
+            self.values[container] = self.value(self.snapshot.read(container))
+        elif isinstance(owner, Variable):
+            if owner.type != variable.type:
+                raise TypeError(f"Cannot save {owner} and {variable}, which hold one value as two types. Use pickle.")
+            record["clone_of"] = self.numbers[owner]
+        else:
+            _refuse_shared_default()
+        record["shared"] = self.values[container]
 
     def _node(self, node: Apply) -> None:
         op = node.op
@@ -140,6 +166,10 @@ class Writer:
         """Write `sources` in place of the node that gives `outputs`."""
         numbers = [self.variable(source) for source in sources]
         self.numbers.update(zip(outputs, numbers, strict=True))
+
+
+def _refuse_shared_default() -> NoReturn:
+    raise TypeError("Cannot save an input whose default is shared with another input or variable. Use pickle.")
 
 
 def _with_default(entry: In, value: object) -> In:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from symgraph import forks
 from symgraph.device.cache import cached
 from symgraph.device.cpu import platform
 
 if TYPE_CHECKING:
     from llvmlite.binding import LLJIT, ResourceTracker, TargetMachine
 
-lock = threading.RLock()  # held across a fork, so that a child never inherits half a compilation
-platform.hold_across_forks(lock.acquire, lock.release)
+lock = forks.compiling  # every use of LLVM is under it, so a child never inherits half of one
+_dropped: list[tuple[ResourceTracker, LLJIT]] = []  # libraries that are yet to be unloaded
 
 
 class Host(NamedTuple):
@@ -30,6 +30,11 @@ class Host(NamedTuple):
 
 @cache
 def host() -> Host:
+    with lock:
+        return _set_up()
+
+
+def _set_up() -> Host:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -54,13 +59,26 @@ class Library:
 
 
 def _unload(tracker: ResourceTracker, engine: LLJIT) -> None:
-    tracker.close()
-    engine.close()
+    """A finaliser may run under any other lock, so must not wait for this one. The next to get it does the work."""
+    _dropped.append((tracker, engine))
+    if lock.acquire(blocking=False):
+        try:
+            _unload_dropped()
+        finally:
+            lock.release()
+
+
+def _unload_dropped() -> None:
+    while _dropped:
+        tracker, engine = _dropped.pop()
+        tracker.close()
+        engine.close()
 
 
 def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Library:
     """Compile `source`, unless the disk cache has it, and link it. `imports` gives the addresses of symbols."""
     with lock:
+        _unload_dropped()
         llvm, machine, identity, _ = host()
 
         def build() -> bytes:

@@ -70,16 +70,6 @@ def yield_function() -> int:
     return address_of(ctypes.CDLL(None), "sched_yield")
 
 
-def hold_across_forks(acquire: Callable[[], object], release: Callable[[], object]) -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
-
-
-def call_in_forked_children(function: Callable[[], object]) -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=function)
-
-
 # The clock
 
 

@@ -13,6 +13,7 @@ from importlib import resources
 
 import numpy as np
 
+from symgraph import forks
 from symgraph.config import config
 from symgraph.device.base import Results
 from symgraph.device.cpu import jit, platform
@@ -106,7 +107,7 @@ class Runtime:
         self.release_arena = ctypes.PYFUNCTYPE(None)(library["release_arena"])
         self._set_threads = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library["set_threads"])
         self._threads = 0
-        platform.call_in_forked_children(ctypes.PYFUNCTYPE(None)(library["forget_workers"]))
+        forks.call_in_children(ctypes.PYFUNCTYPE(None)(library["forget_workers"]))
 
         self._method = _MethodDef(b"run_plan", library["enter"], _METH_FASTCALL, None)
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
