@@ -126,6 +126,8 @@ class Finder(Loader):
         vars(module)["__file__"] = __file__
         if module.__name__ == "theano":  # not sooner: programs set THEANO_FLAGS on the line before this import
             flags.read()
+        elif module.__name__ == "theano.misc.pycuda_init":
+            pycuda_context.start()
 
 
 _finder = Finder()

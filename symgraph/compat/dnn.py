@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from symgraph.config import config
+from symgraph.device.registry import list_contexts
 from symgraph.ops.methods import Tensor, TensorLike
-from symgraph.ops.type import Sizes, as_tensor_variable
+from symgraph.ops.type import Sizes
 from symgraph.tensor import nnet
 from symgraph.tensor.nnet import bn
 from symgraph.tensor.signal import pool
@@ -28,15 +28,15 @@ class _Availability:
     msg = "the flag `device` is cpu"
 
     def __call__(self, context_name: str | None = None) -> bool:
-        """Whether convolutions would run on a GPU."""
-        return config.device != "cpu" or context_name is not None
+        """Whether there is a GPU for convolutions to run on: the one so named, or else the default."""
+        return context_name is not None or None in list_contexts()
 
 
 dnn_available = dnn_present = _Availability()
-on_gpu = property(lambda module: dnn_available())
 
 
-def _flips(conv_mode: str) -> bool:
+def flips(conv_mode: str) -> bool:
+    """Whether cuDNN's `conv_mode` flips the filters."""
     if conv_mode not in ("conv", "cross"):
         raise ValueError(f"conv_mode must be 'conv' or 'cross', not {conv_mode!r}.")
     return conv_mode == "conv"
@@ -47,7 +47,7 @@ def dnn_conv(
     kerns: TensorLike,
     border_mode: Border = "valid",
     subsample: Sequence[int] = (1, 1),
-    dilation: Sequence[int] = (1, 1),
+    dilation: Sequence[int] | None = (1, 1),
     conv_mode: str = "conv",
     direction_hint: str | None = None,
     workmem: str | None = None,
@@ -61,7 +61,7 @@ def dnn_conv(
         kerns,
         border_mode=border_mode,
         subsample=subsample,
-        filter_flip=_flips(conv_mode),
+        filter_flip=flips(conv_mode),
         filter_dilation=dilation,
         num_groups=num_groups,
     )
@@ -72,7 +72,7 @@ def dnn_conv3d(
     kerns: TensorLike,
     border_mode: Border = "valid",
     subsample: Sequence[int] = (1, 1, 1),
-    dilation: Sequence[int] = (1, 1, 1),
+    dilation: Sequence[int] | None = (1, 1, 1),
     conv_mode: str = "conv",
     direction_hint: str | None = None,
     algo: str | None = None,
@@ -85,7 +85,7 @@ def dnn_conv3d(
         kerns,
         border_mode=border_mode,
         subsample=subsample,
-        filter_flip=_flips(conv_mode),
+        filter_flip=flips(conv_mode),
         filter_dilation=dilation,
         num_groups=num_groups,
     )
@@ -139,34 +139,3 @@ def dnn_batch_normalization_test(
 ) -> Tensor:
     """`batch_normalization_test`, whose `axes` are here called `mode`."""
     return bn.batch_normalization_test(inputs, gamma, beta, mean, var, mode, epsilon)
-
-
-gpu_contiguous = as_tensor_variable  # kernels take any layout
-
-
-class GpuCorrMM:
-    """Correlation: a convolution whose filters are not flipped."""
-
-    def __init__(
-        self,
-        border_mode: Border = "valid",
-        subsample: Sequence[int] = (1, 1),
-        filter_dilation: Sequence[int] = (1, 1),
-        num_groups: int = 1,
-        pad: Border | None = (0, 0),
-    ) -> None:
-        self.border_mode = border_mode if pad is None or pad in (0, (0, 0)) else pad
-        self.subsample = subsample
-        self.filter_dilation = filter_dilation
-        self.num_groups = num_groups
-
-    def __call__(self, img: TensorLike, kern: TensorLike) -> Tensor:
-        return dnn_conv(
-            img,
-            kern,
-            self.border_mode,
-            self.subsample,
-            self.filter_dilation,
-            conv_mode="cross",
-            num_groups=self.num_groups,
-        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Protocol
 
 from symgraph.compat import flags
+from symgraph.config import config
 from symgraph.device.cuda.context import CudaContext
 from symgraph.device.cuda.exchange import adopted
 from symgraph.device.gpu.array import GpuArray
@@ -75,6 +76,19 @@ class AutoInit(Loader):
         vars(module).update(context=context, device=context.get_device())
         atexit.register(importlib.import_module("pycuda.tools").clear_context_caches)
         atexit.register(context.pop)  # PyCUDA aborts a process that ends with a context on its stack
+
+
+def _is_installed() -> bool:
+    return "pycuda" in sys.modules or importlib.util.find_spec("pycuda") is not None
+
+
+pycuda_available = property(lambda module: _is_installed())
+
+
+def start() -> None:
+    """What importing `theano.misc.pycuda_init` does: give PyCUDA the context, if there is one for it."""
+    if _is_installed() and config.device.startswith("cuda"):
+        importlib.import_module("pycuda.autoinit")
 
 
 def to_gpuarray(x: GpuArray, copyif: bool = False) -> object:
