@@ -15,6 +15,7 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.shared import SharedVariable, default_update_of
 from symgraph.graph.walk import Pairs, ancestors, as_pairs, substitute
 from symgraph.link.program import Runnable
+from symgraph.ops.mention import is_mention, without_mentions
 from symgraph.ops.type import as_tensor_variable
 from symgraph.progress import progress
 
@@ -108,17 +109,22 @@ def gather(
         found = graph.add([out.variable for out in outs], pending)
         while pending := _default_updates(found, no_default_updates):  # each may bring in more shared variables
             found = graph.add([], pending)
+        if graph.mentioned:
+            graph.drop_mentions()
         if any(has_effect(variable.owner) for variable in graph.used):
             graph.chain_effects()
     for out, variable in zip(outs, graph.outputs, strict=True):
         out.variable = variable
-    _report_unused(inputs, graph.used, on_unused_input)
+    _report_unused(inputs, graph.used | graph.mentioned, on_unused_input)
     shared = [variable for variable in graph.used if isinstance(variable, SharedVariable)]
     return FunctionMaker(inputs, shared, outs, graph.updates, mode)
 
 
 class _Gathering:
-    """A function's outputs and updates so far, with `givens` applied. `used` holds their variables, in order."""
+    """A function's outputs and updates so far, with `givens` applied.
+
+    `used` holds the variables that they need, in order. Those that they only mention are among `mentioned`.
+    """
 
     def __init__(self, inputs: Sequence[Variable], givens: Pairs | None, strict: bool) -> None:
         self.inputs = {variable: variable for variable in inputs}  # replacing each by itself ends walks there
@@ -136,6 +142,7 @@ class _Gathering:
         self.outputs: list[Variable] = []
         self.updates: dict[Variable, Variable] = {}
         self.used: dict[Variable, None] = {}
+        self.mentioned: dict[Variable, None] = {}
 
     def add(self, outputs: Sequence[Variable], updates: _Pending) -> list[Variable]:
         """Take in more of the graph. Returns the variables that it newly needs, the updates' targets aside."""
@@ -148,9 +155,22 @@ class _Gathering:
             must_fit = not self.strict and isinstance(target.type, ArrayType) and target.type.has_sizes
             self.updates[target] = _as_update(target, value) if must_fit else value
         self.used.update(dict.fromkeys(updates))
-        found = [variable for variable in ancestors(roots, self.inputs) if variable not in self.used]
+        found = [variable for variable in self._needed(roots) if variable not in self.used]
         self.used.update(dict.fromkeys(found))
         return found
+
+    def _needed(self, roots: Sequence[Variable]) -> list[Variable]:
+        found = ancestors(roots, self.inputs)
+        if not any(is_mention(variable.owner) for variable in found):
+            return found
+        self.mentioned.update(dict.fromkeys(found))
+        return ancestors(without_mentions(roots, self.inputs).outputs, self.inputs)
+
+    def drop_mentions(self) -> None:
+        count = len(self.outputs)
+        roots = without_mentions([*self.outputs, *self.updates.values()], self.inputs).outputs
+        self.outputs = roots[:count]
+        self.updates = dict(zip(self.updates, roots[count:], strict=True))
 
     def chain_effects(self) -> None:
         count = len(self.outputs)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 from symgraph.config import change_flags, config
@@ -15,9 +17,11 @@ from symgraph.graph.op import Cell, Op, SymbolicShape, compute_test_values
 from symgraph.graph.shared import SharedVariable
 from symgraph.graph.walk import graph_inputs, substitute
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.autodiff.grad import Terms, grad, sources
-from symgraph.ops.autodiff.markers import is_disconnected
+from symgraph.ops.autodiff.grad import Terms, element_of, grad, sources, zero_gradient
+from symgraph.ops.autodiff.markers import NullType, disconnected, is_disconnected
+from symgraph.ops.ifelse import sum_of
 from symgraph.ops.listed import OneOrMany, listed
+from symgraph.ops.mention import without_mentions
 from symgraph.ops.tensor_op import Gradients
 
 # What stands for one input's gradient, or as a function for those of all. Such a function is the user's own.
@@ -25,6 +29,22 @@ Override: TypeAlias = Literal["default"] | Callable[..., Any] | Variable | None
 Overrides: TypeAlias = OneOrMany[Override]
 ShapeList: TypeAlias = Sequence[SymbolicShape | None]
 ShapeFunction: TypeAlias = Callable[[Apply, ShapeList], ShapeList]
+
+
+_in_rop = ContextVar("in_rop", default=False)
+
+
+@contextmanager
+def following_rop_overrides() -> Iterator[None]:
+    """Inside the block, the gradient of an op with `rop_overrides` is their transpose, which `Rop` transposes back.
+
+    That way they are found at any depth of loops and other graphs.
+    """
+    token = _in_rop.set(True)
+    try:
+        yield
+    finally:
+        _in_rop.reset(token)
 
 
 def _is_default(override: Overrides) -> bool:
@@ -38,7 +58,12 @@ class OpFromGraph(Op):
     `grad_overrides(inputs, output_grads)` or `lop_overrides(inputs, outputs, output_grads)` replaces the gradient.
     Either may instead be an OpFromGraph of those arguments, or a list with an entry for each input: such a function
     for that one gradient, "default", None for zero, or a variable of NullType or DisconnectedType.
+
+    `Rop` follows from the gradient, unless `rop_overrides(inputs, eval_points)` replaces it. That takes the same
+    forms, but a list has an entry for each output.
     """
+
+    rop_overrides: Overrides = "default"
 
     def __init__(
         self,
@@ -59,10 +84,11 @@ class OpFromGraph(Op):
                 raise TypeError(f"OpFromGraph: expected variables, got {variable!r}.")
         if "updates" in function_options or "givens" in function_options:
             raise TypeError("OpFromGraph: the graph cannot have updates or givens.")
-        if not _is_default(rop_overrides):
-            raise NotImplementedError("OpFromGraph: Rop follows from the gradient, so override that instead.")
+        if isinstance(rop_overrides, list | tuple) and len(rop_overrides) != len(outputs):
+            raise ValueError(f"OpFromGraph: rop_overrides has {len(rop_overrides)} entries for {len(outputs)} outputs.")
         if not (_is_default(lop_overrides) or _is_default(grad_overrides)):
             raise ValueError("OpFromGraph: give lop_overrides or grad_overrides, not both.")
+        outputs = without_mentions(outputs, inputs).outputs
         free = [v for v in graph_inputs(outputs, inputs) if v not in inputs and not isinstance(v, Constant)]
         for variable in free:
             if not isinstance(variable, SharedVariable):
@@ -74,6 +100,7 @@ class OpFromGraph(Op):
         self.local_outputs = substitute(outputs, dict(zip([*inputs, *free], self.local_inputs, strict=True)))
         self.wants_outputs = not _is_default(lop_overrides)
         self.overrides = lop_overrides if self.wants_outputs else grad_overrides
+        self.rop_overrides = rop_overrides
         self.nin = len(inputs)
 
     def __str__(self) -> str:
@@ -102,7 +129,7 @@ class OpFromGraph(Op):
         affected_by = sources(self.local_inputs, self.local_outputs)
         rows = []
         for position, x in enumerate(self.local_inputs):
-            if _is_default(self._override(position)):
+            if _is_default(self._override(position)) and _is_default(self.rop_overrides):
                 rows.append([x in affected_by.get(out, ()) for out in self.local_outputs])
             else:
                 rows.append(connected)
@@ -115,6 +142,44 @@ class OpFromGraph(Op):
         return entries[position if isinstance(self.overrides, list | tuple) else 0]
 
     def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
+        if _in_rop.get() and not _is_default(self.rop_overrides):
+            return self._transposed_rop(inputs, outputs, output_grads)
+        return self._pulled_back(inputs, outputs, output_grads)
+
+    def _transposed_rop(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
+        """Shared variables are not among an override's arguments, so their part follows from the graph."""
+        live = {k: g for k, g in enumerate(output_grads) if not is_disconnected(g)}
+        seeds = {k: g for k, g in live.items() if not _is_default(self._rop_override(k))}
+        given = inputs[: self.nin]
+        terms: list[Variable | None] = [None] * self.nin
+        if seeds:
+            terms = _TransposedRop(self, given, seeds)(*given, *seeds.values(), return_list=True)
+        if len(seeds) < len(live):
+            others = [disconnected() if k in seeds else g for k, g in enumerate(output_grads)]
+            terms = list(map(_sum, terms, self._pulled_back(inputs, outputs, others)))
+        return [*terms, *self._gradients(inputs, output_grads, range(self.nin, len(inputs))).values()]
+
+    def _rop_override(self, position: int) -> Override:
+        entries: list[Override] = listed(self.rop_overrides)
+        return entries[position if isinstance(self.rop_overrides, list | tuple) else 0]
+
+    def overridden_products(
+        self, inputs: Sequence[Variable], points: Sequence[Variable], positions: Sequence[int]
+    ) -> list[Variable | None]:
+        """What `rop_overrides` gives for the outputs at `positions`. None stands for zero."""
+        overrides = [self._rop_override(position) for position in range(len(self.local_outputs))]
+        if callable(self.rop_overrides):
+            overrides = listed(_call(self.rop_overrides, [inputs, points]))
+            if len(overrides) != len(self.local_outputs):
+                raise ValueError(f"{self}: rop_overrides gave {len(overrides)} for {len(self.local_outputs)} outputs.")
+        products = [_call(x, [inputs, points]) if callable(x) else x for x in [overrides[k] for k in positions]]
+        return [x if isinstance(x, Variable) and not is_disconnected(x) else None for x in products]
+
+    def _pulled_back(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
     ) -> Gradients:
         filled = [zeros_like(out) if is_disconnected(g) else g for out, g in zip(outputs, output_grads, strict=True)]
@@ -161,6 +226,41 @@ class OpFromGraph(Op):
             for node in toposort(grads, set(outer.values())):
                 compute_test_values(node)
         return dict(zip(positions, grads, strict=True))
+
+
+class _TransposedRop(OpFromGraph):
+    """`(*inputs, *seeds)` stands for the inputs' gradients, as a linear map of the seeds of some of `op`'s outputs.
+
+    Only its own gradient matters. `Rop` ends by making the seeds zeros, so its results are zeros too.
+    """
+
+    def __init__(self, op: OpFromGraph, inputs: Sequence[Variable], seeds: Mapping[int, Variable]) -> None:
+        own = [x.type() for x in (*inputs, *seeds.values())]
+        pattern = [[k >= len(inputs)] * len(inputs) for k in range(len(own))]
+        with change_flags(compute_test_value="off"):  # the op's own variables have none
+            zeros = [zero_gradient(x) for x in own[: len(inputs)]]
+        super().__init__(own, zeros, connection_pattern=pattern)
+        self.op = op
+        self.positions = list(seeds)
+
+    def L_op(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
+    ) -> Gradients:
+        given = inputs[: self.op.nin]
+        points = [zeros_like(x) if _has_no_point(x, g) else g for x, g in zip(given, output_grads, strict=True)]
+        return [*(disconnected() for _ in given), *self.op.overridden_products(given, points, self.positions)]
+
+
+def _has_no_point(x: Variable, point: Variable) -> bool:
+    element = element_of(x)
+    return is_disconnected(point) or (element is not None and element.is_discrete)
+
+
+def _sum(term: Variable | None, other: Variable | None) -> Variable | None:
+    """`other` may be a marker."""
+    if other is None or is_disconnected(other):
+        return term
+    return other if term is None or isinstance(other.type, NullType) else sum_of(term, other)
 
 
 def _call(override: Callable[..., Variable], arguments: Sequence[Sequence[Variable]]) -> Variable:

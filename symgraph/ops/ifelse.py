@@ -9,7 +9,7 @@ from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Cell, Op, fits
 from symgraph.kernel.target import Target
 from symgraph.ops.alloc import zeros_like
-from symgraph.ops.autodiff.markers import disconnected, is_disconnected
+from symgraph.ops.autodiff.markers import is_disconnected
 from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import cast, eq, neq
 from symgraph.ops.methods import Tensor, TensorLike
@@ -71,13 +71,13 @@ class IfElse(Op):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         positions = range(self.n_outs)
         branch = [[j == k for j in positions] for k in positions]
-        return [[False] * self.n_outs, *branch, *branch]
+        return [[True] * self.n_outs, *branch, *branch]
 
     def L_op(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
     ) -> Gradients:
         condition, *values = inputs
-        grads = [disconnected()]
+        grads: list[Variable | None] = [None]  # the result is a step function of the condition
         for side, branch in ((True, values[: self.n_outs]), (False, values[self.n_outs :])):
             guard = (Condition(condition, side),)
             for x, g in zip(branch, output_grads, strict=True):

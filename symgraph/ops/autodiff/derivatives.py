@@ -14,12 +14,16 @@ from symgraph.graph.walk import substitute
 from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.grad import KeyT, Terms, as_variable, check_choice, grad, report_disconnected, zero_gradient
 from symgraph.ops.autodiff.markers import disconnected
+from symgraph.ops.builders import following_rop_overrides
+from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import add, eq
+from symgraph.ops.mention import mentioning
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.scan.interface import scan
 from symgraph.ops.shape import flatten, reshape, shape
 from symgraph.ops.static_shapes import pattern_of
+from symgraph.ops.tensor_op import made_by
 from symgraph.ops.type import as_tensor_variable, is_tensor
 
 
@@ -46,7 +50,8 @@ def Lop(
 ) -> Any:
     """The vector `eval_points`, shaped like `f`, times the Jacobian of `f` with respect to `wrt`."""
     known = _seeds("Lop", listed(f), listed(eval_points))
-    return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=known)
+    grads: list[Variable] = grad(None, listed(wrt), consider_constant, disconnected_inputs, known_grads=known)
+    return shaped_like(wrt, [mentioning(gradient, [*known, *known.values()]) for gradient in grads])
 
 
 def Rop(
@@ -59,25 +64,29 @@ def Rop(
     """The Jacobian of `f` with respect to `wrt`, times the vector `eval_points`, which is shaped like `wrt`.
 
     `Lop` is linear in its vector, so its own gradient with respect to that vector gives this product. An op
-    with an `R_op(inputs, eval_points)` method is asked instead.
+    with an `R_op(inputs, eval_points)` method is asked instead. As in Theano, only an output that nothing computes,
+    or a size or an index, counts as disconnected; any other that does not depend on `wrt` gives zeros.
     """
     check_choice("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
     given: list[TensorLike] = listed(f)
     outputs = [as_tensor_variable(x) for x in given]
     points = _seeds("Rop", listed(wrt), listed(eval_points))
+    about = [*points, *points.values()]
     settled = _ask_r_ops(outputs, points)
     products = _forward(outputs, points, settled)
     for k, output in enumerate(outputs):
         if products[k] is not None:
             continue
-        message = f"Rop: the output {output} does not depend on the variables."
-        report_disconnected(message, "disconnected_outputs", disconnected_outputs)
+        if output.owner is None or (output.type.element.is_discrete and not made_by(output, Elemwise)):
+            message = f"Rop: the output {output} does not depend on the variables."
+            report_disconnected(message, "disconnected_outputs", disconnected_outputs)
         if return_disconnected.lower() == "zero":
             products[k] = zero_gradient(output)
         elif return_disconnected.lower() == "disconnected":
             products[k] = disconnected()
-    return shaped_like(f, products)
+    pairs = zip(products, outputs, strict=True)
+    return shaped_like(f, [None if product is None else mentioning(product, [x, *about]) for product, x in pairs])
 
 
 def _ask_r_ops(outputs: Sequence[Variable], points: Terms) -> list[Variable]:
@@ -111,7 +120,8 @@ def _forward(outputs: Sequence[Variable], points: Terms, settled: Sequence[Varia
     tensors: list[Variable] = [x for x in dict.fromkeys(outputs) if is_tensor(x)]
     zeros = [zero_gradient(x) for x in tensors]
     vectors = [zero.clone() for zero in zeros]  # a clone keeps the test value
-    pulled_back = _backward(_seeds("Rop", tensors, vectors), points, settled)
+    with following_rop_overrides():
+        pulled_back = _backward(_seeds("Rop", tensors, vectors), points, settled)
     known = Terms()
     for gradient, point in zip(pulled_back, points.values(), strict=True):
         if gradient is not None:

@@ -20,12 +20,14 @@ from symgraph.ops import math
 from symgraph.ops.autodiff.grad import as_variable
 from symgraph.ops.ifelse import as_host_variable
 from symgraph.ops.listed import OneOrMany, as_list
+from symgraph.ops.mention import mentioning, without_mentions
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.scan.body import Body, cut_invariants, dependents
 from symgraph.ops.scan.heads import without_head
 from symgraph.ops.scan.lowering import reshaped
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.shape import Shape_i, patternbroadcast
+from symgraph.ops.static import static_elements
 from symgraph.ops.type import as_tensor_variable, constant, is_tensor, shapes_agree
 
 # An item of `sequences` or `outputs_info`: a tensor, or a dict of one and its taps.
@@ -137,8 +139,10 @@ def _read_state(entry: Entry, position: int) -> _State:
     initial, taps = _with_taps(entry, "initial", -1)
     if initial is None:
         return _State({}, [])
-    if max(taps) >= 0 or (taps != [-1] and not initial.ndim):
-        raise ValueError(f"scan: output {position} has taps {taps}, which must be negative, with an initial row each.")
+    if max(taps) >= 0 or len(set(taps)) < len(taps) or (taps != [-1] and not initial.ndim):
+        raise ValueError(
+            f"scan: output {position} has taps {taps}, which must be negative and distinct, with an initial row each."
+        )
     starts = [initial] if taps == [-1] else [initial[row] for row in reversed(range(-min(taps)))]
     name = f"output {position} ({initial.name})" if initial.name else f"output {position}"
     carries = [_placeholder(start, f"{name}[t-{lag}]") for lag, start in enumerate(starts, 1)]
@@ -188,12 +192,16 @@ def _read_step(result: Any) -> _Step:
     return _Step(outputs, updates, stop)
 
 
+def _fits(new: Variable, carry: Variable) -> bool:
+    return is_tensor(new) and is_tensor(carry) and (new.dtype, new.ndim) == (carry.dtype, carry.ndim)
+
+
 def _fit(value: object, carry: Variable, what: str) -> Variable:
     """A state's new value, which must keep its type. Sizes that only one of them knows are checked by the loop."""
     if not is_tensor(carry):
         return carry.type.filter_variable(value)
     new = as_tensor_variable(value) if isinstance(value, Variable) else carry.type.filter_variable(value)
-    if new.dtype != carry.dtype or new.ndim != carry.ndim:
+    if not _fits(new, carry):
         raise ValueError(
             f"scan: {what} starts as a {carry.type}, but a step makes it a {new.type}. "
             "Give the initial state the step's dtype and rank, or cast the step's result."
@@ -250,6 +258,11 @@ class _Carries:
             update = carry  # each lag passes its value to the next
         return output
 
+    def add_fixed(self, state: _State) -> None:
+        """A state that is never fed back."""
+        for carry, start in state.starts.items():
+            self._add(carry, start, carry)
+
     def add_shared(self, shared: Variable, value: object) -> None:
         start = as_host_variable(shared)
         carry = self.of_shared[shared] = _placeholder(start, str(shared))
@@ -267,6 +280,13 @@ class _Carries:
             # These must stay the user's own variables.
             new.update({x: x for x in node.outputs if x not in varying})
         return substitute(outputs, new, strict=False)
+
+
+def _take_mentions(body: Body, non_sequences: Sequence[Variable]) -> tuple[Body, list[Variable]]:
+    """The body without its mentions, and the outer variables that count as used even if no step reads them."""
+    outputs, mentioned = without_mentions(body.outputs, body.inputs)
+    _, outside = cut_invariants(body._replace(updates=(), stacked=tuple(mentioned), stop=None))
+    return body.with_graph(body.inputs, outputs), [*outside, *non_sequences]
 
 
 def scan(
@@ -322,18 +342,25 @@ def scan(
     carries = _Carries()
     if stop is not None:
         carries.add_counter()
+    heads: list[list[int]] = []
     for position, state in enumerate(states):
-        if state.starts:
-            outputs[position] = carries.add_state(state, outputs[position], position)
+        if not state.starts or (static_elements(steps) == [1] and not _fits(outputs[position], state.tapped[0])):
+            carries.add_fixed(state)  # as in Theano, a loop of one step may change a state's type
+            heads.append([])
+            continue
+        first = len(carries.starts)
+        outputs[position] = carries.add_state(state, outputs[position], position)
+        heads.append(list(reversed(range(first, len(carries.starts)))))
     for variable, value in updates.items():
         carries.add_shared(variable, value)
     body = Body(tuple(carries.starts), tuple(elements), tuple(fixed), tuple(carries.updates), tuple(outputs), stop)
     with on_behalf_of(building.line, rewriting=True):
         if updates:
             body = body.with_graph(body.inputs, carries.in_place_of_shared(body.outputs, fixed))
+        body, about = _take_mentions(body, others)
         body, constants = cut_invariants(body)
 
-    heads = [[body.carries.index(carry) for carry in reversed(state.starts)] for state in states]
+    steps = mentioning(steps, [x for x in about if x not in constants])
     op = Scan(body, truncate=truncate_gradient, name=name or "scan_fn", heads=heads, trimmed=stop is not None)
     finals, stacks, _ = body.split_outputs(op.results(steps, *carries.starts.values(), *elements.values(), *constants))
     for variable, carry in carries.of_shared.items():

@@ -19,6 +19,7 @@ from symgraph.kernel.view import View
 from symgraph.ops.autodiff.grad import as_variable
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.math import minimum, plus
+from symgraph.ops.mention import unmentioned
 from symgraph.ops.methods import TensorLike
 from symgraph.ops.scan.body import Body
 from symgraph.ops.scan.gradient import influences, loop_gradient
@@ -357,7 +358,7 @@ def check_steps(count: int, sequences: Sequence[Sized]) -> None:
 def _known_steps(inputs: Sequence[Variable]) -> int | None:
     """The number of steps, if the graph shows it and has been given sizes."""
     values = StaticValues(with_sizes=True)
-    [count] = values.elements(inputs[0]) or [None]
+    [count] = values.elements(unmentioned(inputs[0])) or [None]
     has_sizes = values.met_sizes or any(isinstance(x.type, ArrayType) and x.type.has_sizes for x in inputs)
     return count if has_sizes and count is not None and count >= 0 else None
 

@@ -75,15 +75,15 @@ def test_rop_of_several_outputs_and_variables():
 
 def test_disconnected_and_misshapen_products():
     x, y = T.dvectors("xy")
-    for product in (T.Lop, T.Rop):
+    for product, output in ((T.Lop, y * 2), (T.Rop, y), (T.Rop, x.shape)):
         with pytest.raises(G.DisconnectedInputError):
-            product(y * 2, x, x)
+            product(output, x, x)
         with pytest.raises(ValueError, match="rank"):
             product(x * 2, x, x.sum())
     with pytest.raises(G.DisconnectedInputError):
         T.jacobian(y * 2, x)
     assert T.Rop(y * 2, x, x, "ignore", "None") is None
-    same(T.Rop(y * 2, x, x, "ignore").eval({y: U}), np.zeros(3))
+    same([T.Rop(y * 2, x, x).eval({y: U}), T.Rop(y, x, x, "ignore").eval({y: U})], np.zeros((2, 3)))
 
 
 def test_subgraph_grad_in_stages():

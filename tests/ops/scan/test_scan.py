@@ -259,3 +259,11 @@ def test_a_sparse_matrix_in_the_body():
     f = sg.function([m, x], [powers, *sg.grad(powers[-1].sum(), [x, m])])
     got, by_x, by_m = f(scipy.sparse.eye(2, format="csr") * 3, [1, 2])
     same([got, by_x, by_m.toarray()], [[[3, 6], [9, 18]], [9, 9], [[6, 12], [6, 12]]])
+
+
+def test_a_loop_of_one_step_may_change_a_states_type():
+    x = T.dvector()
+    totals, _ = sg.scan(lambda s, total: total + s, x, 1, n_steps=1)
+    same(sg.function([x], [totals, sg.grad(totals.sum(), x)])([0.5, 9]), [[1.5], [1, 0]])
+    with pytest.raises(ValueError, match="distinct"):
+        sg.scan(lambda p, q: p, outputs_info=dict(initial=x, taps=[-1, -1]), n_steps=2)
