@@ -13,6 +13,7 @@ from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
 from symgraph.link.in_place import label
 from symgraph.link.partition import Segment, partition
+from symgraph.link.speculation import SpeculativeThunk, speculates
 from symgraph.link.stretches import StretchThunk, stretch_device
 from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
 from symgraph.ops.ifelse import IfElse
@@ -154,7 +155,7 @@ class Program:
         code = generate(segment, replaceable, self.options)
         for node, inplace in code.in_place.items():
             label(node, inplace)
-        return NativeThunk(code)
+        return SpeculativeThunk(code) if speculates(segment) else NativeThunk(code)
 
     def _thunk(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> Thunk:
         if segment.device is not None:

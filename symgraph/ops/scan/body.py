@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from symgraph.graph.basic import ArrayType, Constant, Variable, toposort
+from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
 from symgraph.graph.walk import substitute
+from symgraph.ops.elemwise import DimShuffle, Elemwise
+from symgraph.ops.ifelse import demands
 
 ItemT = TypeVar("ItemT")
 
@@ -84,9 +86,31 @@ def dependents(
     return found
 
 
-def cut_invariants(body: Body) -> tuple[Body, list[Variable]]:
-    """A body that computes only what varies by step, and the variables for which its new constants stand."""
+def _cannot_fail(node: Apply) -> bool:
+    if isinstance(node.op, Elemwise):
+        return sum(False in x.type.broadcastable for x in node.inputs if isinstance(x.type, ArrayType)) < 2
+    is_transfer = len(node.inputs) == 1 and node.inputs[0].type.device is not None
+    return is_transfer or isinstance(node.op, DimShuffle) or node.op.reads_shape_only
+
+
+def _in_steps(body: Body, own: Container[Apply] | None) -> set[Variable]:
+    """What varies by step, and what must wait for a step to take its branch, because it could fail."""
+    nodes = toposort(body.outputs, set(body.constants))
     varying = dependents(body.outputs, [*body.carries, *body.elements], set(body.constants))
+    waiting: set[Variable] = set()
+    for node in demands(nodes, body.outputs):
+        may_fail = (own is None or node in own) and not _cannot_fail(node)
+        if may_fail or not waiting.isdisjoint(node.inputs):
+            waiting.update(node.outputs)
+    return varying | waiting
+
+
+def cut_invariants(body: Body, own: Container[Apply] | None = None) -> tuple[Body, list[Variable]]:
+    """A body that computes only what it must at each step, and the variables for which its new constants stand.
+
+    `own` are the nodes that belong to the step, if not all do. The others are the outer graph's, so always leave.
+    """
+    varying = _in_steps(body, own)
     nodes = toposort(body.outputs, skip=lambda node: node.outputs[0] not in varying)
     read = dict.fromkeys([*(x for node in nodes for x in node.inputs), *body.outputs])
     fixed = [x for x in read if x not in varying and not is_number(x)]

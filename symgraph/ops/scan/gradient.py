@@ -12,7 +12,7 @@ from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.grad import Terms, backpropagate, element_of, sources, zero_gradient
 from symgraph.ops.autodiff.markers import NullType, is_disconnected
 from symgraph.ops.dot import BatchedDot, Dot
-from symgraph.ops.ifelse import sum_of
+from symgraph.ops.ifelse import demands, sum_of
 from symgraph.ops.indexing import set_subtensor
 from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.body import Body
@@ -59,7 +59,8 @@ def _worth_keeping(body: Body) -> list[Variable]:
             x = reader.out
         return x
 
-    kept = [with_addends(node.out) for node in nodes if isinstance(node.op, Dot | BatchedDot)]
+    lazy = demands(nodes, body.outputs)
+    kept = [with_addends(node.out) for node in nodes if isinstance(node.op, Dot | BatchedDot) and node not in lazy]
     return list(dict.fromkeys(kept))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from symgraph.config import config
 from symgraph.errors import MissingInputError, user_line
-from symgraph.graph.basic import Variable, building, on_behalf_of, toposort
+from symgraph.graph.basic import Variable, building, nodes_built, on_behalf_of, toposort
 from symgraph.graph.op import get_test_value
 from symgraph.graph.shared import SharedVariable, default_update_of
 from symgraph.graph.walk import Pairs, ancestors, as_pairs, substitute
@@ -285,7 +285,7 @@ class _Carries:
 def _take_mentions(body: Body, non_sequences: Sequence[Variable]) -> tuple[Body, list[Variable]]:
     """The body without its mentions, and the outer variables that count as used even if no step reads them."""
     outputs, mentioned = without_mentions(body.outputs, body.inputs)
-    _, outside = cut_invariants(body._replace(updates=(), stacked=tuple(mentioned), stop=None))
+    _, outside = cut_invariants(body._replace(updates=(), stacked=tuple(mentioned), stop=None), own=())
     return body.with_graph(body.inputs, outputs), [*outside, *non_sequences]
 
 
@@ -325,7 +325,8 @@ def scan(
     given: list[TensorLike] = as_list(non_sequences)
     others = [as_variable(x) for x in given]
 
-    step = _read_step(fn(*elements, *(x for state in states for x in state.tapped), *others))
+    with nodes_built() as built:
+        step = _read_step(fn(*elements, *(x for state in states for x in state.tapped), *others))
     outputs, updates, stop = step
     if states and len(states) != len(outputs):
         raise ValueError(
@@ -358,7 +359,7 @@ def scan(
         if updates:
             body = body.with_graph(body.inputs, carries.in_place_of_shared(body.outputs, fixed))
         body, about = _take_mentions(body, others)
-        body, constants = cut_invariants(body)
+        body, constants = cut_invariants(body, set(built))
 
     steps = mentioning(steps, [x for x in about if x not in constants])
     op = Scan(body, truncate=truncate_gradient, name=name or "scan_fn", heads=heads, trimmed=stop is not None)

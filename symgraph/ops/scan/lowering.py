@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from symgraph import dim
 from symgraph.dim import Dim
 from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.graph.walk import ancestors
 from symgraph.kernel.expr import Affine
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
+from symgraph.ops.alloc import Alloc
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.ifelse import IfElse, demands
 from symgraph.ops.math import switch
 from symgraph.ops.methods import Tensor
-from symgraph.ops.scan.body import Body
+from symgraph.ops.reduce import CAReduce
+from symgraph.ops.scan.body import Body, dependents
 from symgraph.ops.shape import WithSizes
 from symgraph.ops.static_shapes import pattern_of
 from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Indexing, Writing, reader, writer
@@ -42,7 +45,10 @@ class Steady(NamedTuple):
 
 
 def steady_form(body: Body) -> Steady | None:
-    """The body with its varying indices as gathers and its cheap branches as switches; None if sizes still vary."""
+    """The body with its varying indices as gathers and its cheap branches as switches; None if sizes still vary.
+
+    A switch computes both its branches, so may fail in one that the loop would skip. See `link/speculation.py`.
+    """
     body = _straightened(body)
     nodes = toposort(body.outputs)
     if any(isinstance(node.op, IfElse) for node in nodes):
@@ -50,6 +56,8 @@ def steady_form(body: Body) -> Steady | None:
     sizes = [node.inputs[k] for node in nodes for k in node.op.size_inputs(node)]
     sources = set(sizes)
     for node in toposort(sizes, skip=lambda node: node.op.reads_shape_only):
+        if len(node.outputs) > 1:  # sizes are worked out one value at a time
+            return None
         sources.update(node.inputs)
     if not sources.isdisjoint((*body.carries, *body.elements)):
         return None
@@ -58,7 +66,8 @@ def steady_form(body: Body) -> Steady | None:
 
 def _straightened(body: Body) -> Body:
     nodes = toposort(body.outputs)
-    cheap_branches = all(_is_cheap(node) for node in demands(nodes, body.outputs))
+    by_step = dependents(body.outputs, [*body.carries, *body.elements])
+    cheap_branches = all(_is_cheap(node, by_step) for node in demands(nodes, body.outputs))
     new: dict[Variable, Variable] = {}
     varying = {*body.carries, *body.elements}
     for node in nodes:
@@ -77,11 +86,15 @@ def _straightened(body: Body) -> Body:
     return body.with_graph(body.inputs, [new.get(x, x) for x in body.outputs])
 
 
-def _is_cheap(node: Apply) -> bool:
+def _is_cheap(node: Apply, by_step: set[Variable]) -> bool:
     """Whether the node may as well run although its branch is not taken."""
+    if node.outputs[0] not in by_step:  # it runs once
+        return True
+    if isinstance(node.op, Indexing):  # a branch often guards an index that varies
+        return by_step.isdisjoint(node.inputs[node.op.first_index :])
     if isinstance(node.op, WithSizes):
         return _may_have_one_shape(node.inputs[0], node.out)
-    return isinstance(node.op, Elemwise | DimShuffle | IfElse) or node.op.reads_shape_only
+    return isinstance(node.op, Elemwise | DimShuffle | IfElse | CAReduce | Alloc) or node.op.reads_shape_only
 
 
 def _may_have_one_shape(a: Variable, b: Variable) -> bool:
@@ -142,12 +155,15 @@ def lower_loop(ctx: Lowering, op: Scan, node: Apply, views: Sequence[View | None
     stop = None if body.stop is None else ctx.full((), False, "bool")
     stacks = _Stacks(ctx, op, body, count, states)
     earlier_checks = set(ctx.facts.checks)
+    invariants = _invariants(op.steady)
+    constants += ctx.inline(body.constants, invariants, constants) if invariants else []
 
     carried: list[tuple[View, View]] = []
     with ctx.loop(count, stop, carried) as counter:
         row = counter.times(-1).plus(Affine(count - 1)) if op.reverse else counter
         elements = [sequence.pick(0, row) for sequence in sequences]
-        step = body.split_outputs(ctx.inline(body.inputs, body.outputs, [*states, *elements, *constants]))
+        values = ctx.inline([*body.inputs, *invariants], body.outputs, [*states, *elements, *constants])
+        step = body.split_outputs(values)
         for carry, state, update in zip(body.carries, states, step.updates, strict=True):
             for old, new in zip(state.shape, update.shape, strict=True):
                 ctx.same(old, new, reshaped(carry), state.shape, update.shape)
@@ -158,6 +174,16 @@ def lower_loop(ctx: Lowering, op: Scan, node: Apply, views: Sequence[View | None
     stacks.prepare()
     _excuse_index_checks(ctx, earlier_checks, count)
     return [*states, *results]
+
+
+def _invariants(steady: Steady) -> list[Variable]:
+    """The values that the body computes, but that a device can compute ahead of the loop. Sizes are not among them."""
+    body = steady.body
+    by_step = dependents(body.outputs, [*body.carries, *body.elements])
+    read = [x for node in steady.nodes if node.outputs[0] in by_step for x in node.inputs]
+    invariants = [x for x in dict.fromkeys(read) if x.owner is not None and x not in by_step]
+    for_sizes = set(ancestors([node.inputs[k] for node in steady.nodes for k in node.op.size_inputs(node)]))
+    return [x for x in invariants if x not in for_sizes]
 
 
 def _present(views: Sequence[View | None]) -> list[View]:

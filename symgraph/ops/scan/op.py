@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Sized
-from functools import cached_property
 from typing import Any, TypeAlias, TypedDict, TypeGuard, Unpack
 
 import numpy as np
 
 from symgraph.dim import NEGATIVE, Dims, Require, Shapes
+from symgraph.forks import cached_property
 from symgraph.graph.basic import Apply, ArrayType, StaticShape, Variable, toposort
 from symgraph.graph.interpret import Interpreter
 from symgraph.graph.op import Cell, Evaluator, InnerGraphOp, Linker, SymbolicShape, has_kernels
@@ -18,6 +18,7 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.grad import as_variable
 from symgraph.ops.autodiff.markers import disconnected
+from symgraph.ops.ifelse import IfElse
 from symgraph.ops.math import minimum, plus
 from symgraph.ops.mention import unmentioned
 from symgraph.ops.methods import TensorLike
@@ -128,6 +129,12 @@ class Scan(InnerGraphOp):
         if self.steady is None:
             return False
         return all(has_kernels(node.op) and node.op.has_steady_shapes for node in self.steady.nodes)
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether the body, or that of a loop in it, has an `ifelse`."""
+        ops = [node.op for node in toposort(self.outputs)]
+        return any(isinstance(op, IfElse) or (isinstance(op, Scan) and op.has_branches) for op in ops)
 
     # Building
 

@@ -43,6 +43,7 @@ def batched(variable: Variable, known: dict[Variable, Variable], fixed: Mapping[
 def _batched_node(node: Apply, inputs: Tensors, *, first_varies: bool) -> Tensor:
     op = node.op
     x = inputs[0]
+    dtype = as_tensor_variable(node.outputs[0]).dtype
     if isinstance(op, DimShuffle):
         return x.dimshuffle([0, *[k if k == "x" else k + 1 for k in op.new_order]])
     if isinstance(op, CAReduce):
@@ -55,7 +56,7 @@ def _batched_node(node: Apply, inputs: Tensors, *, first_varies: bool) -> Tensor
     if isinstance(op, Dot):
         return dot(x, inputs[1]) if first_varies else _times_each(x, inputs[1])
     assert isinstance(op, Elemwise), "`can_batch` accepts no others"
-    return op(*inputs)
+    return op.apply_to(op.make_node(*inputs).inputs, dtype).outputs[0]  # a quotient keeps the floatX of its time
 
 
 def _batched_reduction(op: CAReduce, stack: Tensor, out: Tensor) -> Tensor:

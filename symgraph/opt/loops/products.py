@@ -37,8 +37,10 @@ def _varying(body: Body) -> set[Variable]:
 
 
 def _invariants_are_inputs(body: Body, varying: set[Variable]) -> bool:
-    """It is so once they have been hoisted, and `batched` relies on it."""
-    return all(node.outputs[0] in varying for node in toposort(body.outputs))
+    """It is so once they have been hoisted, and `batched` relies on it. Nothing in a branch is batched."""
+    nodes = toposort(body.outputs)
+    lazy = demands(nodes, body.outputs)
+    return all(node.outputs[0] in varying or node in lazy for node in nodes)
 
 
 def _terms(total: Tensor, uses: Counter[Variable]) -> list[Tensor]:
