@@ -361,7 +361,8 @@ def scan(
         body, about = _take_mentions(body, others)
         body, constants = cut_invariants(body, set(built))
 
-    steps = mentioning(steps, [x for x in about if x not in constants])
+    read = set(ancestors(constants, about)) if about else set()
+    steps = mentioning(steps, [x for x in about if x not in read])
     op = Scan(body, truncate=truncate_gradient, name=name or "scan_fn", heads=heads, trimmed=stop is not None)
     finals, stacks, _ = body.split_outputs(op.results(steps, *carries.starts.values(), *elements.values(), *constants))
     for variable, carry in carries.of_shared.items():

@@ -68,13 +68,14 @@ def _straightened(body: Body) -> Body:
     nodes = toposort(body.outputs)
     by_step = dependents(body.outputs, [*body.carries, *body.elements])
     cheap_branches = all(_is_cheap(node, by_step) for node in demands(nodes, body.outputs))
+    like_states = _like_states(body)
     new: dict[Variable, Variable] = {}
     varying = {*body.carries, *body.elements}
     for node in nodes:
         op = node.op
         inputs = [new.get(x, x) for x in node.inputs]
         outputs: Sequence[Variable] = node.outputs
-        if isinstance(op, IfElse) and cheap_branches and _same_shapes(op, node):
+        if isinstance(op, IfElse) and cheap_branches and _same_shapes(op, node, like_states):
             outputs = [switch(inputs[0], *inputs[1 + k :: op.n_outs]) for k in range(op.n_outs)]
         elif isinstance(op, Indexing) and any(node.inputs[k] in varying for k in node.op.size_inputs(node)):
             outputs = _gather(op, node, varying).make_node(*inputs).outputs
@@ -112,15 +113,22 @@ def _gather(op: Indexing, node: Apply, varying: set[Variable]) -> Indexing:
     return writer(entries, op.set_instead_of_inc) if isinstance(op, Writing) else reader(entries)
 
 
-def _same_shapes(op: IfElse, node: Apply) -> bool:
-    """Whether the two branches are known to give equal shapes."""
+def _like_states(body: Body) -> set[Variable]:
+    """Variables that must have the shape of a state, at each step that computes them."""
+    return {x for update in body.updates if is_tensor(update) for x in _shaped_like(update)}
+
+
+def _same_shapes(op: IfElse, node: Apply, like_states: set[Variable]) -> bool:
+    """Whether the two branches, where they are taken, are known to give equal shapes."""
     values = [x for x in node.inputs if is_tensor(x) and x.type.device is None]
     if len(values) < len(node.inputs):
         return False
     pairs = [values[1 + k :: op.n_outs] for k in range(op.n_outs)]
     if not all(_may_have_one_shape(a, b) for a, b in pairs):
         return False
-    return op.live is not None or all(_have_one_shape(a, b) for a, b in pairs)
+    if op.live is not None:
+        return True
+    return all(out in like_states or _have_one_shape(*pair) for out, pair in zip(node.outputs, pairs, strict=True))
 
 
 def _have_one_shape(a: Tensor, b: Tensor) -> bool:

@@ -261,6 +261,22 @@ def test_a_sparse_matrix_in_the_body():
     same([got, by_x, by_m.toarray()], [[[3, 6], [9, 18]], [9, 9], [[6, 12], [6, 12]]])
 
 
+@pytest.mark.parametrize("built, used", [("float32", "float64"), ("float64", "float32")])
+def test_a_quotient_of_integers_keeps_its_dtype_under_another_floatx(built, used, tmp_path):
+    k, x = T.lvector(), T.fscalar()
+    with sg.change_flags(floatX=built):
+        thirds, _ = sg.map(lambda v: v / 3, k)
+        totals, _ = sg.scan(lambda v, total: total * x + v / 3, k, k[0] / 3)
+        f = sg.function([k, x], [thirds, totals])
+        sg.save(f, tmp_path / "f.sg")
+    with sg.change_flags(floatX=used):
+        for again in (sg.function([k, x], [thirds, totals]), sg.load(tmp_path / "f.sg"), pickle.loads(pickle.dumps(f))):
+            results = again([1, 2], 2)
+            same(results, [[1 / 3, 2 / 3], [1, 8 / 3]])
+            assert [result.dtype for result in results] == [built] * 2
+        same(sg.grad(totals[-1], x).eval({k: [1, 2], x: 2}), 5 / 3, rtol=1e-6)
+
+
 def test_a_loop_of_one_step_may_change_a_states_type():
     x = T.dvector()
     totals, _ = sg.scan(lambda s, total: total + s, x, 1, n_steps=1)
