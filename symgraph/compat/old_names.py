@@ -56,10 +56,9 @@ def _getargspec(function: Callable[..., object]) -> ArgSpec:
 
 def _type_dict() -> dict[str | int, type]:
     """The scalar types by name, character and number."""
-    kinds: dict[str | int, type] = {}
+    kinds: dict[str | int, type] = {code: np.dtype(code).type for code in np.typecodes["All"]}
     for name, kind in np.sctypeDict.items():
-        dtype = np.dtype(kind)
-        kinds |= {name: kind, dtype.char: kind, dtype.num: kind}
+        kinds |= {name: kind, np.dtype(kind).num: kind}
     return kinds
 
 
