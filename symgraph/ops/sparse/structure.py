@@ -323,6 +323,8 @@ class Stack(SparseOp[Sparse]):
         for x in inputs:
             stop = start + shape(x)[self.axis]
             block = Take(self.axis)(output_grads[0], arange(start, stop, dtype="int64"))
+            if x.type.element.is_float and block.type.element.is_float and block.dtype != x.dtype:
+                block = VStack(block.format, x.dtype)(block)
             gradients.append(like(block, x))
             start = stop
         return gradients
