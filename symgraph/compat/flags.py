@@ -71,6 +71,8 @@ def accept_ignored() -> None:
     for name, default in defaults.items():
         parse = boolean if isinstance(default, bool) else _as_given
         FLAGS.setdefault(name, Flag(default, parse, doc=""))
+    for kind in ("nan", "inf", "big"):  # these are heeded, by the alias's NanGuardMode
+        FLAGS.setdefault(f"NanGuardMode.{kind}_is_error", Flag(True, boolean, doc=""))
 
 
 class Setting(NamedTuple):

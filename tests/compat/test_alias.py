@@ -21,7 +21,7 @@ def test_names_are_symgraphs_own(theano):
     from theano.scan_module.scan import scan
 
     assert function is theano.function is theano.compile.function is sg.function
-    assert scan is theano.scan_module.scan is sg.scan
+    assert scan is theano.scan_module.scan is theano.scan and scan.__wrapped__ is sg.scan
     assert theano.theano.config is sg.config
     assert theano.tensor.nnet.bn is importlib.import_module("theano.tensor.nnet.bn")
     x = theano.tensor.vector()

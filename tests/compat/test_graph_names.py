@@ -59,3 +59,20 @@ def test_copying_a_function(device):
     same([total.get_value(), other.get_value()], [4, 12])
     with pytest.raises(ValueError, match="swap must map"):
         f.copy(swap={other: total})
+
+
+def test_the_two_clones(theano):
+    x, y, other = T.dscalars("x", "y", "other")
+    z = x - y
+    [new_x], [new_z] = theano.gof.graph.clone([x], [z], copy_orphans=False)
+    assert new_x is not x and new_z.eval({new_x: 5, y: 2}) == 3
+    assert theano.gof.graph.clone_get_equiv([x], [z])[y] is not y
+    assert theano.gof.graph.clone_get_equiv([x], [z], False, memo={y: other})[z].owner.inputs == [x, other]
+    apart = theano.gof.graph.inputs([theano.clone(z, {y: other}, share_inputs=False)])
+    assert [v.name for v in apart] == ["x", "other"] and not {x, other} & set(apart)
+
+
+def test_features_are_not_taken_for_the_clone_flag():
+    x = T.dscalar()
+    with pytest.raises(TypeError, match="features"):
+        sg.FunctionGraph([x], [x + 1], [])

@@ -24,7 +24,7 @@ def sparse_block_dot(
     if ranks != [4, 3, 2, 2, 2]:
         raise TypeError(f"sparse_block_dot: expected ranks [4, 3, 2, 2, 2], got {ranks}.")
     blocks = W[inputs.dimshuffle(0, "x", 1), outputs.dimshuffle(0, 1, "x")]  # the gather fuses into the sum
-    return b[outputs] + (h.dimshuffle(0, "x", 1, 2, "x") * blocks).sum((2, 3))
+    return b[outputs] + (blocks * h.dimshuffle(0, "x", 1, 2, "x")).sum((2, 3))
 
 
 def h_softmax(
@@ -53,5 +53,5 @@ def h_softmax(
     rows = arange(Shape_i(0)(x))
     chosen = target // n_outputs_per_class
     within = target % n_outputs_per_class
-    outputs = softmax((x.dimshuffle(0, 1, "x") * W2[chosen]).sum(1) + b2[chosen])
+    outputs = softmax(b2[chosen] + (x.dimshuffle(0, 1, "x") * W2[chosen]).sum(1))
     return classes[rows, chosen] * outputs[rows, within]
