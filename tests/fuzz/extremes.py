@@ -27,7 +27,7 @@ REFERENCE = 'sg.Mode("py", "fast_run")'
 class Output:
     text: str
     numbers: np.ndarray  # of the oracle; None is a sure zero
-    dtype: str | None = None
+    wrt: str | None = None  # the input that it is a derivative for
 
 
 def draw(rng, mild):
@@ -57,12 +57,12 @@ def differentiate(rng, program):
     program.write(f'gradient = sg.grad({program.cost}, wrt, disconnected_inputs="ignore")')
     if rng.random() < 0.3:  # nothing but derivatives keeps the loss in the graph
         outputs = []
-    outputs += [Output(f"gradient[{k}]", slopes(x, cost.gradient), x.dtype) for k, x in enumerate(parameters)]
+    outputs += [Output(f"gradient[{k}]", slopes(x, cost.gradient), x.term.name) for k, x in enumerate(parameters)]
     if order == 1:
         return outputs
     terms = [f"(gradient[{k}] * {program.declare('d', x.direction)}).sum()" for k, x in enumerate(parameters)]
     program.write(f'hessian = sg.grad({" + ".join(terms)}, wrt, disconnected_inputs="ignore")')
-    return outputs + [Output(f"hessian[{k}]", slopes(x, cost.hessian), x.dtype) for k, x in enumerate(parameters)]
+    return outputs + [Output(f"hessian[{k}]", slopes(x, cost.hessian), x.term.name) for k, x in enumerate(parameters)]
 
 
 def choose_mode(rng):
@@ -72,13 +72,27 @@ def choose_mode(rng):
     return mode + '.excluding("unsafe")' if rng.random() < 0.1 else mode
 
 
+def gradient_dtypes(cost, x):
+    """As in Theano, a gradient has its variable's dtype, unless an op with a wider result reads that directly."""
+    dtypes = {x.dtype}
+    seen = set()
+    waiting = [cost]
+    while waiting:
+        node = waiting.pop().owner
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        waiting += node.inputs
+        if x in node.inputs:
+            dtypes.update(out.dtype for out in node.outputs if out.dtype == "float64")
+    return dtypes
+
+
 def compare(output, got, tally):
     """What is wrong with `got`."""
     if got.shape != output.numbers.shape:
         yield f"{output.text} has shape {got.shape}, not {output.numbers.shape}"
         return
-    if output.dtype not in (None, got.dtype):
-        yield f"{output.text} has dtype {got.dtype}, not {output.dtype}"
     for index, number in np.ndenumerate(output.numbers):
         wanted, error = (float(number.value), number.error) if number else (0.0, 0.0)
         if not math.isfinite(wanted + error):
@@ -101,8 +115,11 @@ def check(seed, mild=False, tally=None):
     scope = {}
     try:
         exec(PRELUDE + str(program), scope)
-        pairs = zip(outputs, scope["results"], strict=True)
-        faults = [fault for output, got in pairs for fault in compare(output, np.asarray(got), tally)]
+        faults = []
+        for output, got in zip(outputs, map(np.asarray, scope["results"]), strict=True):
+            faults += compare(output, got, tally)
+            if output.wrt and got.dtype.name not in gradient_dtypes(scope[program.cost.name], scope[output.wrt]):
+                faults.append(f"{output.text} has dtype {got.dtype}")
         if faults:
             raise AssertionError("\n".join(faults))
     except Exception as error:

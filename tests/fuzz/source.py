@@ -49,7 +49,6 @@ class Parameter:
     """An input that is differentiated, and its part of the direction that the Hessian multiplies."""
 
     term: Term
-    dtype: str
     direction: np.ndarray
 
 
@@ -125,7 +124,7 @@ class Source:
         for index in np.ndindex(data.shape):
             array[index] = jets.variable(float(data[index]), self.limits, (name, index), float(direction[index]))
         term = Term(name, array)
-        self.parameters.append(Parameter(term, data.dtype.name, direction))
+        self.parameters.append(Parameter(term, direction))
         return term
 
     def let(self, text, compute, *sources):

@@ -60,9 +60,8 @@ def test_the_oracle_agrees_with_differences_of_the_plain_formula(name):
 def test_the_tolerance_is_a_few_roundings():
     x = jets.variable(20, jets.Precision("float32"), "x", 1)
     slope = jets.softplus(x).hessian["x"]
-    output = Output("slope", np.array([slope]), "float32")
+    output = Output("slope", np.array([slope]))
     right = np.float32(math.exp(-20))
     assert not list(compare(output, np.array([right]), Counter()))
     for wrong in np.float32([0, np.nan, np.inf, right * 1.00001]):
         assert list(compare(output, np.array([wrong]), Counter()))
-    assert list(compare(output, np.float64([right]), Counter()))
