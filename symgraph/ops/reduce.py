@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, DType
+from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, INT64, DType
 from symgraph.kernel.expr import Expr, from_bits, identity, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -21,6 +21,7 @@ from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike, Tensors
 from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.shape import Shape_i
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
+from symgraph.ops.ties import GradShare, shares
 from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
 
 EMPTY = "cannot reduce axis %d, which is empty in shape {}."
@@ -151,12 +152,12 @@ class CAReduce(Reduction):
         return node.inputs[0].type.ndim == 1 and self.axes == (0,) and not self.needs_elements
 
     def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim] | None:
-        if self.dtype != "int64":  # Dims never wrap
+        if self.dtype != INT64 or self._accumulator.bits != INT64.bits:
             return None
         if self.scalar_op.name == "add":
-            return [builtins.sum(inputs[0])]
+            return [dim.wrapped(builtins.sum(inputs[0]), INT64.bits)]
         if self.scalar_op.name == "mul":
-            return [dim.product(inputs[0])]
+            return [dim.wrapped(dim.product(inputs[0]), INT64.bits)]
         return None
 
 
@@ -284,14 +285,27 @@ def prod(
     return _apply(Prod(axis, dtype, acc_dtype), input, keepdims)
 
 
-def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The largest element along `axis`, or of everything."""
-    return _apply(Max(axis), x, keepdims)
+def _extreme(op: Max | Min, x: TensorLike, keepdims: bool, ties: str) -> Tensor:
+    x = as_tensor_variable(x)
+    axes = normalize_axes(op.axis, x.ndim)
+    result = op(x)
+    if shares(ties):
+        count = sum(math.eq(x, restore_axes(result, axes)), axes)
+        result = GradShare()(result, count)
+    return restore_axes(result, axes) if keepdims else result
 
 
-def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The smallest element along `axis`, or of everything."""
-    return _apply(Min(axis), x, keepdims)
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
+    """The largest element along `axis`, or of everything.
+
+    Each element that equals it gets the "whole" gradient, or with `ties="share"` an equal share.
+    """
+    return _extreme(Max(axis), x, keepdims, ties)
+
+
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
+    """The smallest element along `axis`, or of everything. `ties` is as for `max`."""
+    return _extreme(Min(axis), x, keepdims, ties)
 
 
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -316,9 +330,9 @@ def argmin(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return argmax(opposite, axis, keepdims)
 
 
-def max_and_argmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> list[Tensor]:
+def max_and_argmax(a: TensorLike, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> list[Tensor]:
     """`max` and `argmax`."""
-    return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
+    return [max(a, axis, keepdims, ties=ties), argmax(a, axis, keepdims)]
 
 
 def ptp(a: TensorLike, axis: Axes = None) -> Tensor:

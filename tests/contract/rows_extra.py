@@ -102,6 +102,7 @@ ROWS = [
     Row("view", sg.compile.view_op, np.copy, [M]),
     Row("Print", sg.printing.Print("seen"), np.copy, [V]),
     Row("views for gradients", lambda x: [view(x) for view in VIEWS], lambda x: [x] * len(VIEWS), [M], gradients=0),
+    Row("shared ties", lambda x: T.max(x, 1, ties="share"), lambda x: x.max(1), [M]),
     Row("OpFromGraph", from_graph, lambda x, y: [x @ y, np.exp(y)], [M, V], empty=[zeros(0, 4), V]),
     Row("as_op", halved, lambda x: x / 2, [V], gradients=0),
 ]

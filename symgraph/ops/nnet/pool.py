@@ -11,12 +11,13 @@ import numpy as np
 
 from symgraph.graph.basic import Variable
 from symgraph.ops import math
-from symgraph.ops.alloc import ones
+from symgraph.ops.alloc import ones, ones_like
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.nnet.windows import INVALID, WindowMax, WindowSpread, WindowSum
 from symgraph.ops.scalar import floating
 from symgraph.ops.shape import Shape_i, as_size, shape_padright
 from symgraph.ops.static import static_elements
+from symgraph.ops.ties import GradShare, shares
 from symgraph.ops.type import as_tensor_variable
 
 Size: TypeAlias = int | Tensor
@@ -54,30 +55,56 @@ def _ceil_div(a: Size, b: Size) -> Size:
 class Pool:
     """`Pool(...)(x, ws, stride, pad)` pools the last `ndim` axes of `x`; see `pool_2d`."""
 
+    ties = "whole"
+
     def __init__(
-        self, ignore_border: bool = False, mode: str = "max", ndim: int = 2, openmp: bool | None = None
+        self,
+        ignore_border: bool = False,
+        mode: str = "max",
+        ndim: int = 2,
+        openmp: bool | None = None,
+        *,
+        ties: str = "whole",
     ) -> None:
+        shares(ties)
         if mode not in MODES:
             raise ValueError(f"pool: mode must be one of {', '.join(MODES)}; not {mode!r}.")
         self.ignore_border = bool(ignore_border)
         self.mode = mode
         self.ndim = ndim
+        self.ties = ties
 
     def __call__(self, x: TensorLike, ws: Lengths, stride: Lengths | None = None, pad: Lengths | None = None) -> Tensor:
         x = as_tensor_variable(x)
         if x.ndim < self.ndim:
             raise TypeError(f"pool: {x} needs at least {self.ndim} dimensions, but has {x.ndim}.")
+        windows = dict(enumerate(self.windows(ws, stride, pad), x.ndim - self.ndim))
+        if self.mode == "max":
+            return self.maxima(x, windows)[-1]
         if self.mode in AVERAGES:
             _, dtype = floating(x.dtype)
             x = math.cast(x, dtype)
-        window_op = WindowMax if self.mode == "max" else WindowSum
         result = x
         counts = []
-        for axis, window in enumerate(self.windows(ws, stride, pad), x.ndim - self.ndim):
-            result = window_op(axis, self.ignore_border)(result, *window)
+        for axis, window in windows.items():
+            result = WindowSum(axis, self.ignore_border)(result, *window)
             if self.mode in AVERAGES:
                 counts.append(self._counts(x, axis, window))
         return result / reduce(operator.mul, counts) if counts else result
+
+    def maxima(self, x: Tensor, windows: dict[int, Window]) -> list[Tensor]:
+        """`x`, then its maxima along the first of these axes, then along the next too, and so on."""
+        stages = [x]
+        count = ones_like(x, "int32")  # how many of the input's elements each stands for
+        for axis, window in windows.items():
+            top = WindowMax(axis, self.ignore_border)(x, *window)
+            if shares(self.ties):
+                count = WindowSum(axis, self.ignore_border)(count, x, top, *window)
+            stages.append(top)
+            x = top
+        if shares(self.ties):
+            stages[-1] = GradShare()(x, count)
+        return stages
 
     def windows(self, ws: Lengths, stride: Lengths | None, pad: Lengths | None) -> list[Window]:
         """The size, stride and padding along each axis, as scalars."""
@@ -139,11 +166,19 @@ def _either(name: str, value: Lengths | None, old_name: str, old_value: Lengths 
     return old_value if value is None else value
 
 
-def _window_shape(ws: Lengths | None, ds: Lengths | None) -> Lengths:
+def _geometry(
+    ws: Lengths | None,
+    stride: Lengths | None,
+    pad: Lengths | None,
+    ds: Lengths | None,
+    st: Lengths | None,
+    padding: Lengths | None,
+) -> tuple[Lengths, Lengths | None, Lengths | None]:
+    """The windows' shape, stride and padding, each under either of its names."""
     shape = _either("ws", ws, "ds", ds)
     if shape is None:
         raise ValueError("pool: give the window size, ws.")
-    return shape
+    return shape, _either("stride", stride, "st", st), _either("pad", pad, "padding", padding)
 
 
 def pool_2d(
@@ -156,16 +191,16 @@ def pool_2d(
     ds: Lengths | None = None,
     st: Lengths | None = None,
     padding: Lengths | None = None,
+    *,
+    ties: str = "whole",
 ) -> Tensor:
     """Pool the last 2 axes over windows of shape `ws`, `stride` apart (by default `ws`).
 
     `mode` is "max", "sum", "average_inc_pad" or "average_exc_pad". Partial windows at the far edges are kept unless
     `ignore_border`, which `pad` requires. `ds`, `st` and `padding` are older names for `ws`, `stride` and `pad`.
+    Each element that equals its window's maximum gets the "whole" gradient, or with `ties="share"` an equal share.
     """
-    ws = _window_shape(ws, ds)
-    stride = _either("stride", stride, "st", st)
-    pad = _either("pad", pad, "padding", padding)
-    return Pool(bool(ignore_border), mode, ndim=2)(input, ws, stride, pad)
+    return Pool(bool(ignore_border), mode, ndim=2, ties=ties)(input, *_geometry(ws, stride, pad, ds, st, padding))
 
 
 def pool_3d(
@@ -178,16 +213,11 @@ def pool_3d(
     ds: Lengths | None = None,
     st: Lengths | None = None,
     padding: Lengths | None = None,
+    *,
+    ties: str = "whole",
 ) -> Tensor:
-    """Pool the last 3 axes over windows of shape `ws`, `stride` apart (by default `ws`).
-
-    `mode` is "max", "sum", "average_inc_pad" or "average_exc_pad". Partial windows at the far edges are kept unless
-    `ignore_border`, which `pad` requires. `ds`, `st` and `padding` are older names for `ws`, `stride` and `pad`.
-    """
-    ws = _window_shape(ws, ds)
-    stride = _either("stride", stride, "st", st)
-    pad = _either("pad", pad, "padding", padding)
-    return Pool(bool(ignore_border), mode, ndim=3)(input, ws, stride, pad)
+    """`pool_2d` for the last 3 axes."""
+    return Pool(bool(ignore_border), mode, ndim=3, ties=ties)(input, *_geometry(ws, stride, pad, ds, st, padding))
 
 
 def max_pool_2d(
@@ -197,16 +227,18 @@ def max_pool_2d(
     st: Lengths | None = None,
     padding: Lengths | None = (0, 0),
     mode: str = "max",
+    *,
+    ties: str = "whole",
 ) -> Tensor:
     """`pool_2d` under its older name."""
-    return pool_2d(input, ds, ignore_border, st, padding, mode)
+    return pool_2d(input, ds, ignore_border, st, padding, mode, ties=ties)
 
 
-def max_pool_2d_same_size(input: TensorLike, patch_size: Lengths) -> Tensor:
+def max_pool_2d_same_size(input: TensorLike, patch_size: Lengths, *, ties: str = "whole") -> Tensor:
     """`input` with zeros everywhere but at the maximum of each whole, non-overlapping patch."""
     x = as_tensor_variable(input)
-    rows, columns = Pool(ignore_border=True).windows(patch_size, stride=None, pad=None)
-    down = WindowMax(x.ndim - 2, ignore_border=True)(x, *rows)
-    top = WindowMax(x.ndim - 1, ignore_border=True)(down, *columns)
+    pool = Pool(ignore_border=True, ties=ties)
+    rows, columns = pool.windows(patch_size, stride=None, pad=None)
+    _, down, top = pool.maxima(x, {x.ndim - 2: rows, x.ndim - 1: columns})
     across = WindowSpread(x.ndim - 1, ignore_border=True)(top, down, top, *columns)
     return WindowSpread(x.ndim - 2, ignore_border=True)(across, x, down, *rows)
