@@ -8,6 +8,7 @@ from symgraph.opt import (  # noqa: F401
     known_sizes,
     linalg,
     scan_heads,
+    scan_ranges,
     shapes,
     stabilize,
     unwrap,

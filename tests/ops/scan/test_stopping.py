@@ -76,3 +76,26 @@ def test_the_listing_shows_the_kernels():
     assert "in stretches: 1 node\n" in str(f.program)
     assert "kernel" in str(f.program)
     assert "in Python" not in str(sg.explain(f))
+
+
+@pytest.mark.parametrize("options", [{}, {"n_steps": 10**12}, {"truncate_gradient": 2}])
+def test_a_range_as_long_as_the_limit_is_never_made(options, device):
+    x, limit = T.dscalar(), T.lscalar()
+
+    def step(before, k, total):
+        return total + k * x + before, sg.until(k > 6)
+
+    totals, _ = sg.scan(step, dict(input=T.arange(1, limit, 2), taps=[-1, 0]), x, **options)
+    f = sg.function([x, limit], [totals, sg.grad(totals[-1], x)])
+    assert sum(isinstance(node.op, Scan) for node in f.maker.fgraph.toposort()) == 2
+    same(f(2, ENDLESS), [[9, 22, 41], 12 if "truncate_gradient" in options else 16])
+    if "n_steps" in options:
+        with pytest.raises(ValueError, match="fewer elements"):
+            f(2, 100)
+    else:
+        same(f(2, 6), [[9, 22], 9])
+
+
+def test_a_constant_range_is_never_made():
+    squares, _ = sg.scan(lambda k: (k * k, sg.until(k > 1)), T.arange(ENDLESS))
+    same(squares.eval(), [0, 1, 4])
