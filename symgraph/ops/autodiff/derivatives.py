@@ -20,6 +20,7 @@ from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import add, eq
 from symgraph.ops.mention import mentioning
 from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.scan.body import dependents
 from symgraph.ops.scan.interface import scan
 from symgraph.ops.shape import flatten, reshape, shape
 from symgraph.ops.static_shapes import pattern_of
@@ -64,8 +65,8 @@ def Rop(
     """The Jacobian of `f` with respect to `wrt`, times the vector `eval_points`, which is shaped like `wrt`.
 
     `Lop` is linear in its vector, so its own gradient with respect to that vector gives this product. An op
-    with an `R_op(inputs, eval_points)` method is asked instead. As in Theano, only an output that nothing computes,
-    or a size or an index, counts as disconnected; any other that does not depend on `wrt` gives zeros.
+    with an `R_op(inputs, eval_points)` method is asked instead. As in Theano, an output that does not depend on
+    `wrt` counts as disconnected only if it is an input, a size or an index, or if an `R_op` under it gave None.
     """
     check_choice("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
@@ -75,10 +76,12 @@ def Rop(
     about = [*points, *points.values()]
     settled = _ask_r_ops(outputs, points)
     products = _forward(outputs, points, settled)
+    refused = dependents(outputs, [x for x in settled if x not in points])
     for k, output in enumerate(outputs):
         if products[k] is not None:
             continue
-        if output.owner is None or (output.type.element.is_discrete and not made_by(output, Elemwise)):
+        is_size_or_index = output.type.element.is_discrete and not made_by(output, Elemwise)
+        if output.owner is None or is_size_or_index or output in refused:
             message = f"Rop: the output {output} does not depend on the variables."
             report_disconnected(message, "disconnected_outputs", disconnected_outputs)
         if return_disconnected.lower() == "zero":

@@ -75,3 +75,14 @@ def test_the_gradient_through_a_condition_is_zero(device):
     ]
     outputs = [*(sg.grad(cost, x) for cost in costs), T.Rop(ifelse(x[0] > 0, y, 2 * y), x, x)]
     same(sg.function([x, y], outputs)([1, -2], [3, 4]), np.zeros((6, 2)))
+
+
+def test_rop_is_disconnected_where_an_r_op_gives_none():
+    class Opaque(sg.Op):
+        itypes = otypes = (T.dvector,)
+
+        def R_op(self, inputs, eval_points):
+            return [None]
+
+    with pytest.raises(sg.gradient.DisconnectedInputError):
+        T.Rop(Opaque()(x).sum(), x, v)
