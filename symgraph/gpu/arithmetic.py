@@ -13,7 +13,8 @@ import numpy as np
 import numpy.typing as npt
 
 from symgraph.device.cuda import exchange
-from symgraph.device.gpu.array import GpuArray, same_context
+from symgraph.device.gpu.array import Axes, GpuArray, element_on, same_context
+from symgraph.device.gpu.typecodes import ElementLike
 from symgraph.gpu.place import place
 from symgraph.gpu.type import GpuArrayType, as_gpuarray_variable
 from symgraph.graph.basic import on_behalf_of
@@ -41,45 +42,114 @@ def _program(function: Symbolic, context_name: str, kinds: tuple[_ArrayKind, ...
 
 
 def compute(function: Symbolic, arrays: Sequence[GpuArray], **options: Hashable) -> GpuArray:
-    """Apply a symbolic function to concrete arrays, whose axes of size 1 broadcast."""
+    """Apply a symbolic function to concrete arrays, whose axes of size 1 broadcast. The first gives the class."""
     kinds = tuple([_ArrayKind(a.dtype, tuple([size == 1 for size in a.shape])) for a in arrays])
     result: GpuArray = _program(function, same_context(*arrays).name, kinds, **options)(arrays)[0]
-    return result
+    return result if type(arrays[0]) is GpuArray else result.view(type(arrays[0]))
 
 
 def _beside(x: GpuArray, other: GpuArray | npt.ArrayLike) -> GpuArray:
     """`other` as an array on the device of x."""
     found = exchange.adopted(other)
     if not isinstance(found, GpuArray):
-        host = np.asarray(found)
-        return GpuArray.from_host(x.context, host, "F" if host.flags.fnc else "C")
+        return type(x).from_host(x.context, found, "A")
     return found if found.context is x.context else found.to(x.context)
+
+
+def holds(dtype: np.dtype, number: float) -> bool:
+    """False if `dtype` is an integer's, and `number` is out of its range."""
+    return not np.issubdtype(dtype, np.integer) or np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+def _operand(x: GpuArray, other: object, function: Symbolic) -> GpuArray | None:
+    """The other operand of an operator on x, or None if it cannot be one."""
+    if isinstance(other, int | float) and type(other) in (bool, int, float):  # these adapt, as they do in NumPy
+        if function is _true_divide:
+            other = float(other)
+        dtype = np.result_type(x.dtype, other)
+        if function in _COMPARISONS.values() and not holds(dtype, other):  # it lies beyond every element
+            return _beside(x, np.float32(np.inf if other > 0 else -np.inf))
+        return _beside(x, np.array(other, dtype))
+    if isinstance(other, np.ndarray | np.generic | int | float | list | tuple):
+        return _beside(x, other)
+    return other if isinstance(other, GpuArray) else None
 
 
 def _binary(function: Symbolic, *, reflected: bool = False, in_place: bool = False) -> Operator:
     def method(self: GpuArray, other: object) -> GpuArray:
-        if isinstance(other, int | float) and type(other) in (bool, int, float):  # these adapt, as they do in NumPy
-            other = _beside(self, np.array(other, np.result_type(self.dtype, other)))
-        elif isinstance(other, np.ndarray | np.generic | int | float | list):
-            other = _beside(self, other)
-        elif not isinstance(other, GpuArray):
+        operand = _operand(self, other, function)
+        if operand is None:
             return NotImplemented  # type: ignore[no-any-return]  # the method is an operator
-        result = compute(function, [other, self] if reflected else [self, other])
+        result = compute(function, [operand, self] if reflected else [self, operand])
         if not in_place:
             return result
-        self[...] = result
+        self[...] = result.broadcast_to(self.shape)  # assignment alone would drop leading axes
         return self
 
     return method
+
+
+def _divmod(*, reflected: bool = False) -> Callable[[GpuArray, object], tuple[GpuArray, GpuArray]]:
+    def method(self: GpuArray, other: object) -> tuple[GpuArray, GpuArray]:
+        operand = _operand(self, other, math.mod)
+        if operand is None:
+            return NotImplemented  # type: ignore[no-any-return]  # the method is an operator
+        operands = [operand, self] if reflected else [self, operand]
+        return compute(math.int_div, operands), compute(math.mod, operands)
+
+    return method
+
+
+def _true_divide(x: Tensor, y: Tensor) -> Tensor:
+    """In NumPy's dtype. That of a graph's integers follows the flags."""
+    dtype = np.result_type(x.dtype, y.dtype, 1.0)
+    return math.true_div(math.cast(x, dtype), math.cast(y, dtype))
 
 
 def _unary(function: Symbolic) -> Callable[[GpuArray], GpuArray]:
     return lambda self: compute(function, [self])
 
 
+def check_out(out: GpuArray, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Raise unless `out` is fit to hold a reduction's result."""
+    if not isinstance(out, GpuArray):
+        raise TypeError(f"`out` must be a GpuArray, not {type(out).__name__}.")
+    if (out.shape, out.dtype) != (shape, dtype):
+        raise TypeError(f"`out` must be {dtype} of shape {shape}, not {out.dtype} of shape {out.shape}.")
+
+
+def _reduce(function: Symbolic, x: GpuArray, axis: Axes, out: GpuArray | None, **options: Hashable) -> GpuArray:
+    result = compute(function, [x], axis=tuple(axis) if isinstance(axis, Sequence) else axis, **options)
+    if out is None:
+        return result
+    check_out(out, result.shape, result.dtype)
+    out[...] = result
+    return out
+
+
 def _reduction(function: Symbolic) -> Callable[..., GpuArray]:
-    def method(self: GpuArray, axis: int | tuple[int, ...] | list[int] | None = None) -> GpuArray:
-        return compute(function, [self], axis=tuple(axis) if isinstance(axis, list) else axis)
+    def method(self: GpuArray, axis: Axes = None, out: GpuArray | None = None, keepdims: bool = False) -> GpuArray:
+        return _reduce(function, self, axis, out, keepdims=keepdims)
+
+    return method
+
+
+def _accumulation(function: Symbolic) -> Callable[..., GpuArray]:
+    """A reduction that takes a dtype, to which it first casts the elements."""
+
+    def as_dtype(x: Tensor, dtype: np.dtype, **options: Hashable) -> Tensor:
+        return math.cast(function(math.cast(x, dtype), **options), dtype)
+
+    def method(
+        self: GpuArray,
+        axis: Axes = None,
+        dtype: ElementLike | None = None,
+        out: GpuArray | None = None,
+        keepdims: bool = False,
+    ) -> GpuArray:
+        if dtype is None:
+            return _reduce(function, self, axis, out, keepdims=keepdims)
+        return _reduce(as_dtype, self, axis, out, dtype=element_on(self.context, dtype), keepdims=keepdims)
 
     return method
 
@@ -97,16 +167,21 @@ def _take1(self: GpuArray, idx: GpuArray | npt.ArrayLike) -> GpuArray:
 
 
 _ARITHMETIC: dict[str, Symbolic] = {
-    "add": math.plus, "sub": math.sub, "mul": math.times, "truediv": math.true_div, "floordiv": math.int_div,
+    "add": math.plus, "sub": math.sub, "mul": math.times, "truediv": _true_divide, "floordiv": math.int_div,
     "mod": math.mod, "pow": math.pow, "and": math.and_, "or": math.or_, "xor": math.xor, "matmul": dot.matmul,
 }  # fmt: skip
 _COMPARISONS = {"lt": math.lt, "le": math.le, "gt": math.gt, "ge": math.ge, "eq": math.eq, "ne": math.neq}
 _UNARY = {"neg": math.neg, "abs": math.abs_, "invert": math.invert}
-_REDUCTIONS: list[Symbolic] = [reduce.sum, reduce.prod, reduce.max, reduce.min, reduce.all, reduce.any]
+_REDUCTIONS: list[Symbolic] = [reduce.max, reduce.min, reduce.all, reduce.any]
 
 
 def _attach() -> None:
     members: dict[str, Callable[..., object] | property] = {
+        "sum": _accumulation(reduce.sum),
+        "prod": _accumulation(reduce.prod),
+        "__pos__": lambda self: self.copy("A"),
+        "__divmod__": _divmod(),
+        "__rdivmod__": _divmod(reflected=True),
         "dot": _dot,
         "take1": _take1,
         "gpudata": property(exchange.gpudata),

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from symgraph.gpu.gpuarray import GpuArray
 
 __all__ = ["dot", "gemm", "gemv", "ger"]
 
 
-def _result(product: GpuArray, beta: float, into: GpuArray | None, overwrite: bool) -> GpuArray:
+def _scaled(array: GpuArray, factor: float) -> GpuArray:
+    """The dtype of a NumPy scalar must not widen the array's."""
+    return array * np.asarray(factor).item()
+
+
+def accumulate(alpha: float, product: GpuArray, beta: float, into: GpuArray | None, overwrite: bool) -> GpuArray:
+    """alpha product + beta into, where `product` is a new array."""
+    if alpha != 1:
+        product = _scaled(product, alpha)
     if into is None:
         if beta:
             raise ValueError("A beta other than 0 needs an array to add to.")
         return product
     if into.shape != product.shape:
         raise ValueError(f"Cannot add a product of shape {product.shape} to an array of shape {into.shape}.")
-    total = into * beta + product if beta else product
+    total = _scaled(into, beta) + product if beta else product
     if not overwrite:
         return total
     into[...] = total
@@ -23,7 +33,7 @@ def _result(product: GpuArray, beta: float, into: GpuArray | None, overwrite: bo
 
 def dot(X: GpuArray, Y: GpuArray, Z: GpuArray | None = None, overwrite_z: bool = False) -> GpuArray:
     """The inner product of two vectors."""
-    return _result(X.dot(Y), 0, Z, overwrite_z)
+    return accumulate(1, X.dot(Y), 0, Z, overwrite_z)
 
 
 def gemv(
@@ -52,14 +62,11 @@ def gemm(
     """alpha A B + beta C."""
     left = A.T if trans_a else A
     right = B.T if trans_b else B
-    product = left.dot(right)
-    if alpha != 1:
-        product = product * alpha
-    return _result(product, beta, C, overwrite_c)
+    return accumulate(alpha, left.dot(right), beta, C, overwrite_c)
 
 
 def ger(alpha: float, X: GpuArray, Y: GpuArray, A: GpuArray | None = None, overwrite_a: bool = False) -> GpuArray:
     """A plus alpha times the outer product of X and Y."""
     beta = 0 if A is None else 1
-    column = (X * alpha)[:, None]
-    return _result(column * Y, beta, A, overwrite_a)
+    column = _scaled(X, alpha)[:, None]
+    return accumulate(1, column * Y, beta, A, overwrite_a)

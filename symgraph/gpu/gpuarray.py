@@ -12,8 +12,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from symgraph.device.cuda import api, exchange
 from symgraph.device.cuda.exchange import from_dlpack
 from symgraph.device.gpu import user_kernel
-from symgraph.device.gpu.array import GpuArray, may_share_memory
+from symgraph.device.gpu.array import GpuArray, array_class, as_ints, may_share_memory
 from symgraph.device.gpu.context import GpuContext, entered
+from symgraph.device.gpu.layout import as_order
+from symgraph.device.gpu.typecodes import ElementLike, as_element
 from symgraph.device.registry import get_context, open_device
 from symgraph.errors import ContextNotDefined, DeviceError
 from symgraph.gpu import arithmetic
@@ -90,19 +92,19 @@ def _context(context: GpuContext | None) -> GpuContext:
 
 def empty(
     shape: ShapeLike,
-    dtype: npt.DTypeLike = "float64",
-    order: str = "C",
+    dtype: ElementLike = "float64",
+    order: str | None = "C",
     context: GpuContext | None = None,
     cls: type[GpuArray] | None = None,
 ) -> GpuArray:
     """An array whose contents are undefined."""
-    return (cls or GpuArray).empty(_context(context), shape, dtype, order)
+    return array_class(cls).empty(_context(context), shape, dtype, order)
 
 
 def zeros(
     shape: ShapeLike,
-    dtype: npt.DTypeLike = "float64",
-    order: str = "C",
+    dtype: ElementLike = "float64",
+    order: str | None = "C",
     context: GpuContext | None = None,
     cls: type[GpuArray] | None = None,
 ) -> GpuArray:
@@ -114,7 +116,7 @@ def zeros(
 
 def array(
     proto: ArrayLike,
-    dtype: npt.DTypeLike | None = None,
+    dtype: ElementLike | None = None,
     copy: bool = True,
     order: str | None = None,
     ndmin: int = 0,
@@ -123,40 +125,43 @@ def array(
 ) -> GpuArray:
     """A device array with the contents of `proto`, which may be another library's CUDA array."""
     source = exchange.adopted(proto)
+    order = as_order(order, "A")
+    element = None if dtype is None else as_element(dtype)
     if not isinstance(source, GpuArray):
-        host = np.array(source, dtype, copy=None, ndmin=ndmin)
-        if order not in ("C", "F"):
-            order = "F" if host.flags.f_contiguous and not host.flags.c_contiguous else "C"
-        return (cls or GpuArray).from_host(_context(context), host, order)
-    result = source[(None,) * (ndmin - source.ndim)] if ndmin > source.ndim else source
+        host = np.array(source, element, copy=None, ndmin=ndmin)
+        return array_class(cls).from_host(_context(context), host, order)
+    result = source.reshape((1,) * (ndmin - source.ndim) + source.shape) if ndmin > source.ndim else source
     if context is not None and context is not source.context:
         result = result.to(context)
         copy = False  # that was one
-    dtype = np.dtype(dtype or source.dtype)
-    if copy or order in ("C", "F") or dtype != source.dtype:
-        result = result.astype(dtype, order or "A", copy=copy)
-    return result.view(cls) if cls else result
+    if element is None:
+        element = source.dtype
+    if copy or order in ("C", "F") or element != source.dtype:
+        result = result.astype(element, order, copy=copy)
+    return result if cls in (None, type(result)) else result.view(cls)
 
 
 def asarray(
-    a: ArrayLike, dtype: npt.DTypeLike | None = None, order: str = "A", context: GpuContext | None = None
+    a: ArrayLike, dtype: ElementLike | None = None, order: str | None = "A", context: GpuContext | None = None
 ) -> GpuArray:
     """Like `array`, with no copy unless one is needed."""
     return array(a, dtype, copy=False, order=order, context=context)
 
 
-def ascontiguousarray(a: ArrayLike, dtype: npt.DTypeLike | None = None, context: GpuContext | None = None) -> GpuArray:
+def ascontiguousarray(a: ArrayLike, dtype: ElementLike | None = None, context: GpuContext | None = None) -> GpuArray:
     """`asarray` in C order, of rank at least 1."""
     return array(a, dtype, copy=False, order="C", ndmin=1, context=context)
 
 
-def asfortranarray(a: ArrayLike, dtype: npt.DTypeLike | None = None, context: GpuContext | None = None) -> GpuArray:
+def asfortranarray(a: ArrayLike, dtype: ElementLike | None = None, context: GpuContext | None = None) -> GpuArray:
     """`asarray` in Fortran order, of rank at least 1."""
     return array(a, dtype, copy=False, order="F", ndmin=1, context=context)
 
 
 def concatenate(arys: Sequence[ArrayLike], axis: int = 0, context: GpuContext | None = None) -> GpuArray:
     """Join arrays along an axis."""
+    if not len(arys):
+        raise ValueError("There are no arrays to concatenate.")
     return arithmetic.compute(_join, [asarray(a, context=context) for a in arys], axis=axis)
 
 
@@ -221,8 +226,8 @@ def dsplit(ary: GpuArray, indices_or_sections: Cuts) -> list[GpuArray]:
 def from_gpudata(
     data: int,
     offset: int,
-    dtype: npt.DTypeLike,
-    shape: Sequence[int],
+    dtype: ElementLike,
+    shape: ShapeLike,
     context: GpuContext | None = None,
     strides: Sequence[int] | None = None,
     writable: bool = True,
@@ -231,14 +236,14 @@ def from_gpudata(
 ) -> GpuArray:
     """An array at the CUDA address `data + offset`, which `base` keeps valid. `writable` is ignored."""
     context = _context(context)
-    if context.kind != "cuda":
+    if not context.has_addresses:
         raise DeviceError(f"{context} has no addresses: from_gpudata is for CUDA.")
-    return exchange.borrow(context, int(data) + offset, tuple(shape), strides, dtype, base).view(cls)
+    return exchange.borrow(context, int(data) + offset, as_ints(shape), strides, as_element(dtype), base).view(cls)
 
 
-def dtype_to_ctype(dtype: npt.DTypeLike) -> str:
+def dtype_to_ctype(dtype: ElementLike) -> str:
     """The name of a dtype in the source of a GpuKernel."""
-    name = np.dtype(dtype).name
+    name = as_element(dtype).name
     if name not in user_kernel.CTYPES:
         raise ValueError(f"Kernels have no type for {name}.")
     return user_kernel.CTYPES[name]
@@ -252,13 +257,13 @@ class GpuKernel(user_kernel.UserKernel):
 
     def __init__(
         self,
-        source: str,
-        name: str,
-        types: Sequence[type[GpuArray] | npt.DTypeLike],
+        source: str | bytes,
+        name: str | bytes,
+        types: Sequence[type[GpuArray] | ElementLike],
         context: GpuContext | None = None,
         **features: object,
     ) -> None:
-        super().__init__(source, name, types, _context(context))
+        super().__init__(user_kernel.as_text(source), user_kernel.as_text(name), types, _context(context))
 
     def __reduce__(self) -> tuple[type[GpuKernel], tuple[object, ...]]:
         return type(self), (self.source, self.name, self.types, self.context)

@@ -15,11 +15,11 @@ import numpy as np
 
 from symgraph.device.cuda.api import CudaError, cu, driver
 from symgraph.device.cuda.context import CudaContext, Resource
-from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.array import GpuArray, element_on
 from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.layout import packed_strides
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.registry import open_device
-from symgraph.kernel.view import dense_strides
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -148,20 +148,17 @@ def borrow(
     owner: object,
 ) -> GpuArray:
     """An array over foreign memory. `owner` is kept until the device has finished with it."""
-    element = np.dtype(dtype)
-    if element.name not in context.dtypes or not element.isnative:
-        raise TypeError(f"{context.name} has no arrays of dtype {element}.")
+    element = element_on(context, dtype)
     if 0 in shape:
         return GpuArray.empty(context, shape, element)
-    strides = strides or [step * element.itemsize for step in dense_strides(shape)]
+    strides = strides or packed_strides(tuple(shape), element.itemsize, "C")
     misaligned = any(count % element.itemsize for count in (address, *strides))
     if min(shape, default=1) < 0 or len(strides) != len(shape) or misaligned:
         raise ValueError(f"Address {address:#x}, shape {shape} and strides {strides} do not suit items of {element}.")
-    array = GpuArray(context, Memory(address, size=0), 0, shape, strides, element)
-    low, high = array.span()  # with a negative stride, the memory starts below the address
-    array.memory = Memory(address + low, size=high - low, owner=Resource(context, owner, dispose=lambda _: None))
-    array.offset = -low
-    return array
+    # With a negative stride, the memory starts below the address.
+    low, high = GpuArray(context, Memory(address, size=0), 0, shape, strides, element).span()
+    memory = Memory(address + low, size=high - low, owner=Resource(context, owner, dispose=lambda _: None))
+    return GpuArray(context, memory, -low, shape, strides, element)
 
 
 def from_dlpack(source: Producer) -> GpuArray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias
 
@@ -12,17 +13,18 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.layout import Flags, Ints, as_order, is_packed, packed_strides, reshaped_strides
 from symgraph.device.gpu.pool import Memory
+from symgraph.device.gpu.typecodes import TYPECODES, ElementLike, as_element
 from symgraph.dtype import as_dtype
 from symgraph.kernel import plan
-from symgraph.kernel.view import dense_strides
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
     from typing_extensions import CapsuleType
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
-Subscript: TypeAlias = int | np.integer | slice | EllipsisType | None
+Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
 Key: TypeAlias = Subscript | tuple[Subscript, ...]
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -34,35 +36,37 @@ def as_ints(sizes: ShapeLike) -> tuple[int, ...]:
     return (operator.index(sizes),)
 
 
-class Flags(dict[str, bool]):
-    """An array's flags, by key (`flags["C_CONTIGUOUS"]`) or attribute (`flags.c_contiguous`)."""
+def element_on(context: GpuContext, dtype: ElementLike | None) -> np.dtype[np.generic]:
+    """`dtype` as NumPy's. TypeError if the device has no such arrays."""
+    element = as_element(dtype)
+    if element.name not in context.dtypes or not element.isnative:
+        raise TypeError(f"{context.name} has no arrays of dtype {element}.")
+    return element
 
-    @property
-    def c_contiguous(self) -> bool:
-        return self["C_CONTIGUOUS"]
 
-    @property
-    def f_contiguous(self) -> bool:
-        return self["F_CONTIGUOUS"]
-
-    @property
-    def forc(self) -> bool:
-        return self["FORC"]
-
-    @property
-    def aligned(self) -> bool:
-        return self["ALIGNED"]
-
-    @property
-    def writeable(self) -> bool:
-        return self["WRITEABLE"]
+def _basic(item: object) -> int | slice | EllipsisType | None:
+    """One subscript of a view."""
+    if item is None or isinstance(item, slice | EllipsisType):
+        return item
+    if isinstance(item, SupportsIndex) and not isinstance(item, bool | np.bool_):
+        with suppress(TypeError):  # every NumPy array has the method
+            return operator.index(item)
+    raise IndexError(f"A GpuArray takes integers, slices, None and ..., not {item!r}. See take1.")
 
 
 class GpuArray:
     """An array on a device, with NumPy's shape, strides (in bytes) and basic indexing. `np.asarray` downloads it.
 
-    Its first element lies `offset` bytes into `memory`.
+    Its first element lies `offset` bytes into `memory`. Assigning `shape`, `strides`, `dtype` or `offset` looks at the
+    same memory in another way, and is checked.
     """
+
+    context: GpuContext
+    memory: Memory
+    offset: int
+    shape: Ints
+    dtype: np.dtype[np.generic]
+    _strides: Ints
 
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 10.0
@@ -76,41 +80,53 @@ class GpuArray:
         strides: Sequence[int],
         dtype: DTypeLike,
     ) -> None:
-        self.context = context
-        self.memory = memory
-        self.offset = offset
-        self.shape = tuple(shape)
-        self._strides = tuple(strides)
-        self.dtype: np.dtype[np.generic] = np.dtype(dtype)
+        fields = self.__dict__  # past the checks of __setattr__
+        fields["context"] = context
+        fields["memory"] = memory
+        fields["offset"] = offset
+        fields["shape"] = tuple(shape)
+        fields["_strides"] = tuple(strides)
+        fields["dtype"] = np.dtype(dtype)
 
     @classmethod
-    def empty(cls, context: GpuContext, shape: ShapeLike, dtype: DTypeLike, order: str = "C") -> Self:
+    def empty(cls, context: GpuContext, shape: ShapeLike, dtype: ElementLike, order: str | None = "C") -> Self:
         """An array whose contents are undefined."""
         return cls.allocator(context, shape, dtype, order)()
 
     @classmethod
-    def allocator(cls, context: GpuContext, shape: ShapeLike, dtype: DTypeLike, order: str = "C") -> Callable[[], Self]:
+    def allocator(
+        cls, context: GpuContext, shape: ShapeLike, dtype: ElementLike, order: str | None = "C"
+    ) -> Callable[[], Self]:
         """`empty`, with its checks and arithmetic done once for many arrays."""
-        element = np.dtype(dtype)
         sizes = as_ints(shape)
-        if any(size < 0 for size in sizes) or order not in ("C", "F"):
-            raise ValueError(f"Cannot make an array of shape {sizes} and order {order!r}.")
-        if element.name not in context.dtypes or not element.isnative:
-            raise TypeError(f"{context.name} has no arrays of dtype {element}.")
-        steps = dense_strides(sizes) if order == "C" else dense_strides(sizes[::-1])[::-1]
-        strides = tuple([step * element.itemsize for step in steps])
+        if any(size < 0 for size in sizes):
+            raise ValueError(f"Cannot make an array of shape {sizes}.")
+        element = element_on(context, dtype)
+        strides = packed_strides(sizes, element.itemsize, as_order(order, "C"))
         nbytes = math.prod(sizes) * element.itemsize
         return lambda: cls(context, context.take(nbytes), 0, sizes, strides, element)
 
     @classmethod
-    def from_host(cls, context: GpuContext, value: ArrayLike, order: str = "C") -> Self:
-        """A copy of `value` on the device."""
+    def from_host(cls, context: GpuContext, value: ArrayLike, order: str | None = "C") -> Self:
+        """A copy of `value` on the device. The orders "A" and "K" keep Fortran order, and otherwise mean "C"."""
         host = np.asarray(value)
+        order = as_order(order, "C")
+        if order in ("A", "K"):
+            order = "F" if host.flags.fnc else "C"
         array = cls.empty(context, host.shape, host.dtype.name, order)
         if host.size:
             in_order = host if order == "C" else host.T
             context.upload(array.memory, 0, np.require(in_order, array.dtype, ["C", "A"]))
         return array
+
+    def _empty_like_me(self, dtype: ElementLike | None = None, order: str | None = "C") -> Self:
+        """An array of this class, shape and context, whose contents are undefined. The name is pygpu's."""
+        dtype = self.dtype if dtype is None else dtype
+        order = as_order(order, "A")
+        if order == "K" and not self.flags.forc:
+            axes = sorted(range(self.ndim), key=lambda axis: -abs(self._strides[axis]))
+            return self.transpose(axes)._empty_like_me(dtype).transpose(np.argsort(axes))
+        return self.empty(self.context, self.shape, dtype, self._c_or_f(order))
 
     # Layout
 
@@ -127,6 +143,11 @@ class GpuArray:
         return self.dtype.itemsize
 
     @property
+    def typecode(self) -> int:
+        """pygpu's number for the dtype."""
+        return TYPECODES[self.dtype.name]
+
+    @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
@@ -138,15 +159,37 @@ class GpuArray:
     def strides(self) -> tuple[int, ...]:
         return self._strides
 
-    @strides.setter
-    def strides(self, strides: Sequence[int]) -> None:
-        strides = tuple(map(operator.index, strides))
-        if len(strides) != self.ndim or any(stride % self.itemsize for stride in strides):
-            raise ValueError(f"Strides {strides} do not suit shape {self.shape} and items of {self.itemsize} bytes.")
-        low, high = self._with(self.shape, strides).span()
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Properties would do, but every call of a function reads these attributes, and plain ones are quicker.
+        if name in ("context", "memory"):
+            raise AttributeError(f"An array's {name} cannot be assigned. `a.to(context)` copies it to a device.")
+        if name == "shape":
+            changed = self._reshaped(self._sizes(value))
+            if changed is None:
+                raise AttributeError(f"Strides {self._strides} cannot take shape {value} in place. Use `reshape`.")
+        elif name == "strides":
+            changed = self._with(self.shape, as_ints(value))
+        elif name == "offset":
+            changed = self._with(self.shape, self._strides, moved=operator.index(value) - self.offset)
+        elif name == "dtype":
+            seen = self._outline().view(element_on(self.context, value))
+            changed = GpuArray(self.context, self.memory, self.offset, seen.shape, seen.strides, seen.dtype)
+        else:
+            return super().__setattr__(name, value)
+        changed._check_layout()
+        GpuArray.__init__(
+            self, self.context, self.memory, changed.offset, changed.shape, changed.strides, changed.dtype
+        )
+
+    def _check_layout(self) -> None:
+        """Raise unless every element is aligned, and within the memory."""
+        layout = f"Strides {self._strides} from offset {self.offset}"
+        address = self.offset + (self.memory.handle if self.context.has_addresses else 0)
+        if len(self._strides) != self.ndim or any(count % self.itemsize for count in (address, *self._strides)):
+            raise ValueError(f"{layout} do not suit shape {self.shape} and items of {self.itemsize} bytes.")
+        low, high = self.span()
         if self.size and (low < 0 or high > self.memory.size):
-            raise ValueError(f"Strides {strides} reach bytes {low} to {high} of an allocation of {self.memory.size}.")
-        self._strides = strides
+            raise ValueError(f"{layout} reach bytes {low} to {high} of an allocation of {self.memory.size}.")
 
     def span(self) -> tuple[int, int]:
         """The first byte of its memory that the array touches, and one past the last."""
@@ -157,14 +200,16 @@ class GpuArray:
 
     @property
     def flags(self) -> Flags:
-        flags = self._outline().flags
         return Flags(
-            C_CONTIGUOUS=flags.c_contiguous,
-            F_CONTIGUOUS=flags.f_contiguous,
-            FORC=flags.forc,
-            ALIGNED=True,
-            WRITEABLE=True,
+            c_contiguous=is_packed(self.shape, self._strides, self.itemsize),
+            f_contiguous=is_packed(self.shape[::-1], self._strides[::-1], self.itemsize),
         )
+
+    def _c_or_f(self, order: str) -> str:
+        """What an order means for this array, where it cannot mean a third layout."""
+        if order in ("C", "F"):
+            return order
+        return "F" if self.flags.fnc else "C"
 
     def _outline(self) -> np.ndarray:
         """A NumPy array of the same layout over no memory, to do the index arithmetic. It must never be read."""
@@ -175,25 +220,47 @@ class GpuArray:
 
     def view(self, cls: type[GpuArray] | None = None) -> GpuArray:
         """Another array over the same elements, of class `cls` if that is given."""
-        return (cls or type(self))(self.context, self.memory, self.offset, self.shape, self._strides, self.dtype)
+        return array_class(cls or type(self))(
+            self.context, self.memory, self.offset, self.shape, self._strides, self.dtype
+        )
 
     def transpose(self, *axes: Any) -> Self:
         """A view with the axes permuted. The arguments are NumPy's."""
         turned = self._outline().transpose(*axes)
         return self._with(turned.shape, turned.strides)
 
-    def reshape(self, *shape: Any, order: Literal["C", "F"] = "C") -> Self:
-        """A view if the array is contiguous in that order, and otherwise a copy. The arguments are NumPy's."""
-        dense = self if self.flags[f"{order}_CONTIGUOUS"] else self.copy(order)
-        reshaped = dense._outline().reshape(*shape, order=order)
-        return dense._with(reshaped.shape, reshaped.strides)
+    def reshape(self, *shape: Any, order: str | None = "C") -> Self:
+        """A view if the strides allow it, and otherwise a copy. The arguments are NumPy's, or a shape and an order."""
+        if len(shape) == 2 and isinstance(shape[1], str | None):
+            return self.reshape(shape[0], order=shape[1])
+        order = as_order(order, "C")
+        if order == "K":
+            raise ValueError("The order of a reshape cannot be 'K'.")
+        sizes = self._sizes(*shape)
+        if self._c_or_f(order) == "F":
+            return self.T.reshape(sizes[::-1]).T
+        view = self._reshaped(sizes)
+        return self.copy().reshape(sizes) if view is None else view
+
+    def _sizes(self, *shape: Any) -> Ints:
+        """Another shape for the array's elements, with any -1 worked out."""
+        return np.broadcast_to(0, self.shape).reshape(*shape).shape
+
+    def _reshaped(self, sizes: Ints) -> Self | None:
+        strides = reshaped_strides(self.shape, self._strides, self.itemsize, sizes)
+        return None if strides is None else self._with(sizes, strides)
+
+    def broadcast_to(self, shape: Sequence[int]) -> Self:
+        """A view in which axes of size 1, and new leading axes, are repeated to give `shape`."""
+        try:
+            return self._with(shape, np.broadcast_to(self._outline(), shape).strides)
+        except ValueError:
+            raise ValueError(f"An array of shape {self.shape} cannot be broadcast to {tuple(shape)}.") from None
 
     def __getitem__(self, key: Key) -> Self:
-        items = key if isinstance(key, tuple) else (key,)
-        for item in items:
-            is_basic = item is None or item is ... or isinstance(item, int | np.integer | slice)
-            if isinstance(item, bool) or not is_basic:
-                raise IndexError(f"A GpuArray takes integers, slices, None and ..., not {item!r}. See take1.")
+        if isinstance(key, list) and any(isinstance(item, slice | EllipsisType) for item in key):
+            key = tuple(key)  # as NumPy once did
+        items = tuple(map(_basic, key if isinstance(key, tuple) else (key,)))
         if ... not in items:  # without it NumPy would read a single element
             items = (*items, ...)
         whole = self._outline()
@@ -216,23 +283,25 @@ class GpuArray:
         same_context(self, value)
         if may_share_memory(target, value):
             value = value.copy()
-        source = value._with(target.shape, np.broadcast_to(value._outline(), target.shape).strides)
+        while value.ndim > target.ndim and len(value) == 1:
+            value = value[0]
+        source = value.broadcast_to(target.shape)
         if target.size:
             self.context.prepare(_copy_plan(source, target))([source, target], ())
 
-    def astype(self, dtype: DTypeLike, order: str = "A", copy: bool = True) -> Self:
+    def astype(self, dtype: ElementLike, order: str | None = "A", copy: bool = True) -> Self:
         """The elements as `dtype`. Without `copy`, an array that already has that dtype and order is returned."""
-        if order in ("A", "K"):
-            order = "F" if self.flags.f_contiguous and not self.flags.c_contiguous else "C"
-        if not copy and np.dtype(dtype) == self.dtype and self.flags[f"{order}_CONTIGUOUS"]:
+        order = as_order(order, "A")
+        element = as_element(dtype)
+        if not copy and element == self.dtype and (order == "K" or self.flags[self._c_or_f(order)]):
             return self
-        result = self.empty(self.context, self.shape, dtype, order)
+        result = self._empty_like_me(element, order)
         result[...] = self
         return result
 
-    def copy(self, order: str = "C") -> Self:
+    def copy(self, order: str | None = "C") -> Self:
         """A contiguous copy."""
-        return self.astype(self.dtype, order)
+        return self.astype(self.dtype, as_order(order, "C"))
 
     __copy__ = copy
 
@@ -258,18 +327,25 @@ class GpuArray:
         return result.astype(dtype or self.dtype, copy=False)
 
     def read(self, dst: np.ndarray) -> None:
-        """Download into `dst`."""
-        self._check_like(dst)
-        dst[...] = np.asarray(self)
+        """Download into `dst`. If its shape differs, both must be contiguous in one order, and bytes are copied."""
+        order = self._order_beside(dst)
+        if dst.shape != self.shape and not dst.flags[order]:
+            raise ValueError(f"Cannot read shape {self.shape} into shape {dst.shape} that is not in order {order}.")
+        dst[...] = np.asarray(self).reshape(dst.shape, order=order)
 
     def write(self, src: np.ndarray) -> None:
-        """Upload `src`."""
-        self._check_like(src)
-        self[...] = src
+        """Upload `src`. If its shape differs, its elements fill this contiguous array's memory in turn."""
+        order = self._order_beside(src)
+        self[...] = src.reshape(self.shape, order=order)
 
-    def _check_like(self, other: np.ndarray) -> None:
-        if other.shape != self.shape or other.dtype != self.dtype:
-            raise ValueError(f"Expected {self.dtype} of shape {self.shape}, got {other.dtype} of shape {other.shape}.")
+    def _order_beside(self, host: np.ndarray) -> Literal["C", "F"]:
+        """The order in which a host array's elements are matched with this one's."""
+        if not isinstance(host, np.ndarray):
+            raise TypeError(f"Expected a NumPy array, got {type(host).__name__}.")
+        fits = host.shape == self.shape or (host.size == self.size and self.flags.forc)
+        if not fits or host.dtype != self.dtype:
+            raise ValueError(f"Expected {self.dtype} of shape {self.shape}, got {host.dtype} of shape {host.shape}.")
+        return "F" if self.flags.fnc else "C"
 
     def sync(self) -> None:
         """Wait until the array has been computed."""
@@ -290,6 +366,9 @@ class GpuArray:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __str__(self) -> str:
+        return str(np.asarray(self))
 
     def __repr__(self) -> str:
         return f"gpuarray.{np.asarray(self)!r}"
@@ -343,16 +422,32 @@ class GpuArray:
         def __eq__(self, other: ArrayLike) -> GpuArray: ...  # type: ignore[override]
         def __ne__(self, other: ArrayLike) -> GpuArray: ...  # type: ignore[override]
 
+        def __divmod__(self, other: ArrayLike) -> tuple[GpuArray, GpuArray]: ...
+        def __rdivmod__(self, other: ArrayLike) -> tuple[GpuArray, GpuArray]: ...
+
+        def __pos__(self) -> GpuArray: ...
         def __neg__(self) -> GpuArray: ...
         def __abs__(self) -> GpuArray: ...
         def __invert__(self) -> GpuArray: ...
 
-        def sum(self, axis: Axes = None) -> GpuArray: ...
-        def prod(self, axis: Axes = None) -> GpuArray: ...
-        def max(self, axis: Axes = None) -> GpuArray: ...
-        def min(self, axis: Axes = None) -> GpuArray: ...
-        def all(self, axis: Axes = None) -> GpuArray: ...
-        def any(self, axis: Axes = None) -> GpuArray: ...
+        def sum(
+            self,
+            axis: Axes = None,
+            dtype: ElementLike | None = None,
+            out: GpuArray | None = None,
+            keepdims: bool = False,
+        ) -> GpuArray: ...
+        def prod(
+            self,
+            axis: Axes = None,
+            dtype: ElementLike | None = None,
+            out: GpuArray | None = None,
+            keepdims: bool = False,
+        ) -> GpuArray: ...
+        def max(self, axis: Axes = None, out: GpuArray | None = None, keepdims: bool = False) -> GpuArray: ...
+        def min(self, axis: Axes = None, out: GpuArray | None = None, keepdims: bool = False) -> GpuArray: ...
+        def all(self, axis: Axes = None, out: GpuArray | None = None, keepdims: bool = False) -> GpuArray: ...
+        def any(self, axis: Axes = None, out: GpuArray | None = None, keepdims: bool = False) -> GpuArray: ...
         def dot(self, other: ArrayLike) -> GpuArray: ...
         def take1(self, idx: ArrayLike) -> GpuArray: ...
 
@@ -371,6 +466,15 @@ class GpuArray:
             dl_device: tuple[int, int] | None = None,
             copy: bool | None = None,
         ) -> CapsuleType: ...
+
+
+def array_class(cls: type[GpuArray] | None) -> type[GpuArray]:
+    """The class that a `cls` argument asks for."""
+    if cls is None:
+        return GpuArray
+    if not (isinstance(cls, type) and issubclass(cls, GpuArray)):
+        raise TypeError(f"`cls` must be a subclass of GpuArray, not {cls!r}.")
+    return cls
 
 
 def _region(array: GpuArray, base: int) -> plan.Region:

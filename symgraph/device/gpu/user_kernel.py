@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,12 +13,10 @@ from symgraph.device.cuda.exchange import adopted
 from symgraph.device.gpu.array import GpuArray, ShapeLike, as_ints
 from symgraph.device.gpu.context import GpuContext, KernelArgument, xyz
 from symgraph.device.gpu.dialects import CUDA, OPENCL
+from symgraph.device.gpu.typecodes import ElementLike, as_element
 from symgraph.errors import DeviceError
 
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-ParameterType: TypeAlias = "type[GpuArray] | DTypeLike"
+ParameterType: TypeAlias = "type[GpuArray] | ElementLike"
 
 DEFAULT_BLOCK = 256  # threads in a group
 POINTER_SIZE = 8  # bytes
@@ -29,7 +27,7 @@ CTYPES = {
     "float64": "ga_double",
 }  # fmt: skip
 _TYPEDEFS = {ctype: dtype for dtype, ctype in CTYPES.items()} | {"ga_size": "uint64", "ga_ssize": "int64"}
-_DTYPES = _TYPEDEFS | {
+C_DTYPES = _TYPEDEFS | {
     "float": "float32", "double": "float64", "int": "int32", "unsigned": "uint32", "unsigned int": "uint32",
     "long long": "int64",
 }  # fmt: skip
@@ -57,6 +55,8 @@ PORTABLE = {
         "local_barrier()": "__syncthreads()",
         _SHARED_PARAMETER: "",
         "GA_DECL_SHARED_BODY(type, name)": "extern __shared__ type name[];",
+        "INFINITY": "__uint_as_float(0x7f800000u)",
+        "NAN": "__uint_as_float(0x7fc00000u)",
         **_for_each_axis(
             LID="threadIdx.{letter}",
             LDIM="blockDim.{letter}",
@@ -81,6 +81,11 @@ PORTABLE = {
         ),
     },
 }
+
+
+def as_text(text: str | bytes) -> str:
+    """Source or a name, which programs from Python 2 may give as bytes."""
+    return text.decode() if isinstance(text, bytes) else text
 
 
 def _header(context: GpuContext) -> str:
@@ -116,9 +121,9 @@ class Parameter(NamedTuple):
 
 def _listed(position: int, entry: ParameterType) -> Parameter:
     """A parameter as `types` describes it."""
-    if entry is GpuArray:
+    if isinstance(entry, type) and issubclass(entry, GpuArray):
         return Parameter(str(position), pointer=True, dtype=None)
-    return Parameter(str(position), pointer=False, dtype=np.dtype(entry).name)
+    return Parameter(str(position), pointer=False, dtype=as_element(entry).name)
 
 
 def _declared(source: str, name: str) -> list[Parameter] | None:
@@ -133,7 +138,7 @@ def _declared(source: str, name: str) -> list[Parameter] | None:
         if len(words) < 2:
             return None
         pointer = "*" in text
-        dtype = _DTYPES.get(" ".join(words[:-1]))
+        dtype = C_DTYPES.get(" ".join(words[:-1]))
         if not pointer and dtype is None:
             return None
         parameters.append(Parameter(words[-1], pointer, dtype))
@@ -167,6 +172,11 @@ class UserKernel:
         except DeviceError as error:
             raise DeviceError(f"Kernel {name}: {error}") from None
         self._check_compiled()
+
+    @property
+    def numargs(self) -> int:
+        """How many arguments a call takes."""
+        return len(self.parameters)
 
     def _check_declared(self, declared: Sequence[Parameter]) -> None:
         self._check_count(len(declared))
