@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from functools import cached_property
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -13,6 +12,7 @@ from symgraph.compat.pygpu import walk
 from symgraph.compat.pygpu.dtypes import parse_c_arg_backend
 from symgraph.compat.pygpu.tools import Argument, ArrayArg, ScalarArg, common_shape
 from symgraph.device.gpu.typecodes import ElementLike, as_element
+from symgraph.forks import cached_property
 from symgraph.gpu.arithmetic import check_out
 from symgraph.gpu.gpuarray import GpuArray, GpuContext, GpuKernel
 
