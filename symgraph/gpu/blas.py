@@ -11,7 +11,8 @@ __all__ = ["dot", "gemm", "gemv", "ger"]
 
 def _scaled(array: GpuArray, factor: float) -> GpuArray:
     """The dtype of a NumPy scalar must not widen the array's."""
-    return array * np.asarray(factor).item()
+    number: float = np.asarray(factor).item()
+    return array * number
 
 
 def accumulate(alpha: float, product: GpuArray, beta: float, into: GpuArray | None, overwrite: bool) -> GpuArray:

@@ -103,7 +103,7 @@ class GpuElemwise:
             *stores,
             "}}",
         ]
-        return signature.kernel(self.context, "elemwise", self.preamble, body)
+        return signature.kernel(self.context, "sg_elemwise", self.preamble, body)
 
     def __call__(self, *args: object, broadcast: bool = True, padshape: bool = True) -> None:
         """Queue the kernel. Arrays that it only reads may be broadcast; with `padshape`, ranks may differ."""

@@ -119,7 +119,7 @@ class ReductionKernel:
         )
         # A macro, since `b` is sometimes a mapped element and sometimes a total, whose types may differ.
         combine = f"#define SG_COMBINE(a, b) ({' '.join(self.reduce_expr.splitlines())})"
-        return signature.kernel(self.context, "reduction", f"{self.preamble}\n{combine}", [body])
+        return signature.kernel(self.context, "sg_reduction", f"{self.preamble}\n{combine}", [body])
 
     @cached_property
     def _second_pass(self) -> ReductionKernel:

@@ -6,16 +6,20 @@ declare start with `sg_`, but for the arguments' and `i`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from symgraph.compat.pygpu.dtypes import Element
 from symgraph.compat.pygpu.tools import Argument
 from symgraph.device.gpu.layout import Runs, collapse
-from symgraph.device.gpu.user_kernel import ParameterType
 from symgraph.gpu.gpuarray import GpuArray, GpuContext, GpuKernel
 
-INDEX = "int64"  # the dtype of ga_long, in which positions, offsets and strides are counted
+ParameterType: TypeAlias = type[GpuArray] | Element
+
+INDEX = np.dtype("int64")  # ga_long, in which positions, offsets and strides are counted
 
 
 class Signature:
@@ -47,7 +51,7 @@ class Signature:
         return _compiled(source, name, tuple(self.types), context)
 
 
-_compiled = lru_cache(256)(GpuKernel)
+_compiled: Callable[..., GpuKernel] = lru_cache(256)(GpuKernel)
 
 
 class Axes(NamedTuple):

@@ -244,7 +244,7 @@ class GpuArray:
 
     def _sizes(self, *shape: Any) -> Ints:
         """Another shape for the array's elements, with any -1 worked out."""
-        return np.broadcast_to(0, self.shape).reshape(*shape).shape
+        return tuple(np.broadcast_to(0, self.shape).reshape(*shape).shape)
 
     def _reshaped(self, sizes: Ints) -> Self | None:
         strides = reshaped_strides(self.shape, self._strides, self.itemsize, sizes)
