@@ -116,7 +116,8 @@ def gather(
     for out, variable in zip(outs, graph.outputs, strict=True):
         out.variable = variable
     _report_unused(inputs, graph.used | graph.mentioned, on_unused_input)
-    shared = [variable for variable in graph.used if isinstance(variable, SharedVariable)]
+    given = [variable for variable in ancestors(reversed(graph.replacements.values())) if variable in graph.used]
+    shared = [variable for variable in dict.fromkeys([*given, *graph.used]) if isinstance(variable, SharedVariable)]
     return FunctionMaker(inputs, shared, outs, graph.updates, mode)
 
 
@@ -154,10 +155,11 @@ class _Gathering:
             # Unless strict, `givens` may have changed the value's type, and with it lost the sizes that must hold.
             must_fit = not self.strict and isinstance(target.type, ArrayType) and target.type.has_sizes
             self.updates[target] = _as_update(target, value) if must_fit else value
-        self.used.update(dict.fromkeys(updates))
-        found = [variable for variable in self._needed(roots) if variable not in self.used]
+        # Theano lists shared variables in this order: the outputs', then each update's value and its target.
+        in_order = [*roots[: len(outputs)], *(x for target in updates for x in (self.updates[target], target))]
+        found = [variable for variable in self._needed(in_order[::-1]) if variable not in self.used]
         self.used.update(dict.fromkeys(found))
-        return found
+        return [variable for variable in found if variable not in updates]
 
     def _needed(self, roots: Sequence[Variable]) -> list[Variable]:
         found = ancestors(roots, self.inputs)

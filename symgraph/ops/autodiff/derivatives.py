@@ -20,7 +20,6 @@ from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import add, eq
 from symgraph.ops.mention import mentioning
 from symgraph.ops.methods import Tensor, TensorLike
-from symgraph.ops.scan.body import dependents
 from symgraph.ops.scan.interface import scan
 from symgraph.ops.shape import flatten, reshape, shape
 from symgraph.ops.static_shapes import pattern_of
@@ -66,7 +65,7 @@ def Rop(
 
     `Lop` is linear in its vector, so its own gradient with respect to that vector gives this product. An op
     with an `R_op(inputs, eval_points)` method is asked instead. As in Theano, an output that does not depend on
-    `wrt` counts as disconnected only if it is an input, a size or an index, or if an `R_op` under it gave None.
+    `wrt` counts as disconnected only if it is an input, a size or an index, or if an `R_op` under it gives None.
     """
     check_choice("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
@@ -76,12 +75,11 @@ def Rop(
     about = [*points, *points.values()]
     settled = _ask_r_ops(outputs, points)
     products = _forward(outputs, points, settled)
-    refused = dependents(outputs, [x for x in settled if x not in points])
     for k, output in enumerate(outputs):
         if products[k] is not None:
             continue
         is_size_or_index = output.type.element.is_discrete and not made_by(output, Elemwise)
-        if output.owner is None or is_size_or_index or output in refused:
+        if output.owner is None or is_size_or_index or _is_refused(output):
             message = f"Rop: the output {output} does not depend on the variables."
             report_disconnected(message, "disconnected_outputs", disconnected_outputs)
         if return_disconnected.lower() == "zero":
@@ -90,6 +88,16 @@ def Rop(
             products[k] = disconnected()
     pairs = zip(products, outputs, strict=True)
     return shaped_like(f, [None if product is None else mentioning(product, [x, *about]) for product, x in pairs])
+
+
+def _is_refused(output: Variable) -> bool:
+    """Whether an op under `output` says by its `R_op` that it has no derivative."""
+    for node in toposort([output]):
+        if has_hook(node.op, "R_op"):
+            zeros = [zero_gradient(x) if is_tensor(x) else None for x in node.inputs]
+            if any(point is None for point in node.op.R_op(list(node.inputs), zeros)):
+                return True
+    return False
 
 
 def _ask_r_ops(outputs: Sequence[Variable], points: Terms) -> list[Variable]:

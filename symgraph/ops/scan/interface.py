@@ -221,7 +221,7 @@ def _add_default_updates(step: _Step, fixed: set[Variable]) -> list[SharedVariab
     while values:
         roots = [value for value in values if isinstance(value, Variable)]
         values = []
-        for x in ancestors(roots, fixed):
+        for x in ancestors(reversed(roots), fixed):
             if not isinstance(x, SharedVariable) or x in found:
                 continue
             found[x] = None
