@@ -184,6 +184,8 @@ def _attach() -> None:
         "__rdivmod__": _divmod(reflected=True),
         "dot": _dot,
         "take1": _take1,
+        "base": property(exchange.base),
+        "base_data": property(exchange.base_data),
         "gpudata": property(exchange.gpudata),
         "__cuda_array_interface__": property(exchange.cuda_array_interface),
         "__dlpack__": exchange.to_dlpack,

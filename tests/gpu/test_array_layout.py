@@ -201,6 +201,17 @@ def test_a_typecode_serves_as_a_dtype(gpu):
         gpuarray.empty(1, 99)
 
 
+def test_what_lies_under_a_view(gpu):
+    array = gpuarray.array(np.arange(4.0))
+    assert array[1:].base is None
+    if array.context.has_addresses:
+        borrowed = gpuarray.from_gpudata(array.gpudata, 8, array.typecode, 3, base=array)
+        assert borrowed[::2].base is array and not hasattr(array, "base_data")
+        same(borrowed, [1, 2, 3])
+    else:
+        assert array[1:].base_data == array.gpudata
+
+
 def test_subscripts_and_assigned_values(gpu):
     host = np.arange(6.0).reshape(2, 3)
     array = gpuarray.array(host)

@@ -76,6 +76,19 @@ def gpudata(array: GpuArray) -> int:
     return int(array.memory.handle.int_ptr)
 
 
+def base_data(array: GpuArray) -> int:
+    """The cl_mem that holds an OpenCL array, `offset` bytes in."""
+    if array.context.has_addresses:
+        raise AttributeError(f"An array on {array.context} has no OpenCL buffer: see `gpudata`.")
+    return int(array.memory.handle.int_ptr)
+
+
+def base(array: GpuArray) -> object:
+    """What keeps borrowed memory valid. None if the memory is ours."""
+    owner = array.memory.owner
+    return owner.handle if isinstance(owner, Resource) else None
+
+
 def _interface(array: GpuArray) -> Interface:
     return {
         "version": 3,
