@@ -295,6 +295,16 @@ class Require:
             self(equal(a, b), message, *values, kind=kind)
         return b if isinstance(b, int) and not isinstance(a, int) else a
 
+    def stretches(self, own: Dim, size: Dim, message: str, *values: Dim | Dims) -> Dim:
+        """Require an axis of length `own` to have this size, or length 1 and so be repeated. Return the size."""
+        own = self.simplest(own)
+        if own == 1:
+            return size
+        if isinstance(own, int) or self.simplest(size) in (1, own):
+            return self.same(size, own, message, *values)
+        self(equal(own, size) + equal(own, 1), message, *values)
+        return size
+
     def natural(self, size: Dim) -> Dim:
         """Require a size that the user gave not to be negative, and return it."""
         self(at_most(0, size), NEGATIVE, size)

@@ -166,20 +166,24 @@ class Lowering(Generic[Variable]):
             self._made[key] = make()
         return cast("T", self._made[key])
 
-    def indices(self, x: View, size: Dim, axis: int) -> View:
-        """`x` as int64 positions in [0, size): negative ones wrap, and others make the call raise IndexError."""
-        key = "indices", x.access, x.shape, self.facts.find(size)
-        return self.once(key, lambda: self._indices(x, size, axis))
+    def indices(self, x: View, size: Dim, axis: int, unless: Dim = 0) -> View:
+        """`x` as int64 positions in [0, size): negative ones wrap, and others make the call raise IndexError.
 
-    def _indices(self, x: View, size: Dim, axis: int) -> View:
+        Nothing is raised if the condition `unless` holds, and the op must then use none of the positions.
+        """
+        key = "indices", x.access, x.shape, self.facts.find(size), unless
+        return self.once(key, lambda: self._indices(x, size, axis, unless))
+
+    def _indices(self, x: View, size: Dim, axis: int, unless: Dim) -> View:
         message = f"cannot take elements from axis {axis}, which is empty."
-        self.require(dim.less(0, size) + dim.equal(dim.product(x.shape), 0), message, kind=IndexError)
+        self.require(dim.less(0, size) + dim.equal(dim.product(x.shape), 0) + unless, message, kind=IndexError)
         out = self.empty(x.shape, INT64)
         with self.kernel(x.shape) as k:
             given = x[k.index].cast(INT64)
             wrapped = given if x.dtype.is_unsigned else where(given < 0, given + index(size), given)
             inside = (wrapped >= 0) & (wrapped < index(size))
-            k.check(inside, IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}.", given, size)
+            allowed = inside if unless == 0 else inside | index(unless).ne(0)
+            k.check(allowed, IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}.", given, size)
             k.store(out, k.index, where(inside, wrapped, 0))
         return out
 

@@ -98,6 +98,12 @@ def _is_cheap(kernel: Kernel) -> bool:
     return rank == 0 or len(full_size) <= 1
 
 
+def _walks(access: Access, rank: int) -> bool:
+    """Whether each point has an element of its own, unless a step turns out to be 0, which is rare."""
+    terms = [[axis for axis, _ in affine.terms if axis >= 0] for affine in access.position]
+    return len({axes[0] for axes in terms if len(axes) == 1}) == rank
+
+
 def _absorb(kernel: Kernel, sources: Mapping[Buffer, _Source], used_once: set[Buffer]) -> Kernel:
     chosen: dict[Access, Expr] = {}
     exprs = len(kernel.exprs)
@@ -108,7 +114,7 @@ def _absorb(kernel: Kernel, sources: Mapping[Buffer, _Source], used_once: set[Bu
         if access.buffer not in sources or access in chosen or not load.is_direct:
             continue
         source, cheap = sources[access.buffer]
-        once = access.buffer in used_once and len(access.own_axes()) == len(kernel.extents)
+        once = access.buffer in used_once and _walks(access, len(kernel.extents))
         fits = exprs + len(source.exprs) <= MOST_EXPRS and loads + len(source.loads) <= MOST_LOADS
         if (cheap and (fits or len(source.loads) <= 1)) or (once and fits and not kernel.explicit):
             chosen[access] = _moved(source, access)

@@ -6,34 +6,71 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES
+from symgraph.dtype import DTYPES, FLOAT64
+from symgraph.kernel.expr import along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import unbroadcast_gradient
 from symgraph.ops.math import cast, ceil, eq, second
 from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike, Tensors
-from symgraph.ops.shape import SizedOp, as_size, as_sizes
+from symgraph.ops.shape import Shape_i, SizedOp, as_int64, as_size, as_sizes
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage
 from symgraph.ops.type import as_tensor_variable, constant, dtype_name, upcast
 
 NO_FIT = "a value of shape {} does not broadcast to {}."
 
 
-def require_fit(require: Require, position: int, value: Dims, shape: Dims) -> list[Dim]:
-    """Require the input at `position`, of shape `value`, to broadcast to `shape`. Return that, as well as is known."""
+def require_fit(require: Require, position: int, value: Dims, shape: Dims, exact: bool) -> list[Dim]:
+    """Require the input at `position`, of shape `value`, to broadcast to `shape`. Return that, as well as is known.
+
+    Any axis of length 1 is repeated, as in NumPy; but if the fit is `exact`, only a broadcastable one.
+    """
     sizes = list(shape)
     extra = len(shape) - len(value)
     for axis, repeated in enumerate(require.broadcastable(position)):
-        if not repeated:
-            sizes[extra + axis] = require.same(shape[extra + axis], value[axis], NO_FIT, value, shape)
+        if repeated:
+            continue
+        size = shape[extra + axis]
+        if exact:
+            sizes[extra + axis] = require.same(size, value[axis], NO_FIT, value, shape)
+        else:
+            sizes[extra + axis] = require.stretches(value[axis], size, NO_FIT, value, shape)
     return sizes
 
 
-class Alloc(SizedOp):
-    """`alloc(value, *shape)`: an array filled by broadcasting `value`."""
+def stretched(ctx: Lowering, array: View, shape: Dims) -> View:
+    """`array` in `shape`, repeated along new leading axes and along each whose size turns out to be 1."""
+    position = []
+    for axis, size in enumerate(map(ctx.facts.find, array.shape), len(shape) - array.ndim):
+        step = 1 if size != 1 and size == ctx.facts.find(shape[axis]) else is_nonzero(size - 1)
+        position.append(along(axis).times(step))
+    return array.reindex(shape, position)
 
-    __props__: tuple[str, ...] = ()
+
+def fitted_gradient(gradient: Tensor, value: Tensor, exact: bool) -> Tensor:
+    """Sum `gradient` over the axes along which `value` was repeated, by the rule of `require_fit`."""
+    total = unbroadcast_gradient(gradient, value)
+    axes = zip(value.type.shape, value.broadcastable, strict=True)
+    if exact or all(repeated or size not in (None, 1) for size, repeated in axes):
+        return total
+    return SumTo()(total, *[Shape_i(axis)(value) for axis in range(value.ndim)])
+
+
+class Alloc(SizedOp):
+    """`alloc(value, *shape)`: an array filled by broadcasting `value`.
+
+    An `exact` one repeats only the axes that are broadcastable by type, like the elementwise fill that it stands for.
+    """
+
+    __props__: tuple[str, ...] = ("exact",)
     repeats_input = 0
+    exact = False
+
+    def __init__(self, exact: bool = False) -> None:
+        self.exact = exact
+
+    def __str__(self) -> str:
+        return type(self).__name__
 
     def make_node(self, value: TensorLike, *shape: TensorLike) -> Node:
         value = as_tensor_variable(value)
@@ -44,7 +81,7 @@ class Alloc(SizedOp):
 
     def shapes(self, require: Require, value: Dims, *sizes: Dims) -> Shapes:
         shape = tuple([require.natural(require.size(1 + axis)) for axis in range(len(sizes))])
-        return [require_fit(require, 0, value, shape)]
+        return [require_fit(require, 0, value, shape, self.exact)]
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         value, *sizes = inputs
@@ -54,13 +91,57 @@ class Alloc(SizedOp):
         return False  # a fill costs a kernel nothing, while a stored array must be read
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        return self.with_sizes([unbroadcast_gradient(output_grads[0], inputs[0])], inputs)
+        return self.with_sizes([fitted_gradient(output_grads[0], inputs[0], self.exact)], inputs)
 
     def lower_to(self, ctx: Lowering, node: Node, value: View, *_: None) -> View:
-        return ctx.map(ctx.shapes[0], lambda *i: value.element(i))
+        repeated = stretched(ctx, value, ctx.shapes[0])
+        return ctx.map(ctx.shapes[0], lambda *i: repeated[i])
 
 
 alloc = Alloc()
+
+
+class SumTo(SizedOp):
+    """`SumTo()(x, *shape)`: `x`, summed along each axis on which `shape` turns out to be 1. It undoes a repeat."""
+
+    __props__ = ()
+
+    def make_node(self, x: TensorLike, *shape: TensorLike) -> Node:
+        x = as_tensor_variable(x)
+        if len(shape) != x.ndim:
+            raise TypeError(f"{self}: {x} has {x.ndim} dimensions, but the shape {len(shape)}.")
+        return self.apply_to([x, *(as_size(size, self) for size in shape)], x.dtype)
+
+    def shapes(self, require: Require, x: Dims, *sizes: Dims) -> Shapes:
+        shape = tuple([require.natural(require.size(1 + axis)) for axis in range(len(sizes))])
+        for size, full in zip(shape, x, strict=True):
+            require.stretches(size, full, NO_FIT, shape, x)
+        return [shape]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x, *sizes = inputs
+        axes = tuple([axis for axis, size in enumerate(sizes) if size != x.shape[axis]])
+        accumulator = node.outputs[0].type.element.accumulator.numpy
+        output_storage[0][0] = x.sum(axes, accumulator, keepdims=True).astype(x.dtype) if axes else x
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        x = inputs[0]
+        return self.with_sizes([alloc(output_grads[0], *[Shape_i(axis)(x) for axis in range(x.ndim)])], inputs)
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> View:
+        [shape] = ctx.shapes
+        doubtful = [axis for axis in range(x.ndim) if ctx.facts.find(shape[axis]) != ctx.facts.find(x.shape[axis])]
+        if not doubtful:
+            return x
+        # Each doubtful axis is walked by two, a kept one and a summed one, of which one has length 1.
+        position = [along(axis) for axis in range(x.ndim)]
+        summed = range(x.ndim, x.ndim + len(doubtful))
+        for axis, partner in zip(doubtful, summed, strict=True):
+            position[axis] = position[axis].plus(along(partner))
+        counts = [dim.select(dim.equal(shape[axis], 1), x.shape[axis], 1) for axis in doubtful]
+        terms = x.reindex([*shape, *counts], position)
+        wide = x.dtype.accumulator if x.dtype.accumulator in ctx.target.dtypes else x.dtype
+        return ctx.reduce(terms.shape, summed, "add", lambda *i: terms[i].cast(wide), x.dtype)
 
 
 class Generator(SizedOp):
@@ -145,11 +226,15 @@ def arange(start: TensorLike, stop: TensorLike | None = None, step: TensorLike =
     if any(x.ndim for x in bounds):
         raise TypeError("arange: expected scalars, got ranks {}, {} and {}.".format(*[x.ndim for x in bounds]))
     if all(x.type.element.is_discrete for x in bounds):
-        return ARange(dtype or "int64")(*[cast(x, "int64") for x in bounds])
+        return ARange(dtype or "int64")(*map(as_int64, bounds))
     first, end, spacing = [cast(x, "float64") for x in bounds]
     count = cast(ceil((end - first) / spacing), "int64")
-    values = first + spacing * ARange("float64")(0, count, 1)
-    return cast(values, dtype or upcast(*[x.dtype for x in bounds]))
+    result = DTYPES[dtype_name(dtype or upcast(*[x.dtype for x in bounds]))]
+    # NumPy rounds the first two values, and repeats their difference. This gives the same last bits.
+    working = result if result.is_float else FLOAT64
+    origin = cast(first, working)
+    difference = cast(first + spacing, working) - origin
+    return cast(origin + difference * ARange(working)(0, count, 1), result)
 
 
 def _positions(size: Integer) -> Tensor:

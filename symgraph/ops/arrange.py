@@ -8,15 +8,18 @@ import numpy as np
 
 from symgraph.graph.basic import Variable
 from symgraph.ops.alloc import alloc, arange
+from symgraph.ops.axis import as_axis, is_axis, is_symbolic, size_of
 from symgraph.ops.cumulative import cumsum
 from symgraph.ops.dot import SameSize
 from symgraph.ops.elemwise import normalize_axis, pad_left
-from symgraph.ops.indexing import cut, set_subtensor, take, with_axis
+from symgraph.ops.indexing import cut, set_subtensor, take, with_axis, wrapped_into
 from symgraph.ops.join import join
 from symgraph.ops.math import cast, clip, eq, maximum, minimum, switch
 from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike
 from symgraph.ops.shape import (
     Assert,
+    as_int64,
+    as_shape_vector,
     as_size,
     as_sizes,
     flatten,
@@ -37,10 +40,10 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: Integer | None = None) -> T
         raise TypeError(f"repeat: repeats must be integers, not {repeats.dtype}.")
     if repeats.ndim > 1:
         raise ValueError(f"repeat: repeats must be a scalar or a vector, but has {repeats.ndim} dimensions.")
-    repeats = cast(repeats, "int64")
+    repeats = as_int64(repeats)
     if all(repeats.broadcastable):
         return _repeat_evenly(x, repeats.dimshuffle([]), axis)
-    counts = SameSize(0, axis)(repeats, x)
+    counts = alloc(repeats, x.shape[axis])  # a single count serves every element
     counts = Assert("repeat: a count is negative.", ValueError)(counts, (repeats >= 0).all())
     sources = searchsorted(cumsum(counts), arange(counts.sum()), "right")
     return take(x, sources, axis)
@@ -58,7 +61,7 @@ def tile(x: TensorLike, reps: TensorLike, ndim: int | None = None) -> Tensor:
     """`x` laid side by side, `reps` times along its last axes. A vector `reps` of unknown length needs `ndim`."""
     x = as_tensor_variable(x)
     if ndim is not None and isinstance(reps, Variable) and (vector := as_tensor_variable(reps)).ndim == 1:
-        padded = join(0, alloc(np.int64(1), ndim - vector.shape[0]), vector)
+        padded = join(0, alloc(np.int64(1), ndim - vector.shape[0]), as_shape_vector(vector, "tile"))
         reps = [padded[axis] for axis in range(ndim)]
     given = as_sizes(reps, "tile")
     rank = max(x.ndim, len(given))
@@ -77,11 +80,22 @@ def roll(x: TensorLike, shift: Integer, axis: Integer | None = None) -> Tensor:
     x = as_tensor_variable(x)
     if axis is None:
         rolled = reshape(roll(flatten(x), shift, 0), x.shape, x.ndim)
+        return with_axes_of(rolled, x.type)
+    axis = as_axis(axis, x.ndim)
+    length = size_of(x, axis)
+    places = as_tensor_variable(shift)
+    if places.ndim or not places.type.element.is_integer:
+        raise TypeError(f"roll: the shift must be an integer scalar, but {shift} is a {places.type}.")
+    turn = length - wrapped_into(places, length)
+    if is_symbolic(axis):
+        flags = is_axis(axis, x.ndim)
+        late = x[tuple([slice(turn * flag, None) for flag in flags])]
+        early = x[tuple([slice(switch(flag, turn, size)) for flag, size in zip(flags, x.shape, strict=True)])]
     else:
-        axis = normalize_axis(axis, x.ndim)
-        turn = -cast(as_size(shift, "roll"), "int64") % x.shape[axis]
-        rolled = join(axis, cut(x, axis, turn, None), cut(x, axis, turn))
-    return with_axes_of(rolled, x.type)
+        number = normalize_axis(axis, x.ndim)
+        late = cut(x, number, turn, None)
+        early = cut(x, number, turn)
+    return with_axes_of(join(axis, late, early), x.type)
 
 
 def _mirrored(at: Tensor, period: Tensor, last: Tensor) -> Tensor:

@@ -9,18 +9,18 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
-from symgraph.dtype import INT64
+from symgraph.dtype import INT64, UINT64
 from symgraph.errors import user_line
 from symgraph.graph.basic import Constant, building
 from symgraph.kernel.algorithms.prefix import prefix
 from symgraph.kernel.expr import index
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.alloc import arange
+from symgraph.ops.alloc import alloc, arange
 from symgraph.ops.elemwise import DimShuffle, normalize_axis
-from symgraph.ops.math import clip, eq, neq
+from symgraph.ops.math import cast, clip, eq, neq
 from symgraph.ops.methods import Index, IndexItem, Integer, Tensor, TensorLike
-from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, WithSizes, flatten
+from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, WithSizes, as_int64, flatten, patternbroadcast
 from symgraph.ops.subtensor import ARRAY, OUT_OF_BOUNDS, SCALAR, WHOLE, Bound, Cut, Entry, Reading, reader, writer
 from symgraph.ops.tensor_op import Arrays, Node, Storage, made_by
 from symgraph.ops.type import as_tensor_variable, constant, shapes_agree
@@ -213,7 +213,8 @@ def inc_subtensor(
         whole, *indices = read.inputs
         return writer(read.op.idx_list, set_instead_of_inc)(whole, y, *indices)
     # If the part has been rearranged since, arrange the value back.
-    value = x.zeros_like(y.dtype) + y
+    value = alloc(y, *x.shape)
+    value = patternbroadcast(value, x.broadcastable)
     if reshaped := made_by(x, Reshape):
         part = reshaped.inputs[0]
         value = value.reshape(part.shape)
@@ -233,6 +234,13 @@ def set_subtensor(
     return inc_subtensor(x, y, set_instead_of_inc=True)
 
 
+def wrapped_into(positions: Tensor, size: Tensor) -> Tensor:
+    """`positions` modulo the int64 `size`. With uint64 that would otherwise be worked out in floats."""
+    if positions.dtype == UINT64:
+        return cast(positions % cast(size, UINT64), INT64)
+    return positions % size
+
+
 def take(a: TensorLike, indices: TensorLike, axis: Integer | None = None, mode: str = "raise") -> Tensor:
     """The elements at `indices` along `axis`, or of the flattened array. `mode` is raise, wrap or clip."""
     a, axis = with_axis(a, axis)
@@ -240,9 +248,9 @@ def take(a: TensorLike, indices: TensorLike, axis: Integer | None = None, mode: 
     if mode != "raise" and a.type.has_sizes and isinstance(indices, Constant) and indices.ndim:
         indices = WithSizes(indices.data.shape)(indices)  # arithmetic on constants alone keeps no sizes
     if mode == "wrap":
-        indices = indices % a.shape[axis]
+        indices = wrapped_into(indices, a.shape[axis])
     elif mode == "clip":
-        indices = clip(indices, 0, a.shape[axis] - 1)
+        indices = clip(as_int64(indices) if indices.type.element.is_unsigned else indices, 0, a.shape[axis] - 1)
     elif mode != "raise":
         raise ValueError(f"take: mode must be raise, wrap or clip, not {mode!r}.")
     if indices.type.element.is_bool:  # here they are the positions 0 and 1, and no mask
@@ -256,9 +264,10 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: Integer | None =
     indices = as_tensor_variable(indices)
     if indices.ndim != x.ndim:
         raise ValueError(f"take_along_axis: the array has {x.ndim} dimensions, but the indices {indices.ndim}.")
+    return x[tuple([indices if k == axis else all_positions(x, k) for k in range(x.ndim)])]
 
-    def all_of(k: int) -> Tensor:
-        positions = constant([0]) if x.broadcastable[k] else arange(Shape_i(k)(x))
-        return positions.dimshuffle([0 if other == k else "x" for other in range(x.ndim)])
 
-    return x[tuple([indices if k == axis else all_of(k) for k in range(x.ndim)])]
+def all_positions(x: Tensor, axis: int) -> Tensor:
+    """The positions along one axis of `x`, ready to broadcast along the others."""
+    positions = constant([0]) if x.broadcastable[axis] else arange(Shape_i(axis)(x))
+    return positions.dimshuffle([0 if k == axis else "x" for k in range(x.ndim)])

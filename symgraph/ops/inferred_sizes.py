@@ -17,7 +17,7 @@ from symgraph.kernel.view import View
 from symgraph.ops import math
 from symgraph.ops.elemwise import output
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
-from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_size
+from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_int64, as_size
 from symgraph.ops.static import static_elements
 from symgraph.ops.static_shapes import pattern_of, placeholder
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, ShapedOp, Storage, made_by
@@ -94,7 +94,7 @@ def _parts(check: Check) -> list[Dim]:
 class OnVariables(Require):
     """Runs a rule on symbols that stand for variables, and turns its results into variables.
 
-    As in Theano, an inferred shape takes for granted that sizes which must be equal are, and that none is negative.
+    As in Theano, an inferred shape takes for granted that sizes which must match do, and that none is negative.
     The rule's other checks are gathered in `checks`.
     """
 
@@ -117,7 +117,7 @@ class OnVariables(Require):
             return int(size.data)
         if not isinstance(size, Variable):
             return int(size)
-        self.variables[symbol] = math.cast(size, "int64")
+        self.variables[symbol] = as_int64(size)
         return symbol
 
     def __call__(self, holds: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> None:
@@ -126,6 +126,9 @@ class OnVariables(Require):
 
     def same(self, a: Dim, b: Dim, message: str, *values: Dim | Dims, kind: type[Exception] = ValueError) -> Dim:
         return a
+
+    def stretches(self, own: Dim, size: Dim, message: str, *values: Dim | Dims) -> Dim:
+        return size
 
     def natural(self, size: Dim) -> Dim:
         return size

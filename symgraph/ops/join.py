@@ -8,29 +8,33 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.graph.basic import Constant
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected, is_disconnected
+from symgraph.ops.axis import as_axis, axis_flags, is_symbolic, length_along, size_of, with_length
 from symgraph.ops.elemwise import as_int, normalize_axis
-from symgraph.ops.math import cast
+from symgraph.ops.math import cast, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
-from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_shape_vector, shape_padaxis
+from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_int64, as_shape_vector, reshape, shape_padaxis
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
-from symgraph.ops.type import as_tensor_variable, constant, upcast
+from symgraph.ops.type import as_tensor_variable, upcast
 
 
-def _axis(require: Require, position: int) -> int:
-    """The constant axis that is the input at `position`."""
-    axis = require.size(position)
-    assert isinstance(axis, int), axis
-    return axis
+def _section(x: View, flags: Dims, start: Dim, length: Dim) -> View:
+    """`length` elements of the flagged axis, from `start` on."""
+    for axis, (flag, size) in enumerate(zip(flags, with_length(flags, x.shape, length), strict=True)):
+        if flag != 0:
+            x = x.narrow(axis, start * flag, size)
+    return x
 
 
 class Join(TensorOp):
-    """`join(axis, *tensors)`. The axis is a constant."""
+    """`join(axis, *tensors)`. The axis may be symbolic."""
 
     __props__ = ()
+    MISFIT = "shapes {} and {} may differ only on axis {}."
 
     def __init__(self, view: int = -1) -> None:
         """`view` is accepted and ignored: buffers are assigned by the linker."""
@@ -42,22 +46,25 @@ class Join(TensorOp):
         ranks = [x.ndim for x in parts]
         if len(set(ranks)) > 1 or not ranks[0]:
             raise TypeError(f"{self}: expected tensors of one rank, at least 1; got ranks {ranks}.")
-        axis = normalize_axis(axis, ranks[0])
+        axis = as_axis(axis, ranks[0])
         dtype = upcast(*{x.dtype for x in parts})
-        # The other axes must be of one size in all parts, so one part is enough to make an axis broadcastable.
-        ones = {k: True for x in parts for k, one in enumerate(x.broadcastable) if one and k != axis}
-        return self.apply_to([constant(axis), *(cast(x, dtype) for x in parts)], dtype, broadcastable=ones)
+        ones = {}
+        if isinstance(axis, Constant):
+            # The other axes must be of one size in all parts, so one part is enough to make an axis broadcastable.
+            ones = {k: True for x in parts for k, one in enumerate(x.broadcastable) if one and k != axis.data}
+        return self.apply_to([axis, *(cast(x, dtype) for x in parts)], dtype, broadcastable=ones)
 
     def shapes(self, require: Require, _: Dims, first: Dims, *others: Dims) -> Shapes:
-        axis = _axis(require, 0)
-        message = f"shapes {{}} and {{}} may differ only on axis {axis}."
+        flags = axis_flags(require, 0, len(first))
+        axis = length_along(flags, range(len(first)))
         shape = list(first)
         for part in others:
-            for k, size in enumerate(part):
-                if k == axis:
-                    shape[k] = shape[k] + size
+            for k, (flag, size) in enumerate(zip(flags, part, strict=True)):
+                if flag == 0:
+                    shape[k] = require.same(shape[k], size, self.MISFIT, first, part, axis)
                 else:
-                    shape[k] = require.same(shape[k], size, message, first, part)
+                    require(flag + dim.equal(first[k], size), self.MISFIT, first, part, axis)
+                    shape[k] = shape[k] + size * flag
         return [shape]
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
@@ -71,8 +78,8 @@ class Join(TensorOp):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         axis, *parts = inputs
-        length = Shape_i(as_int(axis, "An axis"))
-        return [disconnected(), *Split(len(parts)).results(output_grads[0], axis, [length(x) for x in parts])]
+        lengths = [size_of(x, axis) for x in parts]
+        return [disconnected(), *Split(len(parts)).results(output_grads[0], axis, lengths)]
 
     def is_size_arithmetic(self, node: Node) -> bool:
         return node.outputs[0].type.ndim == 1
@@ -81,12 +88,13 @@ class Join(TensorOp):
         return [size for part in inputs[1:] for size in part]
 
     def lower_to(self, ctx: Lowering, node: Node, _: None, *parts: View) -> View:
-        axis = _axis(ctx.rule, 0)
+        flags = axis_flags(ctx.rule, 0, parts[0].ndim)
         out = ctx.empty(ctx.shapes[0], parts[0].dtype)
         start: Dim = 0
         for part in parts:
-            ctx.assign(out.narrow(axis, start, part.shape[axis]), part)
-            start = start + part.shape[axis]
+            length = length_along(flags, part.shape)
+            ctx.assign(_section(out, flags, start, length), part)
+            start = start + length
         return out
 
 
@@ -94,7 +102,7 @@ join = Join()
 
 
 class Split(SizedOp):
-    """`Split(n)(x, axis, sizes)` cuts `x` into n parts."""
+    """`Split(n)(x, axis, sizes)` cuts `x` into n parts. The axis may be symbolic."""
 
     __props__ = ("len_splits",)
     MISFIT = "the sizes {} must not be negative, and must add up to {}."
@@ -104,16 +112,18 @@ class Split(SizedOp):
 
     def make_node(self, x: TensorLike, axis: Integer, splits: TensorLike) -> Node:
         x = as_tensor_variable(x)
-        axis = normalize_axis(axis, x.ndim)
-        inputs = [x, constant(axis), as_shape_vector(splits, self)]
-        return self.apply_to(inputs, *[x.dtype] * self.len_splits, broadcastable={axis: False})
+        axis = as_axis(axis, x.ndim)
+        inputs = [x, axis, as_shape_vector(splits, self)]
+        cut_axes = [int(axis.data)] if isinstance(axis, Constant) else range(x.ndim)
+        return self.apply_to(inputs, *[x.dtype] * self.len_splits, broadcastable=dict.fromkeys(cut_axes, False))
 
     def shapes(self, require: Require, x: Dims, *_: Dims) -> Shapes:
-        axis = _axis(require, 1)
+        flags = axis_flags(require, 1, len(x))
+        length = length_along(flags, x)
         sizes = require.sizes(2, self.len_splits)
-        fits = dim.equal(sum(sizes), x[axis]) * dim.product(dim.at_most(0, size) for size in sizes)
-        require(fits, self.MISFIT, sizes, x[axis])
-        return [[*x[:axis], dim.maximum(size, 0), *x[axis + 1 :]] for size in sizes]
+        fits = dim.equal(sum(sizes), length) * dim.product(dim.at_most(0, size) for size in sizes)
+        require(fits, self.MISFIT, sizes, length)
+        return [with_length(flags, x, dim.maximum(size, 0)) for size in sizes]
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         x, axis, sizes = inputs
@@ -126,12 +136,13 @@ class Split(SizedOp):
         return self.with_sizes([join(inputs[1], *grads)], inputs)
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> list[View]:
-        axis = _axis(ctx.rule, 1)
+        flags = axis_flags(ctx.rule, 1, x.ndim)
         parts = []
         start: Dim = 0
         for shape in ctx.shapes:
-            parts.append(x.narrow(axis, start, shape[axis]))
-            start = start + shape[axis]
+            length = length_along(flags, shape)
+            parts.append(_section(x, flags, start, length))
+            start = start + length
         return parts
 
 
@@ -159,15 +170,30 @@ def stack(*tensors: TensorLike, **options: TensorLike) -> Tensor:
     if isinstance(first, list | tuple):
         if not rest:
             tensors = tuple(first)
-        elif len(rest) == 1 and isinstance(rest[0], int):
+        elif len(rest) == 1 and _may_be_axis(rest[0]):
             tensors = tuple(first)
             axis = rest[0]
     parts = [as_tensor_variable(x) for x in tensors]
+    if parts and is_symbolic(axis):
+        place = as_axis(axis, parts[0].ndim + 1)
+        return join(place, *(_with_new_axis(x, place) for x in parts))
     number = as_int(axis, "An axis")
     if parts and not any(x.ndim for x in parts):
         normalize_axis(number, 1)
         return MakeVector(upcast(*{x.dtype for x in parts}))(*parts)
     return join(number, *(shape_padaxis(x, number) for x in parts))
+
+
+def _may_be_axis(value: TensorLike) -> bool:
+    return isinstance(value, int | np.integer) or (isinstance(value, Tensor) and not value.ndim)
+
+
+def _with_new_axis(x: Tensor, axis: Tensor) -> Tensor:
+    """`x` with an axis of size 1 at a symbolic position."""
+    place = as_int64(axis) % (x.ndim + 1)
+    sizes = [Shape_i(k)(x) for k in range(x.ndim)]
+    pairs = zip([*sizes, 1], [1, *sizes], strict=True)
+    return reshape(x, [switch(k < place, own, switch(k > place, moved, 1)) for k, (own, moved) in enumerate(pairs)])
 
 
 def stacklists(arg: TensorLike) -> TensorLike:

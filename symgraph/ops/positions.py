@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symgraph.ops.alloc import zeros
+from symgraph.ops.alloc import alloc, zeros
 from symgraph.ops.dot import SameSize
 from symgraph.ops.elemwise import pad_left
-from symgraph.ops.indexing import flatnonzero, inc_subtensor, set_subtensor, take, take_along_axis
+from symgraph.ops.indexing import flatnonzero, inc_subtensor, set_subtensor, take, take_along_axis, wrapped_into
 from symgraph.ops.join import join, stack
-from symgraph.ops.math import add, cast, clip, eq, maximum, mul, second
+from symgraph.ops.math import add, cast, clip, eq, maximum, mul, switch
 from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike, Tensors
-from symgraph.ops.shape import Assert, as_sizes, shape_padaxis, shape_padright
+from symgraph.ops.shape import Assert, Shape_i, as_int64, as_size, as_sizes, shape_padaxis, shape_padright
 from symgraph.ops.sort import argsort
 from symgraph.ops.type import as_tensor_variable
 
@@ -20,20 +20,35 @@ def _as_positions(x: TensorLike, name: str) -> Tensor:
     x = as_tensor_variable(x)
     if not x.type.element.is_discrete:
         raise TypeError(f"{name}: expected integers, but {x} is of {x.dtype}.")
-    return cast(x, "int64")
+    return as_int64(x)
 
 
 def _inside(x: TensorLike, size: Tensor, mode: str, name: str) -> Tensor:
     """The positions `x`, brought into [0, size) or checked to be there."""
-    x = _as_positions(x, name)
+    given = as_tensor_variable(x)
+    x = _as_positions(given, name)
     if mode == "raise":
         inside = (x >= 0) & (x < size)
         return Assert(f"{name}: an index is out of range.", ValueError)(x, inside.all())
     if mode == "wrap":
-        return x % size
+        return wrapped_into(given, as_int64(size))
     if mode == "clip":
         return clip(x, 0, size - 1)
     raise ValueError(f"{name}: mode must be raise, wrap or clip, not {mode!r}.")
+
+
+def _broadcast_together(tensors: Tensors) -> list[Tensor]:
+    """`tensors`, all in one shape. As in NumPy, any axis that turns out to have size 1 is repeated."""
+    rank = max((x.ndim for x in tensors), default=0)
+    shape: list[Tensor | None] = [None] * rank
+    for x in tensors:
+        for axis, repeated in enumerate(x.broadcastable):
+            if not repeated:
+                place = rank - x.ndim + axis
+                size = Shape_i(axis)(x)
+                earlier = shape[place]
+                shape[place] = size if earlier is None else switch(eq(earlier, 1), size, earlier)
+    return [alloc(x, *[1 if size is None else size for size in shape]) for x in tensors]
 
 
 def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "raise") -> Tensor:
@@ -41,8 +56,7 @@ def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "ra
     if out is not None:
         raise TypeError("choose: a variable cannot be written to, so `out` must be None.")
     if isinstance(choices, list | tuple):
-        common = add(*choices)  # only for the shape that they broadcast to
-        choices = stack([second(common, choice) for choice in choices])
+        choices = stack(_broadcast_together([as_tensor_variable(choice) for choice in choices]))
     choices = as_tensor_variable(choices)
     a = _inside(a, choices.shape[0], mode, "choose")
     while choices.ndim <= a.ndim:
@@ -63,7 +77,7 @@ def bincount(
     if x.ndim != 1:
         raise TypeError(f"bincount: expected a vector, but {x} has {x.ndim} dimensions.")
     largest = join(0, x, [-1]).max()  # so that an empty vector has one
-    length = maximum(largest + 1, minlength or 0)
+    length = maximum(largest + 1, as_size(0 if minlength is None else minlength, "bincount"))
     weights = cast(1, "int64") if weights is None else as_tensor_variable(weights)
     bins = zeros([length], weights.dtype)
     return inc_subtensor(bins[_inside(x, length, "raise", "bincount")], weights)
@@ -111,7 +125,7 @@ def ravel_multi_index(
     dims = as_tensor_variable(dims)
     has_rank = Assert(f"{name}: dims needs a size for each of the {rank} coordinates.", ValueError)
     dims = has_rank(dims, eq(dims.shape[0], rank))
-    sizes = [dims[axis] for axis in range(rank)]
+    sizes = [as_size(dims[axis], name) for axis in range(rank)]
     modes = [mode] * rank if isinstance(mode, str) else mode
     axes = zip(multi_index, sizes, modes, _strides(sizes, order, name), strict=True)
     return add(*[_inside(x, size, how, name) * stride for x, size, how, stride in axes])

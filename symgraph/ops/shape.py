@@ -11,6 +11,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.dtype import INT64, UINT64
 from symgraph.errors import ShapeError
 from symgraph.graph.basic import Apply, Variable, dense_type
 from symgraph.graph.op import SymbolicShape
@@ -20,7 +21,7 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import normalize_axes, normalize_axis, pad_left
-from symgraph.ops.math import cast
+from symgraph.ops.math import cast, minimum
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.static import get_vector_length, static_elements
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
@@ -45,12 +46,20 @@ class SizedOp(TensorOp):
         return [*grads, *(disconnected() for _ in inputs[self.first_size :])]
 
 
+def as_int64(x: TensorLike) -> Tensor:
+    """Sizes or positions as int64. One that is too large for that becomes the largest, and not negative."""
+    x = as_tensor_variable(x)
+    if x.dtype == UINT64:
+        x = minimum(x, np.uint64(np.iinfo(INT64).max))
+    return cast(x, INT64)
+
+
 def as_size(value: TensorLike, op: object) -> Tensor:
-    """An integer scalar variable. An error blames `op`."""
+    """A signed integer scalar variable, which can be negated and mixed with shapes. An error blames `op`."""
     size = constant(value, dtype="int64") if isinstance(value, int | np.integer) else as_tensor_variable(value)
     if not size.type.element.is_integer or size.ndim:
         raise TypeError(f"{op}: a size must be an integer scalar, but {value} is a {size.type}.")
-    return size
+    return as_int64(size) if size.type.element.is_unsigned else size
 
 
 def as_sizes(shape: TensorLike, op: object) -> list[Tensor]:
@@ -205,7 +214,7 @@ def as_shape_vector(value: TensorLike, op: object) -> Tensor:
     if isinstance(value, Variable) and (vector := as_tensor_variable(value)).ndim == 1:
         if not vector.type.element.is_integer:
             raise TypeError(f"{op}: a shape must be of integers, not {vector.dtype}.")
-        return vector
+        return as_int64(vector) if vector.type.element.is_unsigned else vector
     return make_vector(*as_sizes(value, op))
 
 

@@ -9,23 +9,35 @@ import numpy as np
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import INT64
 from symgraph.kernel.algorithms.sorting import bisect, merge_sort, precedes
-from symgraph.kernel.expr import Expr, const, index
+from symgraph.kernel.expr import Affine, Expr, along, const, index
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import grad_undefined
+from symgraph.ops.axis import as_axis, axis_flags, is_axis, is_symbolic, length_along, with_length
 from symgraph.ops.elemwise import normalize_axis
-from symgraph.ops.indexing import cut, inc_subtensor, take_along_axis, with_axis
-from symgraph.ops.math import cast, neq, switch
+from symgraph.ops.indexing import all_positions, cut, inc_subtensor, take_along_axis, with_axis
+from symgraph.ops.math import cast, eq, neq, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.shape import Assert, as_size, patternbroadcast
 from symgraph.ops.static import static_elements
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
-from symgraph.ops.type import as_tensor_variable, constant, integer_dtypes, upcast
+from symgraph.ops.type import as_tensor_variable, integer_dtypes, upcast
+
+
+def _swap_with_last(flags: Dims) -> list[Affine]:
+    """The position of a view in which the flagged axis and the last have changed places."""
+    last = len(flags) - 1
+    position = []
+    along_flagged = Affine()
+    for axis, flag in enumerate(flags):
+        position.append(along(last).times(flag).plus(along(axis).times(1 - flag)))
+        along_flagged = along_flagged.plus(along(axis).times(flag))
+    return [*position[:last], along_flagged]
 
 
 class Sorting(TensorOp):
-    """Takes a tensor and a constant axis. Every `kind` is served by the same stable sort."""
+    """Takes a tensor and an axis, which may be symbolic. Every `kind` is served by the same stable sort."""
 
     __props__ = ()
     dtype: str | None = None  # of the positions, if the op gives those in place of the elements
@@ -35,10 +47,16 @@ class Sorting(TensorOp):
             raise ValueError(f"{self}: there is no sort of kind {kind!r} and order {order!r}.")
 
     def make_node(self, x: TensorLike, axis: Integer | None = -1) -> Node:
-        x, axis = with_axis(x, axis)
-        return self.apply_to([x, constant(axis)], self.dtype or x.dtype)
+        if axis is None:
+            x, axis = with_axis(x, axis)
+        x = as_tensor_variable(x)
+        if isinstance(axis, Tensor) and axis.type.element.is_float:  # Theano's sorts take one
+            whole = cast(axis, "int64")
+            axis = Assert("sort: the axis is not a whole number.", ValueError)(whole, eq(whole, axis))
+        return self.apply_to([x, as_axis(axis, x.ndim)], self.dtype or x.dtype)
 
     def shapes(self, require: Require, x: Dims, _: Dims) -> Shapes:
+        axis_flags(require, 1, len(x))
         return [x]
 
     def size_inputs(self, node: Node) -> Sequence[int]:
@@ -48,14 +66,14 @@ class Sorting(TensorOp):
         return [[True], [False]]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
-        axis = normalize_axis(node.inputs[1], x.ndim)
-        swap = list(range(x.ndim))
-        swap[axis], swap[-1] = swap[-1], axis
-        keys = x.shuffle(swap)
+        flags = axis_flags(ctx.rule, 1, x.ndim)
+        swap = _swap_with_last(flags)
+        leading = with_length(flags, x.shape, x.shape[-1])[:-1]
+        keys = x.reindex([*leading, length_along(flags, x.shape)], swap)
         arrays = [keys]
         if self.dtype:
             arrays.append(ctx.map(keys.shape, lambda *i: i[-1]))
-        return merge_sort(ctx, arrays)[-1].shuffle(swap)
+        return merge_sort(ctx, arrays)[-1].reindex(x.shape, swap)
 
 
 class SortOp(Sorting):
@@ -67,7 +85,13 @@ class SortOp(Sorting):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         x, axis = inputs
         [g] = output_grads
-        sources = take_along_axis(zeros_like(x, g.dtype), argsort(x, axis), axis)
+        blank = zeros_like(x, g.dtype)
+        order = argsort(x, axis)
+        if is_symbolic(axis):
+            flags = enumerate(is_axis(axis, x.ndim))
+            sources = blank[tuple([switch(flag, order, all_positions(x, k)) for k, flag in flags])]
+        else:
+            sources = take_along_axis(blank, order, axis)
         return [inc_subtensor(sources, g), None]
 
 
@@ -157,6 +181,8 @@ class SearchsortedOp(TensorOp):
         if sorter is not None:
             x = x[sorter]
         dtype = upcast(x.dtype, v.dtype)
+        if x.type.element.is_integer and v.type.element.is_integer and dtype not in integer_dtypes:
+            return self.apply_to([x, v], "int64")  # uint64 and a signed dtype, which a float would round
         return self.apply_to([cast(x, dtype), cast(v, dtype)], "int64")
 
     def shapes(self, require: Require, x: Dims, v: Dims) -> Shapes:
@@ -164,6 +190,8 @@ class SearchsortedOp(TensorOp):
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         x, v = inputs
+        if x.dtype != v.dtype:  # Python's integers hold both
+            x, v = x.astype(object), v.astype(object)
         output_storage[0][0] = np.asarray(x.searchsorted(v, "left" if self.side == "left" else "right"))
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, v: View) -> View:

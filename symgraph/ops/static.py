@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -24,6 +25,12 @@ def _nearby(variable: Variable, follow: Callable[[Apply], bool]) -> list[Apply]:
 
 def _is_elementwise(node: Apply) -> bool:
     return isinstance(node.op, ops.elemwise.Elemwise)
+
+
+def _picks_from_constant(node: Apply) -> bool:
+    """Whether the node reads one element or one size of a constant."""
+    is_pick = isinstance(node.op, ops.subtensor.Subtensor | ops.shape.Shape_i) and not node.outputs[0].type.ndim
+    return is_pick and all(isinstance(x, Constant) for x in node.inputs)
 
 
 def _is_plain_arithmetic(node: Apply) -> bool:
@@ -129,8 +136,13 @@ def get_scalar_constant_value(v: TensorLike | None) -> np.ndarray:
         raise NotScalarConstantError("None is not a number.")
     variable = as_tensor_variable(v)
     values: dict[Variable, np.ndarray] = {}
-    for node in _nearby(variable, _is_elementwise):
+    for node in _nearby(variable, lambda node: _is_elementwise(node) or _picks_from_constant(node)):
         [output] = node.outputs
+        if not _is_elementwise(node):
+            with suppress(IndexError):  # the function will report it
+                [picked] = run_node(node, [x.data for x in node.inputs if isinstance(x, Constant)])
+                values[output] = np.asarray(picked)
+            continue
         inputs = [value for x in node.inputs if (value := values.get(x, uniform_value(x))) is not None]
         if len(inputs) == len(node.inputs) and is_tensor(output):
             [result] = run_node(node, [value.reshape((1,) * output.ndim) for value in inputs])

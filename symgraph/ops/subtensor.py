@@ -14,12 +14,12 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.dtype import INT64, UINT64
 from symgraph.kernel.expr import Affine, Expr, along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
-from symgraph.ops.alloc import is_nonzero, range_length, require_fit, zeros_like
+from symgraph.ops.alloc import fitted_gradient, is_nonzero, range_length, require_fit, stretched, zeros_like
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.elemwise import unbroadcast_gradient
 from symgraph.ops.math import cast
 from symgraph.ops.methods import TensorLike, Tensors
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
@@ -127,6 +127,11 @@ def _broadcast_shape(require: Require, arrays: Sequence[Dims]) -> Dims:
     return tuple(common)
 
 
+def _signed(positions: np.ndarray) -> np.ndarray:
+    """NumPy would take the largest unsigned integers for negative ones, and count them from the end."""
+    return np.minimum(positions, _FARTHEST).astype(INT64) if positions.dtype == UINT64.numpy else positions
+
+
 class Location(NamedTuple):
     """Where an indexed part lies. Slices and integers make a window on the tensor, from which arrays gather."""
 
@@ -154,15 +159,6 @@ class Part(NamedTuple):
             self.arrays[axis].element(point[first:end]) if axis in self.arrays else next(rest)
             for axis in range(self.window.ndim)
         ]
-
-
-def _spread(ctx: Lowering, array: View, shape: Dims) -> View:
-    """`array`, repeated along each axis whose size turns out to be 1."""
-    position = []
-    for axis, size in enumerate(array.shape, len(shape) - array.ndim):
-        step = 1 if ctx.facts.find(size) == shape[axis] else dim.equal(dim.equal(size, 1), 0)
-        position.append(along(axis).times(step))
-    return array.reindex(shape, position)
 
 
 class Indexing(TensorOp):
@@ -243,15 +239,18 @@ class Indexing(TensorOp):
 
     def _key(self, indices: Arrays) -> tuple[int | slice | np.ndarray | EllipsisType | None, ...]:
         """What NumPy takes in brackets. The ellipsis makes it give an array even for a single element."""
-        values: list[int | np.ndarray] = [index if np.ndim(index) else int(index) for index in indices]
+        values: list[int | np.ndarray] = [_signed(index) if np.ndim(index) else int(index) for index in indices]
         return (*fill_in(self.idx_list, iter(values)), ...)
 
     def _part(self, ctx: Lowering, x: View, indices: Sequence[View | None]) -> Part:
         location = self._locate(ctx.rule, x.shape, [() if index is None else index.shape for index in indices])
         given = [index for index in indices if index is not None]
+        # As in NumPy, an array that another broadcasts away to nothing may hold anything.
+        none_taken = dim.equal(dim.product(location.common), 0) if len(given) > 1 else 0
         arrays = {}
         for (window_axis, axis), array in zip(location.gathered.items(), given, strict=True):
-            arrays[window_axis] = _spread(ctx, ctx.indices(array, x.shape[axis], axis), location.common)
+            checked = ctx.indices(array, x.shape[axis], axis, unless=none_taken if array.ndim else 0)
+            arrays[window_axis] = stretched(ctx, checked, location.common)
         return Part(x.reindex(location.window, location.position), arrays, location)
 
 
@@ -282,7 +281,8 @@ class Reading(Indexing):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         x, *indices = inputs
         [g] = output_grads
-        return [writer(self.idx_list)(zeros_like(x, g.dtype), g, *indices), *(disconnected() for _ in indices)]
+        added = writer(self.idx_list, exact=True)(zeros_like(x, g.dtype), g, *indices)
+        return [added, *(disconnected() for _ in indices)]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, *indices: View | None) -> View:
         part = self._part(ctx, x, indices)
@@ -323,16 +323,26 @@ class AdvancedSubtensor1(AdvancedSubtensor):
 
 
 class Writing(Indexing):
-    """A copy of x in which y has been added to, or with `set_instead_of_inc` has replaced, the indexed part."""
+    """A copy of x in which y has been added to, or with `set_instead_of_inc` has replaced, the indexed part.
 
-    __props__ = ("idx_list", "set_instead_of_inc")
+    y is repeated along any axis of length 1. An `exact` write, such as a gradient's, repeats only the axes that are
+    broadcastable by type. The linker then knows the others to be as long as the part's, and can fuse more.
+    """
+
+    __props__ = ("idx_list", "set_instead_of_inc", "exact")
     first_index = 2
+    exact = False
 
     def __init__(
-        self, idx_list: Sequence[Entry | slice] = (ARRAY,), inplace: bool = False, set_instead_of_inc: bool = False
+        self,
+        idx_list: Sequence[Entry | slice] = (ARRAY,),
+        inplace: bool = False,
+        set_instead_of_inc: bool = False,
+        exact: bool = False,
     ) -> None:
         super().__init__(idx_list)
         self.set_instead_of_inc = bool(set_instead_of_inc)
+        self.exact = exact
 
     def __str__(self) -> str:
         return super().__str__().replace("{", "{Set; " if self.set_instead_of_inc else "{Inc; ", 1)
@@ -350,7 +360,7 @@ class Writing(Indexing):
 
     def shapes(self, require: Require, x: Dims, y: Dims, *indices: Dims) -> Shapes:
         part = self._locate(require, tuple(map(require.simplest, x)), indices)
-        require_fit(require, 1, y, part.shape)
+        require_fit(require, 1, y, part.shape, self.exact)
         return [x]
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
@@ -370,14 +380,15 @@ class Writing(Indexing):
         _, y, *indices = inputs
         [g] = output_grads
         kept = writer(self.idx_list, set_instead_of_inc=True)(g, 0, *indices) if self.set_instead_of_inc else g
-        written = unbroadcast_gradient(reader(self.idx_list)(g, *indices), y)
+        written = fitted_gradient(reader(self.idx_list)(g, *indices), y, self.exact)
         return [kept, written, *(disconnected() for _ in indices)]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, y: View, *indices: View | None) -> View:
         out = ctx.copy(x)
         part = self._part(ctx, out, indices)
+        y = stretched(ctx, y, part.location.shape)
         with ctx.kernel(part.location.shape) as k:
-            value = y.element(k.index)
+            value = y[k.index]
             if part.arrays:
                 k.scatter(part.window, part.position(k.index), value, add=not self.set_instead_of_inc)
             elif self.set_instead_of_inc:
@@ -411,9 +422,9 @@ def reader(idx_list: Sequence[Entry]) -> Reading:
     return AdvancedSubtensor1(idx_list) if len(idx_list) == 1 else AdvancedSubtensor(idx_list)
 
 
-def writer(idx_list: Sequence[Entry], set_instead_of_inc: bool = False) -> Writing:
+def writer(idx_list: Sequence[Entry], set_instead_of_inc: bool = False, exact: bool = False) -> Writing:
     """The op that adds to this part, or sets it."""
     kind: type[Writing] = IncSubtensor
     if ARRAY in idx_list:
         kind = AdvancedIncSubtensor1 if len(idx_list) == 1 else AdvancedIncSubtensor
-    return kind(idx_list, set_instead_of_inc=set_instead_of_inc)
+    return kind(idx_list, set_instead_of_inc=set_instead_of_inc, exact=exact)

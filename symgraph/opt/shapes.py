@@ -9,16 +9,20 @@ from symgraph.graph.basic import Apply, Constant, Variable, building, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import SymbolicShape, defines, has_hook
 from symgraph.ops import inferred_sizes, math
-from symgraph.ops.alloc import alloc
+from symgraph.ops.alloc import Alloc
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.shape import Shape, Shape_i, WithSizes, make_vector, patternbroadcast
 from symgraph.ops.tensor_op import Node, ShapedOp, has_rule, is_node_of, made_by
 from symgraph.ops.type import constant, is_tensor
 from symgraph.opt.match import checks_sizes, is_single
-from symgraph.opt.registry import rewrite
+from symgraph.opt.registry import rewrite, switch
 
 _MOST_FORMULAS = 20  # in a row. A longer chain would cease to count as arithmetic on sizes, so the op is run instead.
+
+# A value of which only the shape is needed is not computed, so a bad index or size in it may go unnoticed.
+_SHAPE_WITHOUT_VALUE = "shape_without_value"
+switch(_SHAPE_WITHOUT_VALUE, ["shape"], "unsafe", "always")
 
 
 def _is_fill(node: Apply) -> bool:
@@ -42,11 +46,16 @@ def _has_nothing_to_infer(node: Apply) -> bool:
 class InferredShapes:
     """Infers each variable's sizes once, when first asked."""
 
-    def __init__(self, nodes: Sequence[Apply], outputs: Sequence[Variable]) -> None:
+    def __init__(self, fgraph: FunctionGraph, nodes: Sequence[Apply]) -> None:
+        self.skips_checks = fgraph.query is None or fgraph.query.selects(_SHAPE_WITHOUT_VALUE)
         self.known: dict[Variable, Tensors | None] = {}
-        self.needed = _needed(nodes, outputs)
+        self.needed = _needed(nodes, fgraph.outputs)
         self.depths: dict[Variable, int] = {}  # how many formulas in a row a size takes
         self.one = constant(1, dtype="int64")
+
+    def may_skip(self, variable: Variable) -> bool:
+        """Whether a reader of the variable's shape may do without the variable, which would then go unchecked."""
+        return self.skips_checks or variable.owner is None or variable.owner in self.needed
 
     def __getitem__(self, variable: Tensor) -> Tensors:
         for node in toposort([variable], self.known, _has_nothing_to_infer):
@@ -112,10 +121,10 @@ def local_shape_to_shape_i(fgraph: FunctionGraph) -> None:
     readers = [node for node in nodes if isinstance(node.op, Shape | Shape_i)]
     if not readers:
         return
-    shapes = InferredShapes(nodes, fgraph.outputs)
+    shapes = InferredShapes(fgraph, nodes)
     for node in readers:
         [x], [old] = node.inputs, node.outputs
-        if node in fgraph.apply_nodes and is_tensor(x) and is_tensor(old):
+        if node in fgraph.apply_nodes and is_tensor(x) and is_tensor(old) and shapes.may_skip(x):
             building.line = node.line
             sizes = shapes[x]
             new = sizes[node.op.i] if isinstance(node.op, Shape_i) else make_vector(*sizes)
@@ -136,10 +145,10 @@ def local_fill_to_alloc(fgraph: FunctionGraph) -> None:
     fills = [node for node in nodes if is_node_of(node, Elemwise) and _is_fill(node)]
     if not fills:
         return
-    shapes = InferredShapes(nodes, fgraph.outputs)
+    shapes = InferredShapes(fgraph, nodes)
     for node in fills:
         model = node.inputs[0]
-        if node in fgraph.apply_nodes and not (is_single(model) and checks_sizes(model)):
+        if node in fgraph.apply_nodes and shapes.may_skip(model) and not (is_single(model) and checks_sizes(model)):
             building.line = node.line
             fgraph.replace(node.outputs[0], _without_fill(node, shapes), "local_fill_to_alloc")
 
@@ -155,4 +164,4 @@ def _without_fill(node: Node, shapes: InferredShapes) -> Tensor:
     sizes = [own_sizes[k] if model.broadcastable[k] else size for k, size in enumerate(shapes[model])]
     if value.type.agrees_with(out.type) and all(map(_same_size, sizes, own_sizes)):
         return value
-    return patternbroadcast(alloc(value, *sizes), out.broadcastable)
+    return patternbroadcast(Alloc(exact=not is_single(value))(value, *sizes), out.broadcastable)

@@ -17,7 +17,11 @@ COARSE_TILE = 4096
 
 
 def precedes(a: Expr, b: Expr) -> Expr:
-    """Whether `a` sorts before `b`."""
+    """Whether `a` sorts before `b`. They have one dtype, or else one is uint64 and the other signed."""
+    if a.dtype.is_signed and b.dtype.is_unsigned:
+        return (a < 0) | (a.cast(b.dtype) < b)
+    if a.dtype.is_unsigned and b.dtype.is_signed:
+        return (b > 0) & (a < b.cast(a.dtype))
     if a.is_float:
         return (a < b) | (b.ne(b) & a.eq(a))
     return a < b

@@ -11,7 +11,7 @@ from symgraph.ops.alloc import arange
 from symgraph.ops.indexing import take
 from symgraph.ops.methods import Integer, Tensor, TensorLike
 from symgraph.ops.scalar import floating
-from symgraph.ops.shape import Shape_i, shape_padright
+from symgraph.ops.shape import Shape_i, as_size, shape_padright
 from symgraph.ops.type import as_tensor_variable
 
 Ratio: TypeAlias = int | Tensor
@@ -44,10 +44,15 @@ def bilinear_upsampling(
         raise ValueError(f"bilinear_upsampling: a ratio must be positive, not {frac_ratio or ratio}.")
     _, dtype = floating(x.dtype)
     x = math.cast(x, dtype)
-    for axis, (up, down) in enumerate(fractions, 2):
+    for axis, fraction in enumerate(fractions, 2):
+        up, down = map(_signed, fraction)
         common = gcd(up, down) if isinstance(up, int) and isinstance(down, int) else 1
         x = _interpolate(x, axis, up // common, down // common)
     return x
+
+
+def _signed(ratio: Ratio) -> Ratio:
+    return as_size(ratio, "bilinear_upsampling") if isinstance(ratio, Tensor) else ratio
 
 
 def _per_axis(given: Fraction | Sequence[Fraction]) -> list[Fraction]:
@@ -68,6 +73,7 @@ def _interpolate(x: Tensor, axis: int, up: Ratio, down: Ratio) -> Tensor:
 
 def bilinear_kernel_1D(ratio: Ratio, normalize: bool = True) -> Tensor:
     """The filter 1, 2 ... `ratio` ... 2, 1 that interpolates linearly; with `normalize`, divided by `ratio`."""
+    ratio = _signed(ratio)
     kernel = math.cast(ratio - abs(arange(1 - ratio, ratio)), "floatX")
     return kernel / math.cast(ratio, "floatX") if normalize else kernel
 

@@ -23,7 +23,7 @@ from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.markers import disconnected, grad_undefined
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
 from symgraph.ops.rng.streams import Seed, Update, float_dtype, note_state, sample_shape
-from symgraph.ops.shape import Shape_i, as_size, shape_padright
+from symgraph.ops.shape import Shape_i, as_int64, as_size, shape_padright
 from symgraph.ops.static_shapes import static_shapes
 from symgraph.ops.tensor_op import Gradients, ShapedOp
 from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name, is_tensor
@@ -34,6 +34,7 @@ P = ParamSpec("P")
 
 # The distributions that have each parameter for each element of the sample.
 ELEMENTWISE = ("uniform", "normal", "binomial", "poisson")
+_ROUNDING = 1e-5  # how far from 1 the sum of probabilities may be, once they have been rounded to float32
 
 
 class RandomStateType(Generic):
@@ -87,8 +88,17 @@ def _multinomials(state: np.random.RandomState, n: np.ndarray, pvals: np.ndarray
     pvals = np.broadcast_to(pvals, size).astype("float64")
     # Probabilities that were rounded to float32 may sum to a little over 1, which NumPy would refuse.
     totals = pvals[..., :-1].sum(-1, keepdims=True)
-    pvals /= np.where((totals > 1) & (totals < 1 + 1e-5), totals, 1)
-    return np.reshape([state.multinomial(n[row], pvals[row]) for row in np.ndindex(size[:-1])], size)
+    pvals /= np.where((totals > 1) & (totals < 1 + _ROUNDING), totals, 1)
+    return np.reshape([_multinomial(state, n[row], pvals[row]) for row in np.ndindex(size[:-1])], size)
+
+
+def _multinomial(state: np.random.RandomState, n: int, pvals: np.ndarray) -> np.ndarray:
+    """NumPy gives the last class whatever the others leave. What only rounding leaves must not make it possible."""
+    counts = state.multinomial(n, pvals)
+    if pvals[-1] == 0 and pvals.sum() > 1 - _ROUNDING:
+        counts[np.flatnonzero(pvals)[-1]] += counts[-1]
+        counts[-1] = 0
+    return counts
 
 
 # The draws that are not simply a method of RandomState.
@@ -208,6 +218,8 @@ def binomial(
 ) -> Draw:
     """The successes in `n` trials of probability `p`, whose older name is `prob`."""
     p = p if prob is None else prob
+    if as_tensor_variable(n).type.element.is_unsigned:  # NumPy refuses a uint64
+        n = as_int64(n)
     return _draw("binomial", random_state, _shape(size, ndim, n, p), dtype, n, p)
 
 

@@ -13,14 +13,14 @@ from symgraph.dtype import DTYPES
 from symgraph.graph.basic import Variable
 from symgraph.graph.shared import SharedVariable, shared
 from symgraph.ops import math
-from symgraph.ops.alloc import zeros_like
+from symgraph.ops.alloc import arange
 from symgraph.ops.cumulative import cumsum
-from symgraph.ops.join import concatenate
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
 from symgraph.ops.rng.philox import PhiloxUniform
 from symgraph.ops.shape import (
     Assert,
     Shape_i,
+    as_size,
     as_sizes,
     patternbroadcast,
     shape_padright,
@@ -36,6 +36,9 @@ Update: TypeAlias = tuple[SharedVariable, Variable]  # a state, and its next val
 
 WITHIN_TWO = erf(sqrt(2))  # the share of a Gaussian within two standard deviations
 TRUNCATED_STD = sqrt(1 - 4 * exp(-2) / sqrt(2 * pi) / WITHIN_TWO)  # and the standard deviation of that share
+
+_NO_CLASS = "choice: a row of p has no positive weight, or has a NaN."
+_TOO_FEW_CLASSES = "choice: without replacement, size must be from 0 to the number of classes of positive weight."
 
 
 def sample_shape(size: TensorLike, ndim: int | None) -> list[Tensor]:
@@ -143,7 +146,7 @@ class MRG_RandomStreams:
         unit = self._unit(shape, dtype)
         avg, std, reach = _parameters(unit.dtype, avg, std, WITHIN_TWO if truncate else 1)
         standard = erfinv((2 * unit - 1) * reach) * math.like(sqrt(2), unit)
-        return self._result(avg + std * standard, dtype, len(shape))
+        return self._result(standard * std + avg, dtype, len(shape))
 
     def truncated_normal(
         self,
@@ -188,11 +191,9 @@ class MRG_RandomStreams:
         if size is not None or ndim is not None:
             raise ValueError("multinomial: the shape is that of pvals, so size and ndim must be None.")
         weights = _weights(pvals, "multinomial", "pvals")
-        upper = cumsum(weights, -1)
-        lower = concatenate([zeros_like(upper[..., :1]), upper[..., :-1]], -1)
-        rows = [Shape_i(k)(weights) for k in range(weights.ndim - 1)]
-        points = shape_padright(self._unit([n, *rows], weights.dtype) * upper[..., -1])
-        counts = ((lower <= points) & (points < upper)).sum(0)
+        *rows, classes = (Shape_i(k)(weights) for k in range(weights.ndim))
+        chosen = _classes_at(self._unit([n, *rows], weights.dtype), weights)
+        counts = math.eq(shape_padright(chosen), arange(classes)).sum(0)
         return self._result(patternbroadcast(counts, weights.broadcastable), dtype, weights.ndim)
 
     def choice(
@@ -205,17 +206,22 @@ class MRG_RandomStreams:
         dtype: DTypeLike = "int64",
         nstreams: int | None = None,
     ) -> Tensor:
-        """For each row of the weights `p`, `size` classes; or, given the vector `a`, its elements at those."""
+        """For each row of the weights `p`, `size` classes; or, given the vector `a`, its elements at those.
+
+        Only a class of positive weight is ever chosen. If a row has too few of those, the call raises ValueError.
+        """
         weights = _weights(p, "choice", "p")
         *rows, classes = (Shape_i(k)(weights) for k in range(weights.ndim))
         if replace:
-            upper = cumsum(weights, -1)[..., None, :]
-            points = shape_padright(self._unit([*rows, size], weights.dtype) * upper[..., -1])
-            chosen = (upper[..., :-1] <= points).sum(-1)
-        else:  # each class waits an exponential time whose rate is its weight, and the first to arrive are taken
-            times = -math.log(self._unit([*rows, classes], weights.dtype)) / weights
-            enough = Assert("choice: cannot take more classes than there are, without replacement.", ValueError)
-            chosen = enough(argsort(times)[..., :size], classes >= size)
+            chosen = _classes_at(self._unit([*rows, size], weights.dtype), weights[..., None, :])
+            chosen = Assert(_NO_CLASS, ValueError)(chosen, (chosen < classes).all())
+        else:
+            count = as_size(size, "choice")
+            # Each class waits an exponential time whose rate is its weight, and the first to arrive are taken.
+            # The time itself would overflow for a tiny weight. Its logarithm is inf or NaN only for an impossible one.
+            times = math.log(-math.log(self._unit([*rows, classes], weights.dtype))) - math.log(weights)
+            enough = (count >= 0) & (count <= classes) & (count <= (weights > 0).sum(-1)).all()
+            chosen = Assert(_TOO_FEW_CLASSES, ValueError)(argsort(times)[..., :count], enough)
         if a is not None:
             chosen = as_tensor_variable(a)[chosen]
         return self._result(chosen, dtype, weights.ndim)
@@ -237,6 +243,17 @@ def _weights(values: TensorLike | None, method: str, name: str) -> Tensor:
     if values is None or as_tensor_variable(values).ndim == 0:
         raise TypeError(f"{method}: {name} must hold the probability of each class along its last axis.")
     return math.cast(values, upcast("float32", as_tensor_variable(values).dtype))
+
+
+def _classes_at(units: Tensor, weights: Tensor) -> Tensor:
+    """The class that each uniform number picks from its row of `weights`; or one past the last, if none is possible."""
+    classes = Shape_i(weights.ndim - 1)(weights)
+    possible = weights > 0
+    # A device may add in any order, so a running sum can move where a weight is 0. Those sums are left out.
+    upper = math.switch(possible, cumsum(weights, -1), 0)
+    points = shape_padright(units * upper.max(-1))
+    reached = possible & (points <= upper)
+    return math.switch(reached, arange(classes), classes).min(-1)
 
 
 def _real(dtype: str) -> str:
