@@ -152,3 +152,10 @@ def test_min_informative_str(theano):
     named.name = "e"
     outline = theano.printing.min_informative_str(T.sin(named) - named, indent_level=1)
     assert outline == f" A. {T.sub}\n  B. {T.sin}\n   C. e\n  <C>"
+
+
+def test_subtracting_an_unsigned_matrix():
+    counts = np.uint8([[2, 0], [0, 3]])
+    ones = sparse.constant(scipy.sparse.csr_matrix(np.ones((2, 2))))
+    same((ones - sparse.constant(scipy.sparse.csr_matrix(counts))).eval().toarray(), 1.0 - counts)
+    same((ones - counts).eval(), 1.0 - counts)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.dtype import DTYPES
 from symgraph.graph.op import Cell, Op
 from symgraph.ops.alloc import ones
 from symgraph.ops.dot import MISALIGNED
@@ -239,7 +240,12 @@ def add(x: OperandLike, y: OperandLike) -> Operand:
 
 def sub(x: OperandLike, y: OperandLike) -> Operand:
     """The difference, which is sparse only if both are."""
-    return add(x, -as_sparse_or_tensor_variable(y))
+    x = as_sparse_or_tensor_variable(x)
+    y = as_sparse_or_tensor_variable(y)
+    dtype = upcast(x.dtype, y.dtype)
+    if DTYPES[dtype].is_bool:
+        raise TypeError("sub: it is not defined on bools; cast them.")
+    return add(x, -y.astype(dtype))  # in its own dtype, an unsigned y would wrap
 
 
 def _shaped_like(dense: TensorLike, x: Sparse) -> Tensor:
