@@ -8,6 +8,7 @@ SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 IF_ABLE = $(BIN)/python -m tests.tools
 
 .PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
+.PHONY: test-clients test-keras test-pymc3 test-theano
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
@@ -36,6 +37,15 @@ test-oclgrind: test-host
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
 
+# The other projects' own tests. They take several minutes, so are not part of `make test`.
+test-clients: test-lasagne test-keras test-pymc3 test-theano
+
+test-keras test-pymc3: test-%: $(VENV)/has-clients
+	$(BIN)/python -m tests.clients.library_suite $*
+
+test-theano: $(VENV)/has-clients
+	$(BIN)/python -m tests.clients.theano_suite
+
 # Ops written with PyCUDA and scikit-cuda, on the simulator. `make pycuda-tools` installs those two and nvcc.
 test-pycuda: $(VENV)/has-dev
 	$(IF_ABLE) pycuda $(BIN)/python -m tests.pycuda_ops.tools run $(BIN)/python -m pytest tests/pycuda_ops
@@ -63,6 +73,10 @@ $(BIN)/python:
 
 $(VENV)/has-demo: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[demo]"
+	touch $@
+
+$(VENV)/has-clients: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[clients]"
 	touch $@
 
 $(VENV)/has-dev: setup.cfg | $(BIN)/python
