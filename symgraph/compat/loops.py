@@ -1,11 +1,15 @@
-"""`scan` and its kin, heeding a `mode` that watches the steps. Any other mode only chose how to compile them."""
+"""`scan` and its kin, with two things more of Theano's.
+
+A walk meets the loop's variables in Theano's order, in which programs list and save weights. And a `mode` that watches
+the steps is heeded; any other only chose how to compile them.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from symgraph.compat.modes import MonitorMode
 from symgraph.compile.mode import Mode
@@ -13,7 +17,11 @@ from symgraph.compile.nanguardmode import NanGuardMode
 from symgraph.graph.basic import Apply, Variable, nodes_built
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Cell, Op
+from symgraph.graph.shared import SharedVariable
+from symgraph.graph.walk import graph_inputs
 from symgraph.link.program import Runnable
+from symgraph.ops.listed import as_list
+from symgraph.ops.mention import mentioning
 from symgraph.ops.scan import folds, interface
 from symgraph.ops.scan.op import Scan
 
@@ -53,27 +61,52 @@ class Watched(Op):
         return self.loop.L_op(inputs, outputs, output_grads)
 
 
-def _heeding_mode(build: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
+def _in_theanos_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> list[Variable]:
+    """What a loop reads: its sequences, its states, the step's shared variables, and then the rest."""
+    loop = node.op
+    body = loop.body
+    starts, sequences, _ = body.split_inputs(node.inputs[1:])
+    states = [starts[head[0]] for head in sorted(filter(None, loop.heads), key=lambda head: len(head) == 1)]
+    outer = dict(zip(body.inputs, node.inputs[1:], strict=True))
+    results = [x for x in (*body.stacked, body.stop, *body.updates) if x is not None]
+    read = [x for x in graph_inputs(reversed(results)) if x in outer]
+    carried = [outer[x] for x in read if x in body.carries]
+    passed = [x for x in non_sequences if not isinstance(x, SharedVariable)]
+    found = graph_inputs(reversed([outer[x] for x in read if x in body.constants]), passed)
+    shared = [x for x in found if isinstance(x, SharedVariable)]
+    return [*sequences, *states, *carried, *shared, *passed, *found]
+
+
+def _put_in_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> None:
+    """The count of steps is met first, so it mentions the rest, unless they are in order already."""
+    steps = node.inputs[0]
+    wanted = _in_theanos_order(node, non_sequences)
+    if graph_inputs(reversed([steps, *wanted, *node.inputs])) != graph_inputs(reversed(node.inputs)):
+        node.inputs[0] = mentioning(steps, wanted)
+
+
+def _as_in_theano(build: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
     signature = inspect.signature(build)
 
     @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__"))  # pickle must find it in this module
-    def heeding(*args: Arguments.args, **options: Arguments.kwargs) -> ResultT:
-        mode = signature.bind(*args, **options).arguments.get("mode")
-        if not isinstance(mode, MonitorMode | NanGuardMode):
-            return build(*args, **options)
+    def built(*args: Arguments.args, **options: Arguments.kwargs) -> ResultT:
+        given = signature.bind(*args, **options).arguments
         with nodes_built() as nodes:
             result = build(*args, **options)
-        for node in reversed(nodes):  # earlier loops are inside its step
-            if isinstance(node.op, Scan):
-                node.op = Watched(node.op, mode)
-                break
+        loops = [cast(Apply[Scan], node) for node in nodes if isinstance(node.op, Scan)]
+        if loops:
+            node = loops[-1]  # the others are inside its step
+            non_sequences: list[object] = as_list(given.get("non_sequences"))
+            _put_in_order(node, [x for x in non_sequences if isinstance(x, Variable)])
+            if isinstance(given.get("mode"), MonitorMode | NanGuardMode):
+                cast(Apply, node).op = Watched(node.op, given["mode"])
         return result
 
-    return heeding
+    return built
 
 
-scan = _heeding_mode(interface.scan)
-map = _heeding_mode(folds.map)
-reduce = _heeding_mode(folds.reduce)
-foldl = _heeding_mode(folds.foldl)
-foldr = _heeding_mode(folds.foldr)
+scan = _as_in_theano(interface.scan)
+map = _as_in_theano(folds.map)
+reduce = _as_in_theano(folds.reduce)
+foldl = _as_in_theano(folds.foldl)
+foldr = _as_in_theano(folds.foldr)

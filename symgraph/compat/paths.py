@@ -11,7 +11,8 @@ SCALAR = """scalar ScalarVariable=tensor:TensorVariable ScalarConstant=tensor:Te
     constant=compat.tensors:scalar_constant"""
 TENSOR = """tensor compat.tensors:cov,divmod,is_flat,NoneConst
     compat.tensors:ScalarFromTensor,TensorFromScalar,scalar_from_tensor,tensor_from_scalar"""
-NNET = """tensor.nnet compat.nnet:Prepend_scalar_constant_to_each_row,Prepend_scalar_to_each_row
+NNET = """tensor.nnet compat.batch_norm:batch_normalization
+    compat.nnet:Prepend_scalar_constant_to_each_row,Prepend_scalar_to_each_row
     compat.nnet:prepend_0_to_each_row,prepend_1_to_each_row,prepend_scalar_to_each_row,abstract_conv2d
     compat.nnet:crossentropy_softmax_argmax_1hot_with_bias,crossentropy_softmax_max_and_argmax_1hot
     compat.nnet:crossentropy_softmax_max_and_argmax_1hot_with_bias"""
@@ -102,7 +103,7 @@ PATHS = {
     "theano.tensor.nnet.abstract_conv": """tensor.nnet.abstract_conv conv2d=compat.nnet:abstract_conv2d
         compat.nnet:check_conv_gradinputs_shape,get_conv_gradinputs_shape,get_conv_gradweights_shape""",
     "theano.tensor.nnet.blocksparse": "tensor.nnet.blocksparse compat.nnet:sparse_block_gemv,sparse_block_outer",
-    "theano.tensor.nnet.bn": "tensor.nnet.bn",
+    "theano.tensor.nnet.bn": "compat.batch_norm",
     "theano.tensor.nnet.conv": "tensor.nnet.conv",
     "theano.tensor.nnet.ctc": "tensor.nnet.ctc",
     "theano.tensor.nnet.neighbours": "tensor.nnet.neighbours",

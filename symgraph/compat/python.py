@@ -10,7 +10,7 @@ from io import BytesIO
 from operator import truediv
 from typing import Any
 
-import six  # type: ignore[import-untyped]
+import six
 from six import PY3, b, get_unbound_function
 
 __all__ = [

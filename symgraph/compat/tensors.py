@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +57,9 @@ def shape_i(var: TensorLike, i: int, fgraph: object = None) -> Tensor:
     return T.opt.Shape_i(i)(var)
 
 
-def scalar_constant(x: ArrayLike, name: str | None = None, dtype: DTypeLike = None) -> Tensor:
+def scalar_constant(x: TensorLike, name: str | None = None, dtype: DTypeLike = None) -> Tensor:
     """`theano.scalar.constant`."""
-    return T.constant(np.asarray(x) if isinstance(x, Sequence) else x, name, 0, dtype)
+    return T.constant(x, name, 0, dtype)
 
 
 def asarray(a: ArrayLike, dtype: DTypeLike = None, order: Any = None) -> np.ndarray:

@@ -58,3 +58,53 @@ def test_weights_under_composed_functions():
     assert names(graph_inputs([T.nnet.blocksparse.sparse_block_dot(B, h, rows, W, rows)])) == "WBh"
     v = T.dvector()
     assert names(graph_inputs(sg.OpFromGraph([v], [v * b, v + c])(v))) == "cb"
+
+
+def test_batch_normalisation(theano):
+    [x] = weights("x", 2)
+    gamma, beta, mean, var = weights("gbmv", 1)
+    bn = theano.tensor.nnet.bn
+    tested = bn.batch_normalization_test(x, gamma, beta, mean, var, epsilon=3)
+    trained = bn.batch_normalization_train(x, gamma, beta, running_mean=mean, running_var=var)
+    for outputs in ([tested], trained, trained[:1], trained[-1:]):
+        assert names(graph_inputs(outputs)) == "xgbmv"
+    assert names(graph_inputs([bn.batch_normalization(x, gamma, beta, mean, var)])) == "xmvgb"
+    assert names(graph_inputs([bn.batch_normalization(x, gamma, beta, mean, var, "high_mem")])) == "xmgvb"
+    assert [value.tolist() for value in sg.function([], [tested, sg.grad(tested.sum(), mean)])()] == [
+        [[1, 1], [1, 1]],
+        [-1, -1],
+    ]
+
+
+def test_loops(theano):
+    S, W, U, P = weights("SWUP", 2)
+    h, y, z = weights("hyz", 1)
+
+    def order(*args, **options):
+        outputs, _ = theano.scan(*args, return_list=True, **options)
+        return names(graph_inputs(outputs[:1]))
+
+    assert order(lambda x, old: z + old.dot(W) + x.dot(U), S, h) == "ShzWU"
+    assert order(lambda x, old: z * (y + old) + x, S, h, n_steps=2) == "Shzy"
+    assert order(lambda old, passed: passed * old + z, None, h, [y * 2], n_steps=2) == "hzy"
+    assert order(lambda x, old: [z * x, old + y], S, [None, h]) == "Shzy"
+    taps = {"initial": P, "taps": [-2, -1]}
+    assert order(lambda x, a, b, c: [a + y, b + c + z], S, [h, taps]) == "SPhyz"
+    states, _ = theano.scan(lambda x, old: z * (y + old) + x, S, h, n_steps=2)
+    assert [value.tolist() for value in sg.function([], [states, sg.grad(states[-1].sum(), z)])()] == [
+        [[3, 3], [5, 5]],
+        [6, 6],
+    ]
+
+
+def test_a_functions_shared_variables():
+    W, U = weights("WU", 2)
+    h, y, z = weights("hyz", 1)
+    u, v = T.dvectors("u", "v")
+
+    def order(*args, **options):
+        return names(sg.function([], *args, mode="FAST_COMPILE", **options).maker.shared)
+
+    assert order([z + y, h]) == "zyh"
+    assert order([z], updates=[(W, U * 2), (y, y + h)]) == "zUWyh"
+    assert order([z + u + v], givens=[(v, h), (u, y)]) == "hyz"

@@ -90,7 +90,7 @@ def batch_normalization_train(
     factor = _number(running_average_factor, dtype)
 
     def updated(given: TensorLike, old: Tensor, new: Tensor) -> Tensor:
-        average = _in_rank_of(old * (1 - factor) + new * factor, given, over)
+        average = _in_rank_of(new * factor + old * (1 - factor), given, over)
         return patternbroadcast(average, as_tensor_variable(given).broadcastable)
 
     old_mean, old_variance = _aligned(x, over, running_mean=running_mean, running_var=running_var)
