@@ -9,9 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from symgraph.device.base import Arrays, Blueprint, Executable, Results, Shortcut
+from symgraph.device.gpu.context import GpuContext
 from symgraph.errors import node_error
 from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Cell, Op, has_hook, run_node
+from symgraph.graph.op import Cell, Op, has_hook, is_users_op, run_node
 from symgraph.kernel.plan import Plan
 from symgraph.link.bind import Planner
 from symgraph.link.code import Code
@@ -159,10 +160,24 @@ Thunk: TypeAlias = NativeThunk | PythonThunk | ChoiceThunk
 Run: TypeAlias = Callable[[Sequence[object]], Sequence[object]]  # a thunk, or something that wraps one
 
 
+def _gpu_of(node: Apply) -> GpuContext | None:
+    """The GPU of the first output that is on one, or else of the first such input."""
+    for variable in (*node.outputs, *node.inputs):
+        device = variable.type.device
+        if isinstance(device, GpuContext):
+            return device
+    return None
+
+
 def checked_run(node: Apply, inputs: Sequence[object]) -> Results:
     """What the node's `perform` gives, in the forms that its outputs' types want."""
+    gpu = _gpu_of(node) if is_users_op(node.op) else None
     with np.errstate(all="ignore"):
-        values = run_node(node, inputs)
+        if gpu is None:
+            values = run_node(node, inputs)
+        else:
+            with gpu.hosting():  # the op may launch kernels of its own
+                values = run_node(node, inputs)
     for k, (variable, value) in enumerate(zip(node.outputs, values, strict=True)):
         try:
             values[k] = variable.type.filter(value, allow_downcast=True)

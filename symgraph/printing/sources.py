@@ -12,7 +12,7 @@ from symgraph.compile.function import Function
 from symgraph.device.base import Compiled, KernelStore
 from symgraph.device.cpu.device import CPU
 from symgraph.device.cpu.table import Table
-from symgraph.device.gpu.context import GpuContext
+from symgraph.device.gpu.context import GpuContext, Kind
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Action, Queue
 from symgraph.device.registry import DRIVERS, driver
@@ -50,7 +50,7 @@ class StandIn(GpuContext):
 
     def __init__(self, kind: str) -> None:
         super().__init__(kind, 2**62)
-        self.kind = kind
+        self.kind = Kind(kind.encode())
         self.dialect = driver(kind).dialect
         self.kernels = KernelStore(_unbuilt)
         self.traits = driver(kind).traits

@@ -17,6 +17,7 @@ PYTHON = "{}.{}".format(*sys.version_info)
 HOME = Path(sys.prefix, "pycuda-tools")
 PACKAGES = HOME / "lib" / f"python{PYTHON}" / "site-packages"
 FINISHED = HOME / "installed"
+RUNNING = "SYMGRAPH_TEST_PYCUDA"  # set in the environment of what `run` starts
 
 # PyPI has PyCUDA only as source, which takes minutes and a toolkit to build. These are conda-forge's build and the
 # libraries that it links to, but for cuRAND: the simulator stands in for that.
@@ -54,6 +55,7 @@ def run(command):
         sys.exit("PyCUDA, scikit-cuda and nvcc are not installed: run `make pycuda-tools`.")
     nvcc = PACKAGES / "nvidia" / "cu13" / "bin"
     os.environ.update(build.searching(PYTHONPATH=PACKAGES, LD_LIBRARY_PATH=HOME / "lib", PATH=nvcc))
+    os.environ[RUNNING] = "1"
     os.execv(sys.executable, [sys.executable, build.__file__, *command])
 
 

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from symgraph.collector import without_collection
 from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cuda import api
@@ -111,9 +112,9 @@ class CudaContext(GpuContext[int]):
         self._cublas: _Cublas | None = None
         self._cusolver: int | None = None
 
-        primary: Handle = cu.DevicePrimaryCtxRetain(self.device)
-        self.ptr = int(primary)
-        self.current = Current(primary, self.lock)
+        self._primary: Handle = cu.DevicePrimaryCtxRetain(self.device)
+        self.ptr = int(self._primary)
+        self.current = Current(self._primary, self.lock)
         with self.current:
             # A blocking stream is ordered with the legacy default stream, on which other libraries work unless told.
             self.compute_stream = int(cu.StreamCreate(BLOCKING))
@@ -145,7 +146,7 @@ class CudaContext(GpuContext[int]):
     def activated(self) -> Iterator[None]:
         self.check_process()
         with ExitStack() as stack:
-            cu.CtxPushCurrent(self.current.handle)
+            cu.CtxPushCurrent(self._primary)
             stack.callback(cu.CtxPopCurrent)
             # Every blocking stream takes turns with the legacy one, so this orders users' own streams with ours.
             cu.EventRecord(self._fence, LEGACY_STREAM)
@@ -261,7 +262,7 @@ class CudaContext(GpuContext[int]):
 
     def capture(self, enqueue: Callable[[], None]) -> Resource[Handle]:
         """An executable graph of the work that `enqueue` puts on `stream`. None of it runs now."""
-        with self.current:
+        with self.current, without_collection():  # another library's finalizer could free memory, which spoils it
             mode = api.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
             cu.StreamBeginCapture(self._capture_stream, mode)
             try:

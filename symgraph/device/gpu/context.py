@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Generic, Self, TypeAlias
 
 import numpy as np
 
+from symgraph import forks
 from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.gpu import template
 from symgraph.device.gpu.chain_template import Fused
@@ -48,8 +49,7 @@ def _note_fork() -> None:
     _pid = os.getpid()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+forks.call_in_children(_note_fork)
 
 
 def xyz(sizes: Sizes) -> tuple[int, ...]:
@@ -134,7 +134,7 @@ class GpuContext(Device, Generic[H]):
     def __init__(self, name: str, memory: int) -> None:
         self.name = name
         self.memory = memory
-        self.lock = threading.RLock()
+        self.lock = forks.renewed_lock()
         self.current: AbstractContextManager[bool | None] = self.lock  # inside it, a thread has the driver to itself
         self.pool = MemoryPool(self.allocate, self.release, keep=memory // 4, lock=self.lock)
         self.kernels: KernelStore[Variant | Fused] = KernelStore(self._build)
