@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import wraps
 from types import EllipsisType
 from typing import TYPE_CHECKING, Literal, NoReturn, ParamSpec, TypeAlias, TypeVar
@@ -33,7 +34,7 @@ R = TypeVar("R")
 
 
 def _called_by_numpy(method: Callable[P, R]) -> Callable[P, R]:
-    """A NumPy function such as `np.max` calls the method of its name, and adds `out=None` or `dtype=None`."""
+    """Code that is written for NumPy's arrays may pass `out=None` or `dtype=None` to this method."""
 
     @wraps(method)
     def without_those(*args: P.args, **options: P.kwargs) -> R:
@@ -66,11 +67,23 @@ def _comparison(result: Tensor) -> Tensor:
     return result
 
 
+def undecided(result: Tensor) -> Tensor:
+    """Mark what a test of NumPy's gave. It has no truth value, and nor has its `any`, `all` or `~`."""
+    result._is_comparison = result._is_numpy_test = True
+    return result
+
+
+def _as_undecided_as(source: Tensor, result: Tensor) -> Tensor:
+    return undecided(result) if source._is_numpy_test else result
+
+
 class Tensor(_Mixin):
     """A symbolic array: what TensorVariable, TensorConstant and TensorSharedVariable have in common."""
 
     __array_priority__ = 1000
     _is_comparison = False
+    _is_numpy_test = False
+    _truth = True
     type: TensorType
 
     # Only a random variable has these: its state, and that state paired with its next value.
@@ -99,7 +112,7 @@ class Tensor(_Mixin):
     def __bool__(self) -> bool:
         if self._is_comparison:
             raise TypeError("A symbolic comparison has no truth value yet: use switch or ifelse, and & or |.")
-        return True
+        return self._truth
 
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim != 1:
@@ -113,6 +126,23 @@ class Tensor(_Mixin):
     def __setitem__(self, key: Index, value: TensorLike) -> NoReturn:
         raise TypeError("Variables cannot be changed: use `x = set_subtensor(x[i], value)`.")
 
+    # NumPy's protocols, whose tables load on first use. There is no `__array__`: `np.prod([m, n])` and its like work
+    # because NumPy holds a variable in a list as an object.
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
+        from symgraph.ops.numpy_ufuncs import apply_ufunc
+
+        return apply_ufunc(ufunc, method, inputs, options, sys._getframe(1))
+
+    def __array_function__(
+        self, function: object, types: Collection[type], arguments: Sequence[object], options: Mapping[str, object]
+    ) -> object:
+        from symgraph.ops.numpy_functions import apply_function
+
+        if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
+            return NotImplemented
+        return apply_function(function, arguments, options)
+
     # Operators
 
     def __pos__(self) -> Tensor:
@@ -125,7 +155,7 @@ class Tensor(_Mixin):
         return ops.math.abs_(self)
 
     def __invert__(self) -> Tensor:
-        return ops.math.invert(self)
+        return _as_undecided_as(self, ops.math.invert(self))
 
     def __ceil__(self) -> Tensor:
         return ops.math.ceil(self)
@@ -220,7 +250,7 @@ class Tensor(_Mixin):
     def __ge__(self, other: TensorLike) -> Tensor:
         return _comparison(ops.math.ge(self, other))
 
-    # Elementwise functions. NumPy's call the methods of the same name, so np.exp(x) works too.
+    # Elementwise functions. NumPy calls these for the variables in a list, as in `np.exp([x, y])`.
 
     def arccos(self, name: str | None = None) -> Tensor:
         return ops.math.arccos(self, name=name)
@@ -346,7 +376,7 @@ class Tensor(_Mixin):
     def size(self) -> Tensor:
         """The number of elements, as a symbolic scalar."""
         if not self.ndim:
-            return ops.type.constant(1, dtype="int64")
+            return self.shape.prod()  # 1, in a graph that uses this variable
         return ops.math.mul(*[ops.shape.Shape_i(axis)(self) for axis in range(self.ndim)])
 
     @property
@@ -373,7 +403,7 @@ class Tensor(_Mixin):
         name: str | None = None,
     ) -> Tensor:
         """The tensor in another shape, given as one sequence, which its length may follow, or as separate sizes."""
-        if order != "C":  # `np.reshape` passes it
+        if order != "C":
             raise ValueError(f"reshape: only the order 'C' is supported, not {order!r}.")
         is_size = isinstance(shape, int) or getattr(shape, "ndim", None) == 0
         if more and is_size:
@@ -504,11 +534,11 @@ class Tensor(_Mixin):
 
     @_called_by_numpy
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.reduce.all(self, axis, keepdims)
+        return _as_undecided_as(self, ops.reduce.all(self, axis, keepdims))
 
     @_called_by_numpy
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.reduce.any(self, axis, keepdims)
+        return _as_undecided_as(self, ops.reduce.any(self, axis, keepdims))
 
     @_called_by_numpy
     def argmax(self, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from symgraph.graph.basic import Variable
@@ -28,6 +29,13 @@ class Sparse(_Mixin):
     type: SparseType
     ndim = 2
     broadcastable = (False, False)
+
+    def __array_function__(
+        self, function: object, types: Collection[type], arguments: Sequence[object], options: Mapping[str, object]
+    ) -> object:
+        from symgraph.ops.numpy_functions import apply_to_sparse
+
+        return apply_to_sparse(function, arguments, options)
 
     @property
     def dtype(self) -> str:
