@@ -6,6 +6,7 @@ import difflib
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple, Protocol
@@ -90,6 +91,16 @@ def user_line() -> Line | None:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn_user(message: str) -> None:
+    """Issue a UserWarning from the line that `user_line` would give."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, stacklevel=level)
 
 
 class Located(Protocol):

@@ -57,6 +57,7 @@ class Function:
         self.maker = maker
         self.name = name
         self.returns = returns
+        self._floatX = config.floatX
         self._defaults: Defaults = defaults or [self._default(k) for k in range(len(maker.inputs))]
         self._positions: dict[InputKey, list[int]] = {}
         self._optional: list[int] = []  # the inputs that have a container. It only grows, so other threads may call
@@ -200,8 +201,11 @@ class Function:
         variable = entry.variable
         if type(value) is int and variable.type == _INDEX and abs(value) < 2**63 and not entry.strict:
             return np.array(value, "int64")  # a minibatch's number, on every step of training
+        allow_downcast = entry.allow_downcast
+        if type(value) is float and allow_downcast is None and getattr(variable.type, "dtype", None) == self._floatX:
+            allow_downcast = True  # as the type itself allows, but only while the flag lasts
         try:
-            value = variable.type.filter(value, entry.strict, entry.allow_downcast)
+            value = variable.type.filter(value, entry.strict, allow_downcast)
         except TypeError as error:
             raise TypeError(f"{self}, argument {position} ({variable}): {error}{built_at(variable)}") from None
         # An input with an update is state, which may be overwritten in place.

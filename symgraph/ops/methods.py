@@ -525,12 +525,12 @@ class Tensor(_Mixin):
         return ops.reduce.std(self, axis, ddof, keepdims, corrected)
 
     @_called_by_numpy
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.reduce.max(self, axis, keepdims)
+    def max(self, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
+        return ops.reduce.max(self, axis, keepdims, ties=ties)
 
     @_called_by_numpy
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.reduce.min(self, axis, keepdims)
+    def min(self, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
+        return ops.reduce.min(self, axis, keepdims, ties=ties)
 
     @_called_by_numpy
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:

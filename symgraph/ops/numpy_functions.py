@@ -20,7 +20,7 @@ from symgraph.ops.elemwise import normalize_axes, normalize_axis
 from symgraph.ops.linalg import decompose, matrix, solve
 from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike, undecided
 from symgraph.ops.numpy_ufuncs import floating, refuse, truth, unboxed, widened
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.type import as_tensor_variable, plain_value
 
 
 class _Unsupported(Exception):
@@ -101,7 +101,7 @@ def _polyval(p: TensorLike, x: TensorLike) -> Tensor:
 
 
 def _full_like(a: Tensor, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    return alloc.alloc(math.cast(fill_value, dtype or a.dtype), *[a.shape[k] for k in range(a.ndim)])
+    return alloc.alloc(math.cast(plain_value(fill_value), dtype or a.dtype), *[a.shape[k] for k in range(a.ndim)])
 
 
 # Shapes
@@ -171,7 +171,7 @@ def _broadcast_arrays(*args: TensorLike) -> tuple[Tensor, ...]:
 def _pad(array: Tensor, pad_width: TensorLike, mode: str = "constant", *, constant_values: TensorLike = 0) -> Tensor:
     _only(mode in ("constant", "edge", "wrap", "symmetric", "reflect"), "in the modes that `pad` has")
     _only(np.ndim(constant_values) == 0, "with one constant value")
-    return arrange.pad(array, pad_width, mode, math.cast(constant_values, array.dtype))
+    return arrange.pad(array, pad_width, mode, math.cast(plain_value(constant_values), array.dtype))
 
 
 def _diff(a: Tensor, n: int = 1, axis: int = -1) -> Tensor:

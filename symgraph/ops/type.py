@@ -13,7 +13,7 @@ import numpy as np
 from symgraph import ops
 from symgraph.config import config
 from symgraph.dtype import DTYPES, Kind, as_dtype, holds_numbers, is_continuous, real_bits
-from symgraph.errors import user_line
+from symgraph.errors import user_line, warn_user
 from symgraph.graph.basic import Apply, ArrayType, Constant, StaticShape, Type, Variable, building
 from symgraph.graph.shared import SharedVariable, shared_constructor
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
@@ -399,17 +399,34 @@ def constant(
     return TensorConstant(TensorType(data.dtype, [size == 1 for size in data.shape]), data, name)
 
 
+_PYTHON_BOOL = (
+    "The Python bool {0} is used as a mask, a condition or an operand, and is the same whatever the data. "
+    "`a == b` and `a != b` only ask whether two variables are one and the same: to compare their values, "
+    "write T.eq(a, b) or T.neq(a, b). If a fixed {0} is meant, write T.constant({0})."
+)
+
+
+def plain_value(x: TensorLike) -> TensorLike:
+    """`x`, for a place where a Python bool is just a value to store or to compare with, so draws no warning."""
+    return constant(x) if type(x) is bool else x
+
+
 def _holds_variable(x: object) -> bool:
     return isinstance(x, Variable) or (isinstance(x, list | tuple) and any(map(_holds_variable, x)))
 
 
 def as_tensor_variable(x: TensorLike | Apply, name: str | None = None, ndim: int | None = None) -> Tensor:
-    """`x` as a host tensor variable: itself, a constant, or the stack of a list of variables."""
+    """`x` as a host tensor variable: itself, a constant, or the stack of a list of variables.
+
+    A Python bool draws a warning, since it is what `==` and `!=` give for variables. `constant` takes one quietly.
+    """
     if isinstance(x, Apply):
         x = x.default_output()
     if isinstance(x, list | tuple) and _holds_variable(x):
         x = ops.join.stack(x)
     elif not isinstance(x, Variable):
+        if type(x) is bool and not building.rewriting:
+            warn_user(_PYTHON_BOOL.format(x))
         return constant(x, name, ndim)
     if not is_tensor(x):
         raise TypeError(f"Expected a tensor, but {x} has type {x.type}.")

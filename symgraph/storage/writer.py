@@ -150,7 +150,7 @@ class Writer:
             self._stand_for(node.outputs, node.inputs)
             return
         if isinstance(op, OpFromGraph):
-            if op.overrides != "default":
+            if op.overrides != "default" or op.rop_overrides != "default":
                 raise TypeError(f"Cannot save {op}: its own gradient is Python code. Use pickle.")
             self._stand_for(node.outputs, op.expand(node.inputs))
             return

@@ -35,7 +35,8 @@ ARRAYS = {"np": np, "A": rand(3, seed=4), "M": rand(3, 3, seed=5)}
 
 # Each function is tried with all of these that NumPy takes.
 CALLS = """s v m r c i h k b odd z  s,t v,w m,n m,v v,m r,m c,m c,c s,v i,i k,k b,b v,i odd,w z,z b,v
-    v,2 m,1 m,0 m,-1 c,1 i,2 m,(9,) m,(1,0) m,[1] m,None m,0,1 m,(1,2),(0,1) c,0,2 v,.2,.5 v,.5,.2 b,v,w v,w,w v,1,0 A,s A,v v,A M,m
+    v,2 m,1 m,0 m,-1 c,1 i,2 m,(9,) m,(1,0) m,[1] m,None m,0,1 m,(1,2),(0,1) c,0,2 v,.2,.5 v,.5,.2 b,v,w v,w,w
+    v,1,0 A,s A,v v,A M,m
     m,axis=0 c,axis=(0,2) m,axis=1,keepdims=True h,dtype='int16' m,ddof=1 v,out=A+0 v,w,out=A+0 m,where=M>0
     v,w,where=A>0 m,initial=9 m,order='F' m,'fro' m,np.inf v,[0,1]""".split()
 SEQUENCES = "[s,t] [v,w] [m,n] [v,A] [m,r] [v,w],1 [m,n],None [m,n],axis=-1".split()
