@@ -110,18 +110,21 @@ def pfunc(params: Sequence[Variable | In], *args: Any, **options: Any) -> Functi
     return function(params, *args, **options)
 
 
-def Param(
-    variable: Variable,
-    default: object = None,
-    name: str | None = None,
-    mutable: bool = False,
-    strict: bool = False,
-    allow_downcast: bool | None = None,
-    implicit: bool | None = None,
-    borrow: bool | None = None,
-) -> In:
-    """`In`, by its older name."""
-    return In(variable, name, default, None, mutable, strict, allow_downcast, implicit=implicit, borrow=borrow)
+class Param(In):
+    """`In`, by its older name and with its arguments in their older order."""
+
+    def __init__(
+        self,
+        variable: Variable,
+        default: object = None,
+        name: str | None = None,
+        mutable: bool = False,
+        strict: bool = False,
+        allow_downcast: bool | None = None,
+        implicit: bool | None = None,
+        borrow: bool | None = None,
+    ) -> None:
+        super().__init__(variable, name, default, None, mutable, strict, allow_downcast, True, implicit, borrow)
 
 
 class _AnyIn(type):

@@ -7,7 +7,7 @@ Modules are relative to symgraph, which is itself `.`. Later words win.
 from symgraph.compat.gpu_paths import GPU_PATHS
 from symgraph.compat.pygpu.paths import PYGPU_PATHS
 
-SCALAR = """scalar ScalarVariable=tensor:TensorVariable ScalarConstant=tensor:TensorConstant compat.composite:Composite
+SCALAR = """scalar compat.scalars:ScalarVariable,ScalarConstant compat.composite:Composite
     constant=compat.tensors:scalar_constant"""
 TENSOR = """tensor compat.tensors:cov,divmod,is_flat,NoneConst
     compat.tensors:ScalarFromTensor,TensorFromScalar,scalar_from_tensor,tensor_from_scalar"""
@@ -37,7 +37,7 @@ PATHS = {
     "theano.gradient": "gradient",
     "theano.printing": "printing pprint=printing:pp compat.graphs:Node compat.printing:min_informative_str",
     # Graphs
-    "theano.gof": f"{GOF} compat.walks:view_roots",
+    "theano.gof": GOF,
     "theano.gof.graph": GRAPH,
     "theano.gof.fg": "graph.fgraph errors:MissingInputError",
     "theano.gof.link": "compat.pickles:Container",
@@ -84,14 +84,14 @@ PATHS = {
     "theano.tensor.basic": TENSOR,
     "theano.tensor.blas": "tensor:batched_dot,Gemm,BatchedDot",
     "theano.tensor.elemwise": "tensor:Elemwise,DimShuffle,CAReduce,Sum,Prod,All,Any,TensorType",
-    "theano.tensor.extra_ops": "tensor.extra_ops compat.tensors:DiffOp,RepeatOp",
+    "theano.tensor.extra_ops": "tensor.extra_ops compat.tensors:CpuContiguous,DiffOp,RepeatOp,cpu_contiguous",
     "theano.tensor.fft": "tensor.fft",
     "theano.tensor.nlinalg": "tensor.nlinalg",
     "theano.tensor.opt": "tensor.opt opt.optimizers compat.graphs:assert_op assert_=compat.graphs:assert_op",
     "theano.tensor.raw_random": "tensor.raw_random ops.rng.host:RandomStateType",
     "theano.tensor.shared_randomstreams": "tensor.shared_randomstreams ops.rng.host:RandomStateSharedVariable",
     "theano.tensor.sharedvar": f"""{SHARED} ops.type:TensorSharedVariable,tensor_constructor
-        ScalarSharedVariable=ops.type:TensorSharedVariable""",
+        compat.scalars:ScalarSharedVariable""",
     "theano.tensor.slinalg": "tensor.slinalg",
     "theano.tensor.sort": "tensor:sort,argsort,topk,argtopk,topk_and_argtopk ops.sort:SortOp,ArgSortOp",
     "theano.tensor.subtensor": "tensor",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symgraph import tensor as T
-from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
+from symgraph.graph.basic import Apply
+from symgraph.graph.op import Cell, Op
+from symgraph.ops.methods import DTypeLike, Tensor, TensorLike, Tensors
 from symgraph.ops.type import dtype_name
 
 
@@ -67,6 +70,22 @@ def asarray(a: ArrayLike, dtype: DTypeLike = None, order: Any = None) -> np.ndar
     return np.asarray(a, None if dtype is None else dtype_name(dtype), order)
 
 
+class CpuContiguous(Op[Tensor]):
+    """Its input, on the host and in C order, for an op that hands the memory to a library."""
+
+    __props__ = ()
+
+    def make_node(self, x: TensorLike) -> Apply:
+        x = T.as_tensor_variable(x)
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], output_storage: Sequence[Cell]) -> None:
+        output_storage[0][0] = np.array(inputs[0], order="C")
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Tensors:
+        return output_grads
+
+
 @dataclass(frozen=True)
 class DiffOp:
     """`diff`, with its options fixed."""
@@ -100,6 +119,7 @@ class TensorFromScalar(ScalarFromTensor):
     """Likewise."""
 
 
+cpu_contiguous = CpuContiguous()
 scalar_from_tensor = ScalarFromTensor()
 tensor_from_scalar = TensorFromScalar()
 NoneConst = None  # Theano's stand-in for None among a node's inputs. Functions here take None itself.

@@ -11,7 +11,7 @@ from symgraph.graph.basic import Apply, Variable
 
 __all__ = [
     "ancestors", "clone", "clone_get_equiv", "general_toposort", "inputs", "io_toposort", "is_in_ancestors",
-    "list_of_nodes", "ops", "orphans", "stack_search", "variables", "variables_and_orphans", "view_roots", "walk",
+    "list_of_nodes", "ops", "orphans", "stack_search", "variables", "variables_and_orphans", "walk",
 ]  # fmt: skip
 
 ItemT = TypeVar("ItemT")
@@ -158,21 +158,6 @@ def io_toposort(
 def is_in_ancestors(l_node: Apply, f_node: Apply) -> bool:
     """Whether `l_node` is `f_node` or depends on it."""
     return f_node in ops((), l_node.outputs)
-
-
-def view_roots(r: Variable) -> list[Variable]:
-    """The variables whose memory `r` shows, by the ops' `view_map`."""
-    roots = []
-    waiting = [r]
-    while waiting:
-        variable = waiting.pop()
-        node = variable.owner
-        viewed = getattr(node.op, "view_map", {}).get(variable.index) if node else None
-        if node and viewed:
-            waiting += [node.inputs[k] for k in reversed(viewed)]
-        else:
-            roots.append(variable)
-    return roots
 
 
 def clone_get_equiv(

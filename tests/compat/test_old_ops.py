@@ -159,3 +159,29 @@ def test_subtracting_an_unsigned_matrix():
     ones = sparse.constant(scipy.sparse.csr_matrix(np.ones((2, 2))))
     same((ones - sparse.constant(scipy.sparse.csr_matrix(counts))).eval().toarray(), 1.0 - counts)
     same((ones - counts).eval(), 1.0 - counts)
+
+
+def test_an_element_or_size_of_a_constant_is_constant():
+    assert T.get_scalar_constant_value(T.constant(A)[1, 2]) == A[1, 2]
+    assert T.get_scalar_constant_value(T.opt.Shape_i(1)(T.constant(A))) == 4
+
+
+def test_only_numbers_count_as_scalars(theano):
+    for kind, make in [
+        (theano.scalar.ScalarVariable, T.exp),
+        (theano.scalar.ScalarConstant, T.constant),
+        (theano.tensor.sharedvar.ScalarSharedVariable, theano.tensor._shared),
+    ]:
+        assert isinstance(make(1.0), kind) and not isinstance(make(A), kind) and not isinstance(1.0, kind)
+
+
+def test_cpu_contiguous(theano):
+    in_memory = sg.as_op([T.dmatrix], [T.dvector])(lambda x: x.ravel("K"))
+    x = T.dmatrix()
+    ordered = theano.tensor.extra_ops.cpu_contiguous(x.T)
+    same(sg.function([x], [in_memory(ordered), sg.grad((ordered * B.T).sum(), x)])(A), [A.T.ravel(), B])
+
+
+def test_h_softmax_takes_any_integer_targets():
+    equal = [np.zeros(shape) for shape in [(4, 2), (2,), (2, 4, 2), (2, 2)]]
+    same(T.nnet.h_softmax(A, 3, 4, 2, 2, *equal, target=np.uint64([0, 3, 2])).eval(), [0.25] * 3)

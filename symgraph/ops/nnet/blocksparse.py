@@ -6,7 +6,7 @@ from symgraph.ops.alloc import arange
 from symgraph.ops.dot import dot
 from symgraph.ops.methods import Integer, Tensor, TensorLike
 from symgraph.ops.nnet.softmax import softmax
-from symgraph.ops.shape import Shape_i, flatten, shape_padleft
+from symgraph.ops.shape import Shape_i, as_int64, flatten, shape_padleft
 from symgraph.ops.type import as_tensor_variable
 
 
@@ -50,6 +50,8 @@ def h_softmax(
         joint = classes.dimshuffle(0, 1, "x") * softmax(dot(x, W2) + b2)
         return flatten(joint, 2)[:, :n_outputs]
     target = flatten(target)
+    if target.type.element.is_integer:
+        target = as_int64(target)  # a uint64 divided by an int would be a float
     rows = arange(Shape_i(0)(x))
     chosen = target // n_outputs_per_class
     within = target % n_outputs_per_class
