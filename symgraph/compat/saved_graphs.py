@@ -76,12 +76,11 @@ def _subtensor(op: Attributes, x: Tensor, *positions: Tensor) -> Tensor:
     def filled(entry: int | T.TensorType | None) -> TensorLike | None:
         return next(remaining) if isinstance(entry, T.TensorType) else entry
 
-    index = [
-        slice(filled(entry.start), filled(entry.stop), filled(entry.step))
-        if isinstance(entry, slice)
-        else filled(entry)
-        for entry in op.idx_list
-    ]
+    def filled_slice(entry: slice) -> slice:
+        bounds: list[object] = [filled(bound) for bound in (entry.start, entry.stop, entry.step)]
+        return slice(*bounds)
+
+    index = [filled_slice(entry) if isinstance(entry, slice) else filled(entry) for entry in op.idx_list]
     return x[tuple(index)]
 
 
