@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
-from symgraph.config import change_flags, config
+from symgraph.config import config
 from symgraph.errors import MissingInputError, ShapeError
-from symgraph.graph.basic import Apply, Constant, Type, Variable, toposort
+from symgraph.graph.basic import Apply, Constant, Type, Variable, building, on_behalf_of, toposort
 from symgraph.graph.interpret import Interpreter
 from symgraph.graph.op import Cell, Op, SymbolicShape, compute_test_values
 from symgraph.graph.shared import SharedVariable
@@ -212,7 +212,7 @@ class OpFromGraph(Op):
                 seed = g.type()
                 outer[seed] = g
                 known.add(out, seed)
-        with change_flags(compute_test_value="off"):  # the op's own variables have none
+        with on_behalf_of(building.line, rewriting=True):  # the op's own variables have no test values
             local_grads = grad(
                 None,
                 [self.local_inputs[position] for position in positions],
@@ -237,7 +237,7 @@ class _TransposedRop(OpFromGraph):
     def __init__(self, op: OpFromGraph, inputs: Sequence[Variable], seeds: Mapping[int, Variable]) -> None:
         own = [x.type() for x in (*inputs, *seeds.values())]
         pattern = [[k >= len(inputs)] * len(inputs) for k in range(len(own))]
-        with change_flags(compute_test_value="off"):  # the op's own variables have none
+        with on_behalf_of(building.line, rewriting=True):  # the op's own variables have no test values
             zeros = [zero_gradient(x) for x in own[: len(inputs)]]
         super().__init__(own, zeros, connection_pattern=pattern)
         self.op = op

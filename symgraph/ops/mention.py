@@ -6,11 +6,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from symgraph.graph.basic import Apply, Constant, Variable, VariableT, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.op import Cell, Op
 from symgraph.ops.autodiff.markers import disconnected
+
+VariableT = TypeVar("VariableT", bound=Variable)
 
 
 class Mention(Op):
@@ -43,7 +45,8 @@ def mentioning(x: VariableT, others: Iterable[Variable]) -> VariableT:
     if not kept:
         return x
     result = x.clone()  # with its test value, since the others need have none
-    Apply(Mention(), [x, *kept], [result])
+    inputs: list[Variable] = [x, *kept]
+    Apply(Mention(), inputs, [result])
     return result
 
 

@@ -47,7 +47,7 @@ def _through_slice(gradient: Variable, buffer: Variable, head: Sequence[int]) ->
     if padding is None or padding.op.idx_list != (Cut(len(head)),):
         return None
     zeros, rows = padding.inputs
-    is_whole = rows.broadcastable == padding.out.broadcastable
+    is_whole = padding.op.exact and rows.broadcastable == padding.out.broadcastable
     if not is_whole or uniform_value(zeros) != 0:
         return None
     return guarded(guard, rows, without_head(buffer, head))

@@ -28,7 +28,7 @@ from symgraph.ops.scan.lowering import reshaped
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.shape import Shape_i, patternbroadcast
 from symgraph.ops.static import static_elements
-from symgraph.ops.type import as_tensor_variable, constant, is_tensor, shapes_agree
+from symgraph.ops.type import as_tensor_variable, constant, is_tensor, plain_value, shapes_agree
 
 # An item of `sequences` or `outputs_info`: a tensor, or a dict of one and its taps.
 Entry: TypeAlias = TensorLike | Mapping[str, Any] | None
@@ -84,7 +84,7 @@ def _with_taps(entry: Entry, key: str, default: int) -> tuple[Tensor | None, lis
     taps = [operator.index(tap) for tap in as_list(fields.get("taps"))]
     value = fields.get(key)
     if value is not None:
-        return as_tensor_variable(value), taps or [default]
+        return as_tensor_variable(plain_value(value)), taps or [default]
     if taps or key == "input":
         raise ValueError(f"scan: {fields} needs a value for {key!r}.")
     return None, []

@@ -110,7 +110,7 @@ def _gather(op: Indexing, node: Apply, varying: set[Variable]) -> Indexing:
         parts = entry if isinstance(entry, Cut) else [entry]
         taken = [next(indices) for part in parts if isinstance(part, str)]
         entries.append(ARRAY if entry == SCALAR and taken[0] in varying else entry)
-    return writer(entries, op.set_instead_of_inc) if isinstance(op, Writing) else reader(entries)
+    return writer(entries, op.set_instead_of_inc, op.exact) if isinstance(op, Writing) else reader(entries)
 
 
 def _like_states(body: Body) -> set[Variable]:

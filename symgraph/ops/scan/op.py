@@ -120,7 +120,7 @@ class Scan(InnerGraphOp):
         return steady_form(self.body)
 
     @cached_property
-    def has_steady_shapes(self) -> bool:  # type: ignore[override]  # costly, so worked out only when asked for
+    def has_steady_shapes(self) -> bool:  # costly, so worked out only when asked for
         return not self.grows and self.has_steady_step
 
     @property
