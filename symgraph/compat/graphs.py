@@ -18,6 +18,15 @@ assert_op = Assert()
 generic = Generic()
 
 
+class StandsForBase(type):
+    """The metaclass of a subclass that takes its base's place under the alias, so in `isinstance` too."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        if isinstance(cls.__base__, StandsForBase):  # a user's subclass
+            return super().__instancecheck__(instance)
+        return isinstance(instance, cls.__bases__)
+
+
 def is_same_graph(var1: Variable, var2: Variable, givens: Pairs | None = None, debug: bool = False) -> bool:
     """Whether two variables are computed in the same way, once `givens` are applied."""
     first, second = clone([var1, var2], givens) if givens else (var1, var2)

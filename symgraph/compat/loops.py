@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar, cast
+from typing import ParamSpec, cast
 
 from symgraph.compat.modes import MonitorMode
 from symgraph.compile.mode import Mode
@@ -23,12 +23,14 @@ from symgraph.link.program import Runnable
 from symgraph.ops.listed import as_list
 from symgraph.ops.mention import mentioning
 from symgraph.ops.scan import folds, interface
+from symgraph.ops.scan.body import Body
+from symgraph.ops.scan.interface import OrderedUpdates, ScanResult
 from symgraph.ops.scan.op import Scan
+from symgraph.ops.type import is_tensor
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan"]
 
 Arguments = ParamSpec("Arguments")
-ResultT = TypeVar("ResultT")
 
 
 class Watched(Op):
@@ -61,6 +63,22 @@ class Watched(Op):
         return self.loop.L_op(inputs, outputs, output_grads)
 
 
+def _as_met(body: Body) -> list[Variable]:
+    """A step's inputs, as a walk meets them under its outputs, and then under each update and its carry."""
+    pairs = [x for pair in zip(body.updates, body.carries, strict=True) for x in pair]
+    results = [x for x in (*body.stacked, body.stop, *pairs) if x is not None]
+    return graph_inputs(reversed(results))
+
+
+def _order_updates(node: Apply[Scan], updates: OrderedUpdates) -> None:
+    """Random states come first, and then tensors."""
+    body = node.op.body
+    finals = dict(zip(body.carries, node.outputs, strict=False))
+    places: dict[object, int] = {finals[x]: k for k, x in enumerate(_as_met(body)) if x in finals}
+    for shared in sorted(updates, key=lambda x: (is_tensor(x), places.get(updates[x], 0))):
+        updates.move_to_end(shared)
+
+
 def _in_theanos_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> list[Variable]:
     """What a loop reads: its sequences, its states, the step's shared variables, and then the rest."""
     loop = node.op
@@ -68,8 +86,7 @@ def _in_theanos_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> l
     starts, sequences, _ = body.split_inputs(node.inputs[1:])
     states = [starts[head[0]] for head in sorted(filter(None, loop.heads), key=lambda head: len(head) == 1)]
     outer = dict(zip(body.inputs, node.inputs[1:], strict=True))
-    results = [x for x in (*body.stacked, body.stop, *body.updates) if x is not None]
-    read = [x for x in graph_inputs(reversed(results)) if x in outer]
+    read = _as_met(body)
     carried = [outer[x] for x in read if x in body.carries]
     passed = [x for x in non_sequences if not isinstance(x, SharedVariable)]
     found = graph_inputs(reversed([outer[x] for x in read if x in body.constants]), passed)
@@ -85,22 +102,23 @@ def _put_in_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> None:
         node.inputs[0] = mentioning(steps, wanted)
 
 
-def _as_in_theano(build: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
+def _as_in_theano(build: Callable[Arguments, ScanResult]) -> Callable[Arguments, ScanResult]:
     signature = inspect.signature(build)
 
     @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__"))  # pickle must find it in this module
-    def built(*args: Arguments.args, **options: Arguments.kwargs) -> ResultT:
+    def built(*args: Arguments.args, **options: Arguments.kwargs) -> ScanResult:
         given = signature.bind(*args, **options).arguments
         with nodes_built() as nodes:
-            result = build(*args, **options)
+            outputs, updates = build(*args, **options)
         loops = [cast(Apply[Scan], node) for node in nodes if isinstance(node.op, Scan)]
         if loops:
             node = loops[-1]  # the others are inside its step
             non_sequences: list[object] = as_list(given.get("non_sequences"))
             _put_in_order(node, [x for x in non_sequences if isinstance(x, Variable)])
+            _order_updates(node, updates)
             if isinstance(given.get("mode"), MonitorMode | NanGuardMode):
                 cast(Apply, node).op = Watched(node.op, given["mode"])
-        return result
+        return outputs, updates
 
     return built
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from symgraph.compat.graphs import StandsForBase
 from symgraph.compile import nanguardmode
 from symgraph.compile.function import Function, function
 from symgraph.compile.io import In
@@ -127,12 +128,7 @@ class Param(In):
         super().__init__(variable, name, default, None, mutable, strict, allow_downcast, True, implicit, borrow)
 
 
-class _AnyIn(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, In)
-
-
-class SymbolicInput(In, metaclass=_AnyIn):
+class SymbolicInput(In, metaclass=StandsForBase):
     """An `In` without a value. Theano has it as the base of `In`, so every `In` counts as one."""
 
     def __init__(

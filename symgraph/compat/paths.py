@@ -93,7 +93,7 @@ PATHS = {
     "theano.tensor.sharedvar": f"""{SHARED} ops.type:TensorSharedVariable,tensor_constructor
         compat.scalars:ScalarSharedVariable""",
     "theano.tensor.slinalg": "tensor.slinalg",
-    "theano.tensor.sort": "tensor:sort,argsort,topk,argtopk,topk_and_argtopk ops.sort:SortOp,ArgSortOp",
+    "theano.tensor.sort": "tensor:sort,argsort,topk,argtopk,topk_and_argtopk compat.tensors:SortOp,ArgSortOp",
     "theano.tensor.subtensor": "tensor",
     "theano.tensor.type": "tensor:TensorType",
     "theano.tensor.type_other": "compat.tensors:NoneConst",

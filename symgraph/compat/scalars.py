@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from symgraph.compat.graphs import StandsForBase
 from symgraph.ops.type import TensorConstant, TensorSharedVariable, TensorVariable
 
 __all__ = ["ScalarConstant", "ScalarSharedVariable", "ScalarVariable"]
 
 
-class _OfRankZero(type):
+class _OfRankZero(StandsForBase):
     def __instancecheck__(cls, instance: object) -> bool:
-        if cls.__module__ != __name__:  # a user's subclass
-            return super().__instancecheck__(instance)
-        return isinstance(instance, cls.__bases__) and getattr(instance, "ndim", None) == 0
+        return super().__instancecheck__(instance) and getattr(instance, "ndim", None) == 0
 
 
 class ScalarVariable(TensorVariable, metaclass=_OfRankZero):

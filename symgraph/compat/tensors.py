@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symgraph import tensor as T
+from symgraph.compat.graphs import StandsForBase
 from symgraph.graph.basic import Apply
 from symgraph.graph.op import Cell, Op
+from symgraph.ops import sort
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike, Tensors
 from symgraph.ops.type import dtype_name
 
@@ -84,6 +86,26 @@ class CpuContiguous(Op[Tensor]):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Tensors:
         return output_grads
+
+
+class SortOp(sort.SortOp, metaclass=StandsForBase):
+    """Every kind sorts alike, but Theano's ops of different kinds are unequal."""
+
+    __props__: tuple[str, ...] = ("kind",)
+
+    def __init__(self, kind: str = "quicksort", order: Sequence[str] | None = None) -> None:
+        self.kind = kind
+        super().__init__(kind, order)
+
+
+class ArgSortOp(sort.ArgSortOp, metaclass=StandsForBase):
+    """Likewise."""
+
+    __props__: tuple[str, ...] = ("kind",)
+
+    def __init__(self, kind: str = "quicksort", order: Sequence[str] | None = None) -> None:
+        self.kind = kind
+        super().__init__(kind, order)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,14 @@ def test_topk_is_in_the_module_and_sort_is_still_a_function(theano):
     assert theano.tensor.sort is T.sort
 
 
+def test_sorts_of_different_kinds(theano):
+    from theano.tensor.sort import ArgSortOp, SortOp
+
+    assert SortOp("mergesort") == SortOp("mergesort", []) != SortOp("quicksort")
+    same([SortOp("heapsort")(A, 0).eval(), ArgSortOp("mergesort")(A, 1).eval()], [np.sort(A, 0), np.argsort(A, 1)])
+    assert isinstance(T.sort(A).owner.op, SortOp) and not isinstance(T.sort(A).owner.op, ArgSortOp)
+
+
 def test_softmax_with_everything(theano):
     classes = np.int8([0, 3, 1])
     p = scipy.special.softmax(A + B[0], axis=1)

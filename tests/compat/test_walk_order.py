@@ -90,6 +90,8 @@ def test_loops(theano):
     assert order(lambda x, old: [z * x, old + y], S, [None, h]) == "Shzy"
     taps = {"initial": P, "taps": [-2, -1]}
     assert order(lambda x, a, b, c: [a + y, b + c + z], S, [h, taps]) == "SPhyz"
+    _, updates = theano.scan(lambda: (h * 2, [(z, z + y), (y, y + 1), (h, h + 1)]), n_steps=2)
+    assert names(updates) == "hzy"
     states, _ = theano.scan(lambda x, old: z * (y + old) + x, S, h, n_steps=2)
     assert [value.tolist() for value in sg.function([], [states, sg.grad(states[-1].sum(), z)])()] == [
         [[3, 3], [5, 5]],
