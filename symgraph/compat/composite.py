@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import typing
+from collections.abc import Container, Sequence
 
 import numpy as np
 
-from symgraph.graph.basic import Apply, Constant, toposort
+from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops import scalar
 from symgraph.ops.elemwise import Elemwise
@@ -15,6 +16,10 @@ from symgraph.ops.methods import Tensor
 from symgraph.ops.type import TensorType
 from symgraph.ops.user_scalar import PythonScalarOp
 from symgraph.opt.registry import rewrite
+
+
+def _steps(output: Tensor, inputs: Container[Variable]) -> list[Apply[Elemwise, Tensor]]:
+    return typing.cast(list[Apply[Elemwise, Tensor]], toposort([output], inputs))
 
 
 class _AlsoFused(type):
@@ -44,7 +49,7 @@ class Composite(PythonScalarOp, metaclass=_AlsoFused):
     def expand(self, inputs: Sequence[Tensor]) -> Tensor:
         """The graph, applied to tensors of any rank and dtype."""
         new = dict(zip(self.inputs, inputs, strict=True))
-        for node in toposort(self.outputs, new):
+        for node in _steps(self.outputs[0], new):
             new[node.out] = node.op(*[new.get(x, x) for x in node.inputs])
         return new.get(self.outputs[0], self.outputs[0])
 
@@ -56,7 +61,7 @@ class Composite(PythonScalarOp, metaclass=_AlsoFused):
         def value(x: Tensor) -> np.ndarray:
             return x.data if isinstance(x, Constant) else values[x]
 
-        for node in toposort([output]):
+        for node in _steps(output, ()):
             values[node.out] = node.op.scalar_op.compute([value(x) for x in node.inputs], node.out.dtype)
         return np.broadcast_arrays(value(output), *arrays)[0].astype(dtype)
 

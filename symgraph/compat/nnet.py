@@ -143,7 +143,8 @@ def get_conv_gradweights_shape(
         elif modes[axis] == "full":
             shape.append((length - given) // dilation[axis] + 1)
         else:
-            shape.append((given + sum(axis_padding(modes[axis], 1)) - length) // dilation[axis] + 1)
+            padding: tuple[Any, Any] = axis_padding(modes[axis], 1)
+            shape.append((given + sum(padding) - length) // dilation[axis] + 1)
     return tuple(shape)
 
 

@@ -91,7 +91,7 @@ class CpuContiguous(Op[Tensor]):
 class SortOp(sort.SortOp, metaclass=StandsForBase):
     """Every kind sorts alike, but Theano's ops of different kinds are unequal."""
 
-    __props__: tuple[str, ...] = ("kind",)
+    __props__ = ("kind",)  # type: ignore[assignment]  # the base has none
 
     def __init__(self, kind: str = "quicksort", order: Sequence[str] | None = None) -> None:
         self.kind = kind
@@ -101,7 +101,7 @@ class SortOp(sort.SortOp, metaclass=StandsForBase):
 class ArgSortOp(sort.ArgSortOp, metaclass=StandsForBase):
     """Likewise."""
 
-    __props__: tuple[str, ...] = ("kind",)
+    __props__ = ("kind",)  # type: ignore[assignment]  # the base has none
 
     def __init__(self, kind: str = "quicksort", order: Sequence[str] | None = None) -> None:
         self.kind = kind
