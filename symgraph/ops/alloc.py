@@ -10,12 +10,13 @@ from symgraph.dtype import DTYPES, FLOAT64
 from symgraph.kernel.expr import along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import unbroadcast_gradient
 from symgraph.ops.math import cast, ceil, eq, second
 from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.shape import Shape_i, SizedOp, as_int64, as_size, as_sizes
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage
-from symgraph.ops.type import as_tensor_variable, constant, dtype_name, upcast
+from symgraph.ops.type import as_tensor_variable, constant, dtype_name, plain_value, upcast
 
 NO_FIT = "a value of shape {} does not broadcast to {}."
 
@@ -73,7 +74,7 @@ class Alloc(SizedOp):
         return type(self).__name__
 
     def make_node(self, value: TensorLike, *shape: TensorLike) -> Node:
-        value = as_tensor_variable(value)
+        value = as_tensor_variable(plain_value(value))
         sizes = [as_size(size, self) for size in shape]
         if value.ndim > len(sizes):
             raise TypeError(f"{self}: the value has {value.ndim} dimensions, but the shape only {len(sizes)}.")
@@ -191,6 +192,12 @@ class ARange(Generator):
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         start, stop, step = map(int, inputs)
         output_storage[0][0] = np.arange(start, stop, step).astype(self.dtype)
+
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
+        return [[True], [False], [True]]
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        return [None, disconnected(), None]  # integers change only in steps
 
     def lower_to(self, ctx: Lowering, node: Node, *_: None) -> View:
         start = ctx.rule.size(0)

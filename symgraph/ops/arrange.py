@@ -29,7 +29,7 @@ from symgraph.ops.shape import (
     with_axes_of,
 )
 from symgraph.ops.sort import searchsorted
-from symgraph.ops.type import as_tensor_variable, dtype_name
+from symgraph.ops.type import as_tensor_variable, dtype_name, plain_value
 
 
 def repeat(x: TensorLike, repeats: TensorLike, axis: Integer | None = None) -> Tensor:
@@ -126,7 +126,7 @@ def pad(x: TensorLike, pad_width: TensorLike, mode: str = "constant", constant_v
     pairs = [[cast(as_size(width, "pad"), "int64") for width in pair] for pair in widths]
     x = Assert("pad: a width is negative.", ValueError)(x, *[width >= 0 for pair in pairs for width in pair])
     if mode == "constant":
-        return _framed(x, pairs, cast(as_tensor_variable(constant_values, ndim=0), x.dtype))
+        return _framed(x, pairs, cast(as_tensor_variable(plain_value(constant_values), ndim=0), x.dtype))
     for axis, (before, after) in enumerate(pairs):
         if any(width != 0 for width in widths[axis]):
             length = x.shape[axis]

@@ -23,7 +23,7 @@ from symgraph.ops.methods import Index, IndexItem, Integer, Tensor, TensorLike
 from symgraph.ops.shape import Assert, Reshape, Shape_i, SizedOp, WithSizes, as_int64, flatten, patternbroadcast
 from symgraph.ops.subtensor import ARRAY, OUT_OF_BOUNDS, SCALAR, WHOLE, Bound, Cut, Entry, Reading, reader, writer
 from symgraph.ops.tensor_op import Arrays, Node, Storage, made_by
-from symgraph.ops.type import as_tensor_variable, constant, shapes_agree
+from symgraph.ops.type import as_tensor_variable, constant, plain_value, shapes_agree
 
 _MASK_MISFIT = "a boolean index must have the shape of the axes that it indexes."
 
@@ -206,7 +206,7 @@ def inc_subtensor(
 ) -> Tensor:
     """`inc_subtensor(a[i], y)` is a copy of `a` with `y` added to that part. Repeated indices add up."""
     x = as_tensor_variable(x)
-    y = as_tensor_variable(y)
+    y = as_tensor_variable(plain_value(y) if x.type.element.is_bool else y)
     if y.ndim > x.ndim:
         raise TypeError(f"The indexed part has {x.ndim} dimensions, but the value has {y.ndim}.")
     if read := made_by(x, Reading):

@@ -17,7 +17,7 @@ from symgraph.ops.autodiff.markers import grad_undefined
 from symgraph.ops.axis import as_axis, axis_flags, is_axis, is_symbolic, length_along, with_length
 from symgraph.ops.elemwise import normalize_axis
 from symgraph.ops.indexing import all_positions, cut, inc_subtensor, take_along_axis, with_axis
-from symgraph.ops.math import cast, eq, neq, switch
+from symgraph.ops.math import cast, eq, lt, neq, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.shape import Assert, as_size, patternbroadcast
 from symgraph.ops.static import static_elements
@@ -142,7 +142,7 @@ def topk_and_argtopk(
     # Sorting from the far end, and reading the result backwards, keeps ties in their order.
     order = argsort(cut(x, axis, None, None, step), axis)
     order = cut(order, axis, None, None, step)
-    order = switch(step < 0, length - 1 - order, order)
+    order = switch(lt(step, 0), length - 1 - order, order)
     fits = Assert("topk: kth cannot be 0, or exceed the length of the axis.", ValueError)
     best = fits(cut(order, axis, abs(kth)), neq(kth, 0) & (abs(kth) <= length))
     best = patternbroadcast(best, [one and k != axis for k, one in enumerate(x.broadcastable)])

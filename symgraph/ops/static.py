@@ -29,8 +29,10 @@ def _is_elementwise(node: Apply) -> bool:
 
 def _picks_from_constant(node: Apply) -> bool:
     """Whether the node reads one element or one size of a constant."""
-    is_pick = isinstance(node.op, ops.subtensor.Subtensor | ops.shape.Shape_i) and not node.outputs[0].type.ndim
-    return is_pick and all(isinstance(x, Constant) for x in node.inputs)
+    if not isinstance(node.op, ops.subtensor.Subtensor | ops.shape.Shape_i):
+        return False
+    [output] = node.outputs
+    return is_tensor(output) and not output.ndim and all(isinstance(x, Constant) for x in node.inputs)
 
 
 def _is_plain_arithmetic(node: Apply) -> bool:

@@ -294,7 +294,12 @@ class Reading(Indexing):
 class Subtensor(Reading):
     """Index with integers, slices and None."""
 
-    repeats_input = 0
+    repeats_input: int | None = 0
+
+    def __init__(self, idx_list: Sequence[Entry | slice]) -> None:
+        super().__init__(idx_list)
+        if SCALAR in self.idx_list:  # a rewrite that saw through it, to a fill, would drop the check of the index
+            self.repeats_input = None
 
     def is_size_arithmetic(self, node: Node) -> bool:
         """One constant integer or slice, on a vector."""

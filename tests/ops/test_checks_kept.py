@@ -27,6 +27,7 @@ USES = {
     "inc": lambda row, at: T.inc_subtensor(row[at], 5),
     "gradient": lambda row, at: sg.grad(row[at].sum(), row),
     "alloc": lambda row, at: T.alloc(row[0, 0], 1)[at],
+    "factor of one": lambda row, at: T.ones((1,))[at[1]] * row,
     "constant": lambda row, at: T.constant([3.0])[at],
     "nothing beside": lambda row, at: row[:, :0][at],
     "nothing written": lambda row, at: T.inc_subtensor(row[at, :0], 1),

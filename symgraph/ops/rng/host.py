@@ -26,7 +26,7 @@ from symgraph.ops.rng.streams import Seed, Update, float_dtype, note_state, samp
 from symgraph.ops.shape import Shape_i, as_int64, as_size, shape_padright
 from symgraph.ops.static_shapes import static_shapes
 from symgraph.ops.tensor_op import Gradients, ShapedOp
-from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name, is_tensor
+from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name, is_tensor, plain_value
 
 Size: TypeAlias = TensorLike | None
 Draw: TypeAlias = list[Variable]  # the next state, then the sample
@@ -92,7 +92,7 @@ def _multinomials(state: np.random.RandomState, n: np.ndarray, pvals: np.ndarray
     return np.reshape([_multinomial(state, n[row], pvals[row]) for row in np.ndindex(size[:-1])], size)
 
 
-def _multinomial(state: np.random.RandomState, n: int, pvals: np.ndarray) -> np.ndarray:
+def _multinomial(state: np.random.RandomState, n: np.ndarray, pvals: np.ndarray) -> np.ndarray:
     """NumPy gives the last class whatever the others leave. What only rounding leaves must not make it possible."""
     counts = state.multinomial(n, pvals)
     if pvals[-1] == 0 and pvals.sum() > 1 - _ROUNDING:
@@ -258,7 +258,7 @@ def choice(
     """Elements of the vector `a`, or integers below the scalar `a`, with probabilities `p`."""
     if p is None:
         p = np.empty(0)  # stands for equal probabilities
-    return _draw("choice", random_state, _shape(size, ndim), dtype, a, replace, p)
+    return _draw("choice", random_state, _shape(size, ndim), dtype, a, plain_value(replace), p)
 
 
 def permutation(
