@@ -23,7 +23,7 @@ RUNNING = "SYMGRAPH_TEST_PYCUDA"  # set in the environment of what `run` starts
 # libraries that it links to, but for cuRAND: the simulator stands in for that.
 FROM_CONDA = {"pycuda", "libboost", "libboost-python", "libgcc", "libstdcxx"}
 NVCC = [f"nvidia-{part}==13.0.*" for part in ("cuda-nvcc", "cuda-crt", "cuda-runtime", "cuda-cccl", "nvvm")]
-FROM_PYPI = ["scikit-cuda", "mako", "markupsafe", "pytools", "siphash24", *NVCC]
+FROM_PYPI = ["scikit-cuda", "mako", "markupsafe", "pytools", "siphash24"]
 
 
 def pip_install(folder, *packages):
@@ -46,6 +46,7 @@ def install():
     shutil.rmtree(HOME, ignore_errors=True)
     asyncio.run(conda_install())
     pip_install(PACKAGES, *FROM_PYPI)
+    pip_install(HOME / "nvcc", *NVCC)  # off Python's path, where its headers would hide the simulator's
     FINISHED.touch()
 
 
@@ -53,7 +54,7 @@ def run(command):
     """Become `command`, on the simulator and with the tools."""
     if not FINISHED.exists():
         sys.exit("PyCUDA, scikit-cuda and nvcc are not installed: run `make pycuda-tools`.")
-    nvcc = PACKAGES / "nvidia" / "cu13" / "bin"
+    nvcc = HOME / "nvcc" / "nvidia" / "cu13" / "bin"
     os.environ.update(build.searching(PYTHONPATH=PACKAGES, LD_LIBRARY_PATH=HOME / "lib", PATH=nvcc))
     os.environ[RUNNING] = "1"
     os.execv(sys.executable, [sys.executable, build.__file__, *command])
