@@ -11,7 +11,9 @@ import math
 from collections.abc import Sequence
 
 from symgraph import dim
+from symgraph.device.base import Arrays
 from symgraph.errors import node_error
+from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.expr import identity
 from symgraph.kernel.plan import (
     ARENA,
@@ -55,6 +57,15 @@ class Planner:
         self.evaluate = dim.evaluator([forms.dims, forms.slot_starts], checks)
         evaluated = [*forms.dims, *forms.slot_starts, *(check.holds for check in checks)]
         self.dynamic = any(map(dim.is_dynamic, evaluated))  # the inputs' values matter, and not only their layouts
+
+    def check_shared(self, arrays: Arrays) -> None:
+        """Raise if a borrowed value was given another rank or dtype in place. No filter sees that happen."""
+        for variable, buffer, array in zip(self.code.segment.inputs, self.code.inputs, arrays, strict=True):
+            if not isinstance(variable, SharedVariable) or buffer not in self.forms.shapes:
+                continue
+            if array.ndim != len(buffer.shape) or array.dtype != buffer.dtype:
+                found = f"{array.dtype} of shape {array.shape}"
+                raise TypeError(f"Shared variable {variable} is {variable.type}, but its array was changed to {found}.")
 
     def bind(self, sizes: Sequence[int]) -> Plan:
         """The plan for one value of each of `forms.dims`."""

@@ -73,6 +73,7 @@ class NativeThunk:
                 for blueprint in self._blueprints:
                     if (results := blueprint(sizes, arrays, slots)) is not None:
                         return results
+            self.planner.check_shared(arrays)
             executable = self._bind(sizes)
             if len(self._executables) >= BINDINGS:
                 oldest = list(self._executables)[0]  # noqa: RUF015 (an iterator would fail if another thread added one)
