@@ -94,7 +94,11 @@ class GpuCorrMM_gradWeights(_Correlation):
         if mode == "half":
             raise ValueError(f"{type(self).__name__}: with border_mode='half', the shape must be given.")
         growth = gradient.shape[2 + axis] - images.shape[2 + axis]
-        reach = growth if mode == "full" else sum(conv.axis_padding(mode, 0)) - growth
+        if mode == "full":
+            reach = growth
+        else:
+            before, after = conv.axis_padding(mode, growth)  # which is fixed, whatever the span
+            reach = before + after - growth
         return reach // self.filter_dilation[axis] + 1
 
 

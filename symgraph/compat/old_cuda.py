@@ -104,8 +104,11 @@ def float32_shared_constructor(
     target: str = "gpu",
 ) -> SharedVariable:
     """A shared variable on the default device, whatever the flags say of new ones."""
-    options = {"target": None} if dnn_available() and target == "gpu" else {"target": "cpu"}
-    return shared(value, name, strict, allow_downcast, borrow=borrow, broadcastable=broadcastable, **options)
+    where = None if dnn_available() and target == "gpu" else "cpu"
+    variable: SharedVariable = shared(
+        value, name, strict, allow_downcast, borrow=borrow, broadcastable=broadcastable, target=where
+    )
+    return variable
 
 
 @on_device
