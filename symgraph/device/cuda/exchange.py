@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from symgraph.device.cuda.api import CudaError, cu, driver
-from symgraph.device.cuda.context import CudaContext, Resource
+from symgraph.device.cuda.context import LEGACY_STREAM, CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray, element_on
 from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.layout import packed_strides
@@ -30,7 +30,6 @@ DL_CPU = 1
 DL_CUDA = 2
 DL_OPENCL = 4
 DL_CUDA_MANAGED = 13
-LEGACY_STREAM = 1
 NO_STREAM = -1
 
 _HOST = (DL_CPU, 0)
