@@ -19,3 +19,6 @@ from symgraph.ops import (  # noqa: F401
     static,
     type,
 )
+
+# Stable forms see through loops, whose gradients need `grad`. So grad.py looks them up here, when called.
+from symgraph.ops.stable import route  # noqa: F401

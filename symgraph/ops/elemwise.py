@@ -10,7 +10,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES
+from symgraph.dtype import DTYPES, INT32, INT64
 from symgraph.graph.basic import Constant
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -257,12 +257,10 @@ class Elemwise(TensorOp):
 
     def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim] | None:
         on_sizes = self.scalar_op.on_sizes
-        dtype = node.outputs[0].type.dtype
-        # Dims never wrap, so they stand only for arithmetic that is too wide to.
-        exact = dtype in ("int32", "int64") or (dtype == "bool" and on_sizes and self.scalar_op.name in _COMPARISONS)
-        if on_sizes is None or not exact:
+        element = node.outputs[0].type.element
+        if on_sizes is None or not (element in (INT32, INT64) or self.scalar_op.name in _COMPARISONS):
             return None
         length = max(map(len, inputs))
         if any(len(x) != length and not all(v.broadcastable) for x, v in zip(inputs, node.inputs, strict=True)):
             return None
-        return [on_sizes(*(x[k % len(x)] for x in inputs)) for k in range(length)]
+        return [dim.wrapped(on_sizes(*(x[k % len(x)] for x in inputs)), element.bits) for k in range(length)]

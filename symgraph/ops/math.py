@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -18,13 +18,11 @@ from symgraph.kernel.functions import elementary
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
+from symgraph.ops.rows import divided, inverse_slope, quotient_gradient, row, slope, strong_mul, weighted
 from symgraph.ops.scalar import (
-    Gradient,
     OnArrays,
     OnExpressions,
     OnSizes,
-    Rule,
-    ScalarOp,
     Signature,
     all_in,
     bitwise,
@@ -37,25 +35,6 @@ from symgraph.ops.scalar import (
 )
 from symgraph.ops.tensor_op import Gradients, Node
 from symgraph.ops.type import all_dtypes, as_tensor_variable, dtype_name, upcast
-
-
-def row(
-    name: str,
-    nin: int,
-    rule: Rule,
-    numpy: OnArrays,
-    emit: OnExpressions | str | None,
-    gradient: Gradient | None = None,
-    on_sizes: OnSizes | None = None,
-) -> Elemwise:
-    """Define an elementwise function. `emit` may be the name of a function of the C maths library.
-
-    `gradient(z, g, *inputs)` is given the output and its gradient; it returns one term for each input, None for zero.
-    """
-    body = _c_function(emit) if isinstance(emit, str) else emit
-    op = Elemwise(ScalarOp(name, nin, rule, numpy, body, gradient, on_sizes), name=name)
-    op.__doc__ = f"Elementwise {name}."
-    return op
 
 
 def like(value: float, x: Tensor) -> np.ndarray:
@@ -72,6 +51,14 @@ def _counts(*dtypes: str) -> Signature:
     if DTYPES[signature.result].is_bool:
         return Signature(("int8",) * len(dtypes), signature.result)
     return signature
+
+
+@cache
+def _compared(a: str, b: str) -> Signature:
+    """Like `predicate`, but uint64 and a signed integer are not made floats, which would round them."""
+    if DTYPES[a].is_integer and DTYPES[b].is_integer and not DTYPES[upcast(a, b)].is_integer:
+        return Signature(tuple(["int64" if DTYPES[dtype].is_signed else dtype for dtype in (a, b)]), "bool")
+    return predicate(a, b)
 
 
 def _magnitude(dtype: str) -> Signature:
@@ -130,11 +117,24 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
+def _sigmoid_slope(x: np.ndarray) -> np.ndarray:
+    small = np.exp(-np.abs(x))
+    return np.asarray(small / np.square(1 + small))
+
+
 # Kernel bodies, and arithmetic on sizes
 
 
-def _c_function(name: str) -> OnExpressions:
-    return lambda *args: call(name, *args)
+def _comparing(compare: Callable[[Expr, Expr], Expr]) -> OnExpressions:
+    def emit(a: Expr, b: Expr) -> Expr:
+        if a.dtype is b.dtype:
+            return compare(a, b)
+        # One is uint64. A negative other compares with it as with 0.
+        signed = a if a.dtype.is_signed else b
+        with_zero = compare(*[x if x is signed else const(0, signed.dtype) for x in (a, b)])
+        return where(signed < 0, with_zero, compare(a.cast("uint64"), b.cast("uint64")))
+
+    return emit
 
 
 def _rounding(name: str) -> OnExpressions:
@@ -160,19 +160,47 @@ def flat(z: Tensor, g: Tensor, *inputs: Tensor) -> Gradients:
 
 
 def _power_gradient(z: Tensor, g: Tensor, x: Tensor, y: Tensor) -> Gradients:
-    wide = cast(x, z.dtype)
-    lowered = cast(y, z.dtype) - 1 + eq(y, 0)  # x ** 0 has slope 0 at 0 too, not 0 * inf
-    return [g * y * wide**lowered, g * z * log(switch(eq(x, 0), 1, wide))]
+    base = cast(x, z.dtype)
+    exponent = cast(y, z.dtype)
+    along_base = strong_mul(exponent, base ** (exponent - 1))  # x ** 0 has slope 0 at 0 too, not 0 * inf
+    along_exponent = strong_mul(z, log(switch(eq(x, 0), 1, base)))
+    return [weighted(g, along_base), weighted(g, along_exponent)]
 
 
 def _abs_gradient(z: Tensor, g: Tensor, x: Tensor) -> Tensor:
     if x.type.element.is_complex:
-        return g * conj(x) / switch(eq(z, 0), 1, z)
-    return g * sgn(x)
+        return weighted(g, conj(x) / switch(eq(z, 0), 1, z))
+    return weighted(g, sgn(x))
 
 
-def _pick_first(is_first: Callable[[Tensor, Tensor], Tensor]) -> Gradient:
-    return lambda z, g, x, y: [g * is_first(x, y), g * ~is_first(x, y)]
+def _either(first: Tensor, g: Tensor) -> list[Tensor]:
+    """`g` for one operand where `first` holds, and for the other elsewhere."""
+    return [switch(first, g, 0), switch(first, 0, g)]
+
+
+def _clip_gradient(z: Tensor, g: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Gradients:
+    chosen = [(x >= low) & (x <= high), x < low, (x >= low) & (x > high)]
+    return [switch(condition, g, 0) for condition in chosen]
+
+
+def _tanh_slope(z: Tensor, x: Tensor) -> Tensor:
+    """From x, because 1 - z * z has no digits left once z is near 1."""
+    return 1 - sqr(z) if x.type.element.is_complex else tanh_slope(x)
+
+
+def _root_of_one_plus_square(z: Tensor, x: Tensor) -> Tensor:
+    return sqrt(1 + sqr(x)) if x.type.element.is_complex else hypot(x, 1)
+
+
+def _arctan_gradient(z: Tensor, g: Tensor, x: Tensor) -> Tensor:
+    root = _root_of_one_plus_square(z, cast(x, z.dtype))
+    return divided(divided(g, root), root)
+
+
+def _arctan2_gradient(z: Tensor, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    radius = hypot(cast(x, z.dtype), y)
+    share = divided(g, radius)
+    return [weighted(share, x / radius), -weighted(share, y / radius)]
 
 
 def _second_gradient(z: Tensor, g: Tensor, model: Tensor, value: Tensor) -> Gradients:
@@ -186,42 +214,46 @@ switch: Elemwise
 cos: Elemwise
 cosh: Elemwise
 conj: Elemwise
+hypot: Elemwise
+one_minus_square: Elemwise
+sigmoid_slope: Elemwise
+tanh: Elemwise
+tanh_slope: Elemwise
 complex: Elemwise
 
 # fmt: off
 plus = row("add", 2, promoted, np.add, operator.add, lambda z, g, x, y: [g, g], operator.add)
 sub = row("sub", 2, numeric, np.subtract, operator.sub, lambda z, g, x, y: [g, -g], operator.sub)
-times = row("mul", 2, promoted, np.multiply, operator.mul, lambda z, g, x, y: [g * y, g * x], operator.mul)
-true_div = row("true_div", 2, quotient, np.divide, operator.truediv, lambda z, g, x, y: [g / y, -(g * z) / y])
+times = row("mul", 2, promoted, np.multiply, operator.mul, lambda z, g, x, y: [weighted(g, y), weighted(g, x)],
+            operator.mul)
+true_div = row("true_div", 2, quotient, np.divide, operator.truediv, quotient_gradient)
 int_div = row("int_div", 2, _counts, np.floor_divide, operator.floordiv, flat, _zero_if_by_zero(operator.floordiv))
-mod = row("mod", 2, _counts, np.mod, operator.mod, lambda z, g, x, y: [g, -g * (x // y)],
+mod = row("mod", 2, _counts, np.mod, operator.mod, lambda z, g, x, y: [g, -weighted(g, x // y)],
           _zero_if_by_zero(operator.mod))
 pow = row("pow", 2, _counts, _power, lambda x, y: call("pow" if x.is_float else "ipow", x, y), _power_gradient)
 neg = row("neg", 1, numeric, np.negative, operator.neg, lambda z, g, x: -g, operator.neg)
-inv = row("inv", 1, floating, np.reciprocal, lambda x: 1 / x, lambda z, g, x: -g * sqr(z))
-sqr = row("sqr", 1, promoted, lambda x: x * x, lambda x: x * x, lambda z, g, x: g * x * 2, lambda a: a * a)
-sqrt = row("sqrt", 1, floating, np.sqrt, "sqrt", lambda z, g, x: g / (z * 2))
+inv = row("inv", 1, floating, np.reciprocal, lambda x: 1 / x, lambda z, g, x: -weighted(weighted(g, z), z))
+sqr = row("sqr", 1, promoted, lambda x: x * x, lambda x: x * x, lambda z, g, x: weighted(g, x) * 2, lambda a: a * a)
+sqrt = row("sqrt", 1, floating, np.sqrt, "sqrt", inverse_slope(lambda z, x: z * 2))
 abs_ = row("abs", 1, _magnitude, np.abs, abs, _abs_gradient, lambda a: dim.maximum(a, -a))
 sgn = row("sgn", 1, promoted, lambda x: x if x.dtype == bool else np.sign(x), _sign, flat)
 identity = row("identity", 1, promoted, np.copy, lambda x: x, lambda z, g, x: g, lambda a: a)
 
-maximum = row("maximum", 2, promoted, np.maximum, expr.maximum, _pick_first(operator.ge), dim.maximum)
-minimum = row("minimum", 2, promoted, np.minimum, expr.minimum, _pick_first(operator.le), dim.minimum)
+maximum = row("maximum", 2, promoted, np.maximum, expr.maximum, lambda z, g, x, y: _either(x >= y, g), dim.maximum)
+minimum = row("minimum", 2, promoted, np.minimum, expr.minimum, lambda z, g, x, y: _either(x <= y, g), dim.minimum)
 clip = row("clip", 3, promoted, lambda x, a, b: np.where(x < a, a, np.where(x > b, b, x)),
-           lambda x, a, b: where(x < a, a, where(x > b, b, x)),
-           lambda z, g, x, a, b: [g * ((x >= a) & (x <= b)), g * (x < a), g * ((x >= a) & (x > b))])
-switch = row("switch", 3, _chosen, np.where, where,
-             lambda z, g, c, x, y: [None, switch(c, g, 0), switch(c, 0, g)], dim.select)
+           lambda x, a, b: where(x < a, a, where(x > b, b, x)), _clip_gradient)
+switch = row("switch", 3, _chosen, np.where, where, lambda z, g, c, x, y: [None, *_either(c, g)], dim.select)
 second = row("second", 2, _of_second, lambda x, y: y, lambda x, y: y, _second_gradient, lambda a, b: b)
 # `second` for gradients, whose sizes fit by construction: a rewrite may drop it without hiding a user's mistake.
 spread = row("spread", 2, _of_second, lambda x, y: y, lambda x, y: y, _second_gradient)
 
-lt = row("lt", 2, predicate, np.less, operator.lt, flat, dim.less)
-le = row("le", 2, predicate, np.less_equal, operator.le, flat, dim.at_most)
-gt = row("gt", 2, predicate, np.greater, operator.gt, flat, lambda a, b: dim.less(b, a))
-ge = row("ge", 2, predicate, np.greater_equal, operator.ge, flat, lambda a, b: dim.at_most(b, a))
-eq = row("eq", 2, predicate, np.equal, Expr.eq, flat, dim.equal)
-neq = row("neq", 2, predicate, np.not_equal, Expr.ne, flat, lambda a, b: dim.equal(dim.equal(a, b), 0))
+lt = row("lt", 2, _compared, np.less, _comparing(operator.lt), flat, dim.less)
+le = row("le", 2, _compared, np.less_equal, _comparing(operator.le), flat, dim.at_most)
+gt = row("gt", 2, _compared, np.greater, _comparing(operator.gt), flat, lambda a, b: dim.less(b, a))
+ge = row("ge", 2, _compared, np.greater_equal, _comparing(operator.ge), flat, lambda a, b: dim.at_most(b, a))
+eq = row("eq", 2, _compared, np.equal, _comparing(Expr.eq), flat, dim.equal)
+neq = row("neq", 2, _compared, np.not_equal, _comparing(Expr.ne), flat, lambda a, b: dim.equal(dim.equal(a, b), 0))
 isnan = row("isnan", 1, predicate, np.isnan, lambda x: x.ne(x), flat)
 isinf = row("isinf", 1, predicate, np.isinf, lambda x: abs(x).eq(math.inf) if x.is_float else const(0, "bool"), flat)
 and_ = row("and_", 2, bitwise, np.bitwise_and, operator.and_, flat)
@@ -236,35 +268,44 @@ round_half_to_even = row("round_half_to_even", 1, promoted, _keeps_integers(np.r
 round_half_away_from_zero = row("round_half_away_from_zero", 1, promoted, _keeps_integers(_away), _rounding("round"),
                                 flat)
 
-exp = row("exp", 1, floating, np.exp, "exp", lambda z, g, x: g * z)
-exp2 = row("exp2", 1, floating, np.exp2, "exp2", lambda z, g, x: g * z * like(math.log(2), z))
-expm1 = row("expm1", 1, floating, np.expm1, "expm1", lambda z, g, x: g * exp(x))
-log = row("log", 1, floating, np.log, "log", lambda z, g, x: g / x)
-log2 = row("log2", 1, floating, np.log2, "log2", lambda z, g, x: g / (x * like(math.log(2), z)))
-log10 = row("log10", 1, floating, np.log10, "log10", lambda z, g, x: g / (x * like(math.log(10), z)))
-log1p = row("log1p", 1, floating, np.log1p, "log1p", lambda z, g, x: g / (like(1, z) + x))
-sigmoid = row("sigmoid", 1, real_floating, _sigmoid, elementary.sigmoid, lambda z, g, x: g * z * (1 - z))
+exp = row("exp", 1, floating, np.exp, "exp", slope(lambda z, x: z))
+exp2 = row("exp2", 1, floating, np.exp2, "exp2", slope(lambda z, x: z * like(math.log(2), z)))
+expm1 = row("expm1", 1, floating, np.expm1, "expm1", slope(lambda z, x: exp(x)))
+log = row("log", 1, floating, np.log, "log", inverse_slope(lambda z, x: x))
+log2 = row("log2", 1, floating, np.log2, "log2", lambda z, g, x: divided(g, x) * like(1 / math.log(2), z))
+log10 = row("log10", 1, floating, np.log10, "log10", lambda z, g, x: divided(g, x) * like(1 / math.log(10), z))
+log1p = row("log1p", 1, floating, np.log1p, "log1p", inverse_slope(lambda z, x: 1 + x))
+sigmoid = row("sigmoid", 1, real_floating, _sigmoid, elementary.sigmoid, slope(lambda z, x: sigmoid_slope(x)))
 softplus = row("softplus", 1, real_floating, lambda x: np.logaddexp(x, 0), elementary.softplus,
-               lambda z, g, x: g * sigmoid(x))
+               slope(lambda z, x: sigmoid(x)))
 
-sin = row("sin", 1, floating, np.sin, "sin", lambda z, g, x: g * cos(x))
-cos = row("cos", 1, floating, np.cos, "cos", lambda z, g, x: -g * sin(x))
-tan = row("tan", 1, floating, np.tan, "tan", lambda z, g, x: g * (1 + sqr(z)))
-arcsin = row("arcsin", 1, floating, np.arcsin, "asin", lambda z, g, x: g / sqrt(1 - sqr(cast(x, z.dtype))))
-arccos = row("arccos", 1, floating, np.arccos, "acos", lambda z, g, x: -g / sqrt(1 - sqr(cast(x, z.dtype))))
-arctan = row("arctan", 1, floating, np.arctan, "atan", lambda z, g, x: g / (1 + sqr(cast(x, z.dtype))))
-arctan2 = row("arctan2", 2, real_floating, np.arctan2, "atan2",
-              lambda z, g, y, x: [v / (sqr(cast(x, z.dtype)) + sqr(cast(y, z.dtype))) for v in (g * x, -g * y)])
-sinh = row("sinh", 1, floating, np.sinh, "sinh", lambda z, g, x: g * cosh(x))
-cosh = row("cosh", 1, floating, np.cosh, "cosh", lambda z, g, x: g * sinh(x))
-tanh = row("tanh", 1, floating, np.tanh, "tanh", lambda z, g, x: g * (1 - sqr(z)))
-arcsinh = row("arcsinh", 1, floating, np.arcsinh, "asinh", lambda z, g, x: g / sqrt(sqr(cast(x, z.dtype)) + 1))
-arccosh = row("arccosh", 1, floating, np.arccosh, "acosh", lambda z, g, x: g / sqrt(sqr(cast(x, z.dtype)) - 1))
-arctanh = row("arctanh", 1, floating, np.arctanh, "atanh", lambda z, g, x: g / (1 - sqr(cast(x, z.dtype))))
+sin = row("sin", 1, floating, np.sin, "sin", slope(lambda z, x: cos(x)))
+cos = row("cos", 1, floating, np.cos, "cos", slope(lambda z, x: -sin(x)))
+tan = row("tan", 1, floating, np.tan, "tan", slope(lambda z, x: 1 + sqr(z)))
+arcsin = row("arcsin", 1, floating, np.arcsin, "asin", inverse_slope(lambda z, x: sqrt(one_minus_square(x))))
+arccos = row("arccos", 1, floating, np.arccos, "acos", inverse_slope(lambda z, x: -sqrt(one_minus_square(x))))
+arctan = row("arctan", 1, floating, np.arctan, "atan", _arctan_gradient)
+arctan2 = row("arctan2", 2, real_floating, np.arctan2, "atan2", _arctan2_gradient)
+sinh = row("sinh", 1, floating, np.sinh, "sinh", slope(lambda z, x: cosh(x)))
+cosh = row("cosh", 1, floating, np.cosh, "cosh", slope(lambda z, x: sinh(x)))
+tanh = row("tanh", 1, floating, np.tanh, "tanh", slope(_tanh_slope))
+arcsinh = row("arcsinh", 1, floating, np.arcsinh, "asinh", inverse_slope(_root_of_one_plus_square))
+arccosh = row("arccosh", 1, floating, np.arccosh, "acosh", inverse_slope(lambda z, x: sqrt(x - 1) * sqrt(x + 1)))
+arctanh = row("arctanh", 1, floating, np.arctanh, "atanh", inverse_slope(lambda z, x: one_minus_square(x)))
 deg2rad = row("deg2rad", 1, real_floating, np.deg2rad, lambda x: x * (math.pi / 180),
               lambda z, g, x: g * like(math.pi / 180, z))
 rad2deg = row("rad2deg", 1, real_floating, np.rad2deg, lambda x: x * (180 / math.pi),
               lambda z, g, x: g * like(180 / math.pi, z))
+
+# Slopes that would overflow or cancel if they were composed of the rows above, or whose own slopes would.
+hypot = row("hypot", 2, real_floating, np.hypot, elementary.hypot,
+            lambda z, g, x, y: [weighted(g, divided(side, z)) for side in (x, y)])
+one_minus_square = row("one_minus_square", 1, floating, lambda x: (1 - x) * (1 + x), lambda x: (1 - x) * (1 + x),
+                       slope(lambda z, x: x * -2))
+sigmoid_slope = row("sigmoid_slope", 1, real_floating, _sigmoid_slope, elementary.sigmoid_slope,
+                    slope(lambda z, x: -z * tanh(x / 2)))
+tanh_slope = row("tanh_slope", 1, real_floating, lambda x: 4 * _sigmoid_slope(x + x),
+                 lambda x: 4 * elementary.sigmoid_slope(x + x), slope(lambda z, x: z * -2 * tanh(x)))
 
 # The gradient of x + iy is d/dx - i d/dy, so that the rules above hold for complex numbers as they stand.
 real = row("real", 1, _magnitude, np.real, lambda x: x, lambda z, g, x: g)

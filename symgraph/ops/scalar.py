@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from symgraph import ops
 from symgraph.config import config
 from symgraph.dim import Dim
 from symgraph.dtype import DTYPES, IN_KERNELS
+from symgraph.forks import cached_property
 from symgraph.graph.basic import Variable
 from symgraph.kernel.expr import Expr, argument
 from symgraph.ops.methods import Tensor, TensorLike
@@ -215,7 +216,7 @@ class Composite(ScalarOp):
         return values[-1]
 
     @cached_property
-    def name(self) -> str:  # type: ignore[override]  # costly, so made only when asked for
+    def name(self) -> str:  # costly, so made only when asked for
         texts = [f"i{k}" for k in range(self.nin)]
         uses = Counter(k for _, _, operands in self.steps for k in operands)
         definitions: list[str] = []

@@ -1,6 +1,8 @@
-"""Algebra. The rewrites tagged "unsafe" can hide a NaN or an infinity."""
+"""Algebra. The rewrites tagged "unsafe" can hide a NaN or an infinity, or change the sign of a zero."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops import math
 from symgraph.ops.methods import Tensor, Tensors
+from symgraph.ops.rows import masked_mul, strong_div, strong_mul
 from symgraph.ops.static import uniform_value
 from symgraph.ops.subtensor import Writing
 from symgraph.ops.tensor_op import Node, made_by
@@ -24,15 +27,46 @@ def _orders(node: Node) -> tuple[Tensors, ...]:
     return both_orders(node.inputs) if node.op in (math.plus, math.times) else (node.inputs,)
 
 
+def _without_zero(node: Node, is_neutral: Callable[[np.ndarray, int], bool]) -> Tensor | None:
+    """x + 0, x - 0 and 0 - x, if `is_neutral` accepts the zero, given its value and its position."""
+    for position in (1, 0):
+        zero = node.inputs[position]
+        value = uniform_value(zero)
+        if value is not None and value == 0 and is_neutral(value, position):
+            x = math.cast(node.inputs[1 - position], node.outputs[0].dtype)
+            return in_place_of(node, -x if node.op == math.sub and position == 0 else x, zero)
+    return None
+
+
 @rewrite([math.plus, math.sub], *SIMPLIFY, tags=["local_add_canonizer"])
 def local_add_specialize(fgraph: FunctionGraph, node: Node) -> Tensor | None:
-    """x + 0, x - 0 and 0 - x."""
-    a, b = node.inputs
-    if equals(b, 0):
-        return in_place_of(node, a, b)
-    if equals(a, 0):
-        result = b if node.op == math.plus else -math.cast(b, node.outputs[0].dtype)
-        return in_place_of(node, result, a)
+    """Among floats, only adding -0.0 and taking away 0.0 leave the sign of a zero as it is."""
+    element = node.outputs[0].type.element
+
+    def is_neutral(zero: np.ndarray, position: int) -> bool:
+        is_taken_away = node.op == math.sub and position == 1
+        return element.is_discrete or (element.is_float and bool(np.signbit(zero)) != is_taken_away)
+
+    return _without_zero(node, is_neutral)
+
+
+@rewrite([math.plus, math.sub], *SIMPLIFY, tags=["unsafe", "local_add_canonizer", "local_add_specialize"])
+def local_add_any_zero(fgraph: FunctionGraph, node: Node) -> Tensor | None:
+    return _without_zero(node, lambda zero, position: True)
+
+
+@rewrite([strong_mul, masked_mul, strong_div], *SIMPLIFY, tags=["local_mul_switch_sink", "local_div_switch_sink"])
+def local_strong_zero(fgraph: FunctionGraph, node: Node) -> Tensor | None:
+    """With a known operand, a product or quotient that absorbs infinities is zero, or an ordinary one."""
+    for position, x in enumerate(node.inputs):
+        value = uniform_value(x)
+        if value is None:
+            continue
+        if value == 0 and (position == 0 or node.op == masked_mul):
+            return in_place_of(node, 0, *node.inputs)
+        if value != 0 and np.isfinite(value):
+            a, b = [math.cast(y, node.outputs[0].dtype) for y in node.inputs]
+            return a / b if node.op == strong_div else a * b
     return None
 
 
@@ -107,23 +141,38 @@ def _whole_power(x: Tensor, power: int) -> Tensor:
     return result
 
 
+def _known_power(node: Node) -> float | None:
+    value = uniform_value(node.inputs[1])
+    return None if value is None or np.iscomplexobj(value) else float(value)
+
+
 @rewrite([math.pow], *SIMPLIFY, tags=["local_pow_canonicalize"])
 def local_pow_specialize(fgraph: FunctionGraph, node: Node) -> Tensor | None:
-    """Small whole powers by multiplying, and half powers by the square root."""
+    """Small whole powers by multiplying."""
     base, exponent = node.inputs
     dtype = node.outputs[0].type.element
-    value = uniform_value(exponent)
-    if value is None or np.iscomplexobj(value):
-        return None
-    power = float(value)
+    power = _known_power(node)
     if power == 0:
         return in_place_of(node, 1, exponent, base)
-    if power < 0 and dtype.is_discrete:
+    if power == -1 and dtype.is_continuous:
+        return in_place_of(node, math.inv(math.cast(base, dtype)), exponent)
+    if power is None or not (power.is_integer() and 0 < power <= LARGEST_POWER):
+        return None
+    return in_place_of(node, _whole_power(math.cast(base, dtype), int(power)), exponent)
+
+
+@rewrite([math.pow], *SIMPLIFY, tags=["unsafe", "local_pow_canonicalize", "local_pow_specialize"])
+def local_pow_by_inverse_or_root(fgraph: FunctionGraph, node: Node) -> Tensor | None:
+    """The inverse of a power flushes subnormal results to 0, and a square root differs at -0.0 and -inf."""
+    base, exponent = node.inputs
+    dtype = node.outputs[0].type.element
+    power = _known_power(node)
+    if power is None or dtype.is_discrete:
         return None
     if abs(power) == 0.5:
         result = math.sqrt(math.cast(base, dtype))
-    elif power.is_integer() and abs(power) <= LARGEST_POWER:
-        result = _whole_power(math.cast(base, dtype), int(abs(power)))
+    elif power.is_integer() and -LARGEST_POWER <= power < 0:
+        result = _whole_power(math.cast(base, dtype), int(-power))
     else:
         return None
     return in_place_of(node, math.inv(result) if power < 0 else result, exponent)

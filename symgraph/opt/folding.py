@@ -15,7 +15,7 @@ from symgraph.ops.shape import Assert, MakeVector, Rebroadcast, Reshape, pattern
 from symgraph.ops.static import uniform_value
 from symgraph.ops.subtensor import Subtensor, fill_in
 from symgraph.ops.tensor_op import Node, made_by
-from symgraph.opt.match import argument, checks_sizes, is_single, operands, used_once, with_inputs
+from symgraph.opt.match import argument, cannot_fail, checks_sizes, is_single, operands, used_once, with_inputs
 from symgraph.opt.registry import rewrite
 
 SIMPLIFY = ("canonicalize", "stabilize", "specialize")
@@ -71,6 +71,14 @@ def local_useless_fill(fgraph: FunctionGraph, node: Apply[Elemwise, Tensor]) -> 
     model, value = node.inputs
     if model is value or argument(value, node.op) is model:
         return value
+    is_idle = cannot_fail(model) or (node.op == math.spread and not checks_sizes(model))
+    return value if is_single(model) and is_idle else None
+
+
+@rewrite([math.second], *SIMPLIFY, tags=["unsafe"])
+def local_fill_of_single(fgraph: FunctionGraph, node: Apply[Elemwise, Tensor]) -> Tensor | None:
+    """A model that is one number tells nothing. It is then not computed, so a bad index in it goes unnoticed."""
+    model, value = node.inputs
     return value if is_single(model) and not checks_sizes(model) else None
 
 
@@ -128,7 +136,7 @@ def local_subtensor_make_vector(fgraph: FunctionGraph, node: Apply[Subtensor, Te
     return None
 
 
-@rewrite([Reshape], *SIMPLIFY)
+@rewrite([Reshape], *SIMPLIFY, tags=["unsafe"])
 def local_reshape_chain(fgraph: FunctionGraph, node: Node) -> Tensor | None:
     """Only the last of several reshapes matters, if nothing else reads the others."""
     x, new_shape = node.inputs

@@ -58,6 +58,11 @@ def is_single(x: Tensor) -> bool:
     return all(x.type.broadcastable)
 
 
+def cannot_fail(x: Tensor) -> bool:
+    """Whether x is plainly free of checks: an input or a constant, perhaps with new axes."""
+    return unshuffled(x).owner is None
+
+
 def used_once(fgraph: FunctionGraph, variable: Variable) -> bool:
     return len(fgraph.clients.get(variable, ())) == 1
 
@@ -83,17 +88,14 @@ def with_inputs(node: Node, inputs: Sequence[Tensor]) -> Tensor:
     return Apply(node.op, inputs, [node.outputs[0].clone()]).outputs[0]
 
 
-def in_place_of(node: Node, new: TensorLike, *dropped: Tensor) -> Tensor | None:
+def in_place_of(node: Node, new: TensorLike, *dropped: Tensor) -> Tensor:
     """`new`, with the dtype and shape of an elementwise node's output.
 
     It is also broadcast against the inputs that it does not read, `dropped`, whose sizes must still agree.
-    There is no such replacement if one of those would take a check with it.
     """
     old = node.outputs[0]
     result = cast(as_tensor_variable(new, ndim=old.ndim), old.dtype)
     for source in dropped:
-        if not is_single(source):
+        if not (is_single(source) and cannot_fail(source)):
             result = second(source, result)
-        elif checks_sizes(source):
-            return None
     return patternbroadcast(result, old.broadcastable)

@@ -26,11 +26,13 @@ from symgraph.ops import (
     inferred_sizes,
     join,
     math,
+    mention,
     printing,
     reduce,
     shape,
     sort,
     subtensor,
+    ties,
     user_scalar,
 )
 from symgraph.ops import type as tensor_type
@@ -49,6 +51,7 @@ from symgraph.ops.vision import boxes, matching, roi, sampling, yolo
 
 EXCEPTIONS: dict[str, type[Exception]] = {
     "AssertionError": AssertionError,
+    "AxisError": np.exceptions.AxisError,
     "IndexError": IndexError,
     "LinAlgError": np.linalg.LinAlgError,
     "NotImplementedError": NotImplementedError,
@@ -61,6 +64,9 @@ CLASSES: dict[str, type] = {
     "In": io.In,
     "Out": io.Out,
     "Generic": shared.Generic,
+    "GradShare": ties.GradShare,
+    "Mention": mention.Mention,
+    "SumTo": alloc.SumTo,
     "ARange": alloc.ARange,
     "Alloc": alloc.Alloc,
     "AllocEmpty": alloc.AllocEmpty,
@@ -122,6 +128,7 @@ CLASSES: dict[str, type] = {
     "SpecifyShape": shape.SpecifyShape,
     "WithSizes": shape.WithSizes,
     "LogSoftmax": softmax.LogSoftmax,
+    "LogSumExp": softmax.LogSumExp,
     "Softmax": softmax.Softmax,
     "Cholesky": solve.Cholesky,
     "Det": solve.Det,

@@ -179,6 +179,20 @@ def sigmoid(x: Expr) -> Expr:
     return where(x < 0, e, 1) / (e + 1)
 
 
+def sigmoid_slope(x: Expr) -> Expr:
+    e = call("decay", -abs(x))
+    return e / ((e + 1) * (e + 1))
+
+
+def hypot(x: Expr, y: Expr) -> Expr:
+    """Only the ratio of the sides is squared, so nothing overflows before the result does."""
+    first_is_longer = abs(x) > abs(y)
+    long = abs(where(first_is_longer, x, y))
+    short = abs(where(first_is_longer, y, x))
+    ratio = where(short.eq(long), 1, short / long)  # two zeros or two infinities have no ratio
+    return where(long.eq(math.inf) | short.eq(math.inf), math.inf, long * call("sqrt", fma(ratio, ratio, 1)))
+
+
 def softplus(x: Expr) -> Expr:
     return where(x > 0, x, 0) + call("log1p", call("decay", -abs(x)))
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, overload
 
+from symgraph import ops
 from symgraph.config import config
 from symgraph.dtype import DTYPES, DType
 from symgraph.errors import DisconnectedInputError, NullTypeGradError, built_at, node_error
@@ -16,6 +17,7 @@ from symgraph.ops.autodiff.markers import NullType, disconnected, is_disconnecte
 from symgraph.ops.ifelse import add_gradients, guarded, sum_of, unguarded
 from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import cast, real
+from symgraph.ops.mention import mentioning
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import patternbroadcast, with_axes_of
 from symgraph.ops.type import as_tensor_variable, is_tensor, shapes_agree
@@ -107,12 +109,19 @@ def _accumulate(grads: GradientMap, variable: Variable, term: Variable | None) -
         grads[variable] = add_gradients(total, term, variable)
 
 
+def _in_dtype_of(gradient: Variable, output: Variable) -> Variable:
+    """As in Theano, an op is given gradients in its outputs' dtypes, so that a wider cost widens nothing before it."""
+    if is_tensor(output) and is_tensor(gradient) and gradient.dtype != output.dtype:
+        return cast(gradient, output.dtype)
+    return gradient
+
+
 def _ask_op(node: Apply, defined: Mapping[Variable, Variable], grads: GradientMap) -> Sequence[Variable | None]:
     """What the op's `L_op` gives. An output that is not among `defined` counts as zero if it is connected at all."""
     given = []
     for output in node.outputs:
         if output in defined:
-            given.append(defined[output])
+            given.append(_in_dtype_of(defined[output], output))
         else:
             given.append(zero_gradient(output) if output in grads else disconnected())
     terms = node.op.L_op(list(node.inputs), list(node.outputs), given)
@@ -121,17 +130,18 @@ def _ask_op(node: Apply, defined: Mapping[Variable, Variable], grads: GradientMa
     return terms
 
 
-def _pull_back(node: Apply, wanted: Reach, grads: GradientMap) -> None:
+def _pull_back(node: Apply, wanted: Reach, grads: GradientMap, final: Container[Variable]) -> None:
     """Add to the gradients of the inputs that are `wanted`."""
     defined: dict[Variable, Variable] = {}
     undefined: dict[Variable, Variable] = {}
     for output in node.outputs:
         gradient = grads.get(output)
-        if gradient is None or _is_discrete(output):  # an integer is constant between its steps, so passes back zero
+        if gradient is None:
             continue
-        if _is_null(gradient):
+        passes_zero = _is_discrete(output)  # an integer is constant between its steps
+        if _is_null(gradient) and (output in final or not passes_zero):
             undefined[output] = gradient
-        else:
+        elif not passes_zero:
             defined[output] = gradient
     guard, bare = unguarded(list(defined.values()))
     reached = [position for position, outputs in wanted.items() if not defined.keys().isdisjoint(outputs)]
@@ -149,11 +159,11 @@ def _pull_back(node: Apply, wanted: Reach, grads: GradientMap) -> None:
             _accumulate(grads, variable, guarded(guard, _fit(term, variable, node), variable))
 
 
-def _paths(outputs: Iterable[Variable], wrt: Iterable[Variable], stop: set[Variable]) -> dict[Apply, Reach]:
-    """The nodes through which `wrt` affects anything under `outputs`, in order."""
+def _paths(nodes: Sequence[Apply], wrt: Iterable[Variable], stop: set[Variable]) -> dict[Apply, Reach]:
+    """Those of the sorted `nodes` through which `wrt` affects anything."""
     affected = set(wrt)
     paths = {}
-    for node in toposort(outputs, stop):
+    for node in nodes:
         if affected.isdisjoint(node.inputs):
             continue
         reach: Reach = {}
@@ -167,13 +177,31 @@ def _paths(outputs: Iterable[Variable], wrt: Iterable[Variable], stop: set[Varia
 
 def backpropagate(
     known: Mapping[Variable, Variable],
-    wrt: Iterable[Variable],
+    wrt: Collection[Variable],
     constants: Iterable[Variable] = (),
-    final: Container[Variable] = (),
+    final: Collection[Variable] = (),
 ) -> GradientMap:
-    """The gradient of every variable on a path from `wrt` to those of `known`. Nothing is added to those in `final`."""
+    """The gradients of those of `wrt` that affect the variables of `known`. Nothing is added to those in `final`."""
+    stop = set(constants)
+    route = ops.stable.route.stable_route(known, wrt, stop, kept={*stop, *final, *wrt})
+    in_the_way = route.in_the_way.intersection(wrt).difference(stop, final)
+    others = [x for x in wrt if x not in in_the_way]
+    if not (in_the_way and others):
+        return _along(route.nodes, known, wrt, stop, final)
+    # Asking for a probability's gradient too must not spoil those of the weights, so they take a route of their own.
+    around = ops.stable.route.stable_route(known, others, stop, kept={*stop, *final, *others})
+    return _along(route.nodes, known, in_the_way, stop, final) | _along(around.nodes, known, others, stop, final)
+
+
+def _along(
+    nodes: Sequence[Apply],
+    known: Mapping[Variable, Variable],
+    wrt: Collection[Variable],
+    stop: set[Variable],
+    final: Container[Variable],
+) -> GradientMap:
     grads: GradientMap = dict(known)
-    for node, reach in reversed(_paths(known, wrt, set(constants)).items()):
+    for node, reach in reversed(_paths(nodes, wrt, stop).items()):
         wanted: Reach = {}
         for position, outputs in reach.items():
             connected = [output for output in outputs if output in grads]
@@ -181,8 +209,8 @@ def backpropagate(
                 wanted[position] = connected
         if wanted:
             with on_behalf_of(node.line):
-                _pull_back(node, wanted, grads)
-    return grads
+                _pull_back(node, wanted, grads, final)
+    return {x: grads[x] for x in wrt if x in grads}
 
 
 @overload
@@ -221,6 +249,9 @@ def grad(
     of what would reach them; `cost` may then be None. Where the cost does not depend on a variable,
     `disconnected_inputs` says whether to "raise", "warn" or "ignore", and `return_disconnected` whether to give
     "zero", "None" or "Disconnected". A gradient has the broadcastable axes and the sizes of its variable.
+
+    Expressions such as `log(sigmoid(x))` are differentiated in a form that cannot overflow, whatever the mode. That
+    form never skips a variable whose gradient is asked for, known or held constant.
     """
     check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
@@ -231,7 +262,8 @@ def grad(
         if not isinstance(variable, Variable):
             raise TypeError(f"grad: expected a variable, got {variable!r}.")
     final = () if known_grads is None or isinstance(known_grads, Terms) else known_grads
-    grads = backpropagate(_seeds(cost, known_grads), variables, constants, final)
+    seeds = _seeds(cost, known_grads)
+    grads = backpropagate(seeds, variables, constants, final)
 
     results: list[Variable | None] = []
     for variable in variables:
@@ -242,6 +274,8 @@ def grad(
                 results.append(None if return_disconnected.lower() == "none" else disconnected())
                 continue
         gradient = _finished(grads.get(variable), variable)
+        if variable in grads and grads[variable] is None:  # a zero, which is still about the cost's inputs
+            gradient = mentioning(gradient, [*seeds, *seeds.values()])
         if isinstance(gradient.type, NullType) and null_gradients == "raise":
             raise NullTypeGradError(f"grad: cannot differentiate with respect to {variable}. {gradient.type.why_null}")
         if add_names and cost is not None:

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+from typing import overload
+
 import numpy as np
 
+from symgraph.graph.basic import Variable
 from symgraph.kernel import expr
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
 from symgraph.ops.join import concatenate
-from symgraph.ops.math import like, row
+from symgraph.ops.math import like
 from symgraph.ops.methods import Tensor, TensorLike
-from symgraph.ops.nnet.softmax import softmax
+from symgraph.ops.nnet.softmax import as_float, softmax
+from symgraph.ops.rows import divided, masked_mul, row, strong_mul
 from symgraph.ops.scalar import real_floating
 from symgraph.ops.shape import Shape_i, shape_padright
 from symgraph.ops.sort import sort
+from symgraph.ops.stable.functions import log_sigmoid
 from symgraph.ops.type import as_tensor_variable
+
+
+def _softsign_gradient(z: Tensor, g: Tensor, x: Tensor) -> Tensor:
+    divisor = 1 + abs(x.astype(z.dtype))
+    return divided(divided(g, divisor), divisor)
+
 
 _relu = row(
     "relu",
@@ -22,7 +33,7 @@ _relu = row(
     rule=real_floating,
     numpy=lambda x: np.maximum(x, 0),
     emit=lambda x: expr.where(x < 0, 0, x),
-    gradient=lambda z, g, x: g * ((math.sgn(x) + 1) * like(0.5, z)),
+    gradient=lambda z, g, x: masked_mul(g, (math.sgn(x.astype(z.dtype)) + 1) * like(0.5, z)),
 )
 softsign = row(
     "softsign",
@@ -30,23 +41,33 @@ softsign = row(
     rule=real_floating,
     numpy=lambda x: x / (1 + np.abs(x)),
     emit=lambda x: x / (abs(x) + 1),
-    gradient=lambda z, g, x: g / math.sqr(like(1, z) + abs(x)),
+    gradient=_softsign_gradient,
 )
 
 
-def relu(x: TensorLike, alpha: TensorLike = 0) -> Tensor:
-    """x where it is positive, else alpha * x. At 0 the gradient is midway between the two slopes."""
-    x = as_tensor_variable(x)
+@overload
+def relu(x: np.ndarray, alpha: float = 0) -> np.ndarray: ...  # type: ignore[overload-overlap]
+@overload
+def relu(x: TensorLike, alpha: TensorLike = 0) -> Tensor: ...
+def relu(x: TensorLike, alpha: TensorLike = 0) -> Tensor | np.ndarray:
+    """x where it is positive, else alpha * x. At 0 the gradient is midway between the two slopes.
+
+    As in Theano, that of an array is an array.
+    """
+    if isinstance(x, np.ndarray) and not isinstance(alpha, Variable):
+        floats = x.astype(real_floating(x.dtype.name).result)
+        leak = strong_mul.scalar_op.numpy(np.asarray(alpha, floats.dtype), np.minimum(floats, 0))
+        return np.asarray(np.maximum(floats, 0) + leak)
+    x = as_float(x)
     if isinstance(alpha, int | float) and alpha == 0:
         return _relu(x)
-    return _relu(x) - alpha * _relu(-x)
+    return -(alpha * _relu(-x)) + _relu(x)  # a learned alpha is met first, as in Theano
 
 
 def elu(x: TensorLike, alpha: TensorLike = 1) -> Tensor:
     """x where it is positive, else alpha * (exp(x) - 1)."""
     x = as_tensor_variable(x)
-    # The minimum keeps the unused branch finite, and so its gradient too.
-    return math.switch(x > 0, x, alpha * math.expm1(math.minimum(x, 0)))
+    return math.switch(x > 0, x, alpha * math.expm1(x))
 
 
 def selu(x: TensorLike) -> Tensor:
@@ -63,17 +84,17 @@ def hard_sigmoid(x: TensorLike) -> Tensor:
 
 
 def binary_crossentropy(output: TensorLike, target: TensorLike) -> Tensor:
-    """-(target * log(output) + (1 - target) * log(1 - output)), for each element."""
+    """-(target * log(output) + (1 - target) * log(1 - output)), for each element. 0 * log(0) counts as 0."""
     output = as_tensor_variable(output)
     target = as_tensor_variable(target)
-    return -(target * math.log(output) + (1.0 - target) * math.log(1.0 - output))
+    return -(strong_mul(target, math.log(output)) + strong_mul(1.0 - target, math.log(1.0 - output)))
 
 
 def sigmoid_binary_crossentropy(output: TensorLike, target: TensorLike) -> Tensor:
     """`binary_crossentropy(sigmoid(output), target)`, finite for every finite `output`."""
-    output = as_tensor_variable(output)
+    output = as_float(output)
     target = as_tensor_variable(target)
-    return target * math.softplus(-output) + (1.0 - target) * math.softplus(output)
+    return -(masked_mul(log_sigmoid(output), target) + masked_mul(log_sigmoid(-output), 1.0 - target))
 
 
 def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> Tensor:
@@ -81,7 +102,7 @@ def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> 
     coding = as_tensor_variable(coding_dist)
     true = as_tensor_variable(true_dist)
     if true.ndim == coding.ndim:
-        return -(true * math.log(coding)).sum(axis=-1)
+        return -strong_mul(true, math.log(coding)).sum(axis=-1)
     if true.ndim != coding.ndim - 1 or not true.type.element.is_integer:
         expected = f"rank {coding.ndim}, or be integers of rank {coding.ndim - 1}"
         raise TypeError(f"categorical_crossentropy: the targets must have {expected}; they are a {true.type}.")

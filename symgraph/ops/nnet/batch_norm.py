@@ -10,6 +10,7 @@ import numpy as np
 from symgraph.ops import math
 from symgraph.ops.elemwise import normalize_axes
 from symgraph.ops.methods import Tensor, TensorLike
+from symgraph.ops.nnet.softmax import as_float
 from symgraph.ops.scalar import floating
 from symgraph.ops.shape import Shape_i, addbroadcast, patternbroadcast
 from symgraph.ops.type import as_tensor_variable
@@ -23,7 +24,10 @@ def batch_normalization(
     """(inputs - mean) * (gamma / std) + beta. The two modes, "low_mem" and "high_mem", compile alike."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(f'batch_normalization: mode must be "low_mem" or "high_mem", not {mode!r}.')
-    return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
+    x = as_tensor_variable(inputs)
+    if as_tensor_variable(mean).type.element.is_discrete:  # a difference of unsigned integers would wrap
+        x = as_float(x)
+    return (x - mean) * (as_tensor_variable(gamma) / std) + beta
 
 
 def _axes(x: Tensor, axes: NormalizedAxes) -> tuple[int, ...]:

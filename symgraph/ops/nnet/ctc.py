@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 import numpy as np
 
 from symgraph.ops import math
 from symgraph.ops.alloc import arange, zeros
-from symgraph.ops.autodiff.gradient_ops import disconnected_grad
 from symgraph.ops.indexing import set_subtensor
 from symgraph.ops.join import concatenate
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.nnet.softmax import logsoftmax
 from symgraph.ops.scan.interface import scan
 from symgraph.ops.shape import Assert, Shape_i, unbroadcast
+from symgraph.ops.stable.functions import logaddexp
 from symgraph.ops.type import as_tensor_variable
 
-NEVER = -1e30  # the log-probability of an impossible path; -inf would make the gradients NaN
-
-
-def _log_add(*terms: Tensor) -> Tensor:
-    top = disconnected_grad(reduce(math.maximum, terms))
-    return top + math.log(math.add(*(math.exp(term - top) for term in terms)))
+NEVER = -np.inf  # the log-probability of an impossible path
 
 
 def ctc(activations: TensorLike, labels: TensorLike, input_lengths: TensorLike) -> Tensor:
@@ -52,7 +45,7 @@ def ctc(activations: TensorLike, labels: TensorLike, input_lengths: TensorLike) 
 
     def advance(emitted: Tensor, time: Tensor, paths: Tensor) -> Tensor:
         shifted = concatenate([margin, paths], 1)
-        reached = _log_add(paths, shifted[:, 1:-1], math.switch(skips, shifted[:, :-2], never))
+        reached = logaddexp(logaddexp(paths, shifted[:, 1:-1]), math.switch(skips, shifted[:, :-2], never))
         return math.switch((time < lengths).dimshuffle(0, "x"), reached + emitted, paths)
 
     start = set_subtensor((zeros([batch, width], emissions.dtype) + never)[:, 0], 0)
@@ -62,5 +55,5 @@ def ctc(activations: TensorLike, labels: TensorLike, input_lengths: TensorLike) 
     last = 2 * (labels >= 0).sum(1)
     on_blank = history[-1][rows, last]
     on_label = math.switch(last > 0, history[-1][rows, last - 1], never)
-    total = _log_add(on_blank, on_label)
-    return math.switch(total < never / 2, math.like(np.inf, total), -total)
+    total = logaddexp(on_blank, on_label)
+    return math.switch(math.isinf(total), math.like(np.inf, total), -total)  # which gives an impossible one no gradient

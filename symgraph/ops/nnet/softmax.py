@@ -1,4 +1,4 @@
-"""Softmax and its logarithm."""
+"""Softmax, its logarithm, and the logarithm of its divisor."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ from collections.abc import Callable
 import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
-from symgraph.kernel.expr import Expr, call
+from symgraph.kernel.expr import Expr, call, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops import math
 from symgraph.ops.elemwise import normalize_axes, normalize_axis
 from symgraph.ops.methods import Axes, Tensor, TensorLike, Tensors
-from symgraph.ops.reduce import CAReduce, restore_axes
+from symgraph.ops.reduce import CAReduce, Reduction, restore_axes
+from symgraph.ops.rows import weighted
 from symgraph.ops.scalar import real_floating
 from symgraph.ops.shape import shape_padleft
+from symgraph.ops.stable.functions import peak_of, shifted_exp
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable
 
 
-def _as_float(x: Tensor) -> Tensor:
+def as_float(value: TensorLike) -> Tensor:
+    """The value in the float dtype that functions such as `exp` would give it."""
+    x = as_tensor_variable(value)
     _, dtype = real_floating(x.dtype)
     return math.cast(x, dtype)
 
@@ -40,7 +44,7 @@ class Normalizing(TensorOp):
     def make_node(self, x: TensorLike) -> Node:
         x = as_tensor_variable(x)
         normalize_axis(self.axis, x.ndim)
-        x = _as_float(x)
+        x = as_float(x)
         return self.apply_to([x], x.dtype)
 
     def shapes(self, require: Require, x: Dims) -> Shapes:
@@ -62,8 +66,8 @@ class Softmax(Normalizing):
         output_storage[0][0] = e / e.sum(self.axis, keepdims=True)
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        weighted = output_grads[0] * outputs[0]  # where the gradient divides by the output, a rewrite cancels the two
-        return [weighted - outputs[0] * weighted.sum(self.axis, keepdims=True)]
+        terms = weighted(output_grads[0], outputs[0])
+        return [terms - weighted(terms.sum(self.axis, keepdims=True), outputs[0])]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         top = self._along(ctx, x, "maximum", lambda *i: x[i])
@@ -81,13 +85,56 @@ class LogSoftmax(Normalizing):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         [g] = output_grads
-        return [g - math.exp(outputs[0]) * g.sum(self.axis, keepdims=True)]
+        return [g - weighted(g.sum(self.axis, keepdims=True), math.exp(outputs[0]))]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         top = self._along(ctx, x, "maximum", lambda *i: x[i])
         total = self._along(ctx, x, "add", lambda *i: call("decay", x[i] - top.element(i)))
         logarithm = ctx.map(total.shape, lambda *i: call("log", total[i]))
         return ctx.map(x.shape, lambda *i: x[i] - top.element(i) - logarithm.element(i))
+
+
+class LogSumExp(Reduction):
+    """log(sum(exp(x))), without overflow."""
+
+    __props__ = ("axis",)
+
+    def __init__(self, axis: Axes = None) -> None:
+        self.axis = axis
+
+    def make_node(self, x: TensorLike) -> Node:
+        x = as_float(x)
+        return self._node(x, x.dtype)
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x = np.asarray(inputs[0], node.outputs[0].type.element.accumulator.numpy)
+        top = x.max(self.axes, keepdims=True, initial=-np.inf)
+        peak = np.where(np.isinf(top), 0, top)
+        with np.errstate(all="ignore"):
+            result = np.log(np.exp(x - peak).sum(self.axes)) + peak.squeeze(self.axes)
+        output_storage[0][0] = np.asarray(result, node.outputs[0].dtype)
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        [x] = inputs
+        axes = self.axes
+        if len(axes) == 1:
+            shares = Softmax(axes[0] - x.ndim)(x)
+        else:
+            terms = shifted_exp(x, restore_axes(peak_of(CAReduce(math.maximum.scalar_op, axes)(x)), axes))
+            shares = terms / terms.sum(axes, keepdims=True)
+        return [weighted(restore_axes(output_grads[0], axes), shares)]
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
+        top = ctx.reduce(x.shape, self.axes, "maximum", lambda *i: x[i], keepdims=True)
+        wide = x.dtype.accumulator if x.dtype.accumulator in ctx.target.dtypes else x.dtype
+
+        def term(*i: Expr) -> Expr:
+            """Equal infinities have no difference."""
+            return call("decay", where(x[i].eq(top.element(i)), 0, x[i] - top.element(i))).cast(wide)
+
+        total = ctx.reduce(x.shape, self.axes, "add", term, x.dtype, keepdims=True)
+        result = ctx.map(total.shape, lambda *i: call("log", total[i]) + top[i])
+        return result.shuffle([axis for axis in range(x.ndim) if axis not in self.axes])
 
 
 def _rows(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
@@ -114,11 +161,6 @@ def logsoftmax(c: TensorLike, axis: int | None = None) -> Tensor:
 
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow."""
-    x = _as_float(as_tensor_variable(x))
-    axes = normalize_axes(axis, x.ndim)
-    top = CAReduce(math.maximum.scalar_op, axes)(x)
-    top = math.switch(math.isinf(top), 0, top)
-    total = math.exp(x - restore_axes(top, axes)).sum(axes)
-    total.tag.shifted = True
-    result = math.log(total) + top
-    return restore_axes(result, axes) if keepdims else result
+    x = as_tensor_variable(x)
+    result = LogSumExp(axis)(x)
+    return restore_axes(result, normalize_axes(axis, x.ndim)) if keepdims else result

@@ -26,6 +26,7 @@ from symgraph.ops.nnet.conv_functions import (
     separable_conv3d,
 )
 from symgraph.ops.nnet.softmax import LogSoftmax, Softmax, logsoftmax, softmax
+from symgraph.ops.stable.functions import log_sigmoid
 from symgraph.tensor.nnet import abstract_conv, blocksparse, bn, conv, ctc, neighbours
 
 crossentropy_categorical_1hot = categorical_crossentropy
@@ -38,7 +39,8 @@ __all__ = [
     "LogSoftmax", "Softmax", "abstract_conv", "batch_normalization", "binary_crossentropy", "blocksparse", "bn",
     "categorical_crossentropy", "confusion_matrix", "conv", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_transpose",
     "conv3d", "crossentropy_categorical_1hot", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
-    "ctc", "elu", "h_softmax", "hard_sigmoid", "logsoftmax", "logsoftmax_op", "neighbours", "relu", "selu",
-    "separable_conv2d", "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_graph",
-    "softmax_op", "softmax_with_bias", "softplus", "softsign", "sparse_block_dot", "ultra_fast_sigmoid",
+    "ctc", "elu", "h_softmax", "hard_sigmoid", "log_sigmoid", "logsoftmax", "logsoftmax_op", "neighbours", "relu",
+    "selu", "separable_conv2d", "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax",
+    "softmax_graph", "softmax_op", "softmax_with_bias", "softplus", "softsign", "sparse_block_dot",
+    "ultra_fast_sigmoid",
 ]  # fmt: skip
