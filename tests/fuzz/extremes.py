@@ -53,15 +53,24 @@ def differentiate(rng, program):
         return outputs
     cost = program.cost.array.item()
     parameters = program.parameters
-    program.write(f"wrt = [{', '.join(parameter.term.name for parameter in parameters)}]")
+    wrt = [parameter.term for parameter in parameters]
+    if rng.random() < 0.2:  # naming the scores too must change nothing
+        wrt += [x for x in program.scores_made if x not in wrt]
+    program.write(f"wrt = [{', '.join(map(str, wrt))}]")
     program.write(f'gradient = sg.grad({program.cost}, wrt, disconnected_inputs="ignore")')
     if rng.random() < 0.3:  # nothing but derivatives keeps the loss in the graph
         outputs = []
     outputs += [Output(f"gradient[{k}]", slopes(x, cost.gradient), x.term.name) for k, x in enumerate(parameters)]
     if order == 1:
         return outputs
-    terms = [f"(gradient[{k}] * {program.declare('d', x.direction)}).sum()" for k, x in enumerate(parameters)]
-    program.write(f'hessian = sg.grad({" + ".join(terms)}, wrt, disconnected_inputs="ignore")')
+    directions = [program.declare("d", x.direction) for x in parameters]
+    if rng.random() < 0.15:
+        count = len(parameters)
+        along = f"wrt[:{count}], [{', '.join(directions)}]"
+        program.write(f'hessian = sg.gradient.Rop(gradient[:{count}], {along}, disconnected_outputs="ignore")')
+    else:
+        terms = " + ".join(f"(gradient[{k}] * {direction}).sum()" for k, direction in enumerate(directions))
+        program.write(f'hessian = sg.grad({terms}, wrt, disconnected_inputs="ignore")')
     return outputs + [Output(f"hessian[{k}]", slopes(x, cost.hessian), x.term.name) for k, x in enumerate(parameters)]
 
 

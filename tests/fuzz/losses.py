@@ -245,6 +245,28 @@ class Loss(Source):
         scale = each(lambda p, w: Positive(p.log + jets.log(w) * exponent))
         return self.let(text, lambda x, w: scale(quotient(x), w), x, w)
 
+    def bounded_weighted_softmax(self, shape):
+        """The same factor, perhaps a mask, is above and below."""
+        if not shape:
+            return self.sigmoid(shape)
+        x = self.scores(shape)
+        w = self.weights(shape) if self.mild or self.chance(0.5) else self.data(self.conditions(shape, [self.dtype]))
+        axis = self.axis(shape)
+        e = self.map(f"T.exp({x}) * {w}", lambda x, w: x + jets.log(w), x, w)
+        return self.let(f"{e} / {e}.sum({axis}, keepdims=True)", partial(softmax, axis=axis), e)
+
+    def bounded_softmax_of_everything(self, shape):
+        x = self.scores(shape or (2,))
+        total = self.rng.choice([f"T.exp({x}).sum()", f"T.exp({x}).sum({tuple(range(len(x.shape)))}, keepdims=True)"])
+        p = self.let(f"T.exp({x}) / {total}", lambda x: softmax(x.ravel(), 0).reshape(x.shape), x)
+        return p if shape else self.let(f"{p}[0]", lambda p: p[0], p)
+
+    def bounded_softmax_of_one_class(self, shape):
+        x = self.scores((*shape, 2))
+        above = self.rng.choice([f"T.exp({x}[..., 0])", f"T.exp({x})[..., 0]"])
+        log = each(Positive)
+        return self.let(f"{above} / T.exp({x}).sum(-1)", lambda x: log(x[..., 0] - logsumexp(x, -1)), x)
+
     def bounded_tail(self, shape):
         x = self.floats(shape, self.deviation)
         text, scale, factor = self.rng.choice(
@@ -291,6 +313,16 @@ class Loss(Source):
         method, count = self.rng.choice([("sum", 1)] * 3 + [("mean", length)])
         average = each(lambda total: Positive(total - jets.log(total.lift(count))))
         return self.let(f"T.exp({x}).{method}({axis})", lambda x: average(logsumexp(x, axis)), x)
+
+    def positive_mixture(self, shape):
+        x = self.scores((*shape, 2))
+        w = self.weights((2,))
+        logs = each(jets.log)
+        return self.let(f"({w} * T.exp({x})).sum(-1)", lambda w, x: each(Positive)(logsumexp(x + logs(w), -1)), w, x)
+
+    def positive_product_along_an_axis(self, shape):
+        p = self.sigmoid((2, *shape))
+        return self.let(f"{p}.prod(0)", lambda p: each(lambda a, b: Positive(a.log + b.log))(*map(objects, p)), p)
 
     def positive(self, shape):
         """Perhaps a product, a quotient or a power."""
@@ -356,6 +388,25 @@ class Loss(Source):
         parts = {"0": 0, "-1": -1, "::-1": np.s_[::-1], "::2": np.s_[::2], ":2": np.s_[:2], "-1:": np.s_[-1:]}
         part = self.rng.choice(list(parts))
         return self.let(f"{x}[{':, ' * axis}{part}]", lambda x: x[(*[slice(None)] * axis, parts[part])], x)
+
+    def view_rearranged(self, x):
+        axis = self.rng.randrange(len(x.shape))
+        forms = [
+            (f"{x}.repeat(2, axis={axis})", lambda x: x.repeat(2, axis)),
+            (f"{x}.swapaxes({axis}, 0)", lambda x: x.swapaxes(axis, 0)),
+            (f"T.roll({x}, 1, axis={axis})", lambda x: np.roll(x, 1, axis)),
+            (f"T.tile({x}, 2)", lambda x: np.tile(x, 2)),
+            (f"{x}.copy()", np.copy),
+        ]
+        if len(x.shape) == 2:
+            forms.append((f"{x}.diagonal()", np.diagonal))
+        return self.let(*self.rng.choice(forms), x)
+
+    def view_by_a_mask(self, x):
+        keep = self.conditions(x.shape, ["bool"])
+        keep.flat[self.rng.randrange(keep.size)] = True
+        keep = self.plain(keep)
+        return self.let(f"{x}[{self.rng.choice([keep, f'{keep}.nonzero()'])}]", operator.getitem, x, keep)
 
     def indices(self, shape, length):
         return self.plain(self.draw(shape, lambda: self.rng.randrange(length), self.rng.choice(["int32", "int64"])))
@@ -565,6 +616,27 @@ class Loss(Source):
         if has_state:
             return self.let(f"sg.scan(step, {rows}, [T.zeros_like({rows}[0]), None]{options})[0][1]", run, rows)
         return self.let(f"sg.scan(step, {rows}{options})[0]", run, rows)
+
+    def loss_of_a_recurrent_probability(self, shape):
+        """The probability is the loop's state."""
+        if not self.wants_loop(shape) or self.infinite:
+            return self.loss_binary(shape)
+        self.may_loop = False
+        x = self.fresh_scores(shape)
+        text, squash = "nnet.sigmoid(row - p)", each(sigmoid)
+        if len(shape) > 1 and self.chance(0.5):
+            text, squash = "nnet.softmax(row - p, axis=-1)", partial(softmax, axis=-1)
+
+        def run(rows):
+            steps = [objects(squash(rows[0]))]
+            for row in rows[1:]:
+                steps.append(objects(squash(objects(row) - each(lambda p: p.value)(steps[-1]))))
+            return np.stack(steps)
+
+        p = self.let(f"sg.scan(lambda row, p: {text}, {x}, T.zeros_like({x}[0]))[0]", run, x)
+        if self.chance(0.5):
+            p = self.pick("view")(p)
+        return self.map(f"T.log({p})", lambda p: p.log, p)
 
     # Masks
 
