@@ -17,7 +17,7 @@ from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.ifelse import IfElse, demands
 from symgraph.ops.math import switch
 from symgraph.ops.methods import Tensor
-from symgraph.ops.reduce import CAReduce
+from symgraph.ops.reduce import Reduction
 from symgraph.ops.scan.body import Body, dependents
 from symgraph.ops.shape import WithSizes
 from symgraph.ops.static_shapes import pattern_of
@@ -95,7 +95,7 @@ def _is_cheap(node: Apply, by_step: set[Variable]) -> bool:
         return by_step.isdisjoint(node.inputs[node.op.first_index :])
     if isinstance(node.op, WithSizes):
         return _may_have_one_shape(node.inputs[0], node.out)
-    return isinstance(node.op, Elemwise | DimShuffle | IfElse | CAReduce | Alloc) or node.op.reads_shape_only
+    return isinstance(node.op, Elemwise | DimShuffle | IfElse | Reduction | Alloc) or node.op.reads_shape_only
 
 
 def _may_have_one_shape(a: Variable, b: Variable) -> bool:

@@ -8,7 +8,7 @@ from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.ops.dot import Dot, dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.methods import Tensor, Tensors
-from symgraph.ops.nnet.softmax import Normalizing
+from symgraph.ops.nnet.softmax import LogSumExp, Normalizing
 from symgraph.ops.reduce import CAReduce
 from symgraph.ops.shape import Shape_i, patternbroadcast, reshape, swapaxes
 from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Reading, Subtensor, reader
@@ -27,7 +27,7 @@ def can_batch(node: Apply, varying: Container[Variable]) -> bool:
         return op.idx_list in ((SCALAR,), (ARRAY,))  # each step's rows of one table
     if isinstance(op, Dot):
         return not all(varies)
-    return isinstance(op, Elemwise | DimShuffle | CAReduce | Normalizing)
+    return isinstance(op, Elemwise | DimShuffle | CAReduce | LogSumExp | Normalizing)
 
 
 def batched(variable: Variable, known: dict[Variable, Variable], fixed: Mapping[Variable, Variable]) -> Variable:
@@ -46,7 +46,7 @@ def _batched_node(node: Apply, inputs: Tensors, *, first_varies: bool) -> Tensor
     dtype = as_tensor_variable(node.outputs[0]).dtype
     if isinstance(op, DimShuffle):
         return x.dimshuffle([0, *[k if k == "x" else k + 1 for k in op.new_order]])
-    if isinstance(op, CAReduce):
+    if isinstance(op, CAReduce | LogSumExp):
         return _batched_reduction(op, x, as_tensor_variable(node.outputs[0]))
     if isinstance(op, Normalizing):
         return type(op)(op.axis if op.axis < 0 else op.axis + 1)(x)
@@ -59,7 +59,7 @@ def _batched_node(node: Apply, inputs: Tensors, *, first_varies: bool) -> Tensor
     return op.apply_to(op.make_node(*inputs).inputs, dtype).outputs[0]  # a quotient keeps the floatX of its time
 
 
-def _batched_reduction(op: CAReduce, stack: Tensor, out: Tensor) -> Tensor:
+def _batched_reduction(op: CAReduce | LogSumExp, stack: Tensor, out: Tensor) -> Tensor:
     """The op is copied, since each kind of reduction has a constructor of its own."""
     shifted = object.__new__(type(op))
     vars(shifted).update(vars(op), axis=tuple(k + 1 for k in op.axes))

@@ -132,3 +132,10 @@ def test_random_loops_agree_with_the_reference_linker(seed):
 @pytest.mark.parametrize("seed", range(100, 102))
 def test_random_loops_on_a_gpu(seed, gpu):
     check_random_loop(seed)
+
+
+def test_a_map_of_a_log_of_a_sum_of_exponentials_needs_no_loop():
+    x = T.dmatrix()
+    f = sg.function([x], sg.map(lambda row: T.log(T.exp(row).sum()), x)[0])
+    assert bodies(f) == []
+    same(f([[0, 900], [1, 1]]), [900, 1 + np.log(2)])
