@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import wraps
@@ -135,7 +136,11 @@ class Tensor(_Mixin):
         return apply_ufunc(ufunc, method, inputs, options, sys._getframe(1))
 
     def __array_function__(
-        self, function: object, types: Collection[type], arguments: Sequence[object], options: Mapping[str, object]
+        self,
+        function: object,
+        types: Collection[builtins.type],
+        arguments: Sequence[object],
+        options: Mapping[str, object],
     ) -> object:
         from symgraph.ops.numpy_functions import apply_function
 

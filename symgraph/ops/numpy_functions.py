@@ -156,9 +156,7 @@ def _column_stack(tup: Sequence[TensorLike]) -> Tensor:
 
 
 def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
-    shifts = list(shift) if np.ndim(_counted(shift)) else [shift]
-    axes = list(axis) if np.ndim(axis) else [axis]
-    for count, along in np.broadcast(np.array(shifts, object), np.array(axes, object)):
+    for count, along in np.broadcast(np.array(_counted(shift), object), np.array(axis, object)):
         a = arrange.roll(a, count, along)
     return a
 
@@ -168,7 +166,7 @@ def _broadcast_arrays(*args: TensorLike) -> tuple[Tensor, ...]:
     return tuple(math.second(model, x) for x in args)
 
 
-def _pad(array: Tensor, pad_width: TensorLike, mode: str = "constant", *, constant_values: TensorLike = 0) -> Tensor:
+def _pad(array: Tensor, pad_width: TensorLike, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
     _only(mode in ("constant", "edge", "wrap", "symmetric", "reflect"), "in the modes that `pad` has")
     _only(np.ndim(constant_values) == 0, "with one constant value")
     return arrange.pad(array, pad_width, mode, math.cast(plain_value(constant_values), array.dtype))

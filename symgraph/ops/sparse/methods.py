@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
@@ -31,7 +32,11 @@ class Sparse(_Mixin):
     broadcastable = (False, False)
 
     def __array_function__(
-        self, function: object, types: Collection[type], arguments: Sequence[object], options: Mapping[str, object]
+        self,
+        function: object,
+        types: Collection[builtins.type],
+        arguments: Sequence[object],
+        options: Mapping[str, object],
     ) -> object:
         from symgraph.ops.numpy_functions import apply_to_sparse
 
