@@ -27,11 +27,14 @@ from symgraph.ops.type import (
     as_pattern,
     as_tensor_variable,
     constant,
+    plain_value,
 )
 
 MISMATCH = "inputs of shapes {} and {} differ on axis %d. Only an axis declared broadcastable is repeated."
 _MOST_SIZES = 64  # a longer constant vector is data, not a list of sizes
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "neq")
+# The operands that are only stored or compared with, so may well be Python bools.
+_PLAIN_OPERANDS = {"switch": (1, 2), "second": (1,), "eq": (0, 1), "neq": (0, 1)}
 
 
 def output(dtype: DTypeLike, broadcastable: Pattern) -> TensorVariable:
@@ -177,7 +180,8 @@ class Elemwise(TensorOp):
         if all(type(value) is int for value in values):
             inputs: Tensors = self._without_wrapping([constant(value) for value in values])
         else:
-            inputs = [as_tensor_variable(value) for value in values]
+            plain = _PLAIN_OPERANDS.get(self.scalar_op.name, ())
+            inputs = [as_tensor_variable(plain_value(x) if k in plain else x) for k, x in enumerate(values)]
         ndim = max(x.type.ndim for x in inputs)
         inputs = [pad_left(x, ndim) for x in inputs]
         dtypes = [x.type.dtype for x in inputs]

@@ -19,6 +19,7 @@ from symgraph.graph.basic import Variable
 from symgraph.ops import cumulative, dot, math, reduce, special
 from symgraph.ops.methods import Tensor, TensorLike, undecided
 from symgraph.ops.shape import shape_padright
+from symgraph.ops.stable.functions import log_sigmoid, logaddexp
 from symgraph.ops.type import as_tensor_variable
 
 
@@ -65,6 +66,7 @@ _VALUES: dict[np.ufunc, Callable[..., object]] = {getattr(np, name): getattr(mat
     np.bitwise_or: math.or_,
     np.bitwise_xor: math.xor,
     np.conjugate: math.conj,
+    np.logaddexp: logaddexp,
     np.degrees: math.rad2deg,
     np.divide: math.true_div,
     np.divmod: lambda a, b: (math.int_div(a, b), math.mod(a, b)),
@@ -108,7 +110,7 @@ _TESTS: dict[np.ufunc, Callable[..., Tensor]] = {
 _SPECIAL: dict[str, Callable[..., object]] = {
     name: getattr(special, name)
     for name in "erf erfc erfcinv erfcx erfinv gamma gammainc gammaincc gammaln i0 i1 iv j0 j1 jv psi".split()
-} | {"exp2": math.exp2, "expit": math.sigmoid, "expm1": math.expm1, "log1p": math.log1p}
+} | {"exp2": math.exp2, "expit": math.sigmoid, "expm1": math.expm1, "log1p": math.log1p, "log_expit": log_sigmoid}
 
 _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.add: reduce.sum,

@@ -22,7 +22,7 @@ from symgraph.ops.stable.cancellation import Affines, scaled
 from symgraph.ops.stable.functions import log_sigmoid, log_softplus, logaddexp
 from symgraph.ops.stable.loops import Recipe, given_from_outside, rows_of, with_recipes
 from symgraph.ops.stable.movers import Move, as_move, filled
-from symgraph.ops.stable.split import Split, coefficient, exponential, logarithm, number_like
+from symgraph.ops.stable.split import Split, coefficient, exponential, log_magnitude, logarithm, nan_where, number_like
 from symgraph.ops.tensor_op import Node
 from symgraph.ops.type import as_tensor_variable, is_tensor
 
@@ -127,8 +127,8 @@ class Exponentials(Analysis[Split]):
             return (yield from self._sum(x, node))
         if op in (math.pow, math.sqr, math.sqrt):
             return (yield from self._power(x, node))
-        if op == math.neg and (inner := self.scope.maker(first)) and inner.op == math.expm1:
-            return split.total(_ONE, exponential(math.cast(inner.inputs[0], x.dtype))._replace(scale=-1), x)
+        if op == math.times and (same := self._as_quotient(node)) is not None:
+            return (yield same)
         if op not in (math.times, math.true_div, math.inv, math.neg, math.abs_, math.maximum, math.minimum, math.clip):
             return None
         parts = yield from self._operands(node.inputs, x.dtype)
@@ -145,8 +145,18 @@ class Exponentials(Analysis[Split]):
             return split.times_number(a, -1)
         if op == math.abs_:
             size = a._replace(scale=abs(a.scale))
-            return size._replace(factor=math.abs_(a.factor), log=None) if a.signed else size
+            return size._replace(factor=math.abs_(a.factor)) if a.signed else size
         return _bounded(op, parts, x)
+
+    def _as_quotient(self, node: Node) -> Tensor | None:
+        """a / b, for a * (1 / b), so that a softmax is known however it is divided."""
+        for a, inverse in (node.inputs, node.inputs[::-1]):
+            maker = self.scope.maker(inverse)
+            if maker is None:
+                continue
+            if maker.op == math.inv or (maker.op == math.true_div and self.scope.number(maker.inputs[0]) == 1):
+                return math.cast(a, node.outputs[0].dtype) / maker.inputs[-1]
+        return None
 
     def _as_normal_tail(self, x: Split) -> Split:
         """The logarithm of erfc / 2 nears 0, where adding log(1 / 2) to that of erfc would leave no digits."""
@@ -171,13 +181,27 @@ class Exponentials(Analysis[Split]):
         a, b = parts
         if node.op == math.sub:
             b = split.times_number(b, -1)
-        for constant, other in ((a, b), (b, a)):
+        for position, (constant, other) in enumerate([(b, a), (a, b)]):
             if constant.is_zero:  # as Python's `sum` begins
                 return None if other.exponent is None else other
             is_complement = constant == Split(scale=-other.scale)
             if is_complement and (odds := self._log_odds(other)) is not None:
                 return Split(log_sigmoid(-odds), scale=constant.scale, small=True)
+            # Parts that were joined may each cancel in a way of their own.
+            if (same := self._inside_move(node, position)) is not None:
+                return (yield same)
         return split.total(a, b, x)
+
+    def _inside_move(self, node: Node, position: int) -> Tensor | None:
+        """A constant less what the operand at `position` arranges, as that arrangement of differences."""
+        operand = node.inputs[position]
+        maker = self.scope.maker(operand)
+        move = None if maker is None else as_move(operand, maker, self.scope)
+        number = self.scope.number(node.inputs[1 - position], beside=operand)
+        if move is None or number is None or (node.op, position) != (math.sub, 1):
+            return None
+        differences = [math.like(number, source) - source for source in move.sources]
+        return math.cast(move.again(differences), node.outputs[0].dtype)
 
     def _power(self, x: Tensor, node: Node) -> Steps[Split]:
         base = node.inputs[0]
@@ -201,6 +225,8 @@ class Exponentials(Analysis[Split]):
         if number is None or found.exponent is None:
             return None
         result = Split(found.exponent * power, coefficient(found, x) ** power, signed=True, is_sum=found.is_sum)
+        if found.log is not None:
+            result = result._replace(log=log_magnitude(found, x) * power + nan_where(math.isnan(result.factor), x))
         # A power of a signed sum is a residual's square or a norm. Only a logarithm gains by looking into it.
         return result if found.is_sum else result._replace(large=large, small=small)
 
@@ -222,7 +248,7 @@ class Exponentials(Analysis[Split]):
         if any(part.factor is not None or part.scale != 1 for part, _ in pairs):
             factor = move.again([coefficient(part, y) for part, y in pairs])
             if not signed or any(part.log is not None for part, _ in pairs):
-                direct = move.again([logarithm(part, y) for part, y in pairs])
+                direct = move.again([log_magnitude(part, y) for part, y in pairs])
         return Split(
             exponent,
             factor,

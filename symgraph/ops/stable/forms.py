@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container
-from math import log, nan
+from math import log
 from typing import NamedTuple
 
 from symgraph.graph.basic import Apply, Variable, toposort
@@ -125,7 +125,7 @@ def _smooth_square(forms: StableForms, node: Node) -> Tensor | None:
     x = math.cast(inner.inputs[0], node.outputs[0].dtype)
     if inner.op == math.abs_:
         return None if power % 2 else x ** math.like(power, x)
-    x = x + math.switch(x < 0, math.like(nan, x), 0)
+    x = x + split.nan_where(x < 0, x)
     return x if power == 2 else x ** math.like(power / 2, x)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from math import copysign, inf, log
+from math import copysign, inf, log, nan
 from typing import NamedTuple
 
 from symgraph.ops import math
@@ -30,7 +29,7 @@ class Split(NamedTuple):
     exponent: Tensor | None = None
     factor: Tensor | None = None
     scale: float = 1
-    log: Tensor | None = None  # for a sum: the logarithm of all but the scale, by an op made for it
+    log: Tensor | None = None  # for a sum: log |all but the scale|, by an op made for it
     signed: bool = False  # the factor may be zero or negative
     large: bool = False  # as written, the value may overflow
     small: bool = False  # as written, it may round to zero
@@ -64,13 +63,32 @@ def number_like(number: float, model: Tensor) -> Tensor:
 
 def logarithm(x: Split, model: Tensor) -> Tensor:
     """log(x), with the dtype and rank of `model`."""
-    if x.scale > 0 and (x.log is not None or x.factor is None):
-        terms = [x.exponent if x.log is None else x.log]
-        if x.scale != 1:
-            terms.append(number_like(log(x.scale), model))
-    else:
-        terms = [x.exponent, math.log(coefficient(x, model))]
-    return reduce(math.plus, [term for term in terms if term is not None] or [number_like(0, model)])
+    if x.sign > 0:
+        return log_magnitude(x, model)
+    rest = coefficient(x, model)
+    if x.log is not None:
+        return log_magnitude(x, model) + nan_where(rest < 0, model)
+    return math.log(rest) if x.exponent is None else x.exponent + math.log(rest)
+
+
+def log_magnitude(x: Split, model: Tensor) -> Tensor:
+    """log |x|."""
+    unscaled = _unscaled_log(x)
+    if abs(x.scale) == 1 and unscaled is not None:
+        return unscaled
+    of_scale = number_like(log(abs(x.scale)) if x.scale else -inf, model)
+    return of_scale if unscaled is None else unscaled + of_scale
+
+
+def _unscaled_log(x: Split) -> Tensor | None:
+    if x.log is not None or x.factor is None:
+        return x.exponent if x.log is None else x.log
+    return _plus(x.exponent, math.log(math.abs_(x.factor) if x.signed else x.factor))
+
+
+def nan_where(condition: Tensor, model: Tensor) -> Tensor:
+    """NaN where the expression as written has no value, and else 0. Adding it changes no derivative."""
+    return math.switch(condition, math.like(nan, model), 0)
 
 
 def coefficient(x: Split, model: Tensor) -> Tensor:
@@ -124,12 +142,8 @@ def _without_factor(x: Split) -> Split:
 
 
 def _joined_logs(a: Split, b: Split, join: Callable[[Tensor | None, Tensor | None], Tensor | None]) -> Tensor | None:
-    """The `log` of a product or a quotient of sums. Two that may both be negative have none."""
-    if (a.log is None and b.log is None) or (a.signed and b.signed):
-        return None
-    if any(x.log is None and x.factor is not None for x in (a, b)):
-        return None
-    return join(*[x.exponent if x.log is None else x.log for x in (a, b)])
+    """The `log` of a product or a quotient, if it holds a sum."""
+    return None if a.log is None and b.log is None else join(_unscaled_log(a), _unscaled_log(b))
 
 
 def product(a: Split, b: Split) -> Split:
@@ -249,10 +263,6 @@ def _shifted(x: Split, peak: Tensor) -> Tensor:
     return _times_coefficient(x, shifted_exp(0 if x.exponent is None else x.exponent, peak))
 
 
-def _magnitude(x: Split) -> Split:
-    return x._replace(scale=abs(x.scale))
-
-
 def _is_one(x: Split) -> bool:
     return x.exponent is None and x.factor is None and x.scale == 1
 
@@ -267,11 +277,11 @@ def total(a: Split, b: Split, model: Tensor) -> Split | None:
     sign = a.sign if signs > 0 else 1
     if signs < 0:
         first, second = (a, b) if a.sign > 0 else (b, a)
-        return _difference(logarithm(first, model), logarithm(_magnitude(second), model), large)
+        return _difference(log_magnitude(first, model), log_magnitude(second, model), large)
     direct = None
     if signs > 0:
-        a = _magnitude(a)
-        b = _magnitude(b)
+        a = times_number(a, sign)
+        b = times_number(b, sign)
         if _is_one(a) or _is_one(b):
             direct = math.softplus(logarithm(b if _is_one(a) else a, model))
         else:
@@ -283,9 +293,11 @@ def total(a: Split, b: Split, model: Tensor) -> Split | None:
 
 def _difference(a: Tensor, b: Tensor, large: bool) -> Split:
     """exp(a) - exp(b), which keeps its digits when the two are close."""
-    peak = peak_of(math.maximum(a, b))
+    larger = math.maximum(a, b)
+    peak = peak_of(larger)
     factor = math.expm1(a - peak) - math.expm1(b - peak)
-    return Split(peak, factor, log=a + log1mexp(gap(b, a)), signed=True, large=large, small=True, is_sum=True)
+    direct = larger + log1mexp(-abs(gap(a, b)))
+    return Split(peak, factor, log=direct, signed=True, large=large, small=True, is_sum=True)
 
 
 def summed(x: Split, axes: Sequence[int], model: Tensor) -> Split:
