@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.op import Cell, Op
@@ -45,9 +45,8 @@ def mentioning(x: VariableT, others: Iterable[Variable]) -> VariableT:
     if not kept:
         return x
     result = x.clone()  # with its test value, since the others need have none
-    inputs: list[Variable] = [x, *kept]
-    Apply(Mention(), inputs, [result])
-    return result
+    node: Apply = Apply(Mention(), [x, *kept], [result])
+    return cast(VariableT, node.out)
 
 
 def is_mention(node: Apply | None) -> bool:
