@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,11 +15,16 @@ from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops import math
+from symgraph.ops.alloc import ones_like
 from symgraph.ops.autodiff.markers import grad_not_implemented
+from symgraph.ops.cumulative import cumprod
 from symgraph.ops.elemwise import normalize_axes
+from symgraph.ops.indexing import cut
+from symgraph.ops.join import join
 from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike, Tensors
+from symgraph.ops.rows import masked_mul, weighted
 from symgraph.ops.scalar import ScalarOp
-from symgraph.ops.shape import Shape_i
+from symgraph.ops.shape import Shape_i, patternbroadcast
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.ties import GradShare, shares
 from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
@@ -133,9 +138,9 @@ class CAReduce(Reduction):
         if name == "add":
             return [math.spread(x, g if x.type.element.is_discrete else math.cast(g, x.dtype))]
         if name == "mul":
-            return [g * _product_of_others(x, self.axes)]
+            return [weighted(g, _product_of_others(x, self.axes))]
         if name in ("maximum", "minimum"):
-            return [g * math.eq(x, restore_axes(outputs[0], self.axes))]
+            return [weighted(g, math.eq(x, restore_axes(outputs[0], self.axes)))]
         return [grad_not_implemented(self, 0, x)]
 
     def lowers(self, node: Node, device: Target) -> bool:
@@ -162,14 +167,22 @@ class CAReduce(Reduction):
 
 
 def _product_of_others(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """For each element, the product of the rest. No zero is divided by, and it has the right slope at zeros too."""
-    is_zero = math.eq(x, 0)
-    safe = math.switch(is_zero, 1, x)
-    at_zeros = math.switch(is_zero, x, 0)
-    other_zeros = sum(is_zero, axes, keepdims=True) - is_zero
-    lone = sum(at_zeros, axes, keepdims=True) - at_zeros  # the one other zero, as a function of x
-    of_zeros = math.switch(math.eq(other_zeros, 0), 1, lone * math.eq(other_zeros, 1))
-    return prod(safe, axes, keepdims=True) / safe * of_zeros
+    """For each element, the product of the rest: those before it times those after it.
+
+    Dividing the whole product instead would fail at 0 and infinity, and wherever that product does not fit.
+    """
+    factors = math.cast(x, x.type.element.accumulator)
+    others = ones_like(factors)
+    for axis in axes:
+        after = _product_before(cut(factors, axis, None, None, -1), axis)
+        others *= _product_before(factors, axis) * cut(after, axis, None, None, -1)
+        factors = prod(factors, axis, keepdims=True)
+    return math.cast(others, x.dtype) if x.type.element.is_continuous else others
+
+
+def _product_before(x: Tensor, axis: int) -> Tensor:
+    delayed = join(axis, ones_like(cut(x, axis, 1)), cut(x, axis, -1))
+    return patternbroadcast(cumprod(delayed, axis), x.broadcastable)
 
 
 class Widening(CAReduce):
@@ -341,7 +354,11 @@ def ptp(a: TensorLike, axis: Axes = None) -> Tensor:
 
 
 def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The `L`-norm of the elements along `axis`, or of all of them. `L` = 0 counts those that are not zero."""
+    """The `L`-norm of the elements along `axis`, or of all of them. `L` = 0 counts those that are not zero.
+
+    Where all are zero, so is the gradient.
+    """
+    x = as_tensor_variable(x)
     magnitudes = math.abs_(x)
     if np.inf == L:
         return max(magnitudes, axis, keepdims)
@@ -355,8 +372,16 @@ def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> 
     magnitudes = math.cast(magnitudes, dtype)
     if L in (0, 1):
         return sum(magnitudes, axis, keepdims=keepdims)
-    total = sum(magnitudes**L, axis, keepdims=keepdims)
-    return math.sqrt(total) if L == 2 else total ** math.inv(math.cast(L, total.dtype))
+    if L == 2:
+        return math.sqrt(sum(_square_under_root(x if x.type.element.is_float else magnitudes), axis, keepdims=keepdims))
+    powers = math.switch(math.eq(magnitudes, 0), 0, magnitudes) ** L  # an element that is 0 gets no gradient
+    total = sum(powers, axis, keepdims=keepdims)
+    return total ** math.inv(math.cast(L, total.dtype))
+
+
+def _square_under_root(x: Tensor) -> Tensor:
+    """x * x, whose gradient at 0 is 0 even though the root's slope is infinite."""
+    return masked_mul(x, x)
 
 
 def _count(x: Tensor, axis: Axes) -> Tensor:
@@ -382,19 +407,27 @@ def mean(
     return math.cast(average, result)
 
 
-def var(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
-    """The variance along `axis`, or of everything, with divisor n - `ddof`."""
+def _variance(
+    input: TensorLike, axis: Axes, ddof: int, keepdims: bool, corrected: bool, square: Callable[[Tensor], Tensor]
+) -> Tensor:
+    def squared_size(x: Tensor) -> Tensor:
+        return square(math.abs_(x) if x.type.element.is_complex else x)
+
     x = as_tensor_variable(input)
     centred = x - mean(x, axis, keepdims=True)
-    squares = math.sqr(math.abs_(centred) if centred.type.element.is_complex else centred)
-    total = sum(squares, axis, keepdims=keepdims)
+    total = sum(squared_size(centred), axis, keepdims=keepdims)
     count = _count(x, axis)
     if corrected:  # takes out the rounding error of the mean
         residue = sum(centred, axis, keepdims=keepdims)
-        total = total - math.sqr(abs(residue)) / math.cast(count, total.dtype)
+        total = total - squared_size(residue) / math.cast(count, total.dtype)
     return total / math.cast(count - ddof, total.dtype)
 
 
+def var(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+    """The variance along `axis`, or of everything, with divisor n - `ddof`."""
+    return _variance(input, axis, ddof, keepdims, corrected, math.sqr)
+
+
 def std(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
-    """The square root of `var`."""
-    return math.sqrt(var(input, axis, ddof, keepdims, corrected))
+    """The square root of `var`. Where no element differs from the mean, its gradient is 0."""
+    return math.sqrt(_variance(input, axis, ddof, keepdims, corrected, _square_under_root))

@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
+from symgraph.ops.linalg.decompose import Resolvent
+from symgraph.ops.linalg.solve import CofactorsSlope, cofactors
 from symgraph.tensor import nlinalg, slinalg
 from tests.contract.row import Row
 from tests.helpers import rand
@@ -60,6 +62,16 @@ def least_squares(x, y):
     return [solution, residuals, np.int64(rank), values]
 
 
+def cofactors_slope(a, direction):
+    inverse = np.linalg.inv(a)
+    return np.linalg.det(a) * (np.trace(inverse @ direction) * inverse - inverse @ direction @ inverse).T
+
+
+def resolvent(a, g):
+    shifted = [value * np.eye(len(a)) - (a + a.T) for value in np.linalg.eigvalsh(a + a.T)]
+    return np.reshape([np.linalg.pinv(x, 1e-9) @ column for x, column in zip(shifted, g.T, strict=True)], g.shape).T
+
+
 NATIVE = [
     row("solve", slinalg.solve, np.linalg.solve, [A, B], empty=[A, NO_COLUMNS]),
     row("solve-vector", slinalg.solve, np.linalg.solve, [A, V], empty=[NO_MATRIX, V[:0]]),
@@ -78,6 +90,7 @@ NATIVE = [
     row("cholesky-upper", slinalg.Cholesky(False, "nan"), scipy.linalg.cholesky, [SPREAD], empty=[NO_MATRIX]),
     row("matrix_inverse", nlinalg.matrix_inverse, np.linalg.inv, [A], empty=[NO_MATRIX]),
     row("det", nlinalg.det, np.linalg.det, [A], empty=[NO_MATRIX]),
+    row("cofactors", cofactors, lambda a: np.linalg.det(a) * np.linalg.inv(a).T, [A], empty=[NO_MATRIX]),
     row("slogdet", nlinalg.slogdet, np.linalg.slogdet, [A[::-1]], empty=[NO_MATRIX]),
     row(
         "matrix_power",
@@ -94,6 +107,8 @@ NATIVE = [
     norms(B, [None, "fro", 1, -1, np.inf, -np.inf]),
 ]
 ON_HOST = [
+    row("cofactors' slope", CofactorsSlope(), cofactors_slope, [A, DOMINANT], empty=[NO_MATRIX, NO_MATRIX]),
+    row("resolvent", lambda a, g: Resolvent()(a + a.T, *nlinalg.eigh(a + a.T), g), resolvent, [SPREAD, A]),
     norms(B, ["nuc", 2, -2]),
     row("eig", nlinalg.eig, lambda x: [np.real_if_close(part) for part in np.linalg.eig(x)], [SPREAD]),
     like_numpy("eigh", [SPREAD], UPLO="L"),

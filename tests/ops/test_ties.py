@@ -46,7 +46,7 @@ def test_max_and_min(device, axis, keepdims):
     wanted = [TIED.max(axis, keepdims=keepdims), *shared_in(windows, TIED, direction)]
     builds = [
         lambda x: T.max(x, axis, keepdims, ties="share"),
-        lambda x: -T.min(-x, axis, keepdims, ties="share"),
+        lambda x: -(-x).min(axis, keepdims, ties="share"),
         lambda x: T.max_and_argmax(x, axis, keepdims, ties="share")[0],
     ]
     got = run(lambda *inputs: [y for build in builds for y in derivatives(build)(*inputs)], TIED, direction)
@@ -88,7 +88,7 @@ def test_the_default_gives_each_the_whole():
 
 def test_in_a_loop_and_in_forward_mode():
     def outputs(x):
-        tops, _ = sg.scan(lambda row: T.max(row, ties="share"), x)
+        tops, _ = sg.scan(lambda row: row.max(ties="share"), x)
         return [sg.grad(tops.sum(), x), sg.gradient.Rop(T.min(x, 1, ties="share"), x, T.ones_like(x))]
 
     same(run(outputs, np.array([[1.0, 1.0], [0.0, -np.inf]])), [[[0.5, 0.5], [1, 0]], [1, 1]])

@@ -12,7 +12,8 @@ from numpy.linalg import LinAlgError
 from symgraph import dim
 from symgraph.dim import Dim
 from symgraph.dtype import INT32, INT64
-from symgraph.kernel.expr import Expr, const, where
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.expr import Expr, call, const, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.routines import Getrf, Getrs, Potrf, Routine, Trsm
 from symgraph.kernel.target import Target
@@ -109,15 +110,55 @@ def solve(ctx: Lowering, factors: Factors, b: View, transposed: bool = False) ->
     return rows.T
 
 
-def determinant_terms(ctx: Lowering, a: View) -> View:
-    """A vector whose product is the determinant."""
-    factors = lu(ctx, a)
+def sign_and_logarithm(ctx: Lowering, factors: Factors) -> tuple[View, View]:
+    """Those of the determinant, the second in float64. A plain product could overflow on its way to a result."""
 
     def term(i: Expr) -> Expr:
         pivot = factors.lu[i, i]
         return where(factors.pivots[i].cast(INT64).eq(i + 1), pivot, -pivot)
 
-    return ctx.map(factors.pivots.shape, term)
+    terms = ctx.map(factors.pivots.shape, term)
+
+    def sign(i: Expr) -> Expr:
+        return where(terms[i] > 0, 1, where(terms[i] < 0, -1, abs(terms[i])))
+
+    logarithm = ctx.reduce(terms.shape, [0], "add", lambda i: call("log", abs(terms[i]).cast("float64")))
+    return ctx.reduce(terms.shape, [0], "mul", sign), logarithm
+
+
+def cofactors(ctx: Lowering, a: View) -> View:
+    """The determinant times the transposed inverse, which has a limit at a singular matrix.
+
+    With both from one factorisation, the error of a tiny pivot cancels. If a pivot is 0, the triangle U that holds it
+    is taken out of the factors, and its adjugate takes the place of the identity that is solved for.
+    """
+    factors = lu(ctx, a)
+    packed = factors.lu  # U is its lower triangle, transposed
+    singular = ctx.reduce(factors.pivots.shape, [0], "or", lambda i: packed[i, i].eq(0))
+    regular = ctx.map(a.shape, lambda i, j: where(singular[()] & (j <= i), i.eq(j).cast(a.dtype), packed[i, j]))
+    rows = ctx.map(a.shape, lambda i, j: i.eq(j).cast(a.dtype))
+    with ctx.kernel(a.shape[:1]) as k, k.when(singular[()]):
+        _adjugate_row(k, packed, rows)
+    ctx.invoke(Getrs(regular, factors.pivots, rows, transposed=False))
+    sign, logarithm = sign_and_logarithm(ctx, factors._replace(lu=regular))
+    root = ctx.map((), lambda: call("exp", logarithm[()] / 2).cast(a.dtype))  # the determinant itself may not fit
+    result = ctx.map(a.shape, lambda i, j: rows[i, j] * root[()] * (root[()] * sign[()]))
+    return result.T if factors.transposed else result
+
+
+def _adjugate_row(k: Builder, packed: View, rows: View) -> None:
+    """Turn a row e of the identity into the y of y U = det(U) e: substitution that multiplies where it would divide."""
+    [row] = k.index
+    earlier_pivots = k.local(const(1, rows.dtype))
+    with k.loop(0, rows.shape[1]) as i:
+        pivot = k.keep(packed[i, i])
+        element = k.local(where(i.eq(row), earlier_pivots.get(), 0))
+        with k.loop(row, i) as j:
+            known = k.read(rows, (row, j))
+            element.set(element.get() - known * packed[i, j])
+            k.store(rows, (row, j), known * pivot)
+        k.store(rows, (row, i), element.get())
+        earlier_pivots.set(earlier_pivots.get() * pivot)
 
 
 def solve_triangular(ctx: Lowering, a: View, b: View, lower: bool) -> View:

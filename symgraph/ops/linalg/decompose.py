@@ -1,7 +1,7 @@
 """Eigenvalues, singular values, QR and what rests on them. These run on the host, through NumPy and SciPy.
 
 Each gradient is built from ops that have gradients, so they go to any order. Those of eigenvectors and singular
-vectors need the values to be distinct.
+vectors need the values of the vectors that are used to be distinct from all others.
 """
 
 from __future__ import annotations
@@ -34,8 +34,9 @@ from symgraph.ops.linalg.solve import (
     solve_upper_triangular,
     square,
 )
-from symgraph.ops.math import abs_, cast, eq, minimum, switch
+from symgraph.ops.math import abs_, cast, eq, isinf, isnan, minimum, switch
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
+from symgraph.ops.rows import divided
 from symgraph.ops.shape import shape_padright
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, TensorOp
 from symgraph.ops.type import as_tensor_variable
@@ -54,9 +55,9 @@ def _or_zeros(gradient: Tensor, variable: Tensor) -> Tensor:
 
 
 def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
-    """x[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
+    """x[i, j] / (values[j] - values[i]), and 0 on the diagonal and where x is, as for a vector that is not used."""
     on_diagonal = eq(depth(x), 0)
-    return switch(on_diagonal, 0, x / switch(on_diagonal, 1, values - shape_padright(values)))
+    return switch(on_diagonal, 0, divided(x, switch(on_diagonal, 1, values - shape_padright(values))))
 
 
 def _leading_columns(q: Tensor, gradient: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,8 +119,41 @@ class Eigh(Eig):
         w_grad, v_grad = output_grads
         left = v * _or_zeros(w_grad, w)
         if not is_disconnected(v_grad):
-            left += dot(v, _over_gaps(dot(v.T, v_grad), w))
+            left += Resolvent()(mirrored(inputs[0], self.UPLO == "L"), w, v, v_grad)
         return [folded(dot(left, v.T), self.UPLO == "L")]
+
+
+class Resolvent(OnHost):
+    """`op(a, w, v, g)`, for a symmetric `a` and its `eigh`: column j is pinv(w[j] - a) times column j of `g`.
+
+    It is computed from all the eigenvectors, but is a function of `a` and the j-th alone, and its gradient says so.
+    That keeps unused vectors, whose values may repeat, out of derivatives of every order.
+    """
+
+    def make_node(self, a: Tensor, w: Tensor, v: Tensor, g: Tensor) -> Node:
+        inputs = operands(self, a, w, v, g)
+        return self._node(inputs, inputs[0].dtype)
+
+    def shapes(self, require: Require, a: Dims, w: Dims, v: Dims, g: Dims) -> Shapes:
+        return [v]
+
+    def compute(self, a: np.ndarray, w: np.ndarray, v: np.ndarray, g: np.ndarray) -> np.ndarray:
+        parts = v.T @ g
+        np.fill_diagonal(parts, 0)
+        np.divide(parts, w - w[:, None], out=parts, where=parts != 0)
+        return np.asarray(v @ parts)
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        a, w, v, g = inputs
+        [y_grad] = output_grads
+        y = _finite_where_unused(outputs[0], y_grad)
+        back = _finite_where_unused(self(a, w, v, y_grad), g)
+        return [dot(back, y.T), -(back * y).sum(0), -back * (v * g).sum(0) - y * (v * y_grad).sum(0), back]
+
+
+def _finite_where_unused(x: Tensor, partner: Tensor) -> Tensor:
+    """`x`, with 0 for what is not finite in the columns where `partner` is all zeros."""
+    return switch((isnan(x) | isinf(x)) & eq(partner, 0).all(0), 0, x)
 
 
 class Eigvalsh(TriangleFlag, OnHost):
@@ -214,7 +248,8 @@ class SVD(OnHost):
     def _through_vectors(u: Tensor, gradient: Tensor, s: Tensor) -> Tensor:
         """What turning one side's vectors adds: within their span, and out of it."""
         within = dot(u.T, gradient)
-        return dot(u, _over_gaps(within - within.T, s * s)) * s + (gradient - dot(u, within)) / s
+        turn = _over_gaps(within, s * s)
+        return dot(u, turn + turn.T) * s + divided(gradient - dot(u, within), s)
 
 
 class QRFull(OnHost):

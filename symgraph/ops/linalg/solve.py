@@ -11,7 +11,7 @@ import numpy as np
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES, Kind, find_dtype
 from symgraph.kernel.algorithms import factor
-from symgraph.kernel.expr import Expr, call, where
+from symgraph.kernel.expr import call
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -19,8 +19,10 @@ from symgraph.ops.alloc import arange, zeros_like
 from symgraph.ops.arrange import tril, triu
 from symgraph.ops.autodiff.markers import grad_not_implemented, is_disconnected
 from symgraph.ops.dot import dot, outer
-from symgraph.ops.math import cast, eq, isnan, switch
+from symgraph.ops.ifelse import ifelse
+from symgraph.ops.math import cast, eq, isnan, sqr, switch
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
+from symgraph.ops.rows import weighted
 from symgraph.ops.shape import Shape_i, shape_padright
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, upcast
@@ -237,7 +239,9 @@ class Cholesky(TriangleFlag, Factoring):
         back = Solve("lower_triangular", trans=True)
         inner = half_triangle(dot(root.T, g), lower=True)
         gradient = folded(back(root, back(root, inner).T), self.is_lower)
-        return [switch(isnan(root), root, gradient) if self.on_error == "nan" else gradient]
+        if self.on_error == "raise":
+            return [gradient]
+        return [switch(isnan(root), weighted(abs(g).sum(), root), gradient)]  # a failure that is not used costs nothing
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_CHOLESKY
@@ -277,7 +281,7 @@ class MatrixInverse(Factoring):
 
 
 class Det(Factoring):
-    """The determinant of a square matrix. Its gradient needs the inverse, so raises if the matrix is singular."""
+    """The determinant of a square matrix."""
 
     __props__ = ()
 
@@ -293,15 +297,110 @@ class Det(Factoring):
         output_storage[0][0] = np.asarray(np.linalg.det(inputs[0]))
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        return [output_grads[0] * outputs[0] * matrix_inverse(inputs[0]).T]
+        return [weighted(output_grads[0], cofactors(inputs[0]))]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_LU
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
-        # A plain product could overflow on its way to a result that does not.
-        sign, logarithm = _sign_and_logarithm(ctx, x)
+        sign, logarithm = factor.sign_and_logarithm(ctx, factor.lu(ctx, x))
         return ctx.map((), lambda: sign[()] * call("exp", logarithm[()]).cast(x.dtype))
+
+
+class Cofactors(Factoring):
+    """The transposed adjugate, which is the gradient of `Det`. The matrix may be singular."""
+
+    __props__ = ()
+
+    def make_node(self, x: TensorLike) -> Node:
+        [x] = operands(self, x)
+        return self.apply_to([x], x.dtype)
+
+    def shapes(self, require: Require, x: Dims) -> Shapes:
+        return [square(require, x)]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        [x] = inputs
+        try:
+            inverse = np.linalg.inv(x)
+        except np.linalg.LinAlgError:
+            output_storage[0][0] = _cofactors_by_svd(x)
+            return
+        sign, logarithm = np.linalg.slogdet(x)
+        root = np.exp(logarithm / 2)  # the determinant itself may not fit
+        output_storage[0][0] = inverse.T * root * (root * sign)
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        [x] = inputs
+        [z] = outputs
+        g = cast(output_grads[0], x.dtype)
+        inverse = z / det(x)  # transposed
+        by_inverse = (z * g).sum() * inverse - dot(dot(z, g.T), inverse)
+        # Those two terms cancel by about the condition number. They may take a third of the digits.
+        squared_condition = sqr(abs(x)).mean() * sqr(abs(inverse)).sum()
+        is_regular = squared_condition <= np.finfo(x.dtype).eps ** (-2 / 3)
+        return [ifelse(is_regular, by_inverse, CofactorsSlope()(x, g))]
+
+    def _routines(self) -> factor.Routines:
+        return factor.FOR_SOLVE
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
+        return factor.cofactors(ctx, x)
+
+
+class CofactorsSlope(TensorOp):
+    """`op(x, direction)`: the derivative of `Cofactors` at a matrix that may be singular. It runs on the host."""
+
+    __props__ = ()
+
+    def make_node(self, x: TensorLike, direction: TensorLike) -> Node:
+        inputs = operands(self, x, direction)
+        return self.apply_to(inputs, inputs[0].dtype)
+
+    def shapes(self, require: Require, x: Dims, direction: Dims) -> Shapes:
+        require.same(square(require, x)[0], square(require, direction)[0], factor.MISFIT, x, direction)
+        return [x]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        output_storage[0][0] = _cofactors_by_svd(*inputs)
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        """The determinant's third derivative needs the inverse after all."""
+        x, direction = inputs
+        [g] = output_grads
+        inverse = matrix_inverse(x)
+        a = dot(inverse, direction)
+        b = dot(inverse, g)
+        trace_a = (inverse.T * direction).sum()
+        trace_b = (inverse.T * g).sum()
+        mixed = dot(a, b) + dot(b, a) - trace_a * b - trace_b * a
+        third = (trace_a * trace_b - (a * b.T).sum()) * inverse + dot(mixed, inverse)
+        return [det(x) * third.T, self(x, g)]
+
+
+def _cofactors_by_svd(x: np.ndarray, direction: np.ndarray | None = None) -> np.ndarray:
+    """The cofactors, or their derivative in a `direction`. At a diagonal matrix both are plain products."""
+    if not np.isfinite(x).all():
+        return np.full_like(x, np.nan)
+    u, values, vt = np.linalg.svd(x)
+    if direction is None:
+        inner = np.diag(_products_of_others(values))
+    else:
+        turned = u.conj().T @ direction @ vt.conj().T
+        on_diagonal = np.eye(len(x), dtype=bool)
+        without_two = np.where(on_diagonal, 0, _products_of_others(np.where(on_diagonal, 1, values)))
+        inner = np.diag(without_two @ turned.diagonal()) - without_two * turned.T
+    return np.asarray(np.linalg.det(u @ vt) * u.conj() @ inner @ vt.conj(), x.dtype)
+
+
+def _products_of_others(values: np.ndarray) -> np.ndarray:
+    """For each of some values that are not negative, the product of the rest along the last axis."""
+    with np.errstate(divide="ignore"):
+        logarithms = np.log(values.astype("float64"))
+    total = np.zeros_like(logarithms)
+    total[..., 1:] += logarithms[..., :-1].cumsum(-1)
+    total[..., :-1] += logarithms[..., :0:-1].cumsum(-1)[..., ::-1]
+    return np.asarray(np.exp(total))
 
 
 class SLogDet(Factoring):
@@ -326,24 +425,14 @@ class SLogDet(Factoring):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         [x] = inputs
         _, g = output_grads
-        return [zeros_like(x) if is_disconnected(g) else g * matrix_inverse(x).T]
+        return [zeros_like(x) if is_disconnected(g) else weighted(g, matrix_inverse(x).T)]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_LU
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> list[View]:
-        sign, logarithm = _sign_and_logarithm(ctx, x)
+        sign, logarithm = factor.sign_and_logarithm(ctx, factor.lu(ctx, x))
         return [sign, ctx.cast(logarithm, x.dtype)]
-
-
-def _sign_and_logarithm(ctx: Lowering, x: View) -> tuple[View, View]:
-    terms = factor.determinant_terms(ctx, x)
-
-    def sign(i: Expr) -> Expr:
-        return where(terms[i] > 0, 1, where(terms[i] < 0, -1, abs(terms[i])))
-
-    logarithm = ctx.reduce(terms.shape, [0], "add", lambda i: call("log", abs(terms[i]).cast("float64")))
-    return ctx.reduce(terms.shape, [0], "mul", sign), logarithm
 
 
 solve = Solve()
@@ -353,4 +442,5 @@ solve_upper_triangular = Solve("upper_triangular")
 cholesky = Cholesky()
 matrix_inverse = MatrixInverse()
 det = Det()
+cofactors = Cofactors()
 slogdet = SLogDet()
