@@ -12,14 +12,13 @@ import numpy as np
 
 import symgraph as sg
 import symgraph.tensor as T
-from symgraph.compile import SharedVariable
 from symgraph.device.gpu import rows as gpu_rows
 from symgraph.device.gpu import schedule as gpu_schedule
 from symgraph.device.gpu import sequence as gpu_sequence
 from tests.fuzz.programs import Program
 
 
-def choose_mode(rng, program):
+def choose_mode(rng, safe):
     """Mostly the default; otherwise with rewrites, fusion or buffer donation off, or the reference linker."""
     default = sg.Mode("cvm", "fast_run")
     others = [
@@ -29,7 +28,7 @@ def choose_mode(rng, program):
         sg.Mode("py", "fast_run"),
     ]
     mode = rng.choice([default] * 6 + others)
-    return mode.excluding("unsafe") if program.special else mode
+    return mode.excluding("unsafe") if safe else mode
 
 
 def choose_thresholds(rng):
@@ -53,8 +52,8 @@ def agree(got, value):
 def check(rng):
     program = Program(rng)
     results = [program.values[-1], *rng.sample(program.values, min(rng.randint(0, 2), len(program.values)))]
-    shared = [v for v in program.inputs if isinstance(v.variable, SharedVariable)]
-    passed = [v for v in program.inputs if v not in shared]
+    shared = [v for v in program.inputs if v.is_shared and not v.original]
+    passed = [v for v in program.inputs if not v.is_shared]
     updates = {}
     for old in shared:
         kind = T.as_tensor_variable(old.variable).type
@@ -68,8 +67,12 @@ def check(rng):
     cost = (program.values[-1].variable * weights).sum()
     outputs += sg.grad(cost, [v.variable for v in wrt], disconnected_inputs="ignore")
 
-    pairs = [(old.variable, new.variable) for old, new in updates.items()]
-    f = sg.function([v.variable for v in passed], outputs, choose_mode(rng, program), pairs, on_unused_input="ignore")
+    # An update may name any of the variables that have the container.
+    names = {old: rng.choice([v for v in program.inputs if old in (v, v.original)]) for old in updates}
+    pairs = [(names[old].variable, new.variable) for old, new in updates.items()]
+    keeps_checks = bool(program.positions) and rng.random() < 0.5
+    mode = choose_mode(rng, safe=program.special or keeps_checks)
+    f = sg.function([v.variable for v in passed], outputs, mode, pairs, on_unused_input="ignore")
     before = [v.array.copy() for v in program.inputs]
     patches = choose_thresholds(rng)
     try:
@@ -84,6 +87,8 @@ def check(rng):
                 np.testing.assert_array_equal(value.array, copy, "an input was overwritten")
         for value, slope in zip(wrt, got[len(results) :], strict=True):
             check_slope(program, value, slope, weights)
+        if keeps_checks:
+            check_bad_index(program, f, passed, [*results, *updates.values()])
     except Exception as error:
         shapes = [(v.array.dtype.name, v.array.shape, v.array.strides) for v in program.inputs]
         graph = sg.printing.debugprint([*outputs, *(new for _, new in pairs)], print_type=True, file="str")
@@ -96,10 +101,32 @@ def check(rng):
 def check_slope(program, value, slope, weights):
     """Against a central difference along a random direction."""
     direction, last = program.data.uniform(-1, 1, value.array.shape), program.values[-1]
-    above, below = (program.replay({value: value.array + step * direction})(last) for step in (1e-6, -1e-6))
+    with np.errstate(all="ignore"):
+        above, below = (last.replay({value: value.array + step * direction}) for step in (1e-6, -1e-6))
     changes = weights * (above - below) / 2e-6
     assert slope.shape == value.array.shape
-    assert abs(np.sum(slope * direction) - changes.sum()) <= 1e-5 * np.abs(changes).sum() + 1e-7 * (1 + weights.size)
+    tolerance = 1e-5 * np.abs(changes).sum() + 1e-7 * (1 + weights.size)
+    np.testing.assert_allclose(np.sum(slope * direction), changes.sum(), rtol=0, atol=tolerance, equal_nan=False)
+
+
+def check_bad_index(program, f, passed, results):
+    """With one index far out of range, the call fails if NumPy does, and changes no shared variable."""
+    candidates = [v for v in program.positions if v in passed and v.array.size]
+    if not candidates:
+        return
+    spoilt = program.rng.choice(candidates)
+    array = spoilt.array.copy()
+    array.flat[program.rng.randrange(array.size)] = np.iinfo(array.dtype).max
+    try:
+        with np.errstate(all="ignore"):
+            for value in results:
+                value.replay({spoilt: array})
+    except IndexError:
+        with np.testing.assert_raises(IndexError):
+            f(*(array if v is spoilt else v.array for v in passed))
+        for value in program.inputs:
+            if value.is_shared:
+                agree(value.variable.get_value(), value)
 
 
 def main(first, count):
