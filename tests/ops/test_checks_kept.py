@@ -92,6 +92,14 @@ def test_without_unsafe_a_value_is_checked_although_only_its_shape_is_needed(use
         f([1.0, 2.0], [1.0, 2.0], [1])
 
 
+@pytest.mark.parametrize("use", ["zeros_like", "power of 0", "switch"])
+def test_without_unsafe_a_single_element_is_checked_although_its_value_is_not_needed(use):
+    x, at = T.dvector(), T.lscalar()
+    f = sg.function([x, at], SHAPES_ONLY[use](x[at]), sg.compile.get_default_mode().excluding("unsafe"))
+    with pytest.raises(IndexError):
+        f([1.0, 2.0], 2)
+
+
 def test_by_default_a_shape_needs_no_gather():
     x, at = T.dmatrix(), T.lvector()
     assert "AdvancedSubtensor1" not in op_names(sg.function([x, at], x[at].shape))
