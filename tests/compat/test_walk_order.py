@@ -56,6 +56,8 @@ def test_weights_under_composed_functions():
     assert names(graph_inputs([T.nnet.h_softmax(x, 2, 4, 2, 2, W, b, V, U)])) == "xWbVU"
     assert names(graph_inputs([T.nnet.h_softmax(x, 2, 4, 2, 2, W, b, V, U, target)])) == "xWbUV"
     assert names(graph_inputs([T.nnet.blocksparse.sparse_block_dot(B, h, rows, W, rows)])) == "WBh"
+    assert names(graph_inputs([T.nnet.relu(x, W)])) == "Wx"
+    assert names(graph_inputs([T.nnet.sigmoid_binary_crossentropy(x, W)])) == "xW"
     v = T.dvector()
     assert names(graph_inputs(sg.OpFromGraph([v], [v * b, v + c])(v))) == "cb"
 
