@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import wraps
 from types import EllipsisType
-from typing import TYPE_CHECKING, Literal, NoReturn, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, NoReturn, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -66,6 +66,20 @@ def _divmod(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
 def _comparison(result: Tensor) -> Tensor:
     result._is_comparison = True
     return result
+
+
+class _OnClassOnly(Generic[R]):
+    """An attribute that is None on instances.
+
+    Ufuncs look for `__array_ufunc__` on the class. A masked array looks on the instance, and unless it finds None
+    there, takes the variable for a number rather than leave `masked + variable` to it.
+    """
+
+    def __init__(self, value: R) -> None:
+        self.value = value
+
+    def __get__(self, instance: object, owner: object = None) -> R | None:
+        return self.value if instance is None else None
 
 
 def undecided(result: Tensor) -> Tensor:
@@ -130,6 +144,7 @@ class Tensor(_Mixin):
     # NumPy's protocols, whose tables load on first use. There is no `__array__`: `np.prod([m, n])` and its like work
     # because NumPy holds a variable in a list as an object.
 
+    @_OnClassOnly
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
         from symgraph.ops.numpy_ufuncs import apply_ufunc
 

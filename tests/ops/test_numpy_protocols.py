@@ -161,6 +161,12 @@ def test_an_array_on_the_left_of_an_operator(name):
     same(got, getattr(operator, name.replace("itrue", "true"))(array, value))
 
 
+@pytest.mark.parametrize("apply", [operator.add, operator.mul, operator.truediv, operator.pow])
+def test_a_masked_array_on_the_left_of_an_operator(apply):
+    x = T.dvector()
+    same(apply(np.ma.array([2.0, 3]), x).eval({x: [4, 5]}), apply(np.array([2.0, 3]), [4, 5]))
+
+
 def test_an_array_is_never_written_to():
     x = T.dvector()
     total = array = np.ones(2)
