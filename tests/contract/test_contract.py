@@ -8,6 +8,7 @@ import pytest
 
 import symgraph as sg
 from symgraph.compat.saved_graphs import Saved
+from symgraph.ops.builders import _TransposedRop
 from symgraph.ops.math import CASTS, Chained
 from symgraph.testing import check_compiled, check_reference
 from tests.contract import support
@@ -56,7 +57,7 @@ def library_scalars():
 def test_every_op_has_a_row():
     ops = [node.op for node in all_nodes()]
     classes = {kind for op in ops for kind in type(op).__mro__}
-    stand_ins = {Chained, Saved}  # they compute nothing, and only build nodes of other ops
+    stand_ins = {Chained, Saved, _TransposedRop}  # they compute nothing, and only build nodes of other ops
     missing = [kind.__name__ for kind in library_ops() - classes - stand_ins]
     scalars = {op.scalar_op for op in ops if hasattr(op, "scalar_op")}
     missing += [op.name for op in library_scalars() - scalars]

@@ -65,7 +65,7 @@ def test_a_program_that_gives_no_sizes_has_none():
 
 def test_every_op_has_one_shape_rule():
     """But for those whose shapes are another graph's or a function's, or that must run whatever is asked of them."""
-    own_ways = {"Assert", "FromFunctionOp", "IfElse", "OpFromGraph", "Print", "Scan"}
+    own_ways = {"Assert", "FromFunctionOp", "IfElse", "Mention", "OpFromGraph", "Print", "Scan"}
     ops = {type(node.op).__name__: node.op for node in all_nodes() if gives_tensors(node)}
     assert {name for name, op in ops.items() if not has_rule(op)} <= own_ways
     assert {name for name, op in ops.items() if has_rule(op) and defines(op, ShapedOp.infer_shape)} <= own_ways

@@ -263,7 +263,7 @@ class WindowSpread(WindowOp):
         padded = windows.pad_array(x, 0)
         total = np.zeros(padded.shape, g.dtype)
         for places in windows.slices():
-            total[places] += np.where(padded[places] == top[0], g, 0) if top else g
+            total[places] += np.where(padded[places] == top[0], g, g.dtype.type(0)) if top else g
         output_storage[0][0] = total[windows.interior()]
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
