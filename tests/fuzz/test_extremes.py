@@ -1,4 +1,4 @@
-"""The oracle for losses is right, and notices an unstable formula. `make fuzz` runs many programs against it."""
+"""A few random losses on each device, and proof that their oracle is right and strict. `make fuzz` runs many more."""
 
 import math
 from collections import Counter
@@ -7,8 +7,14 @@ import numpy as np
 import pytest
 
 from tests.fuzz import jets
-from tests.fuzz.extremes import Output, compare
+from tests.fuzz.extremes import Output, check, compare
 from tests.fuzz.jets import mp
+
+
+def test_random_losses_agree_with_mpmath(device):
+    for seed in range(200 if device == "cpu" else 4):
+        check(seed)
+
 
 FUNCTIONS = {
     "exp": (mp.exp, [-30], [2]),
