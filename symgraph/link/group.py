@@ -160,6 +160,11 @@ def _within_rows(touches: Sequence[Touch], buffer: Buffer) -> bool:
     return True
 
 
+def _alike_in_every_row(touches: Sequence[Touch]) -> bool:
+    """Whether no place within a row depends on which row it is, as a diagonal's does. Private rows rely on it."""
+    return not any(axis == 0 for touch in touches for at in touch.access.position[1:] for axis, _ in at.terms)
+
+
 class _Space(NamedTuple):
     """Kernels can be fused only if they agree on this."""
 
@@ -265,7 +270,8 @@ class Scheduler:
         chain.commits = first.commits
         inner = rows.written - self._read_outside(rows.written, members)
         for root, touches in rows.touches.items():
-            if root in inner and self.writers[root] <= members and _within_rows(touches, root):
+            is_own = root in inner and self.writers[root] <= members
+            if is_own and _within_rows(touches, root) and _alike_in_every_row(touches):
                 chain.private.append(root)
         return chain
 
