@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from symgraph.config import config
+from symgraph.graph import walk
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import get_test_value
 from symgraph.graph.shared import Generic
-from symgraph.graph.walk import Pairs, clone, equal_computations
+from symgraph.graph.walk import Pairs, equal_computations
 from symgraph.ops.shape import Assert
 from symgraph.ops.sparse.type import SparseType
 
@@ -25,6 +26,12 @@ class StandsForBase(type):
         if isinstance(cls.__base__, StandsForBase):  # a user's subclass
             return super().__instancecheck__(instance)
         return isinstance(instance, cls.__bases__)
+
+
+def clone(output: Any, replace: Pairs | None = None, strict: bool = True, share_inputs: bool = True) -> Any:
+    """`symgraph.clone`, but unless `share_inputs` the replacements' inputs are copied too."""
+    copy = walk.clone(output, replace, strict)
+    return copy if share_inputs else walk.clone(copy, share_inputs=False)
 
 
 def is_same_graph(var1: Variable, var2: Variable, givens: Pairs | None = None, debug: bool = False) -> bool:

@@ -1,14 +1,14 @@
-"""`scan` and its kin, with two things more of Theano's.
+"""`scan` and its kin, as Theano has them.
 
-A walk meets the loop's variables in Theano's order, in which programs list and save weights. And a `mode` that watches
-the steps is heeded; any other only chose how to compile them.
+A walk meets the loop's variables in Theano's order, in which programs list and save weights. A `mode` that watches the
+steps is heeded; any other only chose how to compile them. Repeated taps are refused.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ParamSpec, cast
 
 from symgraph.compat.modes import MonitorMode
@@ -67,7 +67,7 @@ def _as_met(body: Body) -> list[Variable]:
     """A step's inputs, as a walk meets them under its outputs, and then under each update and its carry."""
     pairs = [x for pair in zip(body.updates, body.carries, strict=True) for x in pair]
     results = [x for x in (*body.stacked, body.stop, *pairs) if x is not None]
-    return graph_inputs(reversed(results))
+    return graph_inputs(results)
 
 
 def _order_updates(node: Apply[Scan], updates: OrderedUpdates) -> None:
@@ -89,7 +89,7 @@ def _in_theanos_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> l
     read = _as_met(body)
     carried = [outer[x] for x in read if x in body.carries]
     passed = [x for x in non_sequences if not isinstance(x, SharedVariable)]
-    found = graph_inputs(reversed([outer[x] for x in read if x in body.constants]), passed)
+    found = graph_inputs([outer[x] for x in read if x in body.constants], passed)
     shared = [x for x in found if isinstance(x, SharedVariable)]
     return [*sequences, *states, *carried, *shared, *passed, *found]
 
@@ -98,8 +98,16 @@ def _put_in_order(node: Apply[Scan], non_sequences: Sequence[Variable]) -> None:
     """The count of steps is met first, so it mentions the rest, unless they are in order already."""
     steps = node.inputs[0]
     wanted = _in_theanos_order(node, non_sequences)
-    if graph_inputs(reversed([steps, *wanted, *node.inputs])) != graph_inputs(reversed(node.inputs)):
+    if graph_inputs([steps, *wanted, *node.inputs]) != graph_inputs(node.inputs):
         node.inputs[0] = mentioning(steps, wanted)
+
+
+def _check_taps(outputs_info: object) -> None:
+    entries: list[object] = as_list(outputs_info)
+    for position, entry in enumerate(entries):
+        taps: list[int] = as_list(entry.get("taps")) if isinstance(entry, Mapping) else []
+        if len(set(taps)) < len(taps):
+            raise ValueError(f"scan: output {position} has taps {taps}, which must be distinct.")
 
 
 def _as_in_theano(build: Callable[Arguments, ScanResult]) -> Callable[Arguments, ScanResult]:
@@ -108,6 +116,7 @@ def _as_in_theano(build: Callable[Arguments, ScanResult]) -> Callable[Arguments,
     @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__"))  # pickle must find it in this module
     def built(*args: Arguments.args, **options: Arguments.kwargs) -> ScanResult:
         given = signature.bind(*args, **options).arguments
+        _check_taps(given.get("outputs_info"))
         with nodes_built() as nodes:
             outputs, updates = build(*args, **options)
         loops = [cast(Apply[Scan], node) for node in nodes if isinstance(node.op, Scan)]

@@ -17,7 +17,7 @@ NNET = """tensor.nnet compat.batch_norm:batch_normalization
     compat.nnet:crossentropy_softmax_argmax_1hot_with_bias,crossentropy_softmax_max_and_argmax_1hot
     compat.nnet:crossentropy_softmax_max_and_argmax_1hot_with_bias"""
 SPARSE = "sparse compat.sparse"
-GRAPH = "graph.basic graph.walk compat.walks compat.graphs:Node,is_same_graph"
+GRAPH = "graph.basic graph.walk compat.walks graph_inputs=compat.walks:inputs compat.graphs:Node,is_same_graph"
 SHARED = "graph.shared graph.shared:generic_constructor"
 FUNCTION = "compile errors:UnusedInputError SymbolicOutput=compile:Out compat.modes:Param,SymbolicInput"
 MODE = "compile opt.optimizers:optdb compat.modes:FAST_RUN,FAST_COMPILE"
@@ -28,7 +28,7 @@ GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputErr
 
 PATHS = {
     "theano": f""". {GOF} {FUNCTION} pprint=printing:pp tensor:get_scalar_constant_value compat.version:__version__
-        _asarray=compat.tensors:asarray compat.loops""",
+        _asarray=compat.tensors:asarray compat.loops compat.graphs:clone""",
     "theano.compat": "compat.python",
     "theano.compat.python2x": "compat.python",
     "theano.version": "compat.version",
@@ -69,10 +69,10 @@ PATHS = {
     "theano.compile.sharedvalue": SHARED,
     # Loops and branches
     "theano.ifelse": "ifelse",
-    "theano.scan_module": "compat.loops .:scan_checkpoints,until,clone",
+    "theano.scan_module": "compat.loops .:scan_checkpoints,until compat.graphs:clone",
     "theano.scan_module.scan": "compat.loops:scan",
     "theano.scan_module.scan_op": "ops.scan.op:Scan",
-    "theano.scan_module.scan_utils": ".:until,clone graph.walk:equal_computations",
+    "theano.scan_module.scan_utils": ".:until compat.graphs:clone graph.walk:equal_computations",
     "theano.scan_module.scan_views": "compat.loops:map,reduce,foldl,foldr",
     "theano.updates": ".:OrderedUpdates",
     # Scalars

@@ -9,11 +9,12 @@ from symgraph import tensor as T
 from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike
 from symgraph.ops.sparse import structure
 from symgraph.ops.sparse.methods import Operand, Sparse, SparseLike
+from symgraph.ops.type import dtype_name
 
 __all__ = [
     "AddSSData", "Cast", "ConstructSparseFromList", "GetItem2Lists", "GetItemList", "SpSum", "add_s_s_data", "bcast",
-    "ccast", "conj", "construct_sparse_from_list", "dcast", "fcast", "get_item_2lists", "get_item_list", "icast",
-    "lcast", "wcast", "zcast",
+    "cast", "ccast", "conj", "construct_sparse_from_list", "dcast", "fcast", "get_item_2lists", "get_item_list",
+    "icast", "lcast", "wcast", "zcast",
 ]  # fmt: skip
 
 
@@ -40,7 +41,7 @@ class Cast:
     out_type: DTypeLike
 
     def __call__(self, x: SparseLike) -> Sparse:
-        return sparse.cast(x, self.out_type)
+        return cast(x, self.out_type)
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,12 @@ class ConstructSparseFromList:
         spread = sparse.CSC(T.ones([count], x.dtype), ilist, T.arange(count + 1), [x.shape[0], count])
         rows = T.specify_shape(T.cast(values, x.dtype), [count, x.shape[1]])
         return sparse.true_dot(spread, sparse.csc_from_dense(rows))
+
+
+def cast(variable: SparseLike, dtype: DTypeLike) -> Sparse:
+    """A sparse matrix converted to `dtype`. Its gradient is regular, where that of our own `cast` is structured."""
+    x = sparse.as_sparse_variable(variable)
+    return sparse.vstack([x], x.format, dtype_name(dtype))
 
 
 def conj(x: SparseLike) -> Sparse:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, TypeAlias, TypeVar
 
 from symgraph.graph import walk as core
-from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.basic import Apply, Variable, toposort
 
 __all__ = [
     "ancestors", "clone", "clone_get_equiv", "general_toposort", "inputs", "io_toposort", "is_in_ancestors",
@@ -62,12 +62,12 @@ def stack_search(
 
 def ancestors(variable_list: Iterable[Variable], blockers: Iterable[Variable] | None = None) -> list[Variable]:
     """The variables and all that they depend on, starting from the last."""
-    return core.ancestors(variable_list, blockers)
+    return core.ancestors(list(variable_list)[::-1], blockers)
 
 
 def inputs(variable_list: Iterable[Variable], blockers: Iterable[Variable] | None = None) -> list[Variable]:
     """Those of `ancestors` that have no owner."""
-    return core.graph_inputs(variable_list, blockers)
+    return [variable for variable in ancestors(variable_list, blockers) if variable.owner is None]
 
 
 def variables_and_orphans(i: Iterable[Variable], o: Iterable[Variable]) -> tuple[list[Variable], list[Variable]]:
@@ -145,7 +145,7 @@ def io_toposort(
 ) -> list[Apply]:
     """The nodes between `inputs` and `outputs`, each after those that it reads and those that `orderings` gives it."""
     if not orderings and clients is None:
-        return core.io_toposort(inputs, outputs)
+        return toposort(outputs, set(inputs), last_input_first=True)
     given = set(inputs)
     extra = orderings or {}
 
@@ -172,7 +172,7 @@ def clone_get_equiv(
     given = list(inputs)
     for x in given:
         copies.setdefault(x, x.clone() if copy_inputs else x)
-    for node in core.io_toposort(given, outputs):
+    for node in io_toposort(given, outputs):
         for x in node.inputs:
             if x not in copies:
                 copies[x] = x.clone() if copy_orphans else x

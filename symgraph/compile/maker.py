@@ -116,7 +116,7 @@ def gather(
     for out, variable in zip(outs, graph.outputs, strict=True):
         out.variable = variable
     _report_unused(inputs, graph.used | graph.mentioned, on_unused_input)
-    given = [variable for variable in ancestors(reversed(graph.replacements.values())) if variable in graph.used]
+    given = [variable for variable in ancestors(graph.replacements.values()) if variable in graph.used]
     shared = [variable for variable in dict.fromkeys([*given, *graph.used]) if isinstance(variable, SharedVariable)]
     return FunctionMaker(inputs, shared, outs, graph.updates, mode)
 
@@ -157,7 +157,7 @@ class _Gathering:
             self.updates[target] = _as_update(target, value) if must_fit else value
         # Theano lists shared variables in this order: the outputs', then each update's value and its target.
         in_order = [*roots[: len(outputs)], *(x for target in updates for x in (self.updates[target], target))]
-        found = [variable for variable in self._needed(in_order[::-1]) if variable not in self.used]
+        found = [variable for variable in self._needed(in_order) if variable not in self.used]
         self.used.update(dict.fromkeys(found))
         return [variable for variable in found if variable not in updates]
 

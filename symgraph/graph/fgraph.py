@@ -32,7 +32,7 @@ class FunctionGraph:
     """
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], clone: bool = True) -> None:
-        if clone is None or isinstance(clone, Sequence):  # it would be read as false, and the user's graph rewritten
+        if isinstance(clone, Sequence):  # it would be read as false, and the user's graph rewritten
             raise TypeError(f"FunctionGraph: the third argument is `clone`, not a list of features; got {clone!r}.")
         began = time.perf_counter()
         if clone:

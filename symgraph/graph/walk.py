@@ -16,21 +16,15 @@ KeyT = TypeVar("KeyT", bound=Variable)
 
 
 def io_toposort(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> list[Apply]:
-    """The nodes between `inputs` and `outputs`, each after those that it reads.
-
-    The order is Theano's: depth first from the first output, and each node's last input.
-    """
-    return toposort(outputs, set(inputs), last_input_first=True)
+    """The nodes between `inputs` and `outputs`, each after those that it reads."""
+    return toposort(outputs, set(inputs))
 
 
 def ancestors(outputs: Iterable[Variable], blockers: Iterable[Variable] | None = None) -> list[Variable]:
-    """`outputs` and every variable that they depend on, depth first: from the last output, and each node's first input.
-
-    That is Theano's order. Libraries list a model's weights in it, and save them as a list, so it must not change.
-    """
+    """`outputs` and every variable that they depend on, depth first from left to right."""
     stop = set(blockers or ())
     found: dict[Variable, None] = {}
-    stack = list(outputs)
+    stack = list(outputs)[::-1]
     while stack:
         variable = stack.pop()
         if variable not in found:
@@ -78,17 +72,14 @@ def clone(
 def clone(
     output: Variable | Sequence[Variable], replace: Pairs | None = None, strict: bool = True, share_inputs: bool = True
 ) -> Variable | list[Variable]:
-    """A copy of a graph (one variable or a list), with the variables in `replace` swapped for others.
-
-    Unless `share_inputs`, the copy has inputs of its own, in place of the replacements' too.
-    """
+    """A copy of a graph (one variable or a list), with the variables in `replace` swapped for others."""
     outputs = list(output) if isinstance(output, Sequence) else [output]
     replacements: dict[Variable, Variable] = {}
     for old, new in as_pairs(replace, "replace"):
         replacements[old] = new if isinstance(new, Variable) and not strict else old.type.filter_variable(new)
-    copies = substitute(outputs, replacements, copy_all=True, strict=strict)
     if not share_inputs:
-        copies = substitute(copies, {variable: variable.clone() for variable in graph_inputs(copies)})
+        replacements = {v: v.clone() for v in graph_inputs(outputs, replacements)} | replacements
+    copies = substitute(outputs, replacements, copy_all=True, strict=strict)
     return copies if isinstance(output, Sequence) else copies[0]
 
 

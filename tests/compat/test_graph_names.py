@@ -70,6 +70,7 @@ def test_the_two_clones(theano):
     assert theano.gof.graph.clone_get_equiv([x], [z], False, memo={y: other})[z].owner.inputs == [x, other]
     apart = theano.gof.graph.inputs([theano.clone(z, {y: other}, share_inputs=False)])
     assert [v.name for v in apart] == ["x", "other"] and not {x, other} & set(apart)
+    assert other in theano.gof.graph.inputs([sg.clone(z, {y: other}, share_inputs=False)])
 
 
 def test_features_are_not_taken_for_the_clone_flag():

@@ -76,3 +76,8 @@ def test_pfunc_and_the_older_inputs(theano):
     update = x + 1
     entry = theano.SymbolicInput(x, "x", update)
     assert (entry.value, entry.update) == (None, update) and isinstance(sg.In(x), theano.SymbolicInput)
+
+
+def test_repeated_taps_are_refused(theano):
+    with pytest.raises(ValueError, match="distinct"):
+        theano.scan(lambda p, q: p, outputs_info={"initial": T.dvector(), "taps": [-1, -1]}, n_steps=2)

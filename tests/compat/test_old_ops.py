@@ -131,9 +131,9 @@ def test_sparse_ops(theano, format):
 
 
 @pytest.mark.parametrize("format", ["csr", "csc"])
-def test_a_sparse_cast_has_a_gradient_where_nothing_is_stored(format):
+def test_a_sparse_cast_has_a_gradient_where_nothing_is_stored(theano, format):
     x = sparse.matrix(format, dtype="float32")
-    cost = sparse.dot(x.astype("float64"), B[0]).sum()
+    cost = sparse.dot(theano.sparse.cast(x, "float64"), B[0]).sum()
     value = scipy.sparse.eye(3, 4, dtype="float32", format=format)
     same(sg.grad(cost, x).eval({x: value}).toarray(), np.tile(B[0], (3, 1)).astype("float32"))
 

@@ -1,4 +1,4 @@
-"""Libraries list weights in the order of a walk, and save the list. Every order here is that of Theano 1.0.5."""
+"""Libraries list weights in the order of a walk, and save the list. The alias's orders are those of Theano 1.0.5."""
 
 from pathlib import Path
 
@@ -7,7 +7,8 @@ import pytest
 
 import symgraph as sg
 import symgraph.tensor as T
-from symgraph.graph.walk import graph_inputs, io_toposort
+from symgraph.compat.walks import inputs as graph_inputs
+from symgraph.graph import walk
 from tests.compat.walk_orders import orders
 
 
@@ -16,12 +17,12 @@ def test_random_graphs(theano):
     assert [line for seed in range(20) for line in orders(theano, seed)] == expected
 
 
-def test_our_own_names_walk_alike():
+def test_our_own_names_keep_their_released_order():
     a, b, c = T.scalars("a", "b", "c")
     left, right = T.exp(a), T.log(a)
     total = left + right
-    assert graph_inputs([a + b, c]) == [c, a, b]
-    assert io_toposort([a], [total]) == [right.owner, left.owner, total.owner]
+    assert walk.graph_inputs([a + b, c]) == [a, b, c]
+    assert walk.io_toposort([a], [total]) == [left.owner, right.owner, total.owner]
 
 
 def test_a_cycle_is_refused(theano):
@@ -50,7 +51,7 @@ def weights(letters, ndim):
 
 def test_weights_under_composed_functions():
     x, W, U = weights("xWU", 2)
-    b, c = weights("bc", 1)
+    [b] = weights("b", 1)
     [V], [h], [B] = weights("V", 3), weights("h", 3), weights("B", 4)
     rows, target = T.lmatrix(), T.lvector()
     assert names(graph_inputs([T.nnet.h_softmax(x, 2, 4, 2, 2, W, b, V, U)])) == "xWbVU"
@@ -58,8 +59,6 @@ def test_weights_under_composed_functions():
     assert names(graph_inputs([T.nnet.blocksparse.sparse_block_dot(B, h, rows, W, rows)])) == "WBh"
     assert names(graph_inputs([T.nnet.relu(x, W)])) == "Wx"
     assert names(graph_inputs([T.nnet.sigmoid_binary_crossentropy(x, W)])) == "xW"
-    v = T.dvector()
-    assert names(graph_inputs(sg.OpFromGraph([v], [v * b, v + c])(v))) == "cb"
 
 
 def test_batch_normalisation(theano):

@@ -139,10 +139,8 @@ def _read_state(entry: Entry, position: int) -> _State:
     initial, taps = _with_taps(entry, "initial", -1)
     if initial is None:
         return _State({}, [])
-    if max(taps) >= 0 or len(set(taps)) < len(taps) or (taps != [-1] and not initial.ndim):
-        raise ValueError(
-            f"scan: output {position} has taps {taps}, which must be negative and distinct, with an initial row each."
-        )
+    if max(taps) >= 0 or (taps != [-1] and not initial.ndim):
+        raise ValueError(f"scan: output {position} has taps {taps}, which must be negative, with an initial row each.")
     starts = [initial] if taps == [-1] else [initial[row] for row in reversed(range(-min(taps)))]
     name = f"output {position} ({initial.name})" if initial.name else f"output {position}"
     carries = [_placeholder(start, f"{name}[t-{lag}]") for lag, start in enumerate(starts, 1)]
@@ -221,7 +219,7 @@ def _add_default_updates(step: _Step, fixed: set[Variable]) -> list[SharedVariab
     while values:
         roots = [value for value in values if isinstance(value, Variable)]
         values = []
-        for x in ancestors(reversed(roots), fixed):
+        for x in ancestors(roots, fixed):
             if not isinstance(x, SharedVariable) or x in found:
                 continue
             found[x] = None

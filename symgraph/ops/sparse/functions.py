@@ -22,13 +22,13 @@ from symgraph.ops.sparse.structure import (
     with_data,
 )
 from symgraph.ops.sparse.type import as_sparse_variable
-from symgraph.ops.type import as_tensor_variable, dtype_name
+from symgraph.ops.type import as_tensor_variable
 
 
 def cast(variable: SparseLike, dtype: DTypeLike) -> Sparse:
-    """A sparse matrix converted to `dtype`. Its gradient is regular."""
+    """A sparse matrix converted to `dtype`."""
     x = as_sparse_variable(variable)
-    return x if x.dtype == dtype else VStack(x.format, dtype_name(dtype))(x)
+    return x if x.dtype == dtype else with_data(x, math.cast(csm_data(x), dtype))
 
 
 def sp_ones_like(x: SparseLike) -> Sparse:

@@ -281,5 +281,5 @@ def test_a_loop_of_one_step_may_change_a_states_type():
     x = T.dvector()
     totals, _ = sg.scan(lambda s, total: total + s, x, 1, n_steps=1)
     same(sg.function([x], [totals, sg.grad(totals.sum(), x)])([0.5, 9]), [[1.5], [1, 0]])
-    with pytest.raises(ValueError, match="distinct"):
-        sg.scan(lambda p, q: p, outputs_info=dict(initial=x, taps=[-1, -1]), n_steps=2)
+    doubled, _ = sg.scan(lambda p, q: p + q, outputs_info=dict(initial=x, taps=[-1, -1]), n_steps=2)
+    same(doubled.eval({x: [3]}), [6, 12])

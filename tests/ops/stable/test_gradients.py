@@ -170,7 +170,9 @@ def test_a_gradient_that_happens_to_be_zero_still_has_a_slope():
 
 
 def test_a_used_singularity_shows():
-    assert not np.isfinite(run(lambda x: [slope(T.sqrt)(x), slope(lambda x: T.sqrt((x**2).sum()))(x)], np.zeros(1))).any()
+    assert not np.isfinite(
+        run(lambda x: [slope(T.sqrt)(x), slope(lambda x: T.sqrt((x**2).sum()))(x)], np.zeros(1))
+    ).any()
 
 
 def test_a_certain_and_right_prediction_costs_nothing():
