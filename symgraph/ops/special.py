@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from symgraph.dtype import FLOAT64
 from symgraph.graph.basic import Variable
 from symgraph.kernel.expr import Expr, call, where
 from symgraph.ops.autodiff.markers import grad_not_implemented
@@ -21,8 +22,7 @@ from symgraph.ops.tensor_op import Gradients
 from symgraph.ops.type import as_tensor_variable
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
-_FAR = 4  # from here on, a continued fraction gives `erfc_excess`
-_FRACTION_TERMS = 24
+_FAR = 2  # from here on, a continued fraction gives `erfc_excess`
 
 NumbersT = TypeVar("NumbersT", np.ndarray, Expr, Tensor)
 
@@ -67,7 +67,7 @@ def _xlogy(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _fraction(x: NumbersT, first: int = 2) -> NumbersT:
     """1 / (x + 1 / (x + 1.5 / (x + 2 / ...))), or its tail from the term `first`."""
     fraction = x
-    for k in range(_FRACTION_TERMS, first - 1, -1):
+    for k in range(56 if x.dtype == FLOAT64 else 14, first - 1, -1):
         fraction = x + (k / 2) / fraction
     inverse: NumbersT = 1 / fraction
     return inverse

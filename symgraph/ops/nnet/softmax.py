@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -94,6 +94,11 @@ class LogSoftmax(Normalizing):
         return ctx.map(x.shape, lambda *i: x[i] - top.element(i) - logarithm.element(i))
 
 
+def peak_along(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """What to take from exponents before summing along `axes`, which may be empty: see `peak_of`."""
+    return peak_of(CAReduce(math.maximum.scalar_op, axes)(x))
+
+
 class LogSumExp(Reduction):
     """log(sum(exp(x))), without overflow."""
 
@@ -120,7 +125,7 @@ class LogSumExp(Reduction):
         if len(axes) == 1:
             shares = Softmax(axes[0] - x.ndim)(x)
         else:
-            terms = shifted_exp(x, restore_axes(peak_of(CAReduce(math.maximum.scalar_op, axes)(x)), axes))
+            terms = shifted_exp(x, restore_axes(peak_along(x, axes), axes))
             shares = terms / terms.sum(axes, keepdims=True)
         return [weighted(restore_axes(output_grads[0], axes), shares)]
 

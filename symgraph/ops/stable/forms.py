@@ -83,7 +83,8 @@ def _logarithm(forms: StableForms, node: Node) -> Tensor | None:
     """The logarithm of a value that holds exponentials."""
     x = node.inputs[-1]
     if node.op == math.log1p:
-        x = 1 + x
+        negation = forms.scope.maker(x)
+        x = 1 - negation.inputs[0] if negation and negation.op == math.neg else 1 + x
     found = forms.exponentials(x)
     if found is None:
         return None

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import copysign, inf, log, nan
 from typing import NamedTuple
 
 from symgraph.ops import math
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.methods import Tensor
-from symgraph.ops.nnet.softmax import LogSoftmax, LogSumExp, Softmax
-from symgraph.ops.reduce import CAReduce, Max, restore_axes
+from symgraph.ops.nnet.softmax import LogSoftmax, LogSumExp, Softmax, logsumexp, peak_along
+from symgraph.ops.reduce import Max, restore_axes
 from symgraph.ops.rows import strong_mul
 from symgraph.ops.stable.analysis import Scope
 from symgraph.ops.stable.cancellation import scaled
@@ -18,6 +19,8 @@ from symgraph.ops.stable.functions import gap, log1mexp, log_sigmoid, logaddexp,
 from symgraph.ops.stable.movers import filled
 from symgraph.ops.tensor_op import is_node_of
 from symgraph.ops.type import constant
+
+_MOST_TERMS = 8  # each partial sum is built anew, so a longer sum is taken in groups
 
 
 class Split(NamedTuple):
@@ -34,6 +37,7 @@ class Split(NamedTuple):
     large: bool = False  # as written, the value may overflow
     small: bool = False  # as written, it may round to zero
     is_sum: bool = False
+    terms: tuple[Tensor, ...] = ()  # while it is nothing but a short positive sum: the logarithm of each term
 
     @property
     def sign(self) -> float:
@@ -205,10 +209,14 @@ def _log_share(term: Tensor | None, total: Tensor, scope: Scope) -> Tensor | Non
                 assert lead is not None, "a sum has a term other than 1"
                 return log_sigmoid(math.cast(lead, dtype))
     summing = _restored(total, LogSumExp, scope)
-    if summing is None or _uncast(summing.x, scope) is not term or len(summing.axes) != 1:
+    if summing is None or _uncast(summing.x, scope) is not term:
         return None
-    [axis] = summing.axes
-    return LogSoftmax(axis - summing.x.ndim)(math.cast(_unshifted(summing.x, summing.axes, scope), dtype))
+    axes = summing.axes
+    scores = math.cast(_unshifted(summing.x, axes, scope), dtype)
+    if len(axes) == 1:
+        return LogSoftmax(axes[0] - scores.ndim)(scores)
+    shifted = scores - restore_axes(peak_along(scores, axes), axes)
+    return shifted - logsumexp(shifted, axes, keepdims=True)
 
 
 def _uncast(x: Tensor, scope: Scope) -> Tensor:
@@ -267,6 +275,12 @@ def _is_one(x: Split) -> bool:
     return x.exponent is None and x.factor is None and x.scale == 1
 
 
+def _log_terms(x: Split, model: Tensor) -> list[Tensor]:
+    if x.log is None or x.scale != 1 or not 0 < len(x.terms) < _MOST_TERMS:
+        return [logarithm(x, model)]
+    return [math.cast(term, model.dtype) for term in x.terms]
+
+
 def total(a: Split, b: Split, model: Tensor) -> Split | None:
     """a + b, or None if that is safe as written."""
     signs = a.sign * b.sign
@@ -279,16 +293,21 @@ def total(a: Split, b: Split, model: Tensor) -> Split | None:
         first, second = (a, b) if a.sign > 0 else (b, a)
         return _difference(log_magnitude(first, model), log_magnitude(second, model), large)
     direct = None
+    terms: tuple[Tensor, ...] = ()
     if signs > 0:
         a = times_number(a, sign)
         b = times_number(b, sign)
-        if _is_one(a) or _is_one(b):
+        terms = (*_log_terms(a, model), *_log_terms(b, model))
+        if len(terms) > 2:  # the rounding of a large partial sum would show in the derivatives
+            top = peak_of(reduce(math.maximum, terms))
+            direct = top + reduce(logaddexp, [term - top for term in terms])
+        elif _is_one(a) or _is_one(b):
             direct = math.softplus(logarithm(b if _is_one(a) else a, model))
         else:
-            direct = logaddexp(logarithm(a, model), logarithm(b, model))
+            direct = logaddexp(*terms)
     peak = peak_of(math.maximum(_live_exponent(a, model), _live_exponent(b, model)))
     factor = _shifted(a, peak) + _shifted(b, peak)
-    return Split(peak, factor, sign, direct, signed=not signs, large=large, small=small, is_sum=True)
+    return Split(peak, factor, sign, direct, signed=not signs, large=large, small=small, is_sum=True, terms=terms)
 
 
 def _difference(a: Tensor, b: Tensor, large: bool) -> Split:
@@ -304,6 +323,6 @@ def summed(x: Split, axes: Sequence[int], model: Tensor) -> Split:
     """The sum along `axes` of x, which is the split of `model`."""
     unscaled = x._replace(scale=1)
     direct = None if x.signed else LogSumExp(axes)(filled(logarithm(unscaled, model), model))
-    peak = peak_of(CAReduce(math.maximum.scalar_op, axes)(filled(_live_exponent(x, model), model)))
+    peak = peak_along(filled(_live_exponent(x, model), model), axes)
     factor = filled(_shifted(unscaled, restore_axes(peak, axes)), model).sum(axes)
-    return x._replace(exponent=peak, factor=factor, log=direct, is_sum=True)
+    return x._replace(exponent=peak, factor=factor, log=direct, is_sum=True, terms=())

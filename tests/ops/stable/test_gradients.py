@@ -188,7 +188,7 @@ FAR_OUT = {
     "arcsin": (mpmath.asin, [1e-20, 1 - 2**-40]),
     "arctanh": (mpmath.atanh, [1e-20, 2**-40 - 1]),
     "log10": (mpmath.log10, [1e-100, 1e308]),
-    "erfcx": (lambda x: mpmath.erfc(x) * mpmath.exp(x * x), [-5, 0.5, 3.9, 4.1, 1e4]),
+    "erfcx": (lambda x: mpmath.erfc(x) * mpmath.exp(x * x), [-5, 0.5, 1.99, 2.01, 4, 1e4]),
     "i1": (lambda x: mpmath.besseli(1, x), [0, 1e-10, 0.24, 0.26]),
     "j1": (lambda x: mpmath.besselj(1, x), [0, 1e-10, 0.24, 0.26]),
 }
