@@ -75,7 +75,7 @@ def _round(a: Tensor, decimals: int = 0, out: None = None) -> Tensor:
 def _nan_to_num(
     x: Tensor, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    _only(bool(copy) and not x.dtype.startswith("complex"), "for a copy of real numbers")
+    _only(bool(copy) and not x.type.element.is_complex, "for a copy of real numbers")
     if x.type.element.is_discrete:
         return x
     limits = np.finfo(x.dtype)

@@ -10,7 +10,10 @@ from symgraph.dtype import FLOAT32, FLOAT64
 from symgraph.graph.basic import Apply
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops import math
+from symgraph.ops.dot import BatchedDot, Dot
 from symgraph.ops.methods import Tensor, Tensors
+from symgraph.ops.nnet.conv import BaseAbstractConv
+from symgraph.ops.nnet.windows import WindowMax
 from symgraph.ops.rows import masked_mul, strong_div, strong_mul
 from symgraph.ops.static import uniform_value
 from symgraph.ops.subtensor import Writing
@@ -176,6 +179,22 @@ def local_pow_by_inverse_or_root(fgraph: FunctionGraph, node: Node) -> Tensor | 
     else:
         return None
     return in_place_of(node, math.inv(result) if power < 0 else result, exponent)
+
+
+@rewrite([math.sigmoid_slope, math.tanh_slope], "specialize", tags=["unsafe"])
+def local_slope_from_activation(fgraph: FunctionGraph, node: Node) -> Tensor | None:
+    """A hidden layer's activation is stored for the next layer's gradient anyway.
+
+    Taking the slope from it, and not from its argument, halves that memory. Slopes below the dtype's epsilon become 0.
+    """
+    [x] = node.inputs
+    function = math.sigmoid if node.op == math.sigmoid_slope else math.tanh
+    activations = [reader.out for reader in fgraph.readers(x) if reader.op == function]
+    readers = [reader for activation in activations for reader in fgraph.readers(activation)]
+    if not any(isinstance(reader.op, Dot | BatchedDot | BaseAbstractConv | WindowMax) for reader in readers):
+        return None
+    z = function(x)
+    return z * (1 - z) if function == math.sigmoid else 1 - math.sqr(z)
 
 
 def _part_added_to_zeros(fgraph: FunctionGraph, x: Tensor) -> Apply[Writing, Tensor] | None:

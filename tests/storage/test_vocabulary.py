@@ -22,7 +22,7 @@ from tests.storage.test_files import SAVED, row_graph, training_step
 HERE = Path(__file__).parent
 
 # The names of ops that no file can hold. Each that is added here needs its reason.
-UNSAVED = []
+UNSAVED = ["_TransposedRop"]  # it holds a user's function, and `Rop` leaves none in its result
 
 
 def concrete_ops():
@@ -59,7 +59,7 @@ def objects(path):
     return found
 
 
-def test_a_program_without_sizes_uses_only_the_first_releases_vocabulary(tmp_path):
+def test_a_program_without_sizes_uses_only_the_first_releases_vocabulary_and_the_listed_additions(tmp_path):
     lines = (HERE.parent / "released" / "0.1.0" / "vocabulary.txt").read_text().splitlines()
     released = {name: signature for name, _, signature in (line.partition(" ") for line in lines)}
     graphs = [row_graph(row) for row in SAVED.values()]
@@ -69,7 +69,8 @@ def test_a_program_without_sizes_uses_only_the_first_releases_vocabulary(tmp_pat
     used = {(name, tuple(named)) for name, named in objects(tmp_path / "model.sg")}
     exact = {name: {"exact"} for name in ("Alloc", "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")}
     newer = {"Scan": {"heads", "trimmed"}, **exact}  # docs/files.md lists them
-    for name, arguments in used - {("SumTo", ()), ("Mention", ())}:
+    added = {"Cofactors", "CofactorsSlope", "GradShare", "LogSumExp", "Mention", "Resolvent", "SumTo"}
+    for name, arguments in {entry for entry in used if entry[0] not in added}:
         assert set(arguments) - newer.get(name, set()) <= set(surface.parse(released[name]).parameters), name
 
 

@@ -56,7 +56,7 @@ def as_move(x: Tensor, node: Node, scope: Scope) -> Move | None:
         return Move(node.inputs, lambda values: values[0].dimshuffle(op.new_order))
     if op in (math.identity, math.CASTS[x.dtype]):
         return Move(node.inputs, lambda values: math.cast(values[0], x.dtype))
-    if op in (math.switch, math.second):
+    if op in (math.switch, math.second, math.spread):
         return Move(node.inputs[1:], lambda values: math.cast(op(node.inputs[0], *values), x.dtype))
     if isinstance(op, OpFromGraph) and _is_only_a_name(op):
         inner = op.expand(node.inputs)[node.outputs.index(x)]

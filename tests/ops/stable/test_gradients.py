@@ -211,6 +211,14 @@ def test_the_slopes_of_an_angle_far_out_and_near_zero(device):
     assert_allclose(run(slope(T.arctan2, 1), *sides), [-0.12e-200, -0.12e200])
 
 
+def test_a_hidden_layers_slope_keeps_its_digits_unless_unsafe():
+    x = np.array([[0.5, 40]])
+    gradient = slope(lambda x: T.dot(T.tanh(x), np.ones((2, 3))) ** 2)
+    want = 6 * np.tanh(x).sum() / np.cosh(x) ** 2
+    assert_allclose(run(gradient, x, mode=sg.Mode().excluding("unsafe")), want)
+    assert_allclose(run(gradient, x), want, atol=1e-14)
+
+
 def test_powers_at_exponent_zero():
     x, y = np.array([2.0, 5]), np.zeros(2)
     same(run(slope(slope(T.pow), 1), x, y), [0.5, 0.2])
