@@ -258,8 +258,13 @@ def log_erfc(x):
         return mp.log(tail) if abs(x) > 0.25 else mp.log1p(-mp.erf(x)), slope, -slope * (2 * x + slope)
 
 
-@function
 def erfcx(x):
+    """Near 0 its slopes are sums such as 2 x erfcx(x) - 2 / sqrt(pi), of terms a few times their own size."""
+    return exp(x * x + log_erfc(x)) if abs(x.value) <= 2 else _far_erfcx(x)
+
+
+@function
+def _far_erfcx(x):
     with _far_out(x):
         value = mp.erfc(x) * mp.exp(x * x)
         slope = 2 * x * value - 2 / mp.sqrt(mp.pi)

@@ -56,8 +56,8 @@ def relu(x: TensorLike, alpha: TensorLike = 0) -> Tensor | np.ndarray:
     """
     if isinstance(x, np.ndarray) and not isinstance(alpha, Variable):
         floats = x.astype(real_floating(x.dtype.name).result)
-        leak = strong_mul.scalar_op.numpy(np.asarray(alpha, floats.dtype), np.minimum(floats, 0))
-        return np.asarray(np.maximum(floats, 0) + leak)
+        slope = np.asarray(alpha, floats.dtype)
+        return np.asarray(np.maximum(floats, 0) + slope * np.where(slope == 0, 0, np.minimum(floats, 0)))
     x = as_float(x)
     if isinstance(alpha, int | float) and alpha == 0:
         return _relu(x)

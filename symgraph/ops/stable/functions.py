@@ -29,6 +29,10 @@ def _softplus_of_negative(x: Expr) -> Expr:
     return call("log1p", call("decay", -abs(x)))
 
 
+def _log_softplus(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.where(x < _FAR_LEFT, x, np.log(np.logaddexp(x, 0))))
+
+
 def _logaddexp_gradient(z: Tensor, g: Tensor, a: Tensor, b: Tensor) -> Gradients:
     lead = gap(cast(a, z.dtype), b)
     return [weighted(g, sigmoid(lead)), weighted(g, sigmoid(-lead))]
@@ -89,7 +93,7 @@ log_softplus = row(
     "log_softplus",
     nin=1,
     rule=real_floating,
-    numpy=lambda x: np.where(x < _FAR_LEFT, x, np.log(np.logaddexp(x, 0))),
+    numpy=_log_softplus,
     emit=lambda x: where(x < _FAR_LEFT, x, call("log", elementary.softplus(x))),
     gradient=slope(lambda z, x: exp(log_sigmoid(x) - z)),
 )
