@@ -34,6 +34,7 @@ class Scope:
         self.expanded: list[Apply] = []  # copies of the graphs inside ops that were looked into
         # For a loop and each of its copies: all of them, in order. Each stacks one more value than the one before.
         self.extensions: dict[Apply[Scan], list[Apply[Scan]]] = {}
+        self.stacked_alike: list[tuple[Tensor, Tensor]] = []  # a loop's stack, and one that a copy makes in its shape
 
     def maker(self, x: Tensor) -> Node | None:
         """The node that computes x, if x is real and may be looked behind."""

@@ -33,8 +33,8 @@ class StableForms:
         self.affines = Affines(self.scope)
         self.exponentials = Exponentials(self.affines)
 
-    def of(self, node: Apply) -> Tensor | None:
-        """What to compute in place of the node's output, by the first rule that applies."""
+    def to_differentiate(self, node: Apply) -> Tensor | None:
+        """What to differentiate in place of the node's output, by the first rule that applies."""
         for rule in _RULES_BY_OP.get(node.op, ()) if type(node.op) is Elemwise else ():
             if (result := self.by(rule, node)) is not None:
                 return result
@@ -174,7 +174,7 @@ def _uncancelled(forms: StableForms, node: Node) -> Tensor | None:
     [out] = node.outputs
     if not any(forms.scope.number(x, beside=y) for x, y in (node.inputs, node.inputs[::-1])):
         return None
-    found = forms.affines(node.op(*node.inputs) if out in forms.scope.kept else out)
+    found = forms.affines(out)
     return found and found.without_offset(out.dtype)
 
 
@@ -185,6 +185,7 @@ class Rule(NamedTuple):
     tracks: tuple[Elemwise, ...]
     function: Callable[[StableForms, Node], Tensor | None]
     tags: tuple[str, ...] = ()
+    for_gradients: bool = True  # False if only the value is unstable as written
 
 
 LOGARITHM = Rule(
@@ -200,7 +201,7 @@ LOGARITHM = Rule(
 # An earlier rule sees through what the later ones would replace.
 RULES = (
     LOGARITHM,
-    Rule("local_log1p", (math.log, math.log2, math.log10), _log1p),
+    Rule("local_log1p", (math.log, math.log2, math.log10), _log1p, for_gradients=False),
     Rule("local_root_of_exponentials", (math.sqrt, math.pow), _root),
     Rule("local_smooth_square", (math.pow, math.sqr, math.times), _smooth_square),
     Rule("local_product_of_exponentials", (math.times,), _product, tags=("local_sigm_times_exp",)),
@@ -215,6 +216,8 @@ RULES = (
         (math.plus, math.sub),
         _uncancelled,
         tags=("local_1msigmoid", "local_expm1", "local_one_minus_erf", "local_one_minus_erfc", "local_one_plus_erf"),
+        for_gradients=False,
     ),
 )  # fmt: skip
-_RULES_BY_OP = {op: [rule for rule in RULES if op in rule.tracks] for rule in RULES for op in rule.tracks}
+_FOR_GRADIENTS = [rule for rule in RULES if rule.for_gradients]
+_RULES_BY_OP = {op: [rule for rule in _FOR_GRADIENTS if op in rule.tracks] for rule in RULES for op in rule.tracks}

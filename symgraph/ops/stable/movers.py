@@ -115,6 +115,8 @@ def _stacking(rows: Tensor, loop: Apply[Scan], position: int, scope: Scope) -> M
         outputs = [output.type() for output in longer.make_node(*loop.inputs).outputs]
         family.append(Apply(longer, loop.inputs, outputs))
         scope.extensions[family[-1]] = family
-        return as_tensor_variable(outputs[-1])
+        stack = as_tensor_variable(outputs[-1])
+        scope.stacked_alike.append((rows, stack))
+        return stack
 
     return Move([source], again)

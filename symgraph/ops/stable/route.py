@@ -64,7 +64,7 @@ def _stand_ins(written: list[Apply], affected: set[Variable], forms: StableForms
             continue
         affected.update(node.outputs)
         with on_behalf_of(node.line, rewriting=True):
-            if (form := forms.of(node)) is not None:
+            if (form := forms.to_differentiate(node)) is not None:
                 found[node.outputs[0]] = form
             elif is_loop(node) and (outputs := forms.of_loop(node)):
                 found.update(zip(node.outputs, outputs, strict=True))

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.graph.basic import toposort
 from symgraph.ops.scan.op import Scan
 from symgraph.tensor import nnet
 from tests.helpers import op_names, run, same
@@ -91,6 +92,21 @@ def test_a_loop_is_walked_once_each_way():
     cost = nnet.binary_crossentropy(p, 0.25).sum() + (states**2).sum()
     f = sg.function([x], [cost, sg.grad(cost, x)])
     assert sum(isinstance(node.op, Scan) for node in f.maker.fgraph.toposort()) == 2
+
+
+def test_an_output_layer_still_leaves_the_loop_and_makes_no_probabilities():
+    x, w, labels = T.dtensor3(), T.dmatrix(), T.lvector()
+
+    def step(row, state):
+        state = T.tanh(state + row)
+        return state, nnet.softmax(T.dot(state, w))
+
+    (_, p), _ = sg.scan(step, x, [T.zeros_like(x[0]), None])
+    cost = nnet.categorical_crossentropy(p.reshape((-1, p.shape[2])), labels).mean()
+    nodes = sg.function([x, w, labels], [cost, sg.grad(cost, w)]).maker.fgraph.toposort()
+    in_loops = [inner for node in nodes if isinstance(node.op, Scan) for inner in toposort(node.op.outputs)]
+    assert not [node for node in in_loops if type(node.op).__name__ in ("Dot", "Gemm", "Softmax", "LogSoftmax")]
+    assert "Softmax" not in [type(node.op).__name__ for node in nodes]
 
 
 def test_chains_deeper_than_the_stack():
