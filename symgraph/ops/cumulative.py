@@ -17,6 +17,7 @@ from symgraph.ops.indexing import cut, with_axis
 from symgraph.ops.join import join
 from symgraph.ops.math import cast
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
+from symgraph.ops.rows import weighted
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, upcast
@@ -69,7 +70,7 @@ class CumOp(TensorOp):
         axis = normalize_axis(self.axis, x.ndim)
         if self.mode == "add":
             return [_backwards(cumsum(_backwards(g, axis), axis), axis)]
-        return [_delayed(outputs[0], axis, ones_like) * _sent_back(x, g, axis)]  # nothing divides by a zero
+        return [weighted(_sent_back(x, g, axis), _delayed(outputs[0], axis, ones_like))]  # nothing divides by a zero
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> Sequence[View]:
         combine = COMBINE[self.mode]

@@ -7,6 +7,7 @@ from math import inf, log
 
 from symgraph.graph.basic import Apply, Variable
 from symgraph.ops import math
+from symgraph.ops.cumulative import CumOp, cumsum
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.linalg.solve import Det, slogdet
 from symgraph.ops.methods import Tensor
@@ -80,6 +81,13 @@ class Exponentials(Analysis[Split]):
             return found and _reduced(op, found, node.inputs[0], x.dtype)
         if isinstance(op, Softmax) and type(op) is Softmax:
             return Split(LogSoftmax(op.axis)(*node.inputs), small=True)
+        if isinstance(op, CumOp) and type(op) is CumOp and op.mode == "mul":
+            found = yield node.inputs[0]
+            if found is None or found.sign <= 0:
+                return None
+            return Split(
+                cumsum(filled(logarithm(found, x), node.inputs[0]), op.axis), large=found.large, small=found.small
+            )
         if type(op) is Det:
             sign, size = slogdet.results(*node.inputs)
             return Split(size, sign, signed=True, large=True, small=True)
@@ -181,27 +189,24 @@ class Exponentials(Analysis[Split]):
         a, b = parts
         if node.op == math.sub:
             b = split.times_number(b, -1)
-        for position, (constant, other) in enumerate([(b, a), (a, b)]):
+        for constant, other in ((a, b), (b, a)):
             if constant.is_zero:  # as Python's `sum` begins
                 return None if other.exponent is None else other
             is_complement = constant == Split(scale=-other.scale)
             if is_complement and (odds := self._log_odds(other)) is not None:
                 return Split(log_sigmoid(-odds), scale=constant.scale, small=True)
-            # Parts that were joined may each cancel in a way of their own.
-            if (same := self._inside_move(node, position)) is not None:
-                return (yield same)
+        if node.op == math.sub and (same := self._inside_move(*node.inputs)) is not None:
+            return (yield math.cast(same, x.dtype))
         return split.total(a, b, x)
 
-    def _inside_move(self, node: Node, position: int) -> Tensor | None:
-        """A constant less what the operand at `position` arranges, as that arrangement of differences."""
-        operand = node.inputs[position]
-        maker = self.scope.maker(operand)
-        move = None if maker is None else as_move(operand, maker, self.scope)
-        number = self.scope.number(node.inputs[1 - position], beside=operand)
-        if move is None or number is None or (node.op, position) != (math.sub, 1):
+    def _inside_move(self, constant: Tensor, x: Tensor) -> Tensor | None:
+        """constant - x, as an arrangement of differences. Parts that were joined may each cancel in their own way."""
+        number = self.scope.number(constant, beside=x)
+        node = None if number is None else self.scope.maker(x)
+        move = None if node is None else as_move(x, node, self.scope)
+        if move is None or number is None:
             return None
-        differences = [math.like(number, source) - source for source in move.sources]
-        return math.cast(move.again(differences), node.outputs[0].dtype)
+        return move.again([math.like(number, source) - source for source in move.sources])
 
     def _power(self, x: Tensor, node: Node) -> Steps[Split]:
         base = node.inputs[0]
@@ -231,16 +236,15 @@ class Exponentials(Analysis[Split]):
         return result if found.is_sum else result._replace(large=large, small=small)
 
     def _moved(self, x: Tensor, move: Move) -> Steps[Split]:
-        parts = yield from self._operands(
-            list(move.sources), move.sources[0].dtype if len(move.sources) == 1 else x.dtype
-        )
+        is_alone = len(move.sources) == 1
+        dtype = move.sources[0].dtype if is_alone else x.dtype
+        parts = yield from self._operands(list(move.sources), dtype)
         if parts is None:
             return None
-        sources = [math.cast(source, x.dtype) if len(parts) > 1 else source for source in move.sources]
-        pairs = list(zip(parts, sources, strict=True))
-        scale = parts[0].scale if len(parts) == 1 else 1
-        if len(parts) == 1:
-            pairs = [(parts[0]._replace(scale=1), sources[0])]
+        scale = parts[0].scale if is_alone else 1  # several parts each take their own into their factors
+        if is_alone:
+            parts = [parts[0]._replace(scale=1)]
+        pairs = [(part, math.cast(source, dtype)) for part, source in zip(parts, move.sources, strict=True)]
         signed = any(part.sign <= 0 for part, _ in pairs)
         exponent = move.again([number_like(0, y) if part.exponent is None else part.exponent for part, y in pairs])
         factor = None

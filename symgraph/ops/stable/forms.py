@@ -50,8 +50,9 @@ class StableForms:
 
     def of_loop(self, loop: Apply[Scan]) -> list[Variable] | None:
         """New outputs for a loop that takes logarithms of the exponentials that it is given."""
-        before = self._stable_logarithms(loop)
-        opened = self.exponentials.run(self.exponentials.opened(loop)) if before else None
+        if not self._stable_logarithms(loop):  # looking at them notes which of the body's inputs they depend on
+            return None
+        opened = self.exponentials.run(self.exponentials.opened(loop))
         return opened.outputs if opened and any(self._stable_logarithms(opened)) else None
 
     def _stable_logarithms(self, loop: Apply[Scan]) -> list[bool]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from symgraph.graph.basic import Apply, toposort
 from symgraph.ops import math, subtensor
 from symgraph.ops.alloc import Alloc
-from symgraph.ops.autodiff.gradient_ops import ViewOp
+from symgraph.ops.autodiff.gradient_ops import GradScale, ViewOp
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.diagonal import ExtractDiag
 from symgraph.ops.elemwise import DimShuffle, pad_left
@@ -20,12 +20,13 @@ from symgraph.ops.scan.op import Scan, stack_of
 from symgraph.ops.shape import Assert, MakeVector, Rebroadcast, Reshape, SpecifyShape, WithSizes
 from symgraph.ops.stable.analysis import Scope
 from symgraph.ops.tensor_op import Node
+from symgraph.ops.ties import GradShare
 from symgraph.ops.type import as_tensor_variable
 
 # Classes are matched exactly, since a user's subclass may compute or differentiate in its own way.
 _OF_FIRST_INPUT = frozenset([
-    Alloc, Assert, ExtractDiag, Mention, Rebroadcast, Reshape, SpecifyShape, Split, ViewOp, WithSizes,
-    subtensor.AdvancedSubtensor, subtensor.AdvancedSubtensor1, subtensor.Subtensor,
+    Alloc, Assert, ExtractDiag, GradScale, GradShare, Mention, Rebroadcast, Reshape, SpecifyShape, Split, ViewOp,
+    WithSizes, subtensor.AdvancedSubtensor, subtensor.AdvancedSubtensor1, subtensor.Subtensor,
 ])  # fmt: skip
 _WRITERS = frozenset([subtensor.AdvancedIncSubtensor, subtensor.AdvancedIncSubtensor1, subtensor.IncSubtensor])
 

@@ -132,6 +132,7 @@ ABSOLUTE = {
     "Bernoulli as a sum": (lambda m, x: m.log(MASK * m.sigmoid(x) + (1 - MASK) * (1 - m.sigmoid(x))), SCORES),
     "Bernoulli by switch": (lambda m, x: m.log(m.switch(MASK, m.sigmoid(x), 1 - m.sigmoid(x))), SCORES),
     "noisy or": (lambda m, x: m.log(1 - m.sigmoid(-x).prod(1)), [[-50, -60, -70], [900, 0, 1]]),
+    "stick breaking": (lambda m, x: m.log((1 - m.sigmoid(x)).cumprod(1)), SCORES),
     "log softmax": (lambda m, x: m.log(m.softmax(x, axis=0)), SCORES),
     "log of 1 - softmax": (lambda m, x: m.log(1 - m.softmax(x)), SCORES),
     "entropy": (lambda m, x: (m.softmax(x) * m.log2(m.softmax(x))).sum(1), SCORES),

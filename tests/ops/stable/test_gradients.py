@@ -157,6 +157,7 @@ UNUSED = {
     "root of a relu": (lambda x: T.sqrt(nnet.relu(x)), [-1, 4], [0, 0.25]),
     "root under a mask": (lambda x: T.sqrt(x * (x > 0)), [-1, 4], [0, 0.25]),
     "slice": (lambda x: T.log(x)[1:], [0, 2], [0, 0.5]),
+    "running product": (lambda x: T.cumprod(x)[1], [2, 3, INF, NAN], [3, 2, 0, 0]),
     "max": (lambda x: T.log(x).max(), [0, 2], [0, 0.5]),
     "row of a softmax": (lambda x: nnet.softmax(x)[0, 0], [[0, 0], [-INF, -INF]], [[0.25, -0.25], [0, 0]]),
     "row of a log softmax": (lambda x: nnet.logsoftmax(x)[0, 0], [[0, 0], [-INF, -INF]], [[0.5, -0.5], [0, 0]]),
