@@ -8,7 +8,7 @@ import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.kernel.algorithms.prefix import prefix
-from symgraph.kernel.expr import COMBINE, Expr
+from symgraph.kernel.expr import COMBINE, Expr, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import ones_like, zeros_like
@@ -17,7 +17,7 @@ from symgraph.ops.indexing import cut, with_axis
 from symgraph.ops.join import join
 from symgraph.ops.math import cast
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
-from symgraph.ops.rows import weighted
+from symgraph.ops.rows import masked_mul, weighted
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, upcast
@@ -79,7 +79,10 @@ class CumOp(TensorOp):
 
 
 class Recurrence(TensorOp):
-    """y[i] = a[i] * y[i - 1] + b[i] along `axis`, from y[0] = b[0]. Its gradient is another."""
+    """y[i] = a[i] * y[i - 1] + b[i] along `axis`, from y[0] = b[0]. Its gradient is another.
+
+    It carries gradients, so a y of zero absorbs an infinite a.
+    """
 
     __props__ = ("axis",)
     MISFIT = "the shapes {} and {} differ."
@@ -99,12 +102,12 @@ class Recurrence(TensorOp):
         a = np.moveaxis(inputs[0], self.axis, 0)
         y = np.moveaxis(result, self.axis, 0)
         for i in range(1, len(y)):
-            y[i] += a[i] * y[i - 1]
+            y[i] += np.where(y[i - 1] == 0, 0, a[i] * y[i - 1])
         output_storage[0][0] = result
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         back = _sent_back(inputs[0], output_grads[0], self.axis)
-        return [back * _delayed(outputs[0], self.axis, zeros_like), back]
+        return [masked_mul(back, _delayed(outputs[0], self.axis, zeros_like)), back]
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
         _, y = prefix(ctx, [a, b], self.axis, _composed)
@@ -115,7 +118,7 @@ def _composed(earlier: Sequence[Expr], later: Sequence[Expr]) -> list[Expr]:
     """The (a, b) of the one step y -> a * y + b that does the work of two."""
     a, b = earlier
     next_a, next_b = later
-    return [a * next_a, b * next_a + next_b]
+    return [a * next_a, where(b.eq(0), b, b * next_a) + next_b]
 
 
 def cumsum(x: TensorLike, axis: Integer | None = None) -> Tensor:

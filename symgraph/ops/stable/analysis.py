@@ -45,12 +45,15 @@ class Scope:
             return None
         return cast(Node, x.owner)  # the rules read only inputs that they know to be tensors
 
-    def number(self, x: Tensor, beside: Tensor | None = None) -> float | None:
-        """The value of x, if it is one known real number, or that number in the shape of the variable `beside`."""
-        node = x.owner
-        is_filled = node is not None and node.op == math.second and node.inputs[0] is beside
-        if x in self.kept or x.type.element.is_complex or not (is_filled or all(x.broadcastable)):
+    def number(self, x: Tensor) -> float | None:
+        """The value of x, if it is one known real number."""
+        return self.uniform(x) if all(x.broadcastable) else None
+
+    def uniform(self, x: Tensor) -> float | None:
+        """The real number that every element of x is known to be."""
+        if x in self.kept or x.type.element.is_complex:
             return None
+        node = x.owner
         is_cast = node is not None and node.op == math.CASTS[x.dtype]
         value = uniform_value(node.inputs[0] if node is not None and is_cast else x)
         return None if value is None else float(value.astype(x.dtype))

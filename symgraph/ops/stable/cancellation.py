@@ -34,6 +34,7 @@ IDENTITIES: dict[Elemwise, dict[float, Identity]] = {
     erf: {1: Identity(1, lambda x: erfc(-x)), -1: Identity(-1, erfc)},
     erfc: {-1: Identity(-1, erf), -2: Identity(-1, lambda x: erfc(-x))},
 }
+_ARITHMETIC = (math.plus, math.sub, math.times, math.true_div, math.sqr, math.pow)
 
 
 class Affine(NamedTuple):
@@ -84,11 +85,9 @@ class Affines(Analysis[Affine]):
         if op == math.neg:
             found = yield node.inputs[0]
             return found and found.times(-1)
-        if op in (math.plus, math.sub, math.times, math.true_div, math.sqr, math.pow):
-            return (yield from self._arithmetic(node))
         move = as_move(x, node, self.scope)
         if move is None:
-            return None
+            return (yield from self._arithmetic(node)) if op in _ARITHMETIC else None
         parts: list[Affine] = []
         for source in move.sources:
             found = yield source
@@ -101,13 +100,13 @@ class Affines(Analysis[Affine]):
         op = node.op
         a = node.inputs[0]
         b = node.inputs[-1]
-        number = self.scope.number(b, beside=a)
+        number = self.scope.number(b)
         if op == math.sqr or (op == math.pow and number == 2) or (op == math.times and a is b):
             found = yield a
             return Affine(math.tanh_slope, found.argument, 1, -1) if found and found.is_just(math.tanh) else None
         constant_is_first = number is None
         if constant_is_first:
-            number = self.scope.number(a, beside=b)
+            number = self.scope.number(a)
         if number is None or op == math.pow:
             return None
         found = yield b if constant_is_first else a

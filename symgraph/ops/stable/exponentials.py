@@ -8,6 +8,7 @@ from math import inf, log
 from symgraph.graph.basic import Apply, Variable
 from symgraph.ops import math
 from symgraph.ops.cumulative import CumOp, cumsum
+from symgraph.ops.dot import Dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.linalg.solve import Det, slogdet
 from symgraph.ops.methods import Tensor
@@ -88,6 +89,8 @@ class Exponentials(Analysis[Split]):
             return Split(
                 cumsum(filled(logarithm(found, x), node.inputs[0]), op.axis), large=found.large, small=found.small
             )
+        if type(op) is Dot:
+            return (yield from self._weighted_sum(*node.inputs))
         if type(op) is Det:
             sign, size = slogdet.results(*node.inputs)
             return Split(size, sign, signed=True, large=True, small=True)
@@ -116,13 +119,11 @@ class Exponentials(Analysis[Split]):
             found.append((yield operand))
         if not any(found):
             return None
-        splits = []
-        for position, (operand, answer) in enumerate(zip(operands, found, strict=True)):
-            splits.append(_converted(answer, dtype) if answer else self._plain(operand, operands[position - 1], dtype))
-        return splits
+        pairs = zip(operands, found, strict=True)
+        return [_converted(answer, dtype) if answer else self._plain(operand, dtype) for operand, answer in pairs]
 
-    def _plain(self, x: Tensor, beside: Tensor, dtype: str) -> Split:
-        number = self.scope.number(x, beside)
+    def _plain(self, x: Tensor, dtype: str) -> Split:
+        number = self.scope.number(x)
         if number is not None and abs(number) < inf:
             return Split(scale=number)
         return Split(factor=math.cast(x, dtype), signed=not _is_count(x))
@@ -201,12 +202,20 @@ class Exponentials(Analysis[Split]):
 
     def _inside_move(self, constant: Tensor, x: Tensor) -> Tensor | None:
         """constant - x, as an arrangement of differences. Parts that were joined may each cancel in their own way."""
-        number = self.scope.number(constant, beside=x)
+        number = self.scope.number(constant)
         node = None if number is None else self.scope.maker(x)
         move = None if node is None else as_move(x, node, self.scope)
         if move is None or number is None:
             return None
         return move.again([math.like(number, source) - source for source in move.sources])
+
+    def _weighted_sum(self, a: Tensor, b: Tensor) -> Steps[Split]:
+        """A product with a vector. Any other would need an exponential for each multiplication."""
+        if min(a.ndim, b.ndim) > 1 or a.broadcastable[-1] != b.broadcastable[0]:
+            return None
+        if not (yield from self._operands([x for x in (a, b) if x.ndim == max(a.ndim, b.ndim)], a.dtype)):
+            return None
+        return (yield (a * b.T).sum(-1))
 
     def _power(self, x: Tensor, node: Node) -> Steps[Split]:
         base = node.inputs[0]

@@ -72,9 +72,9 @@ def _distance_from_one(forms: StableForms, x: Tensor) -> Tensor | None:
     if node is None or node.op not in (math.plus, math.sub):
         return None
     a, b = node.inputs
-    if forms.scope.number(a, beside=b) == 1:
+    if forms.scope.number(a) == 1:
         return scaled(math.cast(b, x.dtype), 1 if node.op == math.plus else -1)
-    return math.cast(a, x.dtype) if node.op == math.plus and forms.scope.number(b, beside=a) == 1 else None
+    return math.cast(a, x.dtype) if node.op == math.plus and forms.scope.number(b) == 1 else None
 
 
 _BASES: dict[Op, int] = {math.log2: 2, math.log10: 10}
@@ -173,7 +173,7 @@ def _may_meet(node: Node, *operands: Split) -> bool:
 def _uncancelled(forms: StableForms, node: Node) -> Tensor | None:
     """exp(x) - 1, 1 - sigmoid(x), 1 + erf(x) and the like."""
     [out] = node.outputs
-    if not any(forms.scope.number(x, beside=y) for x, y in (node.inputs, node.inputs[::-1])):
+    if not any(map(forms.scope.uniform, node.inputs)):
         return None
     found = forms.affines(out)
     return found and found.without_offset(out.dtype)

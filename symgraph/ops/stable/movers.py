@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from symgraph.graph.basic import Apply, toposort
@@ -21,7 +22,7 @@ from symgraph.ops.shape import Assert, MakeVector, Rebroadcast, Reshape, Specify
 from symgraph.ops.stable.analysis import Scope
 from symgraph.ops.tensor_op import Node
 from symgraph.ops.ties import GradShare
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.type import as_tensor_variable, constant
 
 # Classes are matched exactly, since a user's subclass may compute or differentiate in its own way.
 _OF_FIRST_INPUT = frozenset([
@@ -59,6 +60,8 @@ def as_move(x: Tensor, node: Node, scope: Scope) -> Move | None:
         return Move(node.inputs, lambda values: math.cast(values[0], x.dtype))
     if op in (math.switch, math.second, math.spread):
         return Move(node.inputs[1:], lambda values: math.cast(op(node.inputs[0], *values), x.dtype))
+    if op in (math.plus, math.sub):
+        return _with_constant_array(node, scope)
     if isinstance(op, OpFromGraph) and _is_only_a_name(op):
         inner = op.expand(node.inputs)[node.outputs.index(x)]
         scope.expanded += toposort([inner], set(node.inputs))
@@ -75,6 +78,21 @@ def as_move(x: Tensor, node: Node, scope: Scope) -> Move | None:
         return copy.outputs[node.outputs.index(x)]
 
     return Move([node.inputs[position] for position in positions], again)
+
+
+def _with_constant_array(node: Node, scope: Scope) -> Move | None:
+    """ones_like(y) - x is 1 - x, repeated to the shape of y."""
+    for position, array in enumerate(node.inputs):
+        number = None if all(array.broadcastable) else scope.uniform(array)
+        if number is not None:
+            inputs = list(node.inputs)
+            inputs[position] = constant(number, dtype=array.dtype)
+            return Move([node.op(*inputs)], partial(_repeated, array))
+    return None
+
+
+def _repeated(model: Tensor, values: Tensors) -> Tensor:
+    return math.second(model, values[0])
 
 
 def _is_only_a_name(op: OpFromGraph) -> bool:

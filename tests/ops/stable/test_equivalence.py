@@ -24,6 +24,7 @@ UNARY = [
     lambda p: p.mean(1, keepdims=True), lambda p: p.prod(0, keepdims=True), lambda p: p.max(1, keepdims=True),
     lambda p: p / p.sum(1, keepdims=True) if wide(p) else p, lambda p: T.clip(p, 0, 1.1), lambda p: T.maximum(p, 0.3),
     lambda p: sg.scan(lambda row: 1 - row, T.unbroadcast(p, 0))[0] if not p.broadcastable[0] else p,
+    lambda p: T.dot(p, [1, -0.5, 2])[:, None] if wide(p) else p, lambda p: p.cumprod(0), lambda p: np.ones((3, 3)) - p,
     lambda p: T.set_subtensor(p[:1], 0.75), lambda p: T.patternbroadcast(p.flatten().reshape(p.shape), p.broadcastable),
 ]  # fmt: skip
 BINARY = [T.add, T.add, T.sub, T.mul, T.mul, T.true_div, T.true_div, T.pow, T.maximum, T.minimum]
