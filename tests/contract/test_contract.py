@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import symgraph as sg
-from symgraph.compat.saved_graphs import Saved
 from symgraph.ops.builders import _TransposedRop
 from symgraph.ops.math import CASTS, Chained
 from symgraph.testing import check_compiled, check_reference
@@ -43,7 +42,8 @@ def library_ops():
         found.add(kind := stack.pop())
         stack += kind.__subclasses__()
     # Those of `opt` and `link` compute nothing of their own: they mark a role, or stand for another op as it runs.
-    others = ("symgraph.gpu.", "symgraph.link.", "symgraph.opt.")
+    # Those of `compat` are there only once a program has imported them, and have their tests in tests/compat.
+    others = ("symgraph.compat.", "symgraph.gpu.", "symgraph.link.", "symgraph.opt.")
     return {k for k in found if k.__module__.startswith("symgraph.") and not k.__module__.startswith(others)}
 
 
@@ -57,7 +57,7 @@ def library_scalars():
 def test_every_op_has_a_row():
     ops = [node.op for node in all_nodes()]
     classes = {kind for op in ops for kind in type(op).__mro__}
-    stand_ins = {Chained, Saved, _TransposedRop}  # they compute nothing, and only build nodes of other ops
+    stand_ins = {Chained, _TransposedRop}  # they compute nothing, and only build nodes of other ops
     missing = [kind.__name__ for kind in library_ops() - classes - stand_ins]
     scalars = {op.scalar_op for op in ops if hasattr(op, "scalar_op")}
     missing += [op.name for op in library_scalars() - scalars]
