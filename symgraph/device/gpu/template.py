@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.printer import Printer, ctype, literal, with_bits
-from symgraph.dtype import BOOL, INT32, DType
+from symgraph.dtype import BOOL, FLOAT64, INT32, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.dispatch import Dispatcher
@@ -57,6 +57,11 @@ def direct(body: Body) -> set[int]:
 def is_light(bodies: Sequence[Body]) -> bool:
     """Whether the compiler may save registers so that more groups run at once. In a heavier kernel it would spill."""
     return sum(body.cost for body in bodies) <= 48 and sum(len(body.dtypes) for body in bodies) <= 16
+
+
+def _divides_doubles(body: Body) -> bool:
+    """On CUDA that is a call, across which a pack's values would spill."""
+    return any(instr.op is opcodes.DIV and instr.dtype is FLOAT64 for instr in body.instrs)
 
 
 def kernel_source(name: str, pointers: Sequence[str], words: int, printer: Printer, light: bool) -> str:
@@ -116,7 +121,8 @@ class Template(Printer, Dispatcher[str]):
         else:
             self.map()
         pointers = [str(k) for k in self.in_memory()]
-        light = self.variant.pack > 1 and bool(self.body.reductions) and is_light([self.body])
+        is_packed_sum = self.variant.pack > 1 and bool(self.body.reductions)
+        light = is_packed_sum and is_light([self.body]) and not _divides_doubles(self.body)
         return kernel_source(name, pointers, self.own_words + self.body.words, self, light)
 
     def prologue(self, words: str = "WORDS") -> None:
