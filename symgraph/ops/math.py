@@ -217,6 +217,7 @@ conj: Elemwise
 hypot: Elemwise
 one_minus_square: Elemwise
 sigmoid_slope: Elemwise
+softplus_slope: Elemwise
 tanh: Elemwise
 tanh_slope: Elemwise
 complex: Elemwise
@@ -277,7 +278,7 @@ log10 = row("log10", 1, floating, np.log10, "log10", lambda z, g, x: divided(g, 
 log1p = row("log1p", 1, floating, np.log1p, "log1p", inverse_slope(lambda z, x: 1 + x))
 sigmoid = row("sigmoid", 1, real_floating, _sigmoid, elementary.sigmoid, slope(lambda z, x: sigmoid_slope(x)))
 softplus = row("softplus", 1, real_floating, lambda x: np.logaddexp(x, 0), elementary.softplus,
-               slope(lambda z, x: sigmoid(x)))
+               slope(lambda z, x: softplus_slope(x)))
 
 sin = row("sin", 1, floating, np.sin, "sin", slope(lambda z, x: cos(x)))
 cos = row("cos", 1, floating, np.cos, "cos", slope(lambda z, x: -sin(x)))
@@ -304,6 +305,9 @@ one_minus_square = row("one_minus_square", 1, floating, lambda x: (1 - x) * (1 +
                        slope(lambda z, x: x * -2))
 sigmoid_slope = row("sigmoid_slope", 1, real_floating, _sigmoid_slope, elementary.sigmoid_slope,
                     slope(lambda z, x: -z * tanh(x / 2)))
+# The sigmoid, as an op of its own, so that a rewrite never takes a gradient for a hidden layer's activation.
+softplus_slope = row("softplus_slope", 1, real_floating, _sigmoid, elementary.sigmoid,
+                     slope(lambda z, x: sigmoid_slope(x)))
 tanh_slope = row("tanh_slope", 1, real_floating, lambda x: 4 * _sigmoid_slope(x + x),
                  lambda x: 4 * elementary.sigmoid_slope(x + x), slope(lambda z, x: z * -2 * tanh(x)))
 

@@ -47,8 +47,8 @@ ROWS = [
     Row("hypot", math.hypot, np.hypot, [X, Y]),
     Row(
         "slopes",
-        lambda x: [math.one_minus_square(x), math.sigmoid_slope(x), math.tanh_slope(x)],
-        lambda x: [1 - x * x, scipy.special.expit(x) * scipy.special.expit(-x), np.cosh(x) ** -2],
+        lambda x: [math.one_minus_square(x), math.sigmoid_slope(x), math.tanh_slope(x), math.softplus_slope(x)],
+        lambda x: [1 - x * x, np.cosh(x / 2) ** -2 / 4, np.cosh(x) ** -2, scipy.special.expit(x)],
         [X],
     ),
     Row(

@@ -10,7 +10,7 @@ from symgraph.kernel import expr
 from symgraph.kernel.expr import Expr, call, where
 from symgraph.kernel.functions import elementary
 from symgraph.ops.elemwise import Elemwise
-from symgraph.ops.math import cast, exp, flat, sigmoid
+from symgraph.ops.math import cast, exp, flat, softplus_slope
 from symgraph.ops.methods import Tensor
 from symgraph.ops.rows import row, slope, weighted
 from symgraph.ops.scalar import real_floating
@@ -35,7 +35,7 @@ def _log_softplus(x: np.ndarray) -> np.ndarray:
 
 def _logaddexp_gradient(z: Tensor, g: Tensor, a: Tensor, b: Tensor) -> Gradients:
     lead = gap(cast(a, z.dtype), b)
-    return [weighted(g, sigmoid(lead)), weighted(g, sigmoid(-lead))]
+    return [weighted(g, softplus_slope(lead)), weighted(g, softplus_slope(-lead))]
 
 
 odds: Elemwise  # used by the gradient of a row above its own
@@ -46,7 +46,7 @@ log_sigmoid = row(
     rule=real_floating,
     numpy=lambda x: -np.logaddexp(-x, 0),
     emit=lambda x: where(x < 0, x, 0) - _softplus_of_negative(x),
-    gradient=slope(lambda z, x: sigmoid(-x)),
+    gradient=slope(lambda z, x: softplus_slope(-x)),
 )
 log_sigmoid.__doc__ = "log(sigmoid(x))."
 

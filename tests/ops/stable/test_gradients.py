@@ -236,6 +236,11 @@ def test_a_hidden_layers_slope_keeps_its_digits_unless_unsafe():
     assert_allclose(run(gradient, x), want, atol=1e-14)
 
 
+def test_the_curvature_of_a_logistic_loss_keeps_its_digits():
+    curvature = slope(slope(lambda w: T.log(1 + T.exp(T.dot(np.eye(2), w)))))
+    assert_allclose(run(curvature, np.array([40.0, -40])), [np.exp(-40)] * 2)
+
+
 def test_powers_at_exponent_zero():
     x, y = np.array([2.0, 5]), np.zeros(2)
     same(run(slope(slope(T.pow), 1), x, y), [0.5, 0.2])
