@@ -72,10 +72,6 @@ def as_sizes(shape: TensorLike, op: object) -> list[Tensor]:
     return [as_size(size, op) for size in sizes]
 
 
-def is_one(size: Variable) -> bool:
-    return static_elements(size) == [1]
-
-
 class ShapeReader(TensorOp):
     """Reads metadata only, so its input may be on any device and need never be computed."""
 

@@ -12,7 +12,7 @@ from symgraph.dim import Dim
 from symgraph.errors import NotScalarConstantError
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
 from symgraph.graph.op import run_node
-from symgraph.ops.methods import TensorLike
+from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.type import as_tensor_variable, is_tensor
 
 _MOST_NODES = 64  # so that asking is cheap however large the graph is
@@ -111,6 +111,11 @@ def get_vector_length(v: TensorLike) -> int:
     if found is None:
         raise ValueError(f"The length of {vector} is not known until the function runs.")
     return len(found)
+
+
+def is_single(x: Tensor) -> bool:
+    """Whether x is one number, repeated to fit whatever it meets."""
+    return all(x.type.broadcastable)
 
 
 def uniform_value(variable: Variable) -> np.ndarray | None:

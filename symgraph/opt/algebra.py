@@ -15,11 +15,11 @@ from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.nnet.conv import BaseAbstractConv
 from symgraph.ops.nnet.windows import WindowMax
 from symgraph.ops.rows import masked_mul, strong_div, strong_mul
-from symgraph.ops.static import uniform_value
+from symgraph.ops.static import is_single, uniform_value
 from symgraph.ops.subtensor import Writing
 from symgraph.ops.tensor_op import Node, made_by
 from symgraph.opt.folding import SIMPLIFY
-from symgraph.opt.match import argument, both_orders, equals, in_place_of, is_single, operands, used_once
+from symgraph.opt.match import argument, both_orders, equals, in_place_of, operands, used_once
 from symgraph.opt.registry import rewrite
 
 LARGEST_POWER = 16  # that is worked out by multiplying

@@ -11,9 +11,10 @@ from symgraph.ops import math
 from symgraph.ops.dot import BatchedDot, Dot, Gemm
 from symgraph.ops.elemwise import DimShuffle
 from symgraph.ops.methods import Tensor
+from symgraph.ops.static import is_single
 from symgraph.ops.tensor_op import Node, made_by
 from symgraph.ops.type import constant
-from symgraph.opt.match import both_orders, is_single, operands, used_once
+from symgraph.opt.match import both_orders, operands, used_once
 from symgraph.opt.registry import rewrite
 
 

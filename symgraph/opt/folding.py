@@ -12,10 +12,10 @@ from symgraph.ops.elemwise import DimShuffle, Elemwise
 from symgraph.ops.methods import Tensor
 from symgraph.ops.reduce import CAReduce
 from symgraph.ops.shape import Assert, MakeVector, Rebroadcast, Reshape, patternbroadcast
-from symgraph.ops.static import uniform_value
+from symgraph.ops.static import is_single, uniform_value
 from symgraph.ops.subtensor import Subtensor, fill_in
 from symgraph.ops.tensor_op import Node, made_by
-from symgraph.opt.match import argument, cannot_fail, checks_sizes, is_single, operands, used_once, with_inputs
+from symgraph.opt.match import argument, cannot_fail, checks_sizes, operands, used_once, with_inputs
 from symgraph.opt.registry import rewrite
 
 SIMPLIFY = ("canonicalize", "stabilize", "specialize")

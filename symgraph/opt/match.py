@@ -13,7 +13,7 @@ from symgraph.ops.inferred_sizes import SizeFormula
 from symgraph.ops.math import cast, second
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import SpecifyShape, WithSizes, patternbroadcast
-from symgraph.ops.static import uniform_value
+from symgraph.ops.static import is_single, uniform_value
 from symgraph.ops.tensor_op import Node, made_by
 from symgraph.ops.type import as_tensor_variable
 
@@ -51,11 +51,6 @@ def equals(variable: Variable, number: float) -> bool:
     """Whether every element is known to be `number`."""
     value = uniform_value(variable)
     return value is not None and bool(value == number)
-
-
-def is_single(x: Tensor) -> bool:
-    """Whether x is one number, repeated to fit whatever it meets."""
-    return all(x.type.broadcastable)
 
 
 def cannot_fail(x: Tensor) -> bool:

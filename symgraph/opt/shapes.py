@@ -13,9 +13,10 @@ from symgraph.ops.alloc import Alloc
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.shape import Shape, Shape_i, WithSizes, make_vector, patternbroadcast
+from symgraph.ops.static import is_single
 from symgraph.ops.tensor_op import Node, ShapedOp, has_rule, is_node_of, made_by
 from symgraph.ops.type import constant, is_tensor
-from symgraph.opt.match import checks_sizes, is_single
+from symgraph.opt.match import checks_sizes
 from symgraph.opt.registry import rewrite, switch
 
 _MOST_FORMULAS = 20  # in a row. A longer chain would cease to count as arithmetic on sizes, so the op is run instead.

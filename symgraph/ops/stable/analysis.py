@@ -9,7 +9,7 @@ from symgraph.graph.basic import Apply, Variable
 from symgraph.ops import math
 from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.op import Scan
-from symgraph.ops.static import uniform_value
+from symgraph.ops.static import is_single, uniform_value
 from symgraph.ops.tensor_op import Node
 from symgraph.ops.type import is_tensor
 
@@ -47,7 +47,7 @@ class Scope:
 
     def number(self, x: Tensor) -> float | None:
         """The value of x, if it is one known real number."""
-        return self.uniform(x) if all(x.broadcastable) else None
+        return self.uniform(x) if is_single(x) else None
 
     def uniform(self, x: Tensor) -> float | None:
         """The real number that every element of x is known to be."""

@@ -25,6 +25,7 @@ from symgraph.ops.stable.functions import log_sigmoid, log_softplus, logaddexp
 from symgraph.ops.stable.loops import Recipe, given_from_outside, rows_of, with_recipes
 from symgraph.ops.stable.movers import Move, as_move, filled
 from symgraph.ops.stable.split import Split, coefficient, exponential, log_magnitude, logarithm, nan_where, number_like
+from symgraph.ops.static import is_single
 from symgraph.ops.tensor_op import Node
 from symgraph.ops.type import as_tensor_variable, is_tensor
 
@@ -185,7 +186,7 @@ class Exponentials(Analysis[Split]):
             return None
         for position, (part, operand) in enumerate(zip(parts, node.inputs, strict=True)):
             # One exponential that scales a whole array is a parameter, not worth an exponential for each element.
-            if part.signed and part.exponent is not None and _is_single(part.exponent) and not _is_single(operand):
+            if part.signed and part.exponent is not None and is_single(part.exponent) and not is_single(operand):
                 parts[position] = Split(factor=math.cast(operand, x.dtype), signed=True)
         a, b = parts
         if node.op == math.sub:
@@ -279,17 +280,13 @@ def _is_count(x: Tensor) -> bool:
     factors: list[Variable] = [x]
     for factor in factors:
         node = factor.owner
-        if node is None or not is_tensor(factor) or not _is_single(factor) or len(factors) > _MOST_FACTORS:
+        if node is None or not is_tensor(factor) or not is_single(factor) or len(factors) > _MOST_FACTORS:
             return False
         if node.op in (math.times, math.CASTS[factor.dtype]) or isinstance(node.op, DimShuffle):
             factors += node.inputs
         elif not isinstance(node.op, Shape_i):
             return False
     return True
-
-
-def _is_single(x: Tensor) -> bool:
-    return all(x.broadcastable)
 
 
 def _reduced(op: CAReduce, x: Split, source: Tensor, dtype: str) -> Split | None:

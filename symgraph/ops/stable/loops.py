@@ -8,6 +8,7 @@ from typing import NamedTuple
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.walk import substitute
 from symgraph.ops.methods import Tensor, Tensors
+from symgraph.ops.scan.heads import without_head
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.stable.movers import filled
 from symgraph.ops.type import as_tensor_variable
@@ -54,6 +55,5 @@ def with_recipes(loop: Apply[Scan], recipes: Mapping[Variable, Recipe]) -> Apply
 
 def rows_of(loop: Apply[Scan], position: int) -> Tensor:
     """What the steps gave at a position among the stacked values."""
-    stack = as_tensor_variable(loop.op.body.split_outputs(loop.outputs).stacked[position])
-    head = loop.op.head(position)
-    return stack[len(head) :] if head else stack
+    stack = loop.op.body.split_outputs(loop.outputs).stacked[position]
+    return as_tensor_variable(without_head(stack, loop.op.head(position)))

@@ -20,6 +20,7 @@ from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.scan.op import Scan, stack_of
 from symgraph.ops.shape import Assert, MakeVector, Rebroadcast, Reshape, SpecifyShape, WithSizes
 from symgraph.ops.stable.analysis import Scope
+from symgraph.ops.static import is_single
 from symgraph.ops.tensor_op import Node
 from symgraph.ops.ties import GradShare
 from symgraph.ops.type import as_tensor_variable, constant
@@ -83,7 +84,7 @@ def as_move(x: Tensor, node: Node, scope: Scope) -> Move | None:
 def _with_constant_array(node: Node, scope: Scope) -> Move | None:
     """ones_like(y) - x is 1 - x, repeated to the shape of y."""
     for position, array in enumerate(node.inputs):
-        number = None if all(array.broadcastable) else scope.uniform(array)
+        number = None if is_single(array) else scope.uniform(array)
         if number is not None:
             inputs = list(node.inputs)
             inputs[position] = constant(number, dtype=array.dtype)
