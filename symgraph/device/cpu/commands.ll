@@ -435,18 +435,24 @@ choose:
 define void @foreign(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
 entry:
   %function = pointer %words, $ForeignWords.function
-  %rows_at = word %words, $ForeignWords.rows_at
+  %each_row = word %words, $ForeignWords.each_row
   %list = getelementptr i64, ptr %words, i64 $len(ForeignWords)
   %count = word %list, $ListWords.length
   %first = getelementptr i64, ptr %list, i64 $len(ListWords)
-  %arguments = alloca [$MAX_ARGUMENTS x i64]
-  %rows = alloca i64
-  %row_count = sub i64 %end, %begin
-  store i64 %row_count, ptr %rows
-  %rows_address = ptrtoint ptr %rows to i64
+  %values = alloca [$MAX_VALUES x i64]
+  %varying = alloca [$len(Varying) x i64]
+  %row_at = getelementptr i64, ptr %varying, i64 $Varying.row
+  %rows_at = getelementptr i64, ptr %varying, i64 $Varying.rows
+  %chunk_at = getelementptr i64, ptr %varying, i64 $Varying.chunk
+  %values_at = getelementptr i64, ptr %varying, i64 $Varying.values
+  %rows = sub i64 %end, %begin
+  store i64 %rows, ptr %rows_at
+  store i64 %chunk, ptr %chunk_at
+  store ptr %values, ptr %values_at
   br label %call
 call:
   %row = phi i64 [%begin, %entry], [%next_row, %ready]
+  store i64 %row, ptr %row_at
   br label %argument
 argument:
   %k = phi i64 [0, %call], [%next, %argument]
@@ -455,25 +461,25 @@ argument:
   %slot = word %spec, $AddressWords.slot
   %size = word %spec, $AddressWords.item_size
   %offset = word %spec, $AddressWords.offset
-  %stride = word %spec, $AddressWords.row_stride
+  %source = word %spec, $AddressWords.source
+  %scale = word %spec, $AddressWords.scale
   %origin = word %frame, %base
   %elements = word %frame, %slot
+  %variable = word %varying, %source
   %bytes = mul i64 %elements, %size
-  %moved = mul i64 %row, %stride
+  %moved = mul i64 %variable, %scale
   %sum1 = add i64 %origin, %bytes
   %sum2 = add i64 %offset, %moved
-  %address = add i64 %sum1, %sum2
-  %is_rows = icmp eq i64 %k, %rows_at
-  %value = select i1 %is_rows, i64 %rows_address, i64 %address
-  %at = getelementptr i64, ptr %arguments, i64 %k
+  %value = add i64 %sum1, %sum2
+  %at = getelementptr i64, ptr %values, i64 %k
   store i64 %value, ptr %at
   %next = add i64 %k, 1
   %more = icmp ult i64 %next, %count
   br i1 %more, label %argument, label %ready
 ready:
-  call_with %function, %arguments
+  call_with %function, %values
   %next_row = add i64 %row, 1
-  %each = icmp eq i64 %rows_at, $NOWHERE
+  %each = icmp ne i64 %each_row, 0
   %rows_left = icmp slt i64 %next_row, %end
   %again = and i1 %each, %rows_left
   br i1 %again, label %call, label %done

@@ -8,16 +8,24 @@ from __future__ import annotations
 from functools import cache
 
 from symgraph.device.binders import REAL, Binders
-from symgraph.device.cpu import schedule
-from symgraph.device.cpu.blas import address, transpose_flag
+from symgraph.device.cpu.blas import transpose_flag
+from symgraph.device.cpu.calls import Calls, Fortran
 from symgraph.device.cpu.runtime import runtime
-from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
-from symgraph.dtype import INT32, DType
+from symgraph.device.cpu.table import ROWS, Entry, Table, Walk
+from symgraph.dtype import INT32
 from symgraph.kernel.body import Body, BodyBuilder, copy_body
-from symgraph.kernel.plan import Invocation, Launch, Nodes, Operand, Region, blas_layout
+from symgraph.kernel.plan import Invocation, Nodes, Region, blas_layout
 from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 
 LARGE = 256  # rows; a smaller matrix is factored in one call
+
+GEMM = Fortran("gemm", "char transa transb, int m n k, T alpha a, int lda, T b, int ldb, T beta c, int ldc")
+TRSM = Fortran("trsm", "char side uplo transa diag, int m n, T alpha a, int lda, T b, int ldb")
+TRSV = Fortran("trsv", "char uplo trans diag, int n, T a, int lda, T x, int incx")
+LASWP = Fortran("laswp", "int n, T a, int lda k1 k2 ipiv incx")
+GETRF = Fortran("getrf", "int m n, T a, int lda ipiv info")
+GETRS = Fortran("getrs", "char trans, int n nrhs, T a, int lda ipiv, T b, int ldb info")
+POTRF = Fortran("potrf", "char uplo, int n, T a, int lda info")
 
 
 @cache
@@ -27,27 +35,6 @@ def _add_word() -> Body:
     number = k.operand(INT32)
     k.store(number, 0, number[0] + k.word(INT32))
     return k.body()
-
-
-class Calls:
-    """Collects the entries of one routine."""
-
-    def __init__(self, table: Table, nodes: Nodes, dtype: DType) -> None:
-        self.table = table
-        self.nodes = nodes
-        self.dtype = dtype
-        self.one = dtype.numpy.type(1)
-        self.minus_one = dtype.numpy.type(-1)
-        self.entries: list[Entry] = []
-
-    def add(self, stem: str, *arguments: Argument, work: int, split: int = 1) -> None:
-        """Call a Fortran function. Threads share `split` rows, of which each call gets ROWS."""
-        if split:
-            step = schedule.chunk_rows(split, work // 2, 8, per_thread=1)
-            self.entries.append(self.table.foreign(address(stem, self.dtype), arguments, work, self.nodes, split, step))
-
-    def launch(self, body: Body, count: int, operands: list[Operand], *words: int) -> None:
-        self.entries += self.table.launch(Launch(body, (count,), operands, words, self.nodes))
 
 
 def _panel_width(n: int) -> int:
@@ -91,14 +78,14 @@ def getrf(table: Table, call: Invocation[Getrf[Region]]) -> list[Entry]:
         rest = n - end
         corner = panels.at(k, k)
         pivots = call.routine.pivots.moved(k)
-        panels.add("getrf", n - k, width, corner, n, pivots, panels.infos.moved(number), work=(n - k) * width**2)
+        panels.add(GETRF, n - k, width, corner, n, pivots, panels.infos.moved(number), work=(n - k) * width**2)
         for first, count in ((0, k), (end, rest)):
             others = panels.columns(k, first)
-            panels.add("laswp", ROWS, others, n, 1, width, pivots, 1, work=64 * width * count, split=count)
+            panels.add(LASWP, ROWS, others, n, 1, width, pivots, 1, work=64 * width * count, split=count)
         top = panels.columns(k, end)
-        panels.add("trsm", *"LLNU", width, ROWS, panels.one, corner, n, top, n, work=rest * width**2, split=rest)
+        panels.add(TRSM, *"LLNU", width, ROWS, panels.one, corner, n, top, n, work=rest * width**2, split=rest)
         product = rest, ROWS, width, panels.minus_one, panels.at(end, k), n, top, n
-        panels.add("gemm", *"NN", *product, panels.one, panels.columns(end, end), n, work=rest**2 * width, split=rest)
+        panels.add(GEMM, *"NN", *product, panels.one, panels.columns(end, end), n, work=rest**2 * width, split=rest)
         if k:  # the panel counted its pivots from its own first row
             panels.launch(_add_word(), width, [pivots.at], k)
     return panels.finish()
@@ -114,10 +101,10 @@ def potrf(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
         if k:
             product = width, ROWS, k, panels.minus_one, panels.at(0, k), n, panels.columns(0, k), n
             band = panels.columns(k, k)
-            panels.add("gemm", *"TN", *product, panels.one, band, n, work=width * (n - k) * k, split=n - k)
-        panels.add("potrf", "U", width, corner, n, panels.infos.moved(number), work=width**3)
+            panels.add(GEMM, *"TN", *product, panels.one, band, n, work=width * (n - k) * k, split=n - k)
+        panels.add(POTRF, "U", width, corner, n, panels.infos.moved(number), work=width**3)
         right = panels.columns(k, k + width)
-        panels.add("trsm", *"LUTN", width, ROWS, panels.one, corner, n, right, n, work=rest * width**2, split=rest)
+        panels.add(TRSM, *"LUTN", width, ROWS, panels.one, corner, n, right, n, work=rest * width**2, split=rest)
     return panels.finish()
 
 
@@ -128,7 +115,7 @@ def getrs(table: Table, call: Invocation[Getrs[Region]]) -> list[Entry]:
     trans = transpose_flag(not routine.transposed)
     info = 0  # it reports only bad arguments
     rows = Walk(routine.b, n)
-    calls.add("getrs", trans, n, ROWS, routine.lu, n, routine.pivots, rows, n, info, work=count * n * n, split=count)
+    calls.add(GETRS, trans, n, ROWS, routine.lu, n, routine.pivots, rows, n, info, work=count * n * n, split=count)
     return calls.entries
 
 
@@ -142,10 +129,10 @@ def trsm(table: Table, call: Invocation[Trsm[Region]]) -> list[Entry] | None:
     calls = Calls(table, call.nodes, b.dtype)
     triangle = "L" if call.routine.lower == layout.turned else "U"
     if count == 1:
-        calls.add("trsv", triangle, transpose_flag(not layout.turned), "N", n, a, layout.lead, b, 1, work=n * n)
+        calls.add(TRSV, triangle, transpose_flag(not layout.turned), "N", n, a, layout.lead, b, 1, work=n * n)
     else:  # Fortran is asked for x.T a.T = b.T
         form = "R", triangle, transpose_flag(layout.turned), "N"
-        calls.add("trsm", *form, ROWS, n, calls.one, a, layout.lead, Walk(b, 1), count, work=count * n * n, split=count)
+        calls.add(TRSM, *form, ROWS, n, calls.one, a, layout.lead, Walk(b, 1), count, work=count * n * n, split=count)
     return calls.entries
 
 

@@ -14,6 +14,7 @@ WORD = 8  # bytes
 MAX_THREADS = 256
 MAX_CHUNKS = 1024  # of one command
 MAX_ARGUMENTS = 32  # of a foreign function
+MAX_VALUES = 96  # those, and the words of the arrays that are made for it
 INTERRUPTED = -1  # the error code that says that a signal handler has raised
 NOWHERE = -1  # in place of a position
 
@@ -159,20 +160,30 @@ class IfOrdinaryWords(NamedTuple):
 
 
 class ForeignWords(NamedTuple):
-    """A call to a C function. The tail is a list of AddressWords, which give its arguments."""
+    """A call to a C function. The tail is a list of AddressWords: its arguments, then the words of its arrays."""
 
     function: int
-    rows_at: int  # the argument that is to point to the number of rows; with NOWHERE it is called for each row
+    each_row: bool  # it is called for each row, rather than once for the chunk
+
+
+class Varying(NamedTuple):
+    """What differs from one call of a foreign function to the next. It lies on the thread's stack."""
+
+    row: int  # the first, if the call takes several
+    rows: int  # in the chunk
+    chunk: int
+    values: int  # the address of the values that the list of AddressWords gave
 
 
 class AddressWords(NamedTuple):
-    """The value `frame[base] + frame[slot] * item_size + offset + row * row_stride`. The last two count bytes."""
+    """The value `frame[base] + frame[slot] * item_size + offset + varying[source] * scale`, in bytes."""
 
     base: int = 0
     slot: int = 0
     item_size: int = 0
     offset: int = 0
-    row_stride: int = 0
+    source: int = 0  # a position in Varying
+    scale: int = 0
 
 
 FIRST_BASE = FrameWords._fields.index("arena")

@@ -17,7 +17,9 @@ from symgraph.device.cpu.layouts import (
     FIRST_BASE,
     MAX_ARGUMENTS,
     MAX_CHUNKS,
+    MAX_VALUES,
     NOWHERE,
+    WORD,
     AddressWords,
     AdvanceWords,
     ChainWords,
@@ -31,10 +33,12 @@ from symgraph.device.cpu.layouts import (
     OutputWords,
     RepeatWords,
     ShareWords,
+    Varying,
 )
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.device.cpu.template import Variant
+from symgraph.dtype import DType
 from symgraph.kernel.body import Body
 from symgraph.kernel.plan import (
     NO_MEMORY,
@@ -48,6 +52,7 @@ from symgraph.kernel.plan import (
     Repeat,
     Rows,
     Scratch,
+    aligned,
     partials,
     simplify,
 )
@@ -60,6 +65,7 @@ ENTRY_WORK = 200  # what it takes to start a command
 _EMPTY_FRAME = FrameWords()
 _FIRST_FUNCTION = len(ListWords._fields) + EntryWords._fields.index("function")  # its position in a table
 _ENTRY_LENGTH = len(EntryWords._fields)
+_ROW, _ROWS, _CHUNK, _VALUES = map(Varying._fields.index, ("row", "rows", "chunk", "values"))
 
 
 class Entry(NamedTuple):
@@ -95,7 +101,29 @@ class Chunk(Enum):
 
 
 ROWS = Chunk.ROWS
-Argument: TypeAlias = Region | Walk | Chunk | int | str | np.generic
+
+
+class Workspace(NamedTuple):
+    """A pointer to scratch memory that no other thread is using. The routine must say that it `needs_workspace`."""
+
+    length: int
+    dtype: DType
+
+
+class Value(NamedTuple):
+    """An integer or a fixed address that is passed as it is, as C does."""
+
+    number: int | Chunk
+
+
+class Words(NamedTuple):
+    """A pointer to an array of 64-bit words, such as a `char **`. Each holds what its argument would pass."""
+
+    items: Sequence[Argument]
+
+
+# A plain int, letter or NumPy number is passed by address, as Fortran does. So is ROWS.
+Argument: TypeAlias = Region | Walk | Workspace | Value | Words | Chunk | int | str | np.generic
 
 
 class Table:
@@ -317,7 +345,7 @@ class Table:
     def _mark(self, mark: Mark) -> Entry:
         assert isinstance(mark.stopwatch, HostStopwatch)
         function, arguments = mark.stopwatch.mark(mark.number)
-        words = self._foreign_words(function, NOWHERE, [AddressWords(offset=argument) for argument in arguments])
+        words = self._foreign_words(function, True, [AddressWords(offset=argument) for argument in arguments])
         return Entry(runtime().commands["foreign"], words)
 
     # For the binders of library routines
@@ -337,41 +365,60 @@ class Table:
     def foreign(
         self, function: int, arguments: Sequence[Argument], work: int, nodes: Nodes, rows: int = 1, step: int = 1
     ) -> Entry:
-        """A call to a Fortran function, once for each row unless an argument is ROWS. Each is passed by address."""
+        """A call to a native function, once for each row, or for each chunk if an argument holds ROWS.
+
+        Nothing here checks the arguments against the function. `Calls` in calls.py does.
+        """
         self.work += work
-        passed = []
-        lengths = []  # Fortran takes that of each string by value, after all the rest
-        rows_at = NOWHERE
-        for k, argument in enumerate(arguments):
-            if isinstance(argument, Region):
-                passed.append(self._address(argument))
-                continue
-            if isinstance(argument, Walk):
-                passed.append(self._address(argument.region, argument.stride))
-                continue
-            if isinstance(argument, np.generic):
-                word = int.from_bytes(argument.tobytes(), "little", signed=True)
-            elif isinstance(argument, str):
-                word = ord(argument)
-                lengths.append(AddressWords(offset=len(argument)))
-            elif argument is ROWS:
-                word = 0
-                rows_at = k
+        # Fortran takes the length of each string by value, after all the rest.
+        pending = [*arguments, *[Value(len(argument)) for argument in arguments if isinstance(argument, str)]]
+        if len(pending) > MAX_ARGUMENTS:
+            raise ValueError(f"A foreign function can take {MAX_ARGUMENTS} arguments, but was given {len(pending)}.")
+        values = []
+        for argument in pending:  # the words of an array join the end of the list
+            if isinstance(argument, Chunk):
+                argument = Words([Value(argument)])
+            if isinstance(argument, Words):
+                values.append(AddressWords(offset=WORD * len(pending), source=_VALUES, scale=1))
+                pending += argument.items
+            elif isinstance(argument, Workspace):
+                values.append(self._workspace(argument, chunks=-(-rows // step)))
             else:
-                word = argument
-            passed.append(AddressWords(offset=self.words([word])))
-        words = self._foreign_words(function, rows_at, passed + lengths)
-        return Entry(runtime().commands["foreign"], words, rows, step, nodes)
+                values.append(self._argument(argument))
+        each_row = not any(value.source == _ROWS for value in values)
+        return Entry(runtime().commands["foreign"], self._foreign_words(function, each_row, values), rows, step, nodes)
 
-    def _foreign_words(self, function: int, rows_at: int, passed: Sequence[AddressWords]) -> int:
-        if len(passed) > MAX_ARGUMENTS:
-            raise ValueError(f"A foreign function can take {MAX_ARGUMENTS} arguments, but was given {len(passed)}.")
-        values = [*ForeignWords(function=function, rows_at=rows_at), *ListWords(len(passed))]
-        for argument in passed:
-            values += argument
-        return self.words(values)
+    def _argument(self, argument: Region | Walk | Value | int | str | np.generic) -> AddressWords:
+        if isinstance(argument, Region):
+            return self._address(argument)
+        if isinstance(argument, Walk):
+            return self._address(argument.region, _ROW, argument.stride)
+        if isinstance(argument, Value):
+            if isinstance(argument.number, Chunk):
+                return AddressWords(source=_ROWS, scale=1)
+            return AddressWords(offset=argument.number)
+        if isinstance(argument, np.generic):
+            words = array.array("q", argument.tobytes().ljust(WORD, b"\0"))  # a complex128 takes two
+            return AddressWords(offset=self.words(words))
+        return AddressWords(offset=self.words([ord(argument) if isinstance(argument, str) else argument]))
 
-    def _address(self, region: Region, row_stride: int = 0) -> AddressWords:
+    def _workspace(self, wanted: Workspace, chunks: int) -> AddressWords:
+        if self._on_worker:
+            raise ValueError("A routine that takes a workspace must say so in `needs_workspace`.")
+        size = wanted.dtype.size
+        stride = aligned(wanted.length * size) // size  # threads must not share a cache line
+        return self._address(self.scratch.dense([chunks, stride], wanted.dtype), _CHUNK, stride)
+
+    def _foreign_words(self, function: int, each_row: bool, values: Sequence[AddressWords]) -> int:
+        if len(values) > MAX_VALUES:
+            raise ValueError(f"A foreign function can take {MAX_VALUES} words in all, but was given {len(values)}.")
+        words = [*ForeignWords(function=function, each_row=each_row), *ListWords(len(values))]
+        for value in values:
+            words += value
+        return self.words(words)
+
+    def _address(self, region: Region, source: int = _ROW, stride: int = 0) -> AddressWords:
+        """Where the region is, moved by `stride` elements for each of what `source` counts."""
         at = region.at
         size = region.dtype.size
         return AddressWords(
@@ -379,5 +426,6 @@ class Table:
             slot=self._slot_positions[at.slot],
             item_size=size,
             offset=at.offset * size,
-            row_stride=row_stride * size,
+            source=source,
+            scale=stride * size,
         )
