@@ -12,6 +12,7 @@ from symgraph.config import config
 from symgraph.dim import Dim
 from symgraph.errors import TestValueError, built_at
 from symgraph.graph.basic import Apply, Constant, Type, Variable, VariableT, building, dense_type
+from symgraph.graph.batch import Batch
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -77,6 +78,7 @@ class Op(_OfVariables[VariableT]):
     - Running in Python: `perform` or `make_thunk`, with `prepare_node`, `get_params`, `destroy_map`, `lazy_inputs`
       and `do_constant_folding`.
     - Derivatives: `grad` or `L_op`, `connection_pattern`, `R_op`.
+    - Many examples at once: `batch_node`, with `batches_size_inputs`.
     - Shapes: `infer_shape`. A `TensorOp` gives one shape rule instead, from which its types and checks follow too.
     - Kernels, for every device: `lower_to`, with `lowers` and `size_inputs`.
     - Arithmetic on sizes: `is_size_arithmetic`, `as_sizes`, `reads_shape_only`.
@@ -101,6 +103,8 @@ class Op(_OfVariables[VariableT]):
     repeats_input: int | None = None
     # Its kernels give outputs of the same sizes whenever the inputs' are the same, so that a loop could stack them.
     has_steady_shapes: bool = True
+    # `batch_node` is asked even when one of the `size_inputs` differs by example.
+    batches_size_inputs: bool = False
 
     # Building
 
@@ -178,6 +182,15 @@ class Op(_OfVariables[VariableT]):
         if not has_hook(self, "grad"):
             raise NotImplementedError(f"{self} has no gradient: give it a grad method.{built_at(outputs[0].owner)}")
         return self.grad(inputs, output_grads)
+
+    # Many examples at once
+
+    def batch_node(self, node: Apply[Op, VariableT], batch: Batch[VariableT]) -> Sequence[Variable] | None:
+        """The stack of each output, for `vmap`, Jacobians and the rewrites of loops. None leaves the node to a loop.
+
+        An output that is the same for all examples may be given as that one value, without the new axis.
+        """
+        return None
 
     # Kernels
 
@@ -344,6 +357,25 @@ def lower_node(ctx: Lowering, node: Apply, inputs: Sequence[View | None]) -> obj
     kind: type = type(node.op)
     hook = _kernel_hook(kind) or "_lower_by_shape_rule"
     return getattr(node.op, hook)(ctx, node, *inputs)
+
+
+_MEANING = ("make_node", "perform", "make_thunk", "grad", "L_op")
+
+
+@cache
+def _has_batch_rule(kind: type) -> bool:
+    for base in kind.__mro__:
+        if "batch_node" in vars(base):
+            return base is not Op
+        if is_users(base) and not vars(base).keys().isdisjoint(_MEANING):
+            return False
+    return False
+
+
+def has_batch_rule(op: Op) -> bool:
+    """Whether `batch_node` describes the op. A user's subclass that changes the op's meaning does not inherit it."""
+    kind: type = type(op)
+    return _has_batch_rule(kind)
 
 
 @cache
