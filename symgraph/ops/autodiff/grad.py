@@ -15,11 +15,11 @@ from symgraph.graph.op import has_hook
 from symgraph.ops.alloc import ones_like, zeros_like
 from symgraph.ops.autodiff.markers import NullType, disconnected, is_disconnected
 from symgraph.ops.ifelse import add_gradients, guarded, sum_of, unguarded
-from symgraph.ops.listed import OneOrMany, listed, shaped_like
 from symgraph.ops.math import cast, real
 from symgraph.ops.mention import mentioning
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import patternbroadcast, with_axes_of
+from symgraph.ops.trees import leaves, with_leaves
 from symgraph.ops.type import as_tensor_variable, is_tensor, shapes_agree
 
 # Each variable's gradient. None is a zero that has not been built, and a variable with no entry is disconnected.
@@ -225,7 +225,7 @@ def grad(
 @overload
 def grad(
     cost: Variable | None,
-    wrt: OneOrMany[Variable],
+    wrt: Variable | Sequence[object] | Mapping[Any, object],
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
     add_names: bool = True,
@@ -235,15 +235,17 @@ def grad(
 ) -> Any: ...
 def grad(
     cost: Variable | None,
-    wrt: OneOrMany[Variable],
+    wrt: Variable | Sequence[object] | Mapping[Any, object],
     consider_constant: Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
     add_names: bool = True,
     known_grads: Mapping[KeyT, TensorLike] | None = None,
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
-) -> OneOrMany[Variable | None]:
-    """The gradient of the scalar `cost` with respect to `wrt`: a variable, or a list or tuple of them.
+) -> Any:
+    """The gradient of the scalar `cost` with respect to `wrt`: a variable, or lists, tuples and dicts of them.
+
+    The result is nested as `wrt` is.
 
     No gradient passes through `consider_constant`. `known_grads` gives the whole gradient of some variables, in place
     of what would reach them; `cost` may then be None. Where the cost does not depend on a variable,
@@ -256,11 +258,8 @@ def grad(
     check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected, "zero", "none", "disconnected")
     check_choice("null_gradients", null_gradients, "raise", "return")
-    variables: list[Variable] = listed(wrt)
-    constants = list(consider_constant or ())
-    for variable in [*variables, *constants]:
-        if not isinstance(variable, Variable):
-            raise TypeError(f"grad: expected a variable, got {variable!r}.")
+    variables = _variables(wrt, "wrt")
+    constants = _variables(list(consider_constant or ()), "consider_constant")
     final = () if known_grads is None or isinstance(known_grads, Terms) else known_grads
     seeds = _seeds(cost, known_grads)
     grads = backpropagate(seeds, variables, constants, final)
@@ -281,7 +280,18 @@ def grad(
         if add_names and cost is not None:
             _name(gradient, cost, variable)
         results.append(gradient)
-    return shaped_like(wrt, results)
+    return with_leaves(wrt, results)
+
+
+def _variables(tree: object, name: str) -> list[Variable]:
+    if tree is None:
+        raise TypeError(f"grad: expected a variable, got None for {name}.")
+    found = []
+    for place, leaf in leaves(tree, name):
+        if not isinstance(leaf, Variable):
+            raise TypeError(f"grad: expected a variable, got {leaf!r} for {place}.")
+        found.append(leaf)
+    return found
 
 
 def _finished(gradient: Variable | None, variable: Variable) -> Variable:
