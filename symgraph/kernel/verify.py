@@ -171,7 +171,7 @@ def _check_blocks(ops: Iterable[Opcode]) -> None:
             if not blocks:
                 raise InvalidKernel("An `end` closes no block.")
             blocks.pop()
-        elif op is opcodes.BREAK and opcodes.FOR not in blocks:
+        elif op.role is opcodes.Role.BREAK and opcodes.FOR not in blocks:
             raise InvalidKernel("A `break` is outside every loop.")
         elif op is opcodes.REDUCE and blocks:
             raise InvalidKernel("A `reduce` is inside a block.")
