@@ -204,6 +204,11 @@ class BodyBuilder(Builder):
         self._operands[buffer] = len(self._operands)
         return buffer.view()
 
+    def position(self) -> Expr:
+        """The next operand, which has no memory: the int64 that its offset and strides give. A body may have one."""
+        self._operands[None] = len(self._operands)
+        return Index(Affine()) | 0  # a plain index would turn sums with it into further operands
+
     def word(self, dtype: str) -> Expr:
         """The next word."""
         self._words.append(Numeral(opcodes.ARG, kernel_dtype(dtype), len(self._words)))
