@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from symgraph.dtype import DType
 from symgraph.kernel import opcodes, verify
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Affine, Expr, Index, Numeral, kernel_dtype, postorder
+from symgraph.kernel.functions.stepwise import Function, statements
 from symgraph.kernel.opcodes import Opcode
 from symgraph.kernel.steps import Assertion, Failure, Kernel
 from symgraph.kernel.view import Buffer, Touch, View, reduction
@@ -179,10 +180,10 @@ def _stated_words(instrs: Iterable[Instr], words: Sequence[int | Failure]) -> li
 
 
 @cache
-def expansion(function: Callable[..., Expr], *dtypes: DType) -> tuple[Instr, ...]:
+def expansion(function: Function, *dtypes: DType) -> tuple[Instr, ...]:
     """A function of expressions as instructions, of which the last is its value. An arg's `word` picks an argument."""
     params = [Numeral(opcodes.ARG, dtype, k) for k, dtype in enumerate(dtypes)]
-    numbering = _Numbering([function(*params)])
+    numbering = _Numbering(statements(function, *params))
     return tuple(_stated_words(numbering.instrs, numbering.words))
 
 

@@ -217,6 +217,7 @@ MUL = _function("mul", 2, IN_KERNELS, cost=1)
 NEG = _function("neg", 1, IN_KERNELS, cost=1)
 DIV = _function("div", 2, cost=4, advice="use // in place of /, or cast the operands")
 FMA = _function("fma", 3, cost=1, advice="write a * b + c, or cast the operands")
+FUSED = _function("fused", 3, cost=1)  # like fma, but rounded once even where that is slow
 FLOORDIV = _function("floordiv", 2, NUMBERS, cost=20)  # as in NumPy: rounds down, and an integer over 0 is 0
 MOD = _function("mod", 2, NUMBERS, cost=20)
 QUOT = _function("quot", 2, INTEGERS)  # as in C, so the caller must keep the divisor from being 0 or -1

@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
+from symgraph.device.cpu.lanes import Lanes
 from symgraph.dtype import BOOL, INT32, INT64, UINT8, UINT32, UINT64, DType, Kind
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
-from symgraph.kernel.expr import COMBINE, Expr, bits
-from symgraph.kernel.functions import elementary
-from symgraph.kernel.functions.special import SPECIAL
-from symgraph.kernel.functions.trigonometry import BOUNDED, LIMIT
+from symgraph.kernel.expr import COMBINE
+from symgraph.kernel.functions.stepwise import Function
+from symgraph.kernel.functions.table import ON_CPUS, ON_VECTORS
 from symgraph.kernel.opcodes import Opcode
 
 
@@ -65,8 +65,9 @@ _INTRINSICS = {
     opcodes.SQRT: "sqrt",
     opcodes.COPYSIGN: "copysign",
     opcodes.FMA: "fmuladd",
+    opcodes.FUSED: "fma",
 }
-_EXPANDED = {**elementary.PORTABLE, **elementary.VECTORISED, **SPECIAL}
+_HEAVY = 100  # a function that costs this much is compiled once for a module, and called
 _THROUGH = {UINT64: UINT64, INT64: INT64, UINT32: INT64}  # what a float becomes on its way to each; else int32
 
 
@@ -136,6 +137,7 @@ class Printer:
         self.state: dict[Hashable, Value] = {}
         self._loops: list[_OpenLoop] = []
         self._labels = 0
+        self._expanding: set[tuple[Opcode, DType]] = set()
 
     def let(self, text: str, dtype: DType, lanes: int = 1) -> Value:
         name = f"%v{len(self.lines)}"
@@ -199,11 +201,21 @@ class Printer:
     def negated(self, condition: Value) -> Value:
         return self.op(opcodes.XOR, condition, literal(1, BOOL))
 
+    def truth(self) -> Value:
+        return literal(1, BOOL)
+
+    def any_lane(self, condition: Value) -> Value:
+        if condition.lanes == 1:
+            return condition
+        packed = self.let(f"bitcast {condition} to i{condition.lanes}", INT64)
+        return self.let(f"icmp ne i{condition.lanes} {packed.name}, 0", BOOL)
+
     def op(self, op: Opcode, *args: Value) -> Value:
         """Apply one of `opcodes.FUNCTIONS`."""
-        if op in _EXPANDED:
-            return self.inline(_EXPANDED[op], *args)
         lanes = max([arg.lanes for arg in args])
+        function = (ON_CPUS if lanes == 1 else ON_VECTORS).get(op)
+        if function is not None and (op, args[0].dtype) not in self._expanding:
+            return self._own(op, function, args) if op.cost < _HEAVY else self._heavy(op, function, args)
         a, *rest = [self.spread(arg, lanes) for arg in args]
         if op in _BINARY:
             return self.let(f"{_BINARY[op].on(a.dtype)} {a}, {rest[0].name}", BOOL if op.compares else a.dtype, lanes)
@@ -212,35 +224,46 @@ class Printer:
             return self.let(text, a.dtype, lanes)
         if op in _INTRINSICS:
             return self.invoke(f"llvm.{_INTRINSICS[op]}.{a.mangled}", a, a, *rest)
-        function = a.dtype.maths_name(op)
-        if op in BOUNDED:
-            return self._bounded(op, function, a)
-        return self._library(function, [a, *rest])
+        return self._library(a.dtype.maths_name(op), [a, *rest])
 
-    def _bounded(self, op: Opcode, function: str, x: Value) -> Value:
-        """Our own expression, and the library's `function` for the rare lanes that are too large for it."""
-        own = self.state[op] = self.inline(BOUNDED[op], x)
-        large = self.op(opcodes.LT, literal(bits(LIMIT, x.dtype), x.dtype), self.op(opcodes.FABS, x))
-        with self.when(self.across_lanes("or", large)):
-            self.state[op] = self.select(large, self._library(function, [x]), own)
-        return self.state.pop(op)
+    def _own(self, op: Opcode, function: Function, args: Sequence[Value]) -> Value:
+        self._expanding.add((op, args[0].dtype))
+        value = self.inline(function, *args)
+        self._expanding.remove((op, args[0].dtype))
+        return value
+
+    def _heavy(self, op: Opcode, function: Function, args: Sequence[Value]) -> Value:
+        lanes = max([arg.lanes for arg in args])
+        args = [self.spread(arg, lanes) for arg in args]
+        return self._through(f"own.{op}", args, lambda helper, params: helper._own(op, function, params))
+
+    def _through(self, name: str, args: Sequence[Value], write: Callable[[Printer, list[Value]], Value]) -> Value:
+        """Call a helper whose value has the type of its arguments. `write` prints it, the first time."""
+        first = args[0]
+        name = f"{name}.{first.mangled}"
+        params = [first._replace(name=f"%p{k}") for k in range(len(args))]
+        head = f"define internal {first.type} @{name}({', '.join(map(str, params))}) #0 {{"
+        if not any(text.startswith(head) for text in self.declarations):
+            helper = Printer()
+            result = write(helper, params)
+            self.declarations |= helper.declarations
+            self.declarations["\n".join([head, *helper.lines, f"ret {result}", "}"])] = None
+        return self.let(f"call {first.type} @{name}({', '.join(map(str, args))})", first.dtype, first.lanes)
 
     def _library(self, function: str, args: list[Value]) -> Value:
         """Call the C library for each lane, through a helper that keeps the kernel short."""
         first = args[0]
         if first.lanes == 1:
             return self.invoke(function, first, *args)
-        helper = Printer()
-        params = [first._replace(name=f"%p{k}") for k in range(len(args))]
-        result = first._replace(name="poison")
-        for k in range(first.lanes):
-            value = helper._library(function, [helper.lane(param, k) for param in params])
-            result = helper.insert(result, value, k)
-        name = f"{function}.{first.mangled}"
-        head = f"define internal {first.type} @{name}({', '.join(map(str, params))}) #0 {{"
-        self.declarations |= helper.declarations
-        self.declarations["\n".join([head, *helper.lines, f"ret {result}", "}"])] = None
-        return self.let(f"call {first.type} @{name}({', '.join(map(str, args))})", first.dtype, first.lanes)
+
+        def each_lane(helper: Printer, params: list[Value]) -> Value:
+            result = first._replace(name="poison")
+            for k in range(first.lanes):
+                value = helper._library(function, [helper.lane(param, k) for param in params])
+                result = helper.insert(result, value, k)
+            return result
+
+        return self._through(function, args, each_lane)
 
     def compute(self, instr: Instr, args: Sequence[Value]) -> Value:
         """An instruction whose role is COMPUTE."""
@@ -252,16 +275,20 @@ class Printer:
             return self.select(*args)
         return self.op(instr.op, *args)
 
-    def inline(self, function: Callable[..., Expr], *args: Value) -> Value:
+    def inline(self, function: Function, *args: Value) -> Value:
         """Apply a function of expressions."""
         values: list[Value] = []
+        lanes = Lanes(self, max([arg.lanes for arg in args]))
         for instr in expansion(function, *[arg.dtype for arg in args]):
             if instr.op is opcodes.ARG:
                 values.append(args[instr.word])
             elif instr.op is opcodes.CONST:
                 values.append(literal(instr.bits, instr.dtype))
+            elif instr.op.is_statement:
+                values.append(lanes.statement(instr, values))
             else:
                 values.append(self.compute(instr, [values[k] for k in instr.args if k is not None]))
+        lanes.forget()
         return values[-1]
 
     def across_lanes(self, combine: str, value: Value) -> Value:

@@ -10,11 +10,10 @@ from symgraph.device.gpu.dialects import Dialect
 from symgraph.dtype import BOOL, FLOAT32, UINT8, UINT32, UINT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
-from symgraph.kernel.expr import COMBINE, Expr, from_bits
-from symgraph.kernel.functions import elementary
-from symgraph.kernel.functions.special import SPECIAL
+from symgraph.kernel.expr import COMBINE, from_bits
+from symgraph.kernel.functions.stepwise import Function
+from symgraph.kernel.functions.table import ON_GPUS
 
-_EXPANDED = {**elementary.PORTABLE, **SPECIAL}
 _INFIX = {
     opcodes.DIV: "/",
     opcodes.QUOT: "/",
@@ -106,8 +105,8 @@ class Printer:
         """An instruction whose role is COMPUTE. `dtypes` are those of `args`."""
         op = instr.op
         dtype = instr.dtype
-        if op in _EXPANDED:
-            return self.inline(_EXPANDED[op], args, dtypes)
+        if op in ON_GPUS:
+            return self.inline(ON_GPUS[op], args, dtypes)
         if op is opcodes.CAST:
             return self.cast(args[0], dtypes[0], dtype)
         if op is opcodes.BITCAST:
@@ -124,7 +123,7 @@ class Printer:
             text = f"{function}({', '.join(args)})"
         return self.let(text, dtype)
 
-    def inline(self, function: Callable[..., Expr], args: Sequence[str], dtypes: Sequence[DType]) -> str:
+    def inline(self, function: Function, args: Sequence[str], dtypes: Sequence[DType]) -> str:
         """Apply a function of expressions."""
         values: list[str] = []
         instrs = expansion(function, *dtypes)
@@ -133,10 +132,28 @@ class Printer:
                 values.append(args[instr.word])
             elif instr.op is opcodes.CONST:
                 values.append(literal(instr.bits, instr.dtype))
+            elif instr.op.is_statement:
+                values.append(self._statement(instr, [values[k] for k in instr.args if k is not None]))
             else:
                 sources = [k for k in instr.args if k is not None]
                 values.append(self.compute(instr, [values[k] for k in sources], [instrs[k].dtype for k in sources]))
         return values[-1]
+
+    def _statement(self, instr: Instr, args: Sequence[str]) -> str:
+        """One of a function that branches or loops. It returns the name of what it declares."""
+        op = instr.op
+        name = self.fresh_name()
+        if op in (opcodes.LOCAL, opcodes.GET):
+            self.let(args[0], instr.dtype)
+        elif op is opcodes.SET:
+            self.line(f"{args[0]} = {args[1]};")
+        elif op is opcodes.FOR:
+            self.line(f"for (sg_int32 {name} = {args[0]}; {name} < {args[1]}; {name}++) {{")
+        elif op is opcodes.IF:
+            self.line(f"if ({args[0]}) {{")
+        else:
+            self.line(f"if ({args[0]}) break;" if op is opcodes.BREAK else "}")
+        return name
 
     def scatter(self, pointer: str, dtype: DType, combine: str | None, value: str) -> None:
         """Combine `value` into `*pointer`, or replace it, where other threads may be doing the same."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 
 from symgraph.dtype import FLOAT64, INT64
 from symgraph.kernel import opcodes
+from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, call, const, fma, where
 from symgraph.kernel.functions.elementary import FORMATS, by_width, economised, polynomial
+from symgraph.kernel.functions.stepwise import Function, Stepwise, branch
 from symgraph.kernel.opcodes import Opcode
 
 LIMIT = 2.0**20  # beyond it a printer calls the C library, which keeps as many bits of pi as the argument needs
@@ -50,12 +51,14 @@ def _sine(x: Expr, extra_turns: int) -> Expr:
     return _quadrant(r.cast(x.dtype), turns + extra_turns)
 
 
-def sin(x: Expr) -> Expr:
-    return where(x.eq(0), x, _sine(x, 0))
+@Stepwise
+def sin(k: Builder, x: Expr) -> Expr:
+    return branch(k, abs(x) > LIMIT, call("sin", x), where(x.eq(0), x, _sine(x, 0)))
 
 
-def cos(x: Expr) -> Expr:
-    return _sine(x, 1)
+@Stepwise
+def cos(k: Builder, x: Expr) -> Expr:
+    return branch(k, abs(x) > LIMIT, call("cos", x), _sine(x, 1))
 
 
 def sin_pi(x: Expr, extra_turns: int = 0) -> Expr:
@@ -65,4 +68,4 @@ def sin_pi(x: Expr, extra_turns: int = 0) -> Expr:
     return _quadrant((x - turns * 0.5) * math.pi, turns.cast(FORMATS[x.dtype].integer) + extra_turns)
 
 
-BOUNDED: dict[Opcode, Callable[[Expr], Expr]] = {opcodes.SIN: sin, opcodes.COS: cos}
+VECTORISED: dict[Opcode, Function] = {opcodes.SIN: sin, opcodes.COS: cos}
