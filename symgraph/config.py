@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
+from symgraph.dtype import DTYPES
 from symgraph.errors import ConfigError, suggestion
 
 __all__ = ["change_flags", "config"]
@@ -64,6 +65,13 @@ def count(value: object) -> int:
     if not text.isdecimal():
         raise ValueError("a whole number, 0 or more")
     return int(text)
+
+
+def float_name(value: object) -> str:
+    """Programs hand `floatX` to NumPy, which must then know it."""
+    name = one_of("float64", "float32", "float16", "bfloat16")(value)
+    DTYPES[name].load()
+    return name
 
 
 def device_name(value: object) -> str:
@@ -127,7 +135,7 @@ class GpuArraySection(Section):
 class Config(Section):
     """The flags as attributes. A dotted flag is `config.gpuarray.sync`, or `config.gpuarray__sync`."""
 
-    floatX = Flag("float64", one_of("float64", "float32", "float16"), "The dtype of `T.matrix()` and its kin.")
+    floatX = Flag("float64", float_name, "The dtype of `T.matrix()` and its kin.")
     device = Flag("cpu", device_name, "Where functions run and shared variables live.")
     contexts = Flag("", context_map, "Names for further devices: `dev0->cuda0;dev1->cuda1`.")
     mode = Flag("Mode", str, "The default mode; `Mode` builds it from `linker` and `optimizer`.")

@@ -1,4 +1,4 @@
-"""The dtype table: what the compiler knows about each kind of number. Promotion is NumPy's (`ops.type.upcast`).
+"""The dtype table: what the compiler knows about each kind of number. Promotion is `ops.type.upcast`.
 
 Code asks a row, as in `dtype.is_float` or `dtype.blas`, and never tests the spelling of a name. A variable's `dtype` is
 a plain string, as in Theano, and `variable.type.element` is its row. In kernels every `dtype` is a row.
@@ -7,22 +7,23 @@ A new dtype is a new row. With `llvm` and `c` left out its tensors are computed 
 NumPy does not itself define it, storage/archive.py also needs a way to write it, which .npy lacks.
 
 With `llvm` and `c` it is in `IN_KERNELS`, all of which a device takes unless its `traits.dtypes` says otherwise.
-Kernels compute in their operands' dtype, and know two floats: float32 and float64. So another float must be widened to
-`compute` as it is loaded and narrowed as it is stored, or else be given:
 
-- its tables in kernel/functions/, and `libm` here;
-- its constants, casts and intrinsics in device/cpu/printer.py and device/gpu/printer.py;
-- its typedef and its macros for bits in device/gpu/dialects.py.
+The `HALVES` are only stored. Their arithmetic is done in float32 (graph/widening.py), so kernels hold them as 16 bits,
+and can only move them and cast them (kernel/functions/halves.py).
 """
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from enum import Enum
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 __all__ = ["DTYPES", "DType", "Kind", "as_dtype"]
+
+T = TypeVar("T")
 
 
 class Kind(Enum):
@@ -46,6 +47,7 @@ class DType(str):
     - `llvm` is the type in LLVM IR. `c` is the one in C, where `{long}` stands for the dialect's 64-bit integer.
     - `blas` is the letter that starts the names of its BLAS and LAPACK routines, if there are any.
     - `libm` is what ends the names of its functions in the C maths library, if there are any.
+    - `is_half` says that it is float16 or bfloat16.
     """
 
     kind: Kind
@@ -55,6 +57,8 @@ class DType(str):
     blas: str | None
     libm: str | None
     numpy: np.dtype[np.generic]
+    is_half = False
+    _package: str | None = None  # the one that defines it, if NumPy does not
     _compute: str
     _accumulator: str
 
@@ -111,6 +115,20 @@ class DType(str):
             raise TypeError(f"The C maths library has no {function} for {self}.")
         return function + self.libm
 
+    def load(self) -> None:
+        """Teach NumPy the name, if another package defines the dtype. That is put off until a program uses it."""
+        if self._package is not None and "numpy" not in vars(self):
+            self.numpy = np.dtype(getattr(importlib.import_module(self._package), self))
+            _BY_NUMPY[self.numpy] = self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name != "numpy" or self._package is None:
+                raise AttributeError(f"A DType has no attribute {name!r}.")
+            self.load()
+            return self.numpy
+
     def __reduce__(self) -> tuple[Callable[[str], DType], tuple[str]]:
         return as_dtype, (str(self),)
 
@@ -125,13 +143,18 @@ def _row(
     c: str | None = None,
     blas: str | None = None,
     libm: str | None = None,
+    package: str | None = None,
+    size: int | None = None,
 ) -> DType:
-    """Enter a row under the name that NumPy itself gives the dtype."""
-    assert np.dtype(name).name == name, f"NumPy calls it {np.dtype(name).name}"
+    """Enter a row under the name that NumPy itself gives the dtype. One from another `package` needs its `size`."""
     row = DTYPES[name] = DType(name)
     row.kind = kind
-    row.numpy = np.dtype(name)
-    row.size = row.numpy.itemsize
+    row._package = package
+    if package is None:
+        row.numpy = np.dtype(name)
+        assert row.numpy.name == name, f"NumPy calls it {row.numpy.name}"
+    row.size = size or row.numpy.itemsize
+    row.is_half = kind is Kind.FLOAT and row.size == 2
     row._compute = compute or name
     row._accumulator = accumulator
     row.llvm = llvm
@@ -147,26 +170,37 @@ INT16 = _row("int16", Kind.SIGNED, accumulator="int64", llvm="i16", c="signed sh
 INT32 = _row("int32", Kind.SIGNED, accumulator="int64", llvm="i32", c="signed int")
 INT64 = _row("int64", Kind.SIGNED, accumulator="int64", llvm="i64", c="signed {long}")
 UINT8 = _row("uint8", Kind.UNSIGNED, accumulator="uint64", llvm="i8", c="unsigned char")
-UINT16 = _row("uint16", Kind.UNSIGNED, accumulator="uint64", llvm="i16", c="unsigned short")
+UINT16 = _row("uint16", Kind.UNSIGNED, accumulator="uint64")
 UINT32 = _row("uint32", Kind.UNSIGNED, accumulator="uint64", llvm="i32", c="unsigned int")
 UINT64 = _row("uint64", Kind.UNSIGNED, accumulator="uint64", llvm="i64", c="unsigned {long}")
 FLOAT16 = _row("float16", Kind.FLOAT, accumulator="float32", compute="float32")
+BFLOAT16 = _row(
+    "bfloat16", Kind.FLOAT, accumulator="float32", compute="float32",
+    package="ml_dtypes", size=2,
+)  # fmt: skip
 FLOAT32 = _row("float32", Kind.FLOAT, accumulator="float64", llvm="float", c="float", blas="s", libm="f")
 FLOAT64 = _row("float64", Kind.FLOAT, accumulator="float64", llvm="double", c="double", blas="d", libm="")
 COMPLEX64 = _row("complex64", Kind.COMPLEX, accumulator="complex128", blas="c")
 COMPLEX128 = _row("complex128", Kind.COMPLEX, accumulator="complex128", blas="z")
 
 IN_KERNELS = frozenset(row for row in DTYPES.values() if row.llvm is not None)
+HALVES = frozenset(row for row in DTYPES.values() if row.is_half)
 
-_BY_NUMPY = {row.numpy: row for row in DTYPES.values()}
+_BY_NUMPY = {row.numpy: row for row in DTYPES.values() if row._package is None}
+
+
+def find_row(dtype: np.dtype[np.generic]) -> DType | None:
+    """The row of a NumPy dtype, if it has one."""
+    return _BY_NUMPY.get(dtype) or DTYPES.get(dtype.name)  # the name ignores the byte order, but is slow to get
 
 
 def as_dtype(dtype: str | type | np.dtype[np.generic]) -> DType:
     """The row for a name, or for whatever else NumPy takes as a dtype. TypeError if there is none."""
     if isinstance(dtype, str) and dtype in DTYPES:
+        DTYPES[dtype].load()
         return DTYPES[dtype]
     given = np.dtype(dtype)
-    row = _BY_NUMPY.get(given) or DTYPES.get(given.name)  # the name ignores the byte order, but is slow to get
+    row = find_row(given)
     if row is None:
         raise TypeError(f"Tensors cannot have dtype {given.name}; the choices are {', '.join(DTYPES)}.")
     return row
@@ -174,12 +208,13 @@ def as_dtype(dtype: str | type | np.dtype[np.generic]) -> DType:
 
 def holds_numbers(dtype: np.dtype[np.generic]) -> bool:
     """Whether an array of this dtype holds numbers. NumPy's own `kind` does not say so of another package's."""
-    return dtype.kind in "biufc" or dtype in _BY_NUMPY
+    return dtype.kind in "biufc" or find_row(dtype) is not None
 
 
 def is_continuous(dtype: np.dtype[np.generic]) -> bool:
     """Whether an array of this dtype holds floats or complex numbers."""
-    return dtype.kind in "fc" or (dtype in _BY_NUMPY and _BY_NUMPY[dtype].is_continuous)
+    row = find_row(dtype)
+    return dtype.kind in "fc" if row is None else row.is_continuous
 
 
 def real_bits(dtype: np.dtype[np.generic]) -> int:
@@ -191,3 +226,55 @@ def real_bits(dtype: np.dtype[np.generic]) -> int:
 def find_dtype(kind: Kind, size: int) -> DType:
     """The first row of this kind and size, such as the unsigned integer that holds a float's bits."""
     return next(row for row in DTYPES.values() if row.kind is kind and row.size == size)
+
+
+def finfo(dtype: str | np.dtype[np.generic]) -> np.finfo[np.floating]:
+    """`numpy.finfo`, for bfloat16 too."""
+    row = as_dtype(dtype)
+    limits: np.finfo[np.floating] = importlib.import_module(row._package or "numpy").finfo(row.numpy)
+    return limits
+
+
+def convert(value: object, dtype: str) -> np.ndarray:
+    """`value` as an array of `dtype`, rounded once. ml_dtypes would round twice, on its way through float32."""
+    array = np.asarray(value)
+    target = as_dtype(dtype)
+    source = _BY_NUMPY.get(array.dtype)
+    if source is target:
+        return array
+    if not target.is_half:
+        return array.astype(target.numpy, copy=False)
+    with np.errstate(all="ignore"):
+        if source is not None and source.is_integer:
+            array = sticky_integer(array, source, np.where).astype(np.float32)
+        elif source is not None and source.size <= 4:
+            array = array.astype(np.float32, copy=False)
+        elif target is BFLOAT16:
+            array = _sticky_float32(array.astype(np.float64, copy=False))
+        return np.asarray(array.astype(target.numpy))
+
+
+def widened(value: object) -> np.ndarray:
+    """`value` as an array on which NumPy's arithmetic can be trusted: halves become float32."""
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.itemsize == 2 and is_continuous(array.dtype) else array
+
+
+def _sticky_float32(x: np.ndarray) -> np.ndarray:
+    """Rounded towards zero, with the last bit set if any were lost. A second rounding is then as good as a first."""
+    nearest = x.astype(np.float32)
+    towards_zero = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(x))
+    return np.asarray(towards_zero | (nearest != x)).view(np.float32)
+
+
+def sticky_integer(x: T, dtype: DType, where: Callable[..., T]) -> T:
+    """Integers that float32 holds exactly, and that round to the same halves. `x` is an array or an expression."""
+    number: Any = x
+    for bits in range(24, dtype.bits, 12):
+        is_large = number >= 2**bits
+        if dtype.is_signed:
+            is_large = is_large | (number < -(2**bits))
+        low = 2 ** (bits - 12) - 1
+        with_sticky_bit = number | ((number & low) + low)
+        x = number = where(is_large, (with_sticky_bit | low) ^ low, number)
+    return x

@@ -14,7 +14,7 @@ from symgraph.dtype import DTYPES, as_dtype
 
 @pytest.mark.parametrize("name", DTYPES)
 def test_a_row_agrees_with_numpy(name):
-    row, known = DTYPES[name], np.dtype(name)
+    row, known = as_dtype(name), np.dtype(name)
     flags = row.is_bool, row.is_signed, row.is_unsigned, row.is_float, row.is_complex
     assert flags == tuple(known.kind == letter for letter in "biufc")
     assert (row.size, row.numpy, np.dtype(row)) == (known.itemsize, known, known)

@@ -12,11 +12,11 @@ import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.distributed import job
-from symgraph.dtype import FLOAT16
 from symgraph.graph.op import Effect
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected
+from symgraph.ops.halves import widely
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable
@@ -91,6 +91,7 @@ class Broadcast(Collective):
     """`setting` is the root's rank."""
 
     setting: int
+    takes_halves = True
 
     def communicate(self, ranks: job.Job, value: np.ndarray, result: np.ndarray) -> None:
         result[...] = value
@@ -102,6 +103,8 @@ class Broadcast(Collective):
 
 class AllGather(Collective):
     """Its result has a new first axis, with a place for each rank."""
+
+    takes_halves = True
 
     def shapes(self, require: Require, x: Dims, token: Dims) -> Shapes:
         ranks = require.unknown()  # a graph may be pickled, and run by another number of them
@@ -118,15 +121,15 @@ class AllGather(Collective):
 
 
 def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
-    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`."""
+    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`. Halves travel and add up as float32."""
     x = as_tensor_variable(x)
     if op not in ("sum", "mean", "max", "min"):
         raise ValueError(f"all_reduce: op must be sum, mean, max or min, not {op!r}.")
     dtype = x.type.element
-    if dtype.is_bool or dtype is FLOAT16 or (dtype.is_complex and op in ("max", "min")):
+    if dtype.is_bool or (dtype.is_complex and op in ("max", "min")):
         raise TypeError(f"all_reduce: MPI has no {op} of {x.dtype}. Cast {x} first.")
     if op == "mean":
-        return AllReduce("sum")(x) / job.size()
+        return widely(lambda wide: AllReduce("sum")(wide) / job.size(), x)
     return AllReduce(op)(x)
 
 

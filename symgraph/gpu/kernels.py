@@ -29,6 +29,7 @@ class GpuContiguous(TensorOp):
     """Its input on a device and in C order, for an op whose `perform` hands it to a kernel."""
 
     __props__ = ()
+    takes_halves = True
 
     def make_node(self, x: TensorLike) -> Node:
         x = as_gpuarray_variable(x, infer_context_name(x))

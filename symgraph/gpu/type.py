@@ -14,6 +14,8 @@ from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.context import GpuContext
 from symgraph.device.registry import get_context, list_contexts
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.dlpack import from_host_memory
+from symgraph.dtype import as_dtype
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Cell
 from symgraph.kernel.lowering import Lowering
@@ -28,6 +30,7 @@ from symgraph.ops.type import (
     TensorType,
     TensorVariable,
     as_tensor_variable,
+    can_hold,
     is_tensor,
     shared_pattern,
 )
@@ -87,7 +90,7 @@ class GpuArrayType(TensorType):
             advice = "Copy it with `array.to(context)`."
             raise TypeError(f"{self} is on {self.device}, but the array is on {value.context}. {advice}")
         if value.dtype != self.dtype:
-            if strict or not (allow_downcast or np.can_cast(value.dtype, self.dtype)):
+            if strict or not (allow_downcast or can_hold(self.dtype, value.dtype)):
                 raise TypeError(f"{self} cannot hold an array of {value.dtype}.")
             value = value.astype(self.dtype)
         self.check_shape(value.shape)
@@ -149,6 +152,7 @@ def gpuarray_shared_constructor(
     shape: Sizes | None = None,
 ) -> GpuArraySharedVariable:
     """A shared variable in the context named `target`. By default integer scalars (counters) stay on the host."""
+    value = adopted(from_host_memory(value))
     if target == "cpu" or not isinstance(value, GpuArray | np.ndarray | np.generic | float | int):
         raise TypeError("a device variable needs an array or a number")
     array: GpuArray | np.ndarray
@@ -159,7 +163,7 @@ def gpuarray_shared_constructor(
     else:
         array = np.asarray(value)
         if target == UNSET:
-            is_counter = array.ndim == 0 and not np.issubdtype(array.dtype, np.floating)
+            is_counter = array.ndim == 0 and not as_dtype(array.dtype).is_float
             if config.device == "cpu" or not config.gpuarray.move_shared or is_counter:
                 raise TypeError("it stays on the host")
             target = None
@@ -186,6 +190,7 @@ class Transfer(TensorOp):
     """Moves a value. Inside a device's segment that is no work: the segment uploads and downloads for itself."""
 
     __props__: tuple[str, ...] = ("context_name",)
+    takes_halves = True
     _reads_host = False
 
     def __init__(self, context_name: str | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from symgraph.dim import Dim, Sym
-from symgraph.dtype import BOOL, DTYPES, IN_KERNELS, INT64, DType, as_dtype
+from symgraph.dtype import BOOL, DTYPES, IN_KERNELS, INT64, DType, as_dtype, convert
 from symgraph.errors import suggestion
 from symgraph.kernel import opcodes
 from symgraph.kernel.opcodes import Opcode
@@ -95,7 +95,14 @@ class Expr:
 
     def cast(self, dtype: str) -> Expr:
         """The value converted to `dtype`. Floats are rounded towards zero to make integers."""
-        return self if dtype == self.dtype else Expr(opcodes.CAST, kernel_dtype(dtype), (self,))
+        if dtype == self.dtype:
+            return self
+        target = kernel_dtype(dtype)
+        if target.is_half and self.op is opcodes.CAST and self.dtype is target.compute:
+            [source] = self.args
+            if source is not None and source.dtype is target:  # it was only widened
+                return source
+        return Expr(opcodes.CAST, target, (self,))
 
     def bitcast(self, dtype: str) -> Expr:
         """The same bits, read as another dtype of the same size."""
@@ -240,7 +247,7 @@ def bits(value: Constant, dtype: str) -> int:
     """The bit pattern of a number, which tells apart what `==` does not: NaNs, and the two zeros."""
     row = kernel_dtype(dtype)
     with np.errstate(over="ignore"):
-        return int(np.asarray(value).astype(row.numpy).view(_PATTERNS[row]))
+        return int(convert(value, row).view(_PATTERNS[row]))
 
 
 def from_bits(pattern: int, dtype: str) -> float:
@@ -329,6 +336,8 @@ def _common_dtype(name: str, args: Sequence[Scalar]) -> DType:
 
 def _apply(op: Opcode, dtype: DType, *args: Scalar) -> Expr:
     if dtype not in op.dtypes:
+        if dtype.is_half:
+            raise TypeError(f"`{op}` cannot compute in {dtype}, which kernels only store: cast it to {dtype.compute}.")
         raise TypeError(f"`{op}` takes {_kinds(op.dtypes)}, not {dtype}: {op.advice}.")
     return Expr(op, BOOL if op.compares else dtype, tuple([lift(arg, dtype) for arg in args]))
 
@@ -390,6 +399,8 @@ def check_combine(combine: str, dtype: DType) -> None:
     if combine not in COMBINE:
         hint = suggestion(str(combine), COMBINE, cutoff=0.5)
         raise ValueError(f"Cannot combine by {combine!r}; the choices are {', '.join(COMBINE)}.{hint}")
+    if dtype.is_half:
+        raise TypeError(f"Cannot combine in {dtype}, which kernels only store: cast it to {dtype.compute}.")
     op = opcodes.FUNCTIONS.get(combine)
     if op is not None and dtype not in op.dtypes:
         raise TypeError(f"Combining by {combine!r} takes {_kinds(op.dtypes)}, not {dtype}: {op.advice}.")

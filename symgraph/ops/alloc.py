@@ -6,7 +6,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, FLOAT64
+from symgraph.dtype import DTYPES, FLOAT64, convert
 from symgraph.kernel.expr import along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -150,6 +150,7 @@ class Generator(SizedOp):
 
     __props__: tuple[str, ...] = ("dtype",)
     first_size = 0
+    takes_halves = True
 
     def __init__(self, dtype: DTypeLike = None) -> None:
         self.dtype = dtype_name(dtype)
@@ -191,7 +192,7 @@ class ARange(Generator):
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         start, stop, step = map(int, inputs)
-        output_storage[0][0] = np.arange(start, stop, step).astype(self.dtype)
+        output_storage[0][0] = convert(np.arange(start, stop, step), self.dtype)
 
     def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[True], [False], [True]]
@@ -238,7 +239,7 @@ def arange(start: TensorLike, stop: TensorLike | None = None, step: TensorLike =
     count = cast(ceil((end - first) / spacing), "int64")
     result = DTYPES[dtype_name(dtype or upcast(*[x.dtype for x in bounds]))]
     # NumPy rounds the first two values, and repeats their difference. This gives the same last bits.
-    working = result if result.is_float else FLOAT64
+    working = result.compute if result.is_float else FLOAT64
     origin = cast(first, working)
     difference = cast(first + spacing, working) - origin
     return cast(origin + difference * ARange(working)(0, count, 1), result)

@@ -64,6 +64,7 @@ class OpFromGraph(Op):
     """
 
     rop_overrides: Overrides = "default"
+    takes_halves = True
 
     def __init__(
         self,

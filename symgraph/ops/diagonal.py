@@ -26,6 +26,7 @@ class Diagonal(TensorOp):
     """`axis1` (rows) and `axis2` (columns) are positions in the full array; the diagonal is the other's last axis."""
 
     __props__: tuple[str, ...] = ("offset", "axis1", "axis2")
+    takes_halves = True
 
     def __init__(self, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1, view: bool = False) -> None:
         self.offset = as_int(offset, "An offset or axis")

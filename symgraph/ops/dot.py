@@ -150,6 +150,7 @@ class SameSize(TensorOp):
     """Pass the first input through, after checking that its axis `left` is as long as the second's axis `right`."""
 
     __props__ = ("left", "right")
+    takes_halves = True
 
     def __init__(self, left: int, right: int) -> None:
         self.left = left

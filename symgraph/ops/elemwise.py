@@ -10,14 +10,14 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, INT32, INT64
+from symgraph.dtype import DTYPES, FLOAT32, HALVES, INT32, INT64, convert
 from symgraph.graph.basic import Constant
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.methods import Axes, DTypeLike, NewAxis, Tensor, TensorLike, Tensors
-from symgraph.ops.scalar import Composite, ScalarOp
+from symgraph.ops.scalar import NARROWINGS, Composite, ScalarOp
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import (
     Pattern,
@@ -151,6 +151,7 @@ class Elemwise(TensorOp):
     """Apply `scalar_op` to each element. Inputs of lower rank gain leading axes; broadcastable axes are repeated."""
 
     __props__ = ("scalar_op",)
+    takes_halves = True
 
     def __init__(self, scalar_op: ScalarOp, inplace_pattern: object = None, name: str | None = None) -> None:
         self.scalar_op = scalar_op
@@ -182,6 +183,12 @@ class Elemwise(TensorOp):
         else:
             plain = _PLAIN_OPERANDS.get(self.scalar_op.name, ())
             inputs = [as_tensor_variable(plain_value(x) if k in plain else x) for k, x in enumerate(values)]
+        has_halves = any(x.type.dtype in HALVES for x in inputs)
+        if has_halves and type(self.scalar_op) is ScalarOp and any(type(x) in (int, float) for x in values):
+            return self._with_python_numbers(values, inputs)
+        return self._node(inputs)
+
+    def _node(self, inputs: Tensors) -> Node:
         ndim = max(x.type.ndim for x in inputs)
         inputs = [pad_left(x, ndim) for x in inputs]
         dtypes = [x.type.dtype for x in inputs]
@@ -191,10 +198,30 @@ class Elemwise(TensorOp):
             raise TypeError(f"{self}: {error}; the inputs are {', '.join(dtypes)}.") from None
         return self.apply_to(inputs, dtype)
 
+    def _with_python_numbers(self, values: Sequence[TensorLike], inputs: Tensors) -> Node:
+        """A Python number does not widen a half. Nor is it rounded to one: it takes part as a float32."""
+        numbers = {k: value for k, value in enumerate(values) if type(value) in (int, float)}
+        tensors = [x.type.element for k, x in enumerate(inputs) if k not in numbers]
+
+        def in_dtype(dtype: str) -> list[Tensor]:
+            return [constant(numbers[k], dtype=dtype) if k in numbers else x for k, x in enumerate(inputs)]
+
+        if wider := [dtype for dtype in tensors if dtype.is_continuous and not dtype.is_half]:
+            return self._node(in_dtype(wider[0]))  # they are halves only because floatX is
+        try:
+            half = self.scalar_op.output_dtype(["int8" if k in numbers else x.dtype for k, x in enumerate(inputs)])
+        except TypeError:
+            return self._node(inputs)
+        if half not in HALVES or not tensors:
+            return self._node(inputs)
+        if all(float(convert(number, half)) == number for number in numbers.values()):
+            return self._node(in_dtype(half))
+        return Elemwise(NARROWINGS[half]).make_node(self(*in_dtype(FLOAT32)))
+
     def _without_wrapping(self, narrow: list[TensorConstant]) -> list[TensorConstant]:
         """Python ints are given the smallest dtype, which their result may outgrow."""
         op = self.scalar_op
-        if not DTYPES[op.output_dtype(["int64"] * op.nin)].is_integer or op.name.startswith("Cast"):
+        if not DTYPES[op.output_dtype(["int64"] * op.nin)].is_integer or op.is_cast:
             return narrow
 
         def result(operands: list[TensorConstant]) -> np.ndarray:

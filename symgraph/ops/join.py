@@ -35,6 +35,7 @@ class Join(TensorOp):
 
     __props__ = ()
     MISFIT = "shapes {} and {} may differ only on axis {}."
+    takes_halves = True
 
     def __init__(self, view: int = -1) -> None:
         """`view` is accepted and ignored: buffers are assigned by the linker."""
@@ -106,6 +107,7 @@ class Split(SizedOp):
 
     __props__ = ("len_splits",)
     MISFIT = "the sizes {} must not be negative, and must add up to {}."
+    takes_halves = True
 
     def __init__(self, len_splits: int) -> None:
         self.len_splits = int(len_splits)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from symgraph import ops
 from symgraph.config import config
 from symgraph.dim import Dim
-from symgraph.dtype import DTYPES, IN_KERNELS
+from symgraph.dtype import DTYPES, FLOAT32, HALVES, IN_KERNELS, convert
 from symgraph.forks import cached_property
 from symgraph.graph.basic import Variable
 from symgraph.kernel.expr import Expr, argument
@@ -129,8 +129,18 @@ class ScalarOp:
             return dtype, dtype
         return self.rule(*dtypes).operands
 
+    @property
+    def is_cast(self) -> bool:
+        return self.name.startswith("Cast{")
+
+    def _as_steps(self, dtype: str) -> list[ScalarStep]:
+        return [(self, dtype, tuple(range(self.nin)))]
+
     def compute(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
-        wanted = self._operands([array.dtype.name for array in arrays], dtype)
+        dtypes = [array.dtype.name for array in arrays]
+        if dtype in HALVES or not HALVES.isdisjoint(dtypes):
+            return _ON_ARRAYS.run(self._as_steps(dtype), arrays, dtypes)
+        wanted = self._operands(dtypes, dtype)
         operands = [array.astype(name, copy=False) for array, name in zip(arrays, wanted, strict=True)]
         return np.asarray(self.numpy(*operands)).astype(dtype, copy=False)
 
@@ -139,7 +149,10 @@ class ScalarOp:
 
     def expression(self, args: Sequence[Expr], dtype: str) -> Expr:
         assert self.emit is not None
-        wanted = self._operands([arg.dtype for arg in args], dtype)
+        dtypes = [arg.dtype for arg in args]
+        if dtype in HALVES or not HALVES.isdisjoint(dtypes):
+            return _ON_EXPRESSIONS.run(self._as_steps(dtype), args, dtypes)
+        wanted = self._operands(dtypes, dtype)
         operands = [arg.cast(name) for arg, name in zip(args, wanted, strict=True)]
         return self.emit(*operands).cast(dtype)
 
@@ -172,11 +185,69 @@ class Number(NamedTuple):
 
     @property
     def value(self) -> np.ndarray:
-        return np.frombuffer(self.data, self.dtype).reshape(())
+        return np.frombuffer(self.data, DTYPES[self.dtype].numpy).reshape(())
 
 
 Operand: TypeAlias = int | Number  # an int counts the inputs, and then the earlier steps
 ScalarStep: TypeAlias = tuple[ScalarOp, str, tuple[Operand, ...]]  # op, dtype, operands: files hold plain tuples
+
+
+V = TypeVar("V")
+
+
+class _Evaluator(NamedTuple, Generic[V]):
+    """How to do arithmetic on one kind of value."""
+
+    number: Callable[[Number], V]
+    cast: Callable[[V, str], V]
+    apply: Callable[[ScalarOp, list[V], str], V]
+
+    def run(self, steps: Sequence[ScalarStep], inputs: Sequence[V], dtypes: Sequence[str]) -> V:
+        """The last step's result.
+
+        Halves are computed in float32. They are rounded only at the end, by a cast to or from them, and where they
+        are compared or tested, so that what is decided about a half holds of the stored one too.
+        """
+        declared = [*dtypes, *(dtype for _, dtype, _ in steps)]
+        values = list(map(self._widened, inputs, dtypes))
+        for op, dtype, operands in steps:
+            given = []
+            for k in operands:
+                if not isinstance(k, int):
+                    given.append(self._widened(self.number(k), k.dtype))
+                elif declared[k] in HALVES and (op.is_cast or DTYPES[dtype].is_discrete):
+                    given.append(self._widened(self.cast(values[k], declared[k]), declared[k]))
+                else:
+                    given.append(values[k])
+            if dtype not in HALVES:
+                values.append(self.apply(op, given, dtype))
+            elif op.is_cast:
+                values.append(self._widened(self.cast(given[0], dtype), dtype))
+            else:
+                values.append(self.apply(op, given, FLOAT32))
+        return self.cast(values[-1], declared[-1])
+
+    def _widened(self, value: V, dtype: str) -> V:
+        return self.cast(value, FLOAT32) if dtype in HALVES else value
+
+
+_ON_ARRAYS = _Evaluator[np.ndarray](
+    number=lambda number: number.value, cast=convert, apply=lambda op, arrays, dtype: op.compute(arrays, dtype)
+)
+_ON_EXPRESSIONS = _Evaluator[Expr](
+    number=lambda number: argument(number.value, number.dtype),
+    cast=Expr.cast,
+    apply=lambda op, args, dtype: op.expression(args, dtype),
+)
+
+
+def _narrowing(half: str) -> ScalarOp:
+    signature = Signature((FLOAT32,), str(half))
+    return ScalarOp(f"Narrow{{{half}}}", 1, lambda _: signature, lambda x: x, lambda x: x, lambda z, g, x: g)
+
+
+# These give a float32 the dtype of a half. Unlike a cast, they leave it unrounded within a fused formula.
+NARROWINGS = {half: _narrowing(half) for half in sorted(HALVES)}
 
 
 class Composite(ScalarOp):
@@ -199,21 +270,13 @@ class Composite(ScalarOp):
         return dtype
 
     def compute(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
-        values = list(arrays)
-        for op, step_dtype, operands in self.steps:
-            given = [values[k] if isinstance(k, int) else k.value for k in operands]
-            values.append(op.compute(given, step_dtype))
-        return values[-1]
+        return _ON_ARRAYS.run(self.steps, arrays, [array.dtype.name for array in arrays])
 
     def lowers(self, dtypes: Sequence[str], dtype: str) -> bool:
         return True  # only ops that lower are fused
 
     def expression(self, args: Sequence[Expr], dtype: str) -> Expr:
-        values = list(args)
-        for op, step_dtype, operands in self.steps:
-            given = [values[k] if isinstance(k, int) else argument(k.value, k.dtype) for k in operands]
-            values.append(op.expression(given, step_dtype))
-        return values[-1]
+        return _ON_EXPRESSIONS.run(self.steps, args, [arg.dtype for arg in args])
 
     @cached_property
     def name(self) -> str:  # costly, so made only when asked for

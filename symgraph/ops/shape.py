@@ -168,6 +168,7 @@ class MakeVector(TensorOp):
 
     __props__ = ("dtype",)
     MOST_SELECTED = 16  # the elements of a longer vector are stored one by one
+    takes_halves = True
 
     def __init__(self, dtype: str = "int64") -> None:
         self.dtype = dtype
@@ -218,6 +219,7 @@ class Reshape(SizedOp):
     """The same elements in C order, in a shape of rank `ndim`. One size may be -1."""
 
     __props__ = ("ndim",)
+    takes_halves = True
 
     def __init__(self, ndim: int, name: str | None = None) -> None:
         self.ndim = int(ndim)
@@ -358,6 +360,7 @@ class SpecifyShape(SizedOp):
     """
 
     __props__ = ()
+    takes_halves = True
 
     def make_node(self, x: TensorLike, expected: TensorLike | Sequence[Integer | None]) -> Node:
         x = as_tensor_variable(x)
@@ -388,6 +391,7 @@ class WithSizes(TensorOp):
     """Converts to the type that has exactly the sizes `shape`. New ones are checked, and others forgotten."""
 
     __props__ = ("shape",)
+    takes_halves = True
 
     def __init__(self, shape: Sizes) -> None:
         self.shape = as_static_shape(shape)
@@ -423,6 +427,7 @@ class Assert(TensorOp):
     """Pass the first input through, and raise `exception` unless all the other inputs, scalars, are true."""
 
     __props__ = ("msg", "exception")
+    takes_halves = True
 
     def __init__(self, msg: str = "an assertion failed.", exception: type[Exception] = AssertionError) -> None:
         self.msg = msg

@@ -38,6 +38,8 @@ class ShapedOp(Op[VariableT]):
     | a program's Dims | the checks of compiled code, and `ctx.shapes` for `lower_to` |
     """
 
+    _widens_perform = True
+
     def shapes(self, require: Require, *inputs: Any, **_: Any) -> Shapes:
         """The sizes of each output, given a tuple of those of each input.
 

@@ -12,7 +12,20 @@ import numpy as np
 
 from symgraph import ops
 from symgraph.config import config
-from symgraph.dtype import DTYPES, Kind, as_dtype, holds_numbers, is_continuous, real_bits
+from symgraph.dlpack import from_host_memory
+from symgraph.dtype import (
+    BFLOAT16,
+    DTYPES,
+    FLOAT16,
+    HALVES,
+    Kind,
+    as_dtype,
+    convert,
+    holds_numbers,
+    is_continuous,
+    real_bits,
+    widened,
+)
 from symgraph.errors import user_line, warn_user
 from symgraph.graph.basic import Apply, ArrayType, Constant, StaticShape, Type, Variable, building
 from symgraph.graph.shared import SharedVariable, shared_constructor
@@ -23,24 +36,32 @@ Sizes: TypeAlias = Iterable[int | np.integer | None]  # a static shape, as users
 
 
 def _names(kind: Kind) -> list[str]:
-    return [name for name, row in DTYPES.items() if row.kind is kind]
+    return [name for name, row in DTYPES.items() if row.kind is kind and row is not BFLOAT16]
+
+
+class _WithBfloat16(list[str]):
+    """Dtypes that bfloat16 is `in`, but not listed among: programs loop over these and hand each name to NumPy."""
+
+    def __contains__(self, dtype: object) -> bool:
+        return super().__contains__(dtype) or str(dtype) == BFLOAT16
 
 
 int_dtypes = _names(Kind.SIGNED)
 uint_dtypes = _names(Kind.UNSIGNED)
 integer_dtypes = int_dtypes + uint_dtypes
 discrete_dtypes = _names(Kind.BOOL) + integer_dtypes
-float_dtypes = _names(Kind.FLOAT)
+float_dtypes = _WithBfloat16(_names(Kind.FLOAT))
 complex_dtypes = _names(Kind.COMPLEX)
-continuous_dtypes = float_dtypes + complex_dtypes
-all_dtypes = discrete_dtypes + continuous_dtypes
-_NUMPY = {name: row.numpy for name, row in DTYPES.items()}
+continuous_dtypes = _WithBfloat16(float_dtypes + complex_dtypes)
+all_dtypes = _WithBfloat16(discrete_dtypes + continuous_dtypes)
 _PLAIN = {name: name for name in DTYPES}  # finds the plain string for a row too
 
 
 def dtype_name(dtype: DTypeLike) -> str:
     """The name of a supported dtype. None and "floatX" mean `config.floatX`."""
     if isinstance(dtype, str) and dtype in _PLAIN:
+        if dtype in HALVES:
+            DTYPES[dtype].load()
         return _PLAIN[dtype]
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
         return _PLAIN[config.floatX]
@@ -49,8 +70,20 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 @cache
 def upcast(*dtypes: str | type | np.dtype) -> str:
-    """The smallest dtype that can hold all of `dtypes`."""
-    return np.result_type(*[np.dtype(dtype) for dtype in dtypes]).name
+    """The smallest dtype that can hold all of `dtypes`, as in NumPy. bfloat16 goes as float16; both give float32."""
+    names = {str(BFLOAT16) if dtype == BFLOAT16 else np.dtype(dtype).name for dtype in dtypes}
+    if BFLOAT16 not in names:
+        return np.result_type(*names).name
+    stand_in = "float32" if FLOAT16 in names else "float16"
+    common = np.result_type(stand_in, *(names - {BFLOAT16})).name
+    return str(BFLOAT16) if common == FLOAT16 else common
+
+
+def can_hold(dtype: str, given: np.dtype) -> bool:
+    """Whether converting from `given` to `dtype` is safe, as NumPy has it. ml_dtypes is laxer."""
+    if BFLOAT16 in (dtype, given.name):
+        return given.name in DTYPES and upcast(dtype, given.name) == dtype
+    return np.can_cast(given, dtype)
 
 
 def as_pattern(broadcastable: Pattern) -> tuple[bool, ...]:
@@ -128,6 +161,11 @@ class TensorType(ArrayType):
         if sizes is not None:
             self.shape = sizes
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        getattr(super(), "__setstate__", vars(self).update)(state)  # a user's class may have a later base
+        if vars(self).get("dtype") == BFLOAT16:
+            BFLOAT16.load()
+
     @property
     def shape(self) -> StaticShape:
         """The size of each axis, or None where it may vary."""
@@ -145,7 +183,7 @@ class TensorType(ArrayType):
 
     @property
     def numpy_dtype(self) -> np.dtype:
-        return _NUMPY[self.dtype]
+        return self.element.numpy
 
     def clone(
         self, dtype: DTypeLike = None, broadcastable: Pattern | None = None, shape: Sizes | None = None
@@ -209,7 +247,7 @@ class TensorType(ArrayType):
         return str(self.broadcastable) if any(self.broadcastable) else f"{self.ndim}D"
 
     def filter(self, value: object, strict: bool = False, allow_downcast: bool | None = None) -> Any:
-        if type(value) is not np.ndarray or value.dtype is not _NUMPY[self.dtype] or not value.flags.aligned:
+        if type(value) is not np.ndarray or value.dtype is not DTYPES[self.dtype].numpy or not value.flags.aligned:
             value = self._convert(value, strict, allow_downcast)
         self.check_shape(value.shape)
         return value
@@ -225,26 +263,26 @@ class TensorType(ArrayType):
     def _convert(self, value: object, strict: bool, allow_downcast: bool | None) -> np.ndarray:
         if isinstance(value, Variable):
             raise TypeError(f"Expected a value such as an array, not the symbolic variable {value}.")
-        dtype = _NUMPY[self.dtype]
+        dtype = self.numpy_dtype
         if strict and not (isinstance(value, np.ndarray) and value.dtype == dtype):
             raise TypeError(f"{self} is strict, so needs an array of {dtype}, not {_describe(value)}.")
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise TypeError(f"{self} cannot hold masked values: fill them first.")
         try:
-            given = np.asarray(value)
+            given = np.asarray(from_host_memory(value))
             if given.dtype == object:
                 given = np.array(given.tolist())
         except ValueError as error:
             raise TypeError(f"{self} cannot hold this {type(value).__name__}: {error}") from None
         if not holds_numbers(given.dtype):
             raise TypeError(f"{self} cannot hold {_describe(value)}.")
-        if np.can_cast(given.dtype, dtype):
+        if can_hold(self.dtype, given.dtype):
             return np.require(given, dtype, "A").view(dtype)
         with np.errstate(all="ignore"):
-            result = (given if dtype.kind == "c" else given.real).astype(dtype)
+            result = convert(given if dtype.kind == "c" else given.real, self.dtype)
         if allow_downcast or (allow_downcast is None and type(value) is float and self.dtype == config.floatX):
             return result
-        if isinstance(value, np.ndarray) or not np.array_equal(result, given, equal_nan=True):
+        if isinstance(value, np.ndarray) or not self.values_eq(result, given):
             advice = "Convert it, or pass allow_input_downcast=True to `function`."
             raise TypeError(f"{self} cannot hold {_describe(value)} without losing precision. {advice}")
         return result
@@ -290,16 +328,18 @@ class TensorType(ArrayType):
 
     @staticmethod
     def values_eq(a: np.ndarray, b: np.ndarray) -> bool:
-        return np.array_equal(a, b, equal_nan=True)
+        return np.array_equal(widened(a), widened(b), equal_nan=True)
 
     @staticmethod
     def values_eq_approx(a: np.ndarray, b: np.ndarray, rtol: float | None = None, atol: float | None = None) -> bool:
         a = np.asarray(a)
         b = np.asarray(b)
         near = _NEAR[real_bits(a.dtype)] if is_continuous(a.dtype) else 0.0
+        if a.dtype.name == BFLOAT16:
+            near *= 8  # it has three bits fewer than float16
         rtol = near if rtol is None else rtol
         atol = near if atol is None else atol
-        return a.shape == b.shape and np.allclose(a, b, rtol, atol, equal_nan=True)
+        return a.shape == b.shape and np.allclose(widened(a), widened(b), rtol, atol, equal_nan=True)
 
 
 _COMMON_PATTERNS = {
@@ -360,17 +400,22 @@ def tensor(
 
 
 def _python_scalar(value: float) -> np.ndarray:
-    """Python numbers take the smallest dtype that holds them; floats are float32 if exact, or if floatX is."""
+    """Python numbers take the smallest dtype that holds them; floats are float32 if exact, or if floatX is.
+
+    A floatX of 16 bits is passed over for a number that it would make infinite or zero.
+    """
     if isinstance(value, int):
         for name in (*int_dtypes, "uint64"):
             if np.iinfo(name).min <= value <= np.iinfo(name).max:
                 return np.asarray(value, name)
         raise TypeError(f"The integer {value} does not fit in 64 bits.")
     with np.errstate(over="ignore"):
-        if config.floatX != "float64":
-            return np.asarray(value, config.floatX)
         narrow = np.asarray(value, "float32")
-    return narrow if float(narrow) == value else np.asarray(value, "float64")
+    if config.floatX in HALVES:
+        half = convert(value, config.floatX)
+        is_lost = float(half) != value and abs(float(half)) in (0, np.inf)
+        return narrow if is_lost else half
+    return narrow if config.floatX == "float32" or float(narrow) == value else np.asarray(value, "float64")
 
 
 def constant(
@@ -382,13 +427,13 @@ def constant(
             raise TypeError(f"constant() needs a value, not the symbolic variable {x}.")
         x = x.data
     if dtype is not None:
-        data = np.asarray(x).astype(dtype_name(dtype))
+        data = np.array(convert(x, dtype_name(dtype)))
     elif isinstance(x, int | float) and type(x) in (int, float, bool):  # not NumPy's float64, which is a float too
         data = _python_scalar(x)
     elif isinstance(x, list | tuple) and not x:
         data = np.zeros(0, config.floatX)
     else:
-        data = np.array(x, order="C")
+        data = np.array(from_host_memory(x), order="C")
     if not holds_numbers(data.dtype):
         raise TypeError(f"Cannot make a tensor of {_describe(x)}.")
     if ndim is not None:
@@ -453,6 +498,8 @@ def tensor_constructor(
     target: str | None = "cpu",
     shape: Sizes | None = None,
 ) -> TensorSharedVariable:
+    if target == "cpu":
+        value = from_host_memory(value)
     if target != "cpu" or not isinstance(value, np.ndarray | np.generic | int | float | complex):
         raise TypeError("a host tensor needs an array or a number")
     array = np.asarray(value) if borrow else np.array(value, order="C")

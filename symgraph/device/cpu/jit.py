@@ -26,6 +26,7 @@ class Host(NamedTuple):
     machine: TargetMachine
     identity: str  # everything that the machine code depends on, besides its source
     register_bits: int
+    converts_float16: bool
 
 
 @cache
@@ -44,7 +45,7 @@ def _set_up() -> Host:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(name, features.flatten(), opt=1, reloc="pic", codemodel="small")
     identity = f"{llvm.llvm_version_info} {target.triple} {name} {features.flatten()}"
-    return Host(llvm, machine, identity, platform.register_bits(features.get))
+    return Host(llvm, machine, identity, platform.register_bits(features.get), platform.converts_float16(features.get))
 
 
 class Library:
@@ -79,7 +80,7 @@ def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None 
     """Compile `source`, unless the disk cache has it, and link it. `imports` gives the addresses of symbols."""
     with lock:
         _unload_dropped()
-        llvm, machine, identity, _ = host()
+        llvm, machine, identity, *_ = host()
 
         def build() -> bytes:
             with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:

@@ -49,6 +49,11 @@ def register_bits(has_feature: Callable[[str], bool | None]) -> int:
     return 256 if has_feature("avx2") else 128
 
 
+def converts_float16(has_feature: Callable[[str], bool | None]) -> bool:
+    """Whether there are instructions between float16 and float32. Without them LLVM would call a library."""
+    return bool(has_feature("f16c")) or platform.machine().lower() in ("aarch64", "arm64")
+
+
 # Threads
 
 

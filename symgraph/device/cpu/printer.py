@@ -6,11 +6,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
+from symgraph.device.cpu import jit
 from symgraph.device.cpu.lanes import Lanes
-from symgraph.dtype import BOOL, INT32, INT64, UINT8, UINT32, UINT64, DType, Kind
+from symgraph.dtype import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8, UINT32, UINT64, DType, Kind
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
 from symgraph.kernel.expr import COMBINE
+from symgraph.kernel.functions import halves
 from symgraph.kernel.functions.stepwise import Function
 from symgraph.kernel.functions.table import ON_CPUS, ON_VECTORS
 from symgraph.kernel.opcodes import Opcode
@@ -23,7 +25,14 @@ class _Pointer(DType):
     llvm = "ptr"
 
 
+class _Half(DType):
+    """float16 as LLVM's conversions take it. Everywhere else it is 16 bits."""
+
+    llvm = "half"
+
+
 POINTER = _Pointer("ptr")
+_HALF = _Half("half")
 
 
 class _Binary(NamedTuple):
@@ -110,7 +119,7 @@ class _OpenLoop(NamedTuple):
 
 
 def literal(pattern: int, dtype: DType = INT64) -> Value:
-    if dtype.is_float:
+    if dtype.is_float and not dtype.is_half:
         return Value(f"bitcast (i{dtype.bits} {pattern} to {dtype.llvm})", dtype)
     return Value(str(pattern), dtype)
 
@@ -177,6 +186,8 @@ class Printer:
 
     def cast(self, value: Value, dtype: DType) -> Value:
         source = value.dtype
+        if source is not dtype and (source.is_half or dtype.is_half):
+            return self._cast_half(value, dtype)
         if source.llvm == dtype.llvm:
             return Value(value.name, dtype, value.lanes)
         if dtype is BOOL:
@@ -193,6 +204,13 @@ class Printer:
         if widens:
             return self.convert("sext" if source.is_signed else "zext", value, dtype)
         return self.convert("trunc", value, dtype)
+
+    def _cast_half(self, value: Value, dtype: DType) -> Value:
+        if {value.dtype, dtype} != {FLOAT16, FLOAT32} or not jit.host().converts_float16:
+            return self.inline(halves.conversion(dtype), value)
+        if dtype is FLOAT32:
+            return self.convert("fpext", self.convert("bitcast", value, _HALF), dtype)
+        return self.convert("bitcast", self.convert("fptrunc", value, _HALF), dtype)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         lanes = max(condition.lanes, a.lanes, b.lanes)

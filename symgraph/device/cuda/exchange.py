@@ -6,7 +6,6 @@ named in the capsule is rewritten on the way.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
@@ -20,30 +19,19 @@ from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.layout import packed_strides
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.registry import open_device
+from symgraph.dlpack import DL_CUDA, DL_CUDA_MANAGED, DL_OPENCL, HOST, capsule_of, from_capsule, to_capsule
+from symgraph.dtype import BFLOAT16
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
     from typing_extensions import CapsuleType
 
-# DLPack's numbers for kinds of device, and for streams.
-DL_CPU = 1
-DL_CUDA = 2
-DL_OPENCL = 4
-DL_CUDA_MANAGED = 13
-NO_STREAM = -1
+NO_STREAM = -1  # as DLPack has it
 
-_HOST = (DL_CPU, 0)
 _ON_CUDA = (DL_CUDA, DL_CUDA_MANAGED)
-_VERSIONED_HEADER = 32  # the bytes before the DLTensor in a capsule that has a version
-_DEVICE_OFFSET = 8  # of the device in a DLTensor, where it follows the data pointer
 
 Interface: TypeAlias = dict[str, Any]  # an __array_interface__ or a __cuda_array_interface__
 T = TypeVar("T")
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Producer(Protocol):
@@ -52,15 +40,6 @@ class Producer(Protocol):
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
     def __dlpack__(self, *, stream: int | None = ..., max_version: tuple[int, int] | None = ...) -> CapsuleType: ...
-
-
-def _set_device(capsule: CapsuleType, device: tuple[int, int]) -> None:
-    """Rewrite the kind and number of the device that a capsule names."""
-    name = _capsule_name(capsule)
-    tensor = _capsule_pointer(capsule, name)
-    if name == b"dltensor_versioned":
-        tensor += _VERSIONED_HEADER
-    (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_OFFSET)[:] = list(device)
 
 
 # Our arrays, for other libraries
@@ -102,6 +81,8 @@ def cuda_array_interface(array: GpuArray) -> Interface:
     """The consumer must wait on `stream`, and keep the array alive."""
     if not isinstance(array.context, CudaContext):
         raise AttributeError(f"An array on {array.context} has no __cuda_array_interface__.")
+    if array.dtype.name == BFLOAT16:
+        raise AttributeError("__cuda_array_interface__ cannot describe bfloat16: use DLPack.")
     interface = _interface(array)
     interface["stream"] = array.context.compute_stream
     if not array.size:
@@ -128,8 +109,8 @@ def to_dlpack(
     context = array.context
     own = dlpack_device(array)
     wanted = own if dl_device is None else tuple(dl_device)
-    if wanted == _HOST and copy is not False:
-        return np.asarray(array).__dlpack__(max_version=max_version)
+    if wanted == HOST and copy is not False:
+        return to_capsule(np.asarray(array), HOST, max_version)
     if not isinstance(context, CudaContext) or wanted != own:
         raise BufferError(f"An array on {context} cannot be shared with the DLPack device {wanted}.")
     if copy:
@@ -137,9 +118,7 @@ def to_dlpack(
     if stream != NO_STREAM:
         context.order(context.compute_stream, stream or LEGACY_STREAM)
     holder = SimpleNamespace(__array_interface__=_interface(array), memory=array.memory)
-    capsule = np.asarray(holder).__dlpack__(max_version=max_version)
-    _set_device(capsule, own)
-    return capsule
+    return to_capsule(np.asarray(holder).view(array.dtype), own, max_version)
 
 
 # Other libraries' arrays, for us
@@ -179,16 +158,10 @@ def from_dlpack(source: Producer) -> GpuArray:
     if kind not in _ON_CUDA:
         raise BufferError(f"Only CUDA memory can be shared, not that of DLPack device {int(kind)}. Use `asarray`.")
     context = _open(number)
-    try:
-        capsule = source.__dlpack__(stream=context.compute_stream, max_version=(1, 0))
-    except TypeError:  # a producer from before versions
-        capsule = source.__dlpack__(stream=context.compute_stream)
-    _set_device(capsule, _HOST)
-
-    holder = SimpleNamespace(array=np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule)))
+    holder = SimpleNamespace(array=from_capsule(capsule_of(source, stream=context.compute_stream)))
     interface = holder.array.__array_interface__
     address, _ = interface["data"]
-    return borrow(context, address, interface["shape"], interface["strides"], interface["typestr"], holder)
+    return borrow(context, address, interface["shape"], interface["strides"], holder.array.dtype, holder)
 
 
 def _from_interface(source: object, interface: Interface) -> GpuArray:

@@ -17,6 +17,7 @@ class Dialect(NamedTuple):
     - `LOCAL` declares an array that a group shares, and `IN_LOCAL` qualifies a pointer into one.
     - `WORDS_PARAMETER(n)` declares the parameters that carry a launch's n words, and `WORDS` is their array.
     - `SHUFFLE_XOR` is needed only with `shuffles`, and must work within each run of `template.WARP` threads.
+    - `sg_to_float16` and `sg_to_float32` are needed only with `converts_float16`. Halves are held as their bits.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Dialect(NamedTuple):
     overloads: bool = False  # a maths function has one name for all dtypes
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
+    converts_float16: bool = False
 
     @property
     def header(self) -> str:
@@ -36,7 +38,7 @@ def _typedefs(dtypes: Iterable[DType], long: str) -> str:
     return "".join(f"typedef {dtype.c.format(long=long)} sg_{dtype};\n" for dtype in dtypes if dtype.c is not None)
 
 
-_EVERYWHERE = [*(dtype for dtype in DTYPES.values() if dtype.is_integer), FLOAT32]
+_EVERYWHERE = [*(dtype for dtype in DTYPES.values() if dtype.is_integer or dtype.is_half), FLOAT32]
 
 OPENCL = Dialect(
     name="opencl",
@@ -105,7 +107,14 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define FLOAT64_FROM_BITS(x) __longlong_as_double((sg_int64)(x))
 #define BITS_OF_FLOAT32 __float_as_uint
 #define BITS_OF_FLOAT64(x) ((sg_uint64)__double_as_longlong(x))
+static __device__ __forceinline__ float sg_to_float32(unsigned short x) {
+  float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;
+}
+static __device__ __forceinline__ unsigned short sg_to_float16(float x) {
+  unsigned short y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+}
 """,
     shuffles=True,
     float_atomics=True,
+    converts_float16=True,
 )

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from symgraph.device.gpu.dialects import Dialect
-from symgraph.dtype import BOOL, FLOAT32, UINT8, UINT32, UINT64, DType
+from symgraph.dtype import BOOL, FLOAT16, FLOAT32, UINT8, UINT32, UINT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
 from symgraph.kernel.expr import COMBINE, from_bits
+from symgraph.kernel.functions import halves
 from symgraph.kernel.functions.stepwise import Function
 from symgraph.kernel.functions.table import ON_GPUS
 
@@ -41,20 +42,25 @@ def _word(dtype: DType) -> DType:
     return UINT64 if dtype.size == 8 else UINT32
 
 
+def _is_c_float(dtype: DType) -> bool:
+    """A half is not: C holds its bits in an integer."""
+    return dtype.is_float and not dtype.is_half
+
+
 def with_bits(pattern: str, dtype: DType) -> str:
-    if dtype.is_float:
+    if _is_c_float(dtype):
         return f"{dtype.upper()}_FROM_BITS(({ctype(_word(dtype))})({pattern}))"
     return f"(({ctype(dtype)})({pattern}))"
 
 
 def bits_of(value: str, dtype: DType) -> str:
-    if dtype.is_float:
+    if _is_c_float(dtype):
         return f"BITS_OF_{dtype.upper()}({value})"
     return f"(({ctype(_word(dtype))})({value}))"
 
 
 def literal(pattern: int, dtype: DType) -> str:
-    if dtype.is_float and math.isfinite(number := from_bits(pattern, dtype)):
+    if _is_c_float(dtype) and math.isfinite(number := from_bits(pattern, dtype)):
         return f"({number!r}f)" if dtype is FLOAT32 else f"({number!r})"
     return with_bits(f"{pattern}UL" if dtype.size == 8 else f"{pattern}U", dtype)
 
@@ -95,6 +101,10 @@ class Printer:
         return name
 
     def cast(self, value: str, source: DType, dtype: DType) -> str:
+        if {source, dtype} == {FLOAT16, FLOAT32} and self.dialect.converts_float16:
+            return self.let(f"sg_to_{dtype}({value})", dtype)
+        if source is not dtype and (source.is_half or dtype.is_half):
+            return self.inline(halves.conversion(dtype), [value], [source])
         if dtype is BOOL:
             return self.let(f"{value} != 0", dtype)
         if source.is_float and dtype.is_integer and dtype is not UINT64:  # so that narrow results wrap

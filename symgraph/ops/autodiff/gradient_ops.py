@@ -22,6 +22,7 @@ class ViewOp(ShapedOp[Variable]):
     """A new variable with the same value and gradient. A rewrite removes it, and its kin, once gradients are built."""
 
     __props__: tuple[str, ...] = ()
+    takes_halves = True
 
     def make_node(self, x: TensorLike) -> Apply:
         variable = as_host_variable(x)  # of any type, which the output shares
