@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import INT64
-from symgraph.kernel.algorithms.sorting import bisect, merge_sort, precedes
+from symgraph.graph.batch import Batch
+from symgraph.kernel.algorithms import sorting
+from symgraph.kernel.algorithms.sorting import bisect, precedes
 from symgraph.kernel.expr import Affine, Expr, along, const, index
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -16,11 +19,10 @@ from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import grad_undefined
 from symgraph.ops.axis import as_axis, axis_flags, is_axis, is_symbolic, length_along, with_length
 from symgraph.ops.elemwise import normalize_axis
-from symgraph.ops.indexing import all_positions, cut, inc_subtensor, take_along_axis, with_axis
-from symgraph.ops.math import cast, eq, lt, neq, switch
+from symgraph.ops.indexing import all_positions, inc_subtensor, take_along_axis, with_axis
+from symgraph.ops.math import cast, eq, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
-from symgraph.ops.shape import Assert, as_size, patternbroadcast
-from symgraph.ops.static import static_elements
+from symgraph.ops.shape import Assert, as_size
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, integer_dtypes, upcast
 
@@ -70,10 +72,8 @@ class Sorting(TensorOp):
         swap = _swap_with_last(flags)
         leading = with_length(flags, x.shape, x.shape[-1])[:-1]
         keys = x.reindex([*leading, length_along(flags, x.shape)], swap)
-        arrays = [keys]
-        if self.dtype:
-            arrays.append(ctx.map(keys.shape, lambda *i: i[-1]))
-        return merge_sort(ctx, arrays)[-1].reindex(x.shape, swap)
+        ordered = sorting.argsort(ctx, keys) if self.dtype else sorting.sort(ctx, keys)
+        return ordered.reindex(x.shape, swap)
 
 
 class SortOp(Sorting):
@@ -118,12 +118,51 @@ def argsort(
     return ArgSortOp(kind, order)(a, axis)
 
 
-def _direction(kth: Tensor) -> int | Tensor:
-    """The step that reads a sorted axis from the wanted end."""
-    [known] = static_elements(kth) or [None]
-    if known is None:
-        return switch(kth < 0, 1, -1)
-    return 1 if known < 0 else -1
+class ArgTopK(TensorOp):
+    """`(x, kth)` gives the positions of `topk_and_argtopk`."""
+
+    __props__ = ("axis",)
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def make_node(self, x: TensorLike, kth: Integer) -> Node:
+        x = as_tensor_variable(x)
+        axis = normalize_axis(self.axis, x.ndim)
+        kth = cast(as_size(kth, "topk"), "int64")
+        return ArgTopK(axis).apply_to([x, kth], "int64", broadcastable={axis: False})
+
+    def shapes(self, require: Require, x: Dims, _: Dims) -> Shapes:
+        kth = require.size(1)
+        count = dim.maximum(kth, -kth)
+        length = x[self.axis]
+        message = "kth cannot be 0, or exceed the length of the axis; it is {}, and the length is {}."
+        require(dim.less(0, count) * dim.at_most(count, length), message, kth, length)
+        return [[*x[: self.axis], count, *x[self.axis + 1 :]]]
+
+    def size_inputs(self, node: Node) -> Sequence[int]:
+        return (1,)
+
+    def connection_pattern(self, node: Node) -> list[list[bool]]:
+        return [[True], [False]]
+
+    def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        x = np.moveaxis(inputs[0], self.axis, -1)
+        kth = int(inputs[1])
+        if kth < 0:
+            order = np.argsort(x, -1, "stable")
+        else:  # sorting from the far end, and reading the result backwards, keeps ties in their order
+            order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], -1, "stable")[..., ::-1]
+        output_storage[0][0] = np.moveaxis(order[..., : abs(kth)], -1, self.axis)
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [ArgTopK(self.axis + 1)(*batch.inputs)]
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
+        swap = list(range(x.ndim))
+        swap[self.axis], swap[-1] = swap[-1], swap[self.axis]
+        largest = dim.less(0, ctx.size(node.inputs[1]))
+        return sorting.select(ctx, x.shuffle(swap), ctx.shapes[0][self.axis], largest).shuffle(swap)
 
 
 def topk_and_argtopk(
@@ -134,18 +173,9 @@ def topk_and_argtopk(
     A negative `kth` gives the smallest, smallest first.
     """
     x, axis = with_axis(x, axis)
-    kth = cast(as_size(kth, "topk"), "int64")
     if idx_dtype not in integer_dtypes:
         raise TypeError(f"topk: idx_dtype must be an integer dtype, not {idx_dtype!r}.")
-    length = x.shape[axis]
-    step = _direction(kth)
-    # Sorting from the far end, and reading the result backwards, keeps ties in their order.
-    order = argsort(cut(x, axis, None, None, step), axis)
-    order = cut(order, axis, None, None, step)
-    order = switch(lt(step, 0), length - 1 - order, order)
-    fits = Assert("topk: kth cannot be 0, or exceed the length of the axis.", ValueError)
-    best = fits(cut(order, axis, abs(kth)), neq(kth, 0) & (abs(kth) <= length))
-    best = patternbroadcast(best, [one and k != axis for k, one in enumerate(x.broadcastable)])
+    best = ArgTopK(axis)(x, kth)
     return take_along_axis(x, best, axis), cast(best, idx_dtype)
 
 

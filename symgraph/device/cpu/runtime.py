@@ -67,7 +67,7 @@ def _check_array_header() -> None:
         raise DeviceError("The CPU kernels need 64-bit CPython with its GIL. Elsewhere set the flag linker=py.")
 
 
-def _numpy_function(position: int) -> int:
+def numpy_function(position: int) -> int:
     """The address of a function of NumPy's C API."""
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
@@ -79,7 +79,7 @@ def _imports(text: str) -> dict[str, int]:
     """The address of each symbol that the runtime declares."""
     addresses = {
         "PyArray_Type": id(np.ndarray),
-        "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
+        "PyArray_NewFromDescr": numpy_function(_NEW_FROM_DESCR),
         "_Py_NoneStruct": id(None),
         "yield_core": platform.yield_function(),
     }
