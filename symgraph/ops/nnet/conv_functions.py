@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from symgraph.ops.alloc import eye
+from symgraph.ops.checks import bad
 from symgraph.ops.dot import matmul
 from symgraph.ops.methods import Integer, Tensor, TensorLike
 from symgraph.ops.nnet.conv import (
@@ -31,6 +34,39 @@ PartialShape: TypeAlias = Tensor | Sequence[Integer | None]  # the batch and the
 MaybeSize: TypeAlias = int | Tensor | None
 
 TUNING = ("unroll_", "verbose", "version", "direction_")  # how the names of the older conv2d's tuning options start
+
+
+def conv1d(
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: ShapeHint = None,
+    filter_shape: ShapeHint = None,
+    border_mode: BorderMode = "valid",
+    subsample: int | Steps = 1,
+    filter_flip: bool = True,
+    filter_dilation: int | Steps = 1,
+    num_groups: int = 1,
+) -> Tensor:
+    """`conv2d` for (batch, channels, time) and (filters, channels / num_groups, taps).
+
+    `border_mode` may also be one (before, after) pair, or "causal": no output then depends on a later input.
+    """
+    input = as_tensor_variable(input)
+    filters = as_tensor_variable(filters)
+    if (input.ndim, filters.ndim) != (3, 3):
+        raise bad("conv1d", f"expected two tensors of rank 3, got {input.ndim} and {filters.ndim}", TypeError)
+    strides, dilation = [[n] if isinstance(n, int | np.integer) else n for n in (subsample, filter_dilation)]
+    is_causal = isinstance(border_mode, str) and border_mode == "causal"
+    if is_causal:
+        border_mode = "full"  # the filters' length need not be known yet
+    elif isinstance(border_mode, tuple | list) and len(border_mode) == 2:
+        border_mode = [border_mode]  # type: ignore[list-item]  # anything but a pair of sizes is refused there
+    op = AbstractConv(1, input_shape, filter_shape, border_mode, strides, filter_flip, dilation, num_groups)
+    result = op(input, filters)
+    if not is_causal:
+        return result
+    [stride] = op.subsample
+    return result[:, :, : (Shape_i(2)(input) + (stride - 1)) // stride]
 
 
 def conv2d(

@@ -15,9 +15,11 @@ from symgraph.ops.nnet.activations import (
     softmax_with_bias,
     softsign,
 )
+from symgraph.ops.nnet.attention import attention
 from symgraph.ops.nnet.batch_norm import batch_normalization
 from symgraph.ops.nnet.blocksparse import h_softmax, sparse_block_dot
 from symgraph.ops.nnet.conv_functions import (
+    conv1d,
     conv2d,
     conv2d_grad_wrt_inputs,
     conv2d_transpose,
@@ -25,6 +27,7 @@ from symgraph.ops.nnet.conv_functions import (
     separable_conv2d,
     separable_conv3d,
 )
+from symgraph.ops.nnet.layers import dropout, gelu, layer_norm, rms_norm, silu
 from symgraph.ops.nnet.softmax import LogSoftmax, Softmax, logsoftmax, softmax
 from symgraph.ops.stable.functions import log_sigmoid
 from symgraph.tensor.nnet import abstract_conv, blocksparse, bn, conv, ctc, neighbours
@@ -36,11 +39,11 @@ logsoftmax_op = LogSoftmax()
 ultra_fast_sigmoid = sigmoid  # the exact one is vectorised, so an approximation would gain little
 
 __all__ = [
-    "LogSoftmax", "Softmax", "abstract_conv", "batch_normalization", "binary_crossentropy", "blocksparse", "bn",
-    "categorical_crossentropy", "confusion_matrix", "conv", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_transpose",
-    "conv3d", "crossentropy_categorical_1hot", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
-    "ctc", "elu", "h_softmax", "hard_sigmoid", "log_sigmoid", "logsoftmax", "logsoftmax_op", "neighbours", "relu",
-    "selu", "separable_conv2d", "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "softmax",
-    "softmax_graph", "softmax_op", "softmax_with_bias", "softplus", "softsign", "sparse_block_dot",
-    "ultra_fast_sigmoid",
+    "LogSoftmax", "Softmax", "abstract_conv", "attention", "batch_normalization", "binary_crossentropy", "blocksparse",
+    "bn", "categorical_crossentropy", "confusion_matrix", "conv", "conv1d", "conv2d", "conv2d_grad_wrt_inputs",
+    "conv2d_transpose", "conv3d", "crossentropy_categorical_1hot", "crossentropy_softmax_1hot",
+    "crossentropy_softmax_1hot_with_bias", "ctc", "dropout", "elu", "gelu", "h_softmax", "hard_sigmoid", "layer_norm",
+    "log_sigmoid", "logsoftmax", "logsoftmax_op", "neighbours", "relu", "rms_norm", "selu", "separable_conv2d",
+    "separable_conv3d", "sigmoid", "sigmoid_binary_crossentropy", "silu", "softmax", "softmax_graph", "softmax_op",
+    "softmax_with_bias", "softplus", "softsign", "sparse_block_dot", "ultra_fast_sigmoid",
 ]  # fmt: skip
