@@ -44,7 +44,7 @@ class DType(str):
 
     - `size` is in bytes.
     - `compute` is the narrowest dtype fit for its arithmetic. `sum` and `prod` work in `accumulator`.
-    - `llvm` is the type in LLVM IR. `c` is the one in C, where `{long}` stands for the dialect's 64-bit integer.
+    - `llvm` is the type in LLVM IR, of one `part`. `c` is the one in C, with `{long}` for the dialect's 64-bit integer.
     - `blas` is the letter that starts the names of its BLAS and LAPACK routines, if there are any.
     - `libm` is what ends the names of its functions in the C maths library, if there are any.
     - `is_half` says that it is float16 or bfloat16.
@@ -69,6 +69,11 @@ class DType(str):
     @property
     def accumulator(self) -> DType:
         return DTYPES[self._accumulator]
+
+    @property
+    def part(self) -> DType:
+        """The dtype of a complex number's real and imaginary parts. Any other dtype is its own."""
+        return find_dtype(Kind.FLOAT, self.size // 2) if self.is_complex else self
 
     @property
     def bits(self) -> int:

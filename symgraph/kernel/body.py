@@ -10,9 +10,10 @@ from symgraph.dim import symbol
 from symgraph.dtype import DType
 from symgraph.kernel import opcodes, verify
 from symgraph.kernel.builder import Builder
-from symgraph.kernel.expr import Affine, Expr, Index, Numeral, kernel_dtype, postorder
+from symgraph.kernel.expr import Affine, Expr, Index, Numeral, kernel_dtype, pair, postorder
 from symgraph.kernel.functions.stepwise import Function, statements
 from symgraph.kernel.opcodes import Opcode
+from symgraph.kernel.pairs import split
 from symgraph.kernel.steps import Assertion, Failure, Kernel
 from symgraph.kernel.view import Buffer, Touch, View, reduction
 
@@ -157,9 +158,9 @@ def flatten(kernel: Kernel) -> Flattened:
     """Number a kernel's operands and words in the order of their first use."""
     if verify.enabled:
         verify.verify_steps([kernel], "linking")
-    roots = kernel.effects
+    roots = split(kernel.effects, kernel.exprs)
     if not kernel.explicit:  # all loads come first, so a kernel may overwrite what it reads
-        roots = [arg for effect in roots for arg in effect.args if arg is not None] + roots
+        roots = [*(arg for effect in roots for arg in effect.args if arg is not None), *roots]
     numbering = _Numbering(roots)
     body = Body(numbering.instrs)
     if verify.enabled:
@@ -183,7 +184,7 @@ def _stated_words(instrs: Iterable[Instr], words: Sequence[int | Failure]) -> li
 def expansion(function: Function, *dtypes: DType) -> tuple[Instr, ...]:
     """A function of expressions as instructions, of which the last is its value. An arg's `word` picks an argument."""
     params = [Numeral(opcodes.ARG, dtype, k) for k, dtype in enumerate(dtypes)]
-    numbering = _Numbering(statements(function, *params))
+    numbering = _Numbering(split(statements(function, *params)))
     return tuple(_stated_words(numbering.instrs, numbering.words))
 
 
@@ -211,7 +212,9 @@ class BodyBuilder(Builder):
         return Index(Affine()) | 0  # a plain index would turn sums with it into further operands
 
     def word(self, dtype: str) -> Expr:
-        """The next word."""
+        """The next word, or for a complex dtype the next two."""
+        if kernel_dtype(dtype).is_complex:
+            return pair(self.word(kernel_dtype(dtype).part), self.word(kernel_dtype(dtype).part))
         self._words.append(Numeral(opcodes.ARG, kernel_dtype(dtype), len(self._words)))
         return self._words[-1]
 

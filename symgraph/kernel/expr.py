@@ -15,12 +15,12 @@ from symgraph.errors import suggestion
 from symgraph.kernel import opcodes
 from symgraph.kernel.opcodes import Opcode
 
-Constant: TypeAlias = "float | np.generic | np.ndarray"  # an int, a bool or an array of no axes will do
+Constant: TypeAlias = "complex | np.generic | np.ndarray"  # a float, an int, a bool or an array of no axes will do
 Scalar: TypeAlias = "Expr | Sym | Constant"  # what can be made an expression
 Operands: TypeAlias = "tuple[Expr | None, ...]"  # only an offset or a mask is ever None
 
 _KERNEL_DTYPES = {name: row for name, row in DTYPES.items() if row in IN_KERNELS}
-_PATTERNS = {row: np.dtype(f"u{row.size}") for row in IN_KERNELS}  # what holds each dtype's bits
+_PAIRS = {row.part: row for row in opcodes.COMPLEX}
 
 
 def kernel_dtype(dtype: str) -> DType:
@@ -92,6 +92,20 @@ class Expr:
     def is_float(self) -> bool:
         """Whether its dtype is a floating-point one."""
         return self.dtype.is_float
+
+    @property
+    def real(self) -> Expr:
+        """The real part."""
+        return self._part(opcodes.REAL, 0) if self.dtype.is_complex else self
+
+    @property
+    def imag(self) -> Expr:
+        """The imaginary part."""
+        return self._part(opcodes.IMAG, 1) if self.dtype.is_complex else const(0, self.dtype)
+
+    def _part(self, op: Opcode, position: int) -> Expr:
+        known = self.args[position] if self.op is opcodes.PAIR else None
+        return Expr(op, self.dtype.part, (self,)) if known is None else known
 
     def cast(self, dtype: str) -> Expr:
         """The value converted to `dtype`. Floats are rounded towards zero to make integers."""
@@ -167,6 +181,8 @@ class Expr:
     def __abs__(self) -> Expr:
         if self.dtype.is_float:
             return _apply(opcodes.FABS, self.dtype, self)
+        if self.dtype.is_complex:
+            return call("hypot", self.real, self.imag)
         return where(self < 0, -self, self) if self.dtype.is_signed else self
 
     def __lt__(self, other: Scalar) -> Expr:
@@ -247,28 +263,37 @@ def bits(value: Constant, dtype: str) -> int:
     """The bit pattern of a number, which tells apart what `==` does not: NaNs, and the two zeros."""
     row = kernel_dtype(dtype)
     with np.errstate(over="ignore"):
-        return int(convert(value, row).view(_PATTERNS[row]))
+        return int.from_bytes(convert(value, row).tobytes(), "little")
 
 
 def from_bits(pattern: int, dtype: str) -> float:
     """The Python number with this bit pattern; an int or a bool if the dtype is one."""
     row = kernel_dtype(dtype)
-    number: float = np.array(pattern, _PATTERNS[row]).view(row.numpy).item()
+    number: float = np.frombuffer(pattern.to_bytes(row.size, "little"), row.numpy).item()
     return number
 
 
 def can_bitcast(source: DType, target: DType) -> bool:
+    if source.is_complex or target.is_complex:
+        return False
     return source.size == target.size and (source is BOOL) == (target is BOOL)
 
 
 def const(value: Constant, dtype: str) -> Expr:
     """A number that is compiled into the kernel."""
-    return Numeral(opcodes.CONST, kernel_dtype(dtype), bits(value, dtype))
+    return _numeral(opcodes.CONST, value, kernel_dtype(dtype))
 
 
 def argument(value: Constant, dtype: str) -> Expr:
     """A number that is passed at launch, so that kernels which differ only in it are compiled once."""
-    return Numeral(opcodes.ARG, kernel_dtype(dtype), bits(value, dtype))
+    return _numeral(opcodes.ARG, value, kernel_dtype(dtype))
+
+
+def _numeral(op: Opcode, value: Constant, dtype: DType) -> Expr:
+    if dtype.is_complex:
+        number = np.asarray(value)
+        return pair(_numeral(op, number.real, dtype.part), _numeral(op, number.imag, dtype.part))
+    return Numeral(op, dtype, bits(value, dtype))
 
 
 def index(position: Affine | Dim) -> Expr:
@@ -319,7 +344,7 @@ def boolean(value: object, what: str) -> Expr:
 
 
 def _kinds(dtypes: Iterable[DType]) -> str:
-    names = {"integer" if dtype.is_integer else dtype.kind.value for dtype in dtypes}
+    names = {"integer" if dtype.is_integer else dtype.kind.value for dtype in dtypes if not dtype.is_complex}
     return " or ".join(f"{name}s" for name in sorted(names))
 
 
@@ -360,6 +385,14 @@ def where(condition: Expr, a: Scalar, b: Scalar) -> Expr:
     return Expr(opcodes.SELECT, dtype, (holds, lift(a, dtype), lift(b, dtype)))
 
 
+def pair(real: Scalar, imag: Scalar) -> Expr:
+    """The complex number with these parts, which are floats of one dtype."""
+    part = _common_dtype("pair", (real, imag))
+    if part not in _PAIRS:
+        raise TypeError(f"`pair` takes float32 or float64, not {part}: cast the operands.")
+    return Expr(opcodes.PAIR, _PAIRS[part], (lift(real, part), lift(imag, part)))
+
+
 def fma(a: Scalar, b: Scalar, c: Scalar) -> Expr:
     """a * b + c, rounded once where the hardware can."""
     return _apply(opcodes.FMA, _common_dtype("fma", (a, b, c)), a, b, c)
@@ -376,7 +409,7 @@ def minimum(a: Expr, b: Scalar) -> Expr:
 
 
 def _preferring(first_wins: Expr, a: Expr, b: Scalar) -> Expr:
-    if a.is_float:
+    if a.dtype.is_continuous:
         first_wins = first_wins | a.ne(a)
     return where(first_wins, a, b)
 
@@ -413,7 +446,9 @@ def identity(combine: str, dtype: str) -> int:
     return bits(starts[combine], dtype)
 
 
-def _limits(dtype: DType) -> tuple[float, float]:
+def _limits(dtype: DType) -> tuple[complex, complex]:
+    if dtype.is_complex:
+        return complex(-math.inf, -math.inf), complex(math.inf, math.inf)
     if dtype.is_float:
         return -math.inf, math.inf
     if dtype.is_signed:

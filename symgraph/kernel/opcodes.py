@@ -19,6 +19,9 @@ traps: `where` computes both sides. A `load` may be moved too, so it sees no wri
     cast       any                            converts as C does, but anything other than 0 is a true bool
     bitcast    any                            the same bits; the sizes are equal, and neither dtype is bool
     select     bool T T                       the second operand if the first holds, else the third
+    pair       any any                        the complex number with these parts
+    real       any                            the real part of a complex number
+    imag       any                            and its imaginary part
     (maths)    T ...                          see the table; `call` takes these by name
     load       offset mask          access    an element, or 0 where the mask is false
     read       offset mask          access    the same as a statement, which sees earlier writes
@@ -43,6 +46,8 @@ An offset is an int64 count of elements, added to the access. Offsets and masks 
     affine     Index.affine                        `operand`, a position in the launch's operands
     access     Touch.access, Touch.combine         `operand`, `combine`
     failure    Assertion.failure                   `word`
+
+**Complex** operands are taken by the functions that kernel/functions/complex.py defines, which no printer sees.
 
 **Cost** is roughly how many additions an instruction is worth.
 
@@ -113,7 +118,8 @@ class Order(Enum):
 FLOATS = frozenset(row for row in IN_KERNELS if row.is_float)
 INTEGERS = frozenset(row for row in IN_KERNELS if row.is_integer)
 NUMBERS = FLOATS | INTEGERS
-DISCRETE = IN_KERNELS - FLOATS
+COMPLEX = frozenset(row for row in IN_KERNELS if row.is_complex)
+DISCRETE = IN_KERNELS - FLOATS - COMPLEX
 
 OPCODES: dict[str, Opcode] = {}
 FUNCTIONS: dict[str, Opcode] = {}  # the opcodes that `call` takes
@@ -209,6 +215,9 @@ INDEX = Opcode("index", Role.INDEX, result=Slot.INT64, payload=Payload.AFFINE)
 CAST = Opcode("cast", Role.COMPUTE, (Slot.ANY,))
 BITCAST = Opcode("bitcast", Role.COMPUTE, (Slot.ANY,))
 SELECT = Opcode("select", Role.COMPUTE, (Slot.BOOL, Slot.T, Slot.T))
+PAIR = Opcode("pair", Role.COMPUTE, (Slot.ANY, Slot.ANY), dtypes=COMPLEX)
+REAL = Opcode("real", Role.COMPUTE, (Slot.ANY,), dtypes=FLOATS)
+IMAG = Opcode("imag", Role.COMPUTE, (Slot.ANY,), dtypes=FLOATS)
 
 # Arithmetic. Integers wrap.
 ADD = _function("add", 2, IN_KERNELS, cost=1)
@@ -279,6 +288,13 @@ _EXTENSIONS = {
 for _arity, _names in (*_STANDARD.items(), *_EXTENSIONS.items()):
     for _name in _names.split():
         _function(_name, _arity)
+
+_ALSO_COMPLEX = """
+    div fma rint sqrt exp exp2 expm1 log log2 log10 log1p pow
+    sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
+"""
+for _name in _ALSO_COMPLEX.split():
+    FUNCTIONS[_name].dtypes |= COMPLEX
 
 # Memory
 _PLACE = (Slot.OFFSET, Slot.MASK)

@@ -12,6 +12,7 @@ from symgraph.dtype import DType, as_dtype
 from symgraph.errors import Blamed, node_error
 from symgraph.kernel.body import Body, copy_body, fill_body
 from symgraph.kernel.expr import identity
+from symgraph.kernel.pairs import part_bits
 from symgraph.kernel.routines import Routine
 from symgraph.kernel.steps import Failure
 from symgraph.kernel.view import dense_strides
@@ -245,7 +246,7 @@ def simplify(launch: Launch, keep_first: bool = False) -> Launch:
 
 def fill(region: Region, pattern: int, nodes: Nodes = ()) -> Launch:
     """Give every element the bits `pattern`."""
-    return Launch(fill_body(region.dtype), region.shape, [region.at], [pattern], nodes)
+    return Launch(fill_body(region.dtype), region.shape, [region.at], part_bits(pattern, region.dtype), nodes)
 
 
 def copy(source: Region, target: Region, nodes: Nodes = ()) -> Launch:

@@ -11,9 +11,10 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim
-from symgraph.dtype import DTYPES, Kind, as_dtype, find_dtype
+from symgraph.dtype import DTYPES, as_dtype
 from symgraph.kernel import expr
 from symgraph.kernel.expr import Expr, call, const, where
+from symgraph.kernel.functions import complex as on_parts
 from symgraph.kernel.functions import elementary
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import Elemwise
@@ -62,10 +63,7 @@ def _compared(a: str, b: str) -> Signature:
 
 
 def _magnitude(dtype: str) -> Signature:
-    element = DTYPES[dtype]
-    if element.is_complex:
-        return Signature((dtype,), str(find_dtype(Kind.FLOAT, element.size // 2)))
-    return all_in(dtype, 1)
+    return Signature((dtype,), str(DTYPES[dtype].part))
 
 
 def _from_parts(*dtypes: str) -> Signature:
@@ -138,13 +136,21 @@ def _comparing(compare: Callable[[Expr, Expr], Expr]) -> OnExpressions:
 
 
 def _rounding(name: str) -> OnExpressions:
-    return lambda x: call(name, x) if x.is_float else x
+    return lambda x: call(name, x) if x.dtype.is_continuous else x
 
 
 def _sign(x: Expr) -> Expr:
     if DTYPES[x.dtype].is_bool:
         return x
+    if x.dtype.is_complex:
+        return on_parts.sign(x)
     return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def _is_infinite(x: Expr) -> Expr:
+    if x.dtype.is_complex:
+        return on_parts.has_infinity(x)
+    return abs(x).eq(math.inf) if x.is_float else const(0, "bool")
 
 
 def _zero_if_by_zero(divide: Callable[[Dim, Dim], Dim]) -> OnSizes:
@@ -171,6 +177,13 @@ def _abs_gradient(z: Tensor, g: Tensor, x: Tensor) -> Tensor:
     if x.type.element.is_complex:
         return weighted(g, conj(x) / switch(eq(z, 0), 1, z))
     return weighted(g, sgn(x))
+
+
+def _sign_gradient(z: Tensor, g: Tensor, x: Tensor) -> Gradients:
+    """The direction of a complex number turns as the number does."""
+    if not x.type.element.is_complex:
+        return [None]
+    return [divided(complex(0, imag(g * z)), x)]
 
 
 def _either(first: Tensor, g: Tensor) -> list[Tensor]:
@@ -231,13 +244,14 @@ true_div = row("true_div", 2, quotient, np.divide, operator.truediv, quotient_gr
 int_div = row("int_div", 2, _counts, np.floor_divide, operator.floordiv, flat, _zero_if_by_zero(operator.floordiv))
 mod = row("mod", 2, _counts, np.mod, operator.mod, lambda z, g, x, y: [g, -weighted(g, x // y)],
           _zero_if_by_zero(operator.mod))
-pow = row("pow", 2, _counts, _power, lambda x, y: call("pow" if x.is_float else "ipow", x, y), _power_gradient)
+pow = row("pow", 2, _counts, _power, lambda x, y: call("ipow" if x.dtype.is_discrete else "pow", x, y),
+          _power_gradient)
 neg = row("neg", 1, numeric, np.negative, operator.neg, lambda z, g, x: -g, operator.neg)
 inv = row("inv", 1, floating, np.reciprocal, lambda x: 1 / x, lambda z, g, x: -weighted(weighted(g, z), z))
 sqr = row("sqr", 1, promoted, lambda x: x * x, lambda x: x * x, lambda z, g, x: weighted(g, x) * 2, lambda a: a * a)
 sqrt = row("sqrt", 1, floating, np.sqrt, "sqrt", inverse_slope(lambda z, x: z * 2))
 abs_ = row("abs", 1, _magnitude, np.abs, abs, _abs_gradient, lambda a: dim.maximum(a, -a))
-sgn = row("sgn", 1, promoted, lambda x: x if x.dtype == bool else np.sign(x), _sign, flat)
+sgn = row("sgn", 1, promoted, lambda x: x if x.dtype == bool else np.sign(x), _sign, _sign_gradient)
 identity = row("identity", 1, promoted, np.copy, lambda x: x, lambda z, g, x: g, lambda a: a)
 
 maximum = row("maximum", 2, promoted, np.maximum, expr.maximum, lambda z, g, x, y: _either(x >= y, g), dim.maximum)
@@ -256,7 +270,7 @@ ge = row("ge", 2, _compared, np.greater_equal, _comparing(operator.ge), flat, la
 eq = row("eq", 2, _compared, np.equal, _comparing(Expr.eq), flat, dim.equal)
 neq = row("neq", 2, _compared, np.not_equal, _comparing(Expr.ne), flat, lambda a, b: dim.equal(dim.equal(a, b), 0))
 isnan = row("isnan", 1, predicate, np.isnan, lambda x: x.ne(x), flat)
-isinf = row("isinf", 1, predicate, np.isinf, lambda x: abs(x).eq(math.inf) if x.is_float else const(0, "bool"), flat)
+isinf = row("isinf", 1, predicate, np.isinf, _is_infinite, flat)
 and_ = row("and_", 2, bitwise, np.bitwise_and, operator.and_, flat)
 or_ = row("or_", 2, bitwise, np.bitwise_or, operator.or_, flat)
 xor = row("xor", 2, bitwise, np.bitwise_xor, operator.xor, flat)
@@ -312,10 +326,10 @@ tanh_slope = row("tanh_slope", 1, real_floating, lambda x: 4 * _sigmoid_slope(x 
                  lambda x: 4 * elementary.sigmoid_slope(x + x), slope(lambda z, x: z * -2 * tanh(x)))
 
 # The gradient of x + iy is d/dx - i d/dy, so that the rules above hold for complex numbers as they stand.
-real = row("real", 1, _magnitude, np.real, lambda x: x, lambda z, g, x: g)
-imag = row("imag", 1, _magnitude, np.imag, lambda x: const(0, x.dtype), lambda z, g, x: complex(0, -g))
-conj = row("conj", 1, promoted, np.conj, lambda x: x, lambda z, g, x: conj(g))
-complex = row("complex", 2, _from_parts, _complex, None, lambda z, g, x, y: [real(g), -imag(g)])
+real = row("real", 1, _magnitude, np.real, lambda x: x.real, lambda z, g, x: g)
+imag = row("imag", 1, _magnitude, np.imag, lambda x: x.imag, lambda z, g, x: complex(0, -g))
+conj = row("conj", 1, promoted, np.conj, on_parts.conjugate, lambda z, g, x: conj(g))
+complex = row("complex", 2, _from_parts, _complex, expr.pair, lambda z, g, x, y: [real(g), -imag(g)])
 # fmt: on
 
 

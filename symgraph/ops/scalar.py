@@ -16,6 +16,7 @@ from symgraph.dtype import DTYPES, FLOAT32, HALVES, IN_KERNELS, convert
 from symgraph.forks import cached_property
 from symgraph.graph.basic import Variable
 from symgraph.kernel.expr import Expr, argument
+from symgraph.kernel.opcodes import COMPLEX
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.type import upcast
 
@@ -145,7 +146,17 @@ class ScalarOp:
         return np.asarray(self.numpy(*operands)).astype(dtype, copy=False)
 
     def lowers(self, dtypes: Sequence[str], dtype: str) -> bool:
-        return self.emit is not None and dtype in IN_KERNELS and IN_KERNELS.issuperset(dtypes)
+        if self.emit is None or dtype not in IN_KERNELS or not IN_KERNELS.issuperset(dtypes):
+            return False
+        return COMPLEX.isdisjoint(dtypes) or self._takes(dtypes, dtype)
+
+    def _takes(self, dtypes: Sequence[str], dtype: str) -> bool:
+        """Kernels have fewer functions of complex numbers than NumPy and SciPy do."""
+        try:
+            self.expression([argument(0, name) for name in dtypes], dtype)
+        except TypeError:
+            return False
+        return True
 
     def expression(self, args: Sequence[Expr], dtype: str) -> Expr:
         assert self.emit is not None

@@ -16,6 +16,7 @@ from symgraph.kernel.functions import halves
 from symgraph.kernel.functions.stepwise import Function
 from symgraph.kernel.functions.table import ON_CPUS, ON_VECTORS
 from symgraph.kernel.opcodes import Opcode
+from symgraph.kernel.pairs import part_bits
 
 
 class _Pointer(DType):
@@ -89,6 +90,8 @@ class Value(NamedTuple):
 
     @property
     def type(self) -> str:
+        if self.dtype.is_complex:  # see pairs.py
+            return f"<{2 * self.lanes} x {self.dtype.llvm}>"
         return f"{self.dtype.llvm}" if self.lanes == 1 else f"<{self.lanes} x {self.dtype.llvm}>"
 
     @property
@@ -119,6 +122,9 @@ class _OpenLoop(NamedTuple):
 
 
 def literal(pattern: int, dtype: DType = INT64) -> Value:
+    if dtype.is_complex:
+        real, imag = [literal(part, dtype.part) for part in part_bits(pattern, dtype)]
+        return Value(f"<{real}, {imag}>", dtype)
     if dtype.is_float and not dtype.is_half:
         return Value(f"bitcast (i{dtype.bits} {pattern} to {dtype.llvm})", dtype)
     return Value(str(pattern), dtype)
@@ -140,7 +146,7 @@ class Printer:
     """Writes one function. `state` holds mutable values, for which loops and branches get their phi nodes."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = ["entry:", f"{_SPARE.name} = alloca i64"]
+        self.lines: list[str] = ["entry:", f"{_SPARE.name} = alloca [2 x i64]"]
         self.declarations: dict[str, None] = {}
         self.block = "entry"
         self.state: dict[Hashable, Value] = {}

@@ -16,6 +16,7 @@ class Dialect(NamedTuple):
     - `KERNEL(light)` starts a kernel. `light` is 1 if it should be given few registers.
     - `LOCAL` declares an array that a group shares, and `IN_LOCAL` qualifies a pointer into one.
     - `WORDS_PARAMETER(n)` declares the parameters that carry a launch's n words, and `WORDS` is their array.
+    - `PAIR(type, real, imag)` makes a complex value, which is a struct.
     - `SHUFFLE_XOR` is needed only with `shuffles`, and must work within each run of `template.WARP` threads.
     - `sg_to_float16` and `sg_to_float32` are needed only with `converts_float16`. Halves are held as their bits.
     """
@@ -44,9 +45,11 @@ OPENCL = Dialect(
     name="opencl",
     types=_typedefs(_EVERYWHERE, "long")
     + """\
+typedef struct { float real, imag; } sg_complex64;
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double sg_float64;
+typedef struct { double real, imag; } sg_complex128;
 #endif
 #ifdef cl_khr_int64_base_atomics
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
@@ -59,6 +62,7 @@ typedef double sg_float64;
 #define IN_LOCAL __local
 #define ALIGNED(n) __attribute__((aligned(n)))
 #define UNROLL
+#define PAIR(type, real, imag) ((type){real, imag})
 #define LOCAL_ID ((sg_int32)get_local_id(0))
 #define GROUP_ID get_group_id(0)
 #define GROUPS get_num_groups(0)
@@ -81,7 +85,11 @@ typedef double sg_float64;
 
 CUDA = Dialect(
     name="cuda",
-    types=_typedefs([*_EVERYWHERE, FLOAT64], "long long"),
+    types=_typedefs([*_EVERYWHERE, FLOAT64], "long long")
+    + """\
+typedef struct { float real, imag; } sg_complex64;
+typedef struct { double real, imag; } sg_complex128;
+""",
     macros="""\
 template <int N> struct sg_words { sg_int64 at[N]; };
 #define KERNEL(light) extern "C" __global__ __launch_bounds__(256, 1 - light)
@@ -90,6 +98,7 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define IN_LOCAL
 #define ALIGNED(n) alignas(n)
 #define UNROLL _Pragma("unroll")
+#define PAIR(type, real, imag) (type{real, imag})
 #define LOCAL_ID ((sg_int32)threadIdx.x)
 #define GROUP_ID blockIdx.x
 #define GROUPS gridDim.x

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from symgraph.device.gpu.dialects import Dialect
-from symgraph.dtype import BOOL, FLOAT16, FLOAT32, UINT8, UINT32, UINT64, DType
+from symgraph.dtype import BOOL, FLOAT16, FLOAT32, INT32, UINT8, UINT32, UINT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr, expansion
 from symgraph.kernel.expr import COMBINE, from_bits
 from symgraph.kernel.functions import halves
 from symgraph.kernel.functions.stepwise import Function
 from symgraph.kernel.functions.table import ON_GPUS
+from symgraph.kernel.pairs import part_bits
 
 _INFIX = {
     opcodes.DIV: "/",
@@ -60,6 +61,9 @@ def bits_of(value: str, dtype: DType) -> str:
 
 
 def literal(pattern: int, dtype: DType) -> str:
+    if dtype.is_complex:
+        real, imag = [literal(part, dtype.part) for part in part_bits(pattern, dtype)]
+        return f"PAIR({ctype(dtype)}, {real}, {imag})"
     if _is_c_float(dtype) and math.isfinite(number := from_bits(pattern, dtype)):
         return f"({number!r}f)" if dtype is FLOAT32 else f"({number!r})"
     return with_bits(f"{pattern}UL" if dtype.size == 8 else f"{pattern}U", dtype)
@@ -164,6 +168,10 @@ class Printer:
         else:
             self.line(f"if ({args[0]}) break;" if op is opcodes.BREAK else "}")
         return name
+
+    def shuffled(self, value: str, dtype: DType) -> str:
+        """What `value` is in the thread of the warp whose number differs by the bits of the C variable `span`."""
+        return self.let(f"SHUFFLE_XOR(({ctype(dtype if dtype.size >= 4 else INT32)}){value}, span)", dtype)
 
     def scatter(self, pointer: str, dtype: DType, combine: str | None, value: str) -> None:
         """Combine `value` into `*pointer`, or replace it, where other threads may be doing the same."""

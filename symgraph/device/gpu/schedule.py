@@ -15,7 +15,7 @@ from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
 LARGE = 1 << 15  # points; below it the launch costs more than the memory traffic, so one plain variant serves
 TRIPS = 4  # packs for each thread of a team: fewer, and the work is mostly that of combining the totals
 WAVES = 8  # the largest launches take this many times the groups that fill a device, so that all finish together
-MOST_TILED = 3  # tiles of float64 that fit any device's shared memory
+MOST_TILED = 3  # tiles of float64 that fit any device's shared memory; of complex128 one does
 PACK_BYTES = 16  # the widest load
 
 # What a kernel is compiled from: a Body and its Variant, or a chain's tuple of bodies and their Fused.
@@ -128,7 +128,8 @@ def _transpose(launch: Launch) -> _Transpose | None:
         for down in long_axes:
             if tiled := [k for k in crossing if abs(operands[k].strides[down]) == 1]:
                 others = [axis for axis in range(len(launch.extents)) if axis not in (down, across)]
-                return _Transpose(order=[*others, down, across], tiled=tuple(tiled[:MOST_TILED]))
+                most = MOST_TILED if all(element_size(body, k) <= INT64.size for k in tiled) else 1
+                return _Transpose(order=[*others, down, across], tiled=tuple(tiled[:most]))
     return None
 
 

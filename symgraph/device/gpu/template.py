@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph.device.gpu.dialects import Dialect
+from symgraph.device.gpu.pairs import PairPrinter
 from symgraph.device.gpu.printer import Printer, ctype, literal, with_bits
-from symgraph.dtype import BOOL, FLOAT64, INT32, DType
+from symgraph.dtype import BOOL, FLOAT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.dispatch import Dispatcher
@@ -71,14 +72,14 @@ def kernel_source(name: str, pointers: Sequence[str], words: int, printer: Print
     return "\n".join([f"KERNEL({light:d}) void {name}({', '.join(params)}) {{", *printer.finished(), "}"])
 
 
-class Template(Printer, Dispatcher[str]):
+class Template(PairPrinter, Dispatcher[str]):
     """Writes the C kernel for one variant of a body: a map, a transpose or a reduction.
 
     In the C, axis a has extent `n<a>` and index `i<a>`. Operand k starts at `p<k>`, with stride `s<k>_<a>`.
     """
 
     def __init__(self, body: Body, variant: Variant, dialect: Dialect) -> None:
-        Printer.__init__(self, dialect)
+        PairPrinter.__init__(self, dialect)
         Dispatcher.__init__(self, body)
         self.variant = variant
         self.rank = variant.kept + variant.reduced
@@ -327,9 +328,7 @@ class Template(Printer, Dispatcher[str]):
             if shuffled > 1:
                 with self.block(f"UNROLL for (int span = {shuffled // 2 * gap}; span >= {gap}; span /= 2)"):
                     for k in self.body.reductions:
-                        dtype = self.body.accumulator(k)
-                        moved = ctype(dtype if dtype.size >= 4 else INT32)
-                        self.accumulate(k, self.let(f"SHUFFLE_XOR(({moved}){self.total(k)}, span)", dtype))
+                        self.accumulate(k, self.shuffled(self.total(k), self.body.accumulator(k)))
             if shuffled < lanes:
                 self.across_warps(shuffled, gap)
 
@@ -403,7 +402,8 @@ class Template(Printer, Dispatcher[str]):
         if instr.dtype is BOOL:
             value += " != 0"
         mask = self.mask(instr)
-        return self.let(f"{mask} ? {value} : 0" if mask else value, instr.dtype)
+        zero = literal(0, instr.dtype) if instr.dtype.is_complex else "0"
+        return self.let(f"{mask} ? {value} : {zero}" if mask else value, instr.dtype)
 
     def on_write(self, instr: Instr) -> None:
         value = self.values[instr.args[2]]

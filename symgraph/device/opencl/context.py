@@ -21,7 +21,7 @@ from symgraph.device.gpu.queue import Queue
 from symgraph.device.opencl.loops import OpenClQueue
 from symgraph.device.opencl.prefetch import OpenClPrefetcher
 from symgraph.device.opencl.stopwatch import OpenClStopwatch
-from symgraph.dtype import FLOAT64
+from symgraph.dtype import COMPLEX128, FLOAT64
 from symgraph.errors import DeviceError
 from symgraph.kernel.plan import Nodes, Plan
 
@@ -78,7 +78,7 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
         self.ptr: int = self.handle.int_ptr
         self.unique_id = name
         if "cl_khr_fp64" not in device.extensions.split():
-            self.traits = self.traits._replace(dtypes=self.dtypes - {FLOAT64})
+            self.traits = self.traits._replace(dtypes=self.dtypes - {FLOAT64, COMPLEX128})
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
         # The latest uploads' events. Each keeps its source alive, and waits for the copy when it is dropped.
