@@ -175,7 +175,7 @@ INT16 = _row("int16", Kind.SIGNED, accumulator="int64", llvm="i16", c="signed sh
 INT32 = _row("int32", Kind.SIGNED, accumulator="int64", llvm="i32", c="signed int")
 INT64 = _row("int64", Kind.SIGNED, accumulator="int64", llvm="i64", c="signed {long}")
 UINT8 = _row("uint8", Kind.UNSIGNED, accumulator="uint64", llvm="i8", c="unsigned char")
-UINT16 = _row("uint16", Kind.UNSIGNED, accumulator="uint64")
+UINT16 = _row("uint16", Kind.UNSIGNED, accumulator="uint64", llvm="i16", c="unsigned short")
 UINT32 = _row("uint32", Kind.UNSIGNED, accumulator="uint64", llvm="i32", c="unsigned int")
 UINT64 = _row("uint64", Kind.UNSIGNED, accumulator="uint64", llvm="i64", c="unsigned {long}")
 FLOAT16 = _row("float16", Kind.FLOAT, accumulator="float32", compute="float32")
