@@ -58,6 +58,11 @@ def _find(name: str) -> pyopencl.Device:
     raise DeviceError(f"There is no device {name}. {advice}")
 
 
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    """A dense array as PyOpenCL can take it: Python's buffers have no bfloat16."""
+    return array.reshape(-1).view("uint8")
+
+
 class OpenClContext(GpuContext["pyopencl.Buffer"]):
     """An OpenCL device. It has no libraries, so each routine runs as its fallback. `cl` is the module pyopencl."""
 
@@ -106,8 +111,9 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
         handle.release()
 
     def upload(self, memory: Memory[pyopencl.Buffer], offset: int, source: np.ndarray) -> None:
+        source = _as_bytes(source)
         if source.nbytes <= SMALL_UPLOAD:
-            own = source.reshape(-1).copy()
+            own = source.copy()
             event = self.cl.enqueue_copy(self.queue, memory.handle, own, dst_offset=offset, is_blocking=False)
             self._uploads.append(event)
         else:
@@ -116,7 +122,7 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
 
     def download(self, copies: Sequence[Download[pyopencl.Buffer]]) -> None:
         for target, memory, offset in copies:
-            self.cl.enqueue_copy(self.queue, target.reshape(-1), memory.handle, src_offset=offset)
+            self.cl.enqueue_copy(self.queue, _as_bytes(target), memory.handle, src_offset=offset)
 
     def synchronize(self) -> None:
         self.queue.finish()
