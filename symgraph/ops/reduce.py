@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, INT64, DType
+from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, INT64, DType, convert
 from symgraph.kernel.expr import Expr, from_bits, identity, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -19,6 +19,7 @@ from symgraph.ops.alloc import ones_like
 from symgraph.ops.autodiff.markers import grad_not_implemented
 from symgraph.ops.cumulative import cumprod
 from symgraph.ops.elemwise import normalize_axes
+from symgraph.ops.halves import widely
 from symgraph.ops.indexing import cut
 from symgraph.ops.join import join
 from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike, Tensors
@@ -80,6 +81,7 @@ class CAReduce(Reduction):
     """Combine elements with a commutative and associative scalar op, in `acc_dtype`, and give `dtype`."""
 
     __props__ = ("scalar_op", "axis", "dtype", "acc_dtype")
+    takes_halves = True  # so that a total in float64 is rounded only once
 
     def __init__(
         self, scalar_op: ScalarOp, axis: Axes = None, dtype: DTypeLike = None, acc_dtype: DTypeLike = None
@@ -103,7 +105,7 @@ class CAReduce(Reduction):
 
     @property
     def _accumulator(self) -> DType:
-        return DTYPES[dtype_name(self.acc_dtype)]
+        return DTYPES[dtype_name(self.acc_dtype)].compute
 
     def make_node(self, x: TensorLike) -> Node:
         x = as_tensor_variable(x)
@@ -129,7 +131,7 @@ class CAReduce(Reduction):
             total = ufunc.reduce(x, self.axes, accumulator.numpy, initial=start)
         else:
             total = ufunc.reduce(x, self.axes, accumulator.numpy)
-        output_storage[0][0] = np.asarray(total).astype(node.outputs[0].dtype)
+        output_storage[0][0] = convert(total, node.outputs[0].dtype)
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         [x] = inputs
@@ -359,6 +361,8 @@ def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> 
     Where all are zero, so is the gradient.
     """
     x = as_tensor_variable(x)
+    if x.type.element.is_half:
+        return widely(lambda wide: norm(wide, L, axis, keepdims), x)
     magnitudes = math.abs_(x)
     if np.inf == L:
         return max(magnitudes, axis, keepdims)
@@ -425,9 +429,9 @@ def _variance(
 
 def var(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
     """The variance along `axis`, or of everything, with divisor n - `ddof`."""
-    return _variance(input, axis, ddof, keepdims, corrected, math.sqr)
+    return widely(lambda x: _variance(x, axis, ddof, keepdims, corrected, math.sqr), input)
 
 
 def std(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
     """The square root of `var`. Where no element differs from the mean, its gradient is 0."""
-    return math.sqrt(_variance(input, axis, ddof, keepdims, corrected, _square_under_root))
+    return widely(lambda x: math.sqrt(_variance(x, axis, ddof, keepdims, corrected, _square_under_root)), input)
