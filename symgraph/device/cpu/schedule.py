@@ -1,4 +1,4 @@
-"""Choose how a CPU runs a launch: which loop is vectorised, how wide, and how it is cut up for threads.
+"""Choose how a CPU runs a launch: how wide its vectors are, how they are loaded, and how it is cut up for threads.
 
 Extents, strides and whatever is worked out from them may really be `Traced` (trace.py), while a blueprint is made.
 Each comparison of one is then a guard that later sizes must pass, so compare only what the choice depends on.
@@ -13,19 +13,29 @@ from functools import lru_cache
 
 from symgraph.device.cpu import jit
 from symgraph.device.cpu.layouts import MAX_CHUNKS
+from symgraph.device.cpu.nest import LARGE, Nest, is_reread, last_two_swapped, plain
 from symgraph.device.cpu.runtime import runtime
-from symgraph.device.cpu.template import STRIDED, Variant, can_vectorise, widest
+from symgraph.device.cpu.shuffles import GROUP, MOST_SPACED, Turn
+from symgraph.device.cpu.template import (
+    SLACK,
+    STRIDED,
+    Blocks,
+    Variant,
+    can_stop_early,
+    can_vectorise,
+    search_condition,
+    widest,
+)
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body
-from symgraph.kernel.plan import NO_MEMORY, Launch, Region, Scratch, Tiling, copy
+from symgraph.kernel.plan import Launch, Region, Scratch, Tiling, copy
 
 # Work and costs are counted in additions.
 GRAIN = 200_000  # the least work that is worth a chunk of its own
 LIGHT = 150  # a body that costs less is worth running on two registers at a time
-SHORT = 5  # an inner loop this short would leave most lanes idle
-ROW = 64  # in a row shorter than this, the last, masked step matters
-MASKED_STORE = 20  # what one costs before AVX-512
-REREAD = 8  # an operand that is read this many times repays being copied into a better order
+ROW = 64  # in a row shorter than this, the lanes that the partial step wastes matter
+LONG = 256  # a reduction of this many points is long
+MOST_TURNED = 16  # bytes for each point, in all of a kernel's buffers
 TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
 
 
@@ -51,6 +61,21 @@ def chunk_rows(rows: int, total_work: int, multiple: int = 1, per_thread: int = 
     return -(-rows // (chunks * multiple)) * multiple
 
 
+def step(nest: Nest) -> int:
+    """The rows of loop 0 in each chunk."""
+    launch = nest.launch
+    rows = launch.extents[0]
+    if launch.body.scatters and not launch.leading_disjoint:
+        return rows
+    if len(launch.extents) == 1:
+        multiple = 64  # so that chunks share no vector or cache line
+    elif (nest.vector == 0 and not launch.body.explicit) or (nest.blocks and len(launch.extents) == 2):
+        multiple = SLACK
+    else:
+        multiple = 8 if reduces_rows(launch) else 1
+    return chunk_rows(rows, work(launch), multiple)
+
+
 def reduces_rows(launch: Launch) -> bool:
     """Whether different rows of loop 0 add to one result, so that each chunk needs a partial one."""
     return any(not launch.operands[k].strides[0] for k in launch.body.reductions)
@@ -71,55 +96,15 @@ def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
     return Tiling(min(tile, step), step)
 
 
-# The order of loops, and of operands in memory
+# The order of operands in memory
 
 
 def long_loop_last(launch: Launch, keep_first: bool = False) -> Launch:
-    """Where a sum runs down a long loop and keeps a short inner one, swap the two, so that the long one vectorises."""
-    body = launch.body
-    extents = launch.extents
-    movable = len(extents) - 1 if keep_first else len(extents)
-    if movable < 2 or body.scatters or body.explicit or not extents[-1] <= SHORT < extents[-2]:
-        return launch
-    gains = False
-    for k in body.reductions:
-        strides = launch.operands[k].strides
-        keeps_long = bool(strides[-2])
-        keeps_short = bool(strides[-1])
-        if keeps_long and not keeps_short:  # this sum is best left as it is
-            return launch
-        if keeps_short and not keeps_long:
-            gains = True
-    if not gains:
-        return launch
-    operands = [operand._replace(strides=_last_two_swapped(operand.strides)) for operand in launch.operands]
-    return launch._replace(extents=_last_two_swapped(extents), operands=operands)
-
-
-def _last_two_swapped(items: tuple[int, ...]) -> tuple[int, ...]:
-    return *items[:-2], items[-1], items[-2]
+    return launch
 
 
 def vector_loop(launch: Launch) -> int:
-    """The innermost loop, unless it is short or strided and a loop outside it, which no sum runs down, is not."""
-    extents = launch.extents
-    last = len(extents) - 1
-    sums = [launch.operands[k].strides for k in launch.body.reductions]
-    others = [axis for axis in range(last) if extents[axis] > SHORT and all(strides[axis] for strides in sums)]
-    if not others:
-        return last
-    other = others[-1]
-    if extents[last] <= SHORT or (not _is_strided(launch, other) and _is_strided(launch, last)):
-        return other
-    return last
-
-
-def _is_strided(launch: Launch, axis: int) -> bool:
-    """Whether a vector along the axis would have to gather or scatter some operand."""
-    for operand in launch.operands:
-        if operand.base != NO_MEMORY and not 0 <= operand.strides[axis] <= 1:
-            return True
-    return False
+    return plain(launch).vector
 
 
 def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[Launch]]:
@@ -128,7 +113,7 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
     It returns the launch on the copies, and the launches that make them.
     """
     body = launch.body
-    if body.explicit or launch.extents[0] < REREAD or math.prod(launch.extents) < TILE_ELEMENTS:
+    if body.explicit or math.prod(launch.extents) < TILE_ELEMENTS:
         return launch, []
     loads = [instr for instr in body.instrs if instr.op is opcodes.LOAD]
     indirect = {load.operand for load in loads if not load.is_direct}
@@ -137,7 +122,7 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
     for k in sorted({load.operand for load in loads} - indirect):
         strides = operands[k].strides
         dtype = body.dtypes[k]
-        if dtype is None or strides[0] or 0 <= strides[vector] <= 1 or k in body.writes:
+        if dtype is None or not is_reread(launch, k) or -1 <= strides[vector] <= 1 or k in body.writes:
             continue
         order = [axis for axis, stride in enumerate(strides) if stride and axis != vector] + [vector]
         target = scratch.dense([launch.extents[axis] for axis in order], dtype)
@@ -151,36 +136,142 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
 # Lanes
 
 
-def variant(launch: Launch, vector: int, whole: bool) -> Variant:
+def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None = None) -> Variant:
     """What the launch's kernel is specialised on. `whole` says that one call will cover all of loop 0."""
+    nest = Nest(launch, vector, blocks)
     body = launch.body
     rank = len(launch.extents)
-    classes = []
-    depths = []
-    for operand in launch.operands:
-        stride = operand.strides[vector]
-        classes.append(int(stride) if 0 <= stride <= 1 else STRIDED)
-        depth = rank
-        while depth and not operand.strides[depth - 1]:
-            depth -= 1
-        depths.append(depth)
+    is_cut = vector == 0  # chunks and tiles may make the vector loop any length
+    if blocks and blocks.swapped:
+        launch = last_two_swapped(launch)
+        vector = 2 * rank - 3 - vector
+    depths = tuple([_depth(operand.strides) for operand in launch.operands])
 
-    # A total can stay in registers until it is complete, unless an outer loop or another call comes back to it.
+    # A total can stay in registers until it is complete, unless an outer loop, a block or another call comes back.
     partial = []
     for k in body.reductions:
         revisited = 0 in launch.operands[k].strides[: depths[k]]
+        if blocks and depths[k] == rank - 1:
+            revisited |= blocks.swapped or launch.extents[-1] > blocks.sizes[1]
         if revisited or (depths[k] == 0 and not whole):
             partial.append(k)
 
+    strides = [operand.strides[vector] for operand in launch.operands]
+    for k in partial:  # they are dense, in the order of the launch's own loops
+        if strides[k]:
+            later = zip(nest.launch.extents, nest.launch.operands[k].strides, strict=True)
+            strides[k] = math.prod([extent for extent, stride in list(later)[nest.vector + 1 :] if stride])
+    points = math.prod(launch.extents)
+    turned = _turned(launch, vector) if blocks and all(blocks.sizes) else {}
+    classes = tuple([1 if k in turned else _class(body, k, stride, points) for k, stride in enumerate(strides)])
+
     length = launch.extents[vector]
-    register, lanes = (1, 1) if length == 1 else _lanes(body, tuple(classes))
-    short = length < lanes
-    if short and not (body.has_loops and length > register):
-        lanes = register
-    if even := _even_lanes(launch, length, register):
-        lanes = even
-        short = False
-    return Variant(rank, vector, lanes, short, tuple(classes), tuple(depths), tuple(partial))
+    can_overlap = not (is_cut or body.explicit or body.scatters)
+    lanes, short = _lanes_for(body, classes, length, fitted=can_overlap and points > TILE_ELEMENTS)
+    is_uncut = not blocks or lanes <= SLACK
+    return Variant(
+        rank=rank,
+        vector=vector,
+        lanes=lanes,
+        short=short,
+        classes=classes,
+        depths=depths,
+        partial=tuple(partial),
+        overlaps=can_overlap and is_uncut and not short,
+        blocks=blocks,
+        turned=tuple(turned.items()),
+        woven=_woven(launch, classes) if lanes > 1 else (),
+        seldom=_searches(body) and _reduced_points(launch) >= LONG,
+    )
+
+
+def _depth(strides: Sequence[int]) -> int:
+    depth = len(strides)
+    while depth and not strides[depth - 1]:
+        depth -= 1
+    return depth
+
+
+def _class(body: Body, operand: int, stride: int, points: int) -> int:
+    """A small stride is compiled in. Where few points would gain, only the common ones are."""
+    if 0 <= stride <= 1:
+        return int(stride)
+    dtype = body.dtypes[operand]
+    if dtype is None or dtype.is_complex or operand in body.reductions:
+        return STRIDED
+    if -1 <= stride <= 2 or (0 < stride <= MOST_SPACED and points >= LARGE):
+        return int(stride)
+    return STRIDED
+
+
+def _turned(launch: Launch, vector: int) -> dict[int, Turn]:
+    """The operands that lie in rows along the block's other loop, and that it is quickest to transpose."""
+    body = launch.body
+    across = 2 * len(launch.extents) - 3 - vector
+    columns = launch.extents[across]
+    turned: dict[int, Turn] = {}
+    room = MOST_TURNED
+    for k, operand in enumerate(launch.operands):
+        dtype = body.dtypes[k]
+        pitch = operand.strides[vector]
+        if dtype is None or dtype.size > min(room, GROUP // 2) or operand.strides[across] != 1 or -1 <= pitch <= 1:
+            continue
+        touches = [instr for instr in body.instrs if instr.operand == k]
+        if len(touches) != 1 or not touches[0].is_direct:
+            continue
+        is_spaced = 0 < pitch <= MOST_SPACED
+        if is_spaced and k not in body.writes:
+            continue
+        if is_spaced and pitch == columns:
+            turned[k] = Turn(dtype.size, int(pitch), dense=True)
+        else:
+            width = next((n for n in (16, 8, 4) if n * dtype.size <= GROUP and n <= columns), 2)
+            turned[k] = Turn(dtype.size, width, dense=False)
+        room -= dtype.size
+    return turned
+
+
+def _woven(launch: Launch, classes: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """Groups of n stores, each at a stride of n and one element after the last."""
+    body = launch.body
+    stores = [k for k, store in body.writes.items() if store.is_direct and 2 <= classes[k] <= MOST_SPACED]
+    if len(stores) < 2 or body.explicit:
+        return ()
+    groups = []
+    for first in stores:
+        start = launch.operands[first]
+        group = [first]
+        for gap in range(1, classes[first]):
+            wanted = start._replace(offset=start.offset + gap)
+            group += [k for k in stores if launch.operands[k] == wanted and body.dtypes[k] is body.dtypes[first]][:1]
+        if len(group) == classes[first] and not any(k in taken for taken in groups for k in group):
+            groups.append(tuple(group))
+    return tuple(groups)
+
+
+@lru_cache(512)
+def _searches(body: Body) -> bool:
+    return can_stop_early(body) or any(search_condition(body, each) is not None for each in body.reductions.values())
+
+
+def _reduced_points(launch: Launch) -> int:
+    """How many points there are for each element of the first reduction."""
+    strides = launch.operands[min(launch.body.reductions)].strides
+    return math.prod([extent for extent, stride in zip(launch.extents, strides, strict=True) if not stride])
+
+
+def _lanes_for(body: Body, classes: tuple[int, ...], length: int, fitted: bool) -> tuple[int, bool]:
+    """The lanes for a loop, and whether it is too short for a whole step. `fitted` ones suit many short rows."""
+    if length == 1:
+        return 1, False
+    register, lanes = _lanes(body, classes)
+    if fitted and length < ROW and (length >= register or not body.reductions):
+        if length % lanes == 0:
+            return lanes, False
+        return next(n for n in (32, 16, 8, 4, 2, 1) if n <= register and n <= length), False
+    if length >= lanes:
+        return lanes, False
+    return (lanes if body.has_loops and length > register else register), True
 
 
 @lru_cache(512)
@@ -190,20 +281,7 @@ def _lanes(body: Body, classes: tuple[int, ...]) -> tuple[int, int]:
         return 1, 1
     register = jit.host().register_bits // 8 // widest(body)
     offsets = [instr.args[0] for instr in body.instrs if instr.op in (opcodes.LOAD, opcodes.SCATTER)]
-    gathers = STRIDED in classes or any(offset is not None for offset in offsets)
+    gathers = max(classes, default=0) > 1 or any(offset is not None for offset in offsets)
     if body.has_loops or (body.cost < LIGHT and not gathers):
         return register, 2 * register
     return register, register
-
-
-def _even_lanes(launch: Launch, length: int, register: int) -> int | None:
-    """For a light kernel on many short rows, lanes that divide a row, if those are quicker than masking its end."""
-    body = launch.body
-    if body.reductions or body.explicit or jit.host().register_bits > 256:
-        return None
-    if not (math.prod(launch.extents) > TILE_ELEMENTS and length < ROW and length % (2 * register)):
-        return None
-    lanes = next(n for n in (8, 4, 2, 1) if n <= register and not length % n)
-    masked_steps = -(-length // register)
-    extra_steps = length // lanes - masked_steps
-    return lanes if extra_steps * body.cost <= MASKED_STORE * len(body.writes) else register

@@ -7,12 +7,14 @@ Bases and slots are positions in `frame`, the only thing that changes from call 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from symgraph.device.cpu import shuffles
 from symgraph.device.cpu.layouts import FrameWords, OperandWords
 from symgraph.device.cpu.printer import POINTER, Printer, Stride, Value, lane_numbers, literal
+from symgraph.device.cpu.shuffles import Turn
 from symgraph.dtype import BOOL, INT32, INT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import UNUSED, Body, Instr
@@ -20,7 +22,8 @@ from symgraph.kernel.dispatch import Dispatcher
 from symgraph.kernel.expr import COMBINE, identity
 from symgraph.kernel.opcodes import ADD, AND, LT, MUL, NE, SUB
 
-STRIDED = 2  # the stride classes along the vector loop are 0, 1 and this
+STRIDED = 99  # the class of a stride along the vector loop that is not compiled in. Any other class is the stride.
+SLACK = 16  # a last block this short joins the one before
 
 _ERROR = FrameWords._fields.index("error")  # the two values of the failed check follow it
 _BASE = OperandWords._fields.index("base")
@@ -30,8 +33,18 @@ _CHUNK_STRIDE = OperandWords._fields.index("chunk_stride")
 _STRIDES = len(OperandWords._fields)
 
 
+class Blocks(NamedTuple):
+    """The launch's last two loops run a block at a time."""
+
+    sizes: tuple[int, int]  # the length of a block along each; 0 for the whole loop
+    swapped: bool = False  # within a block, the first of the two is innermost
+
+
 class Variant(NamedTuple):
-    """What a kernel's code is specialised on. Sizes are not among it."""
+    """What a kernel's code is specialised on. Sizes are not among it.
+
+    Loops are numbered as they are nested, which is as in the launch unless `blocks` swaps the last two.
+    """
 
     rank: int
     vector: int  # which loop is vectorised
@@ -40,6 +53,11 @@ class Variant(NamedTuple):
     classes: tuple[int, ...]  # for each operand, its stride class
     depths: tuple[int, ...]  # and how many loops it takes to fix its position
     partial: tuple[int, ...]  # the reductions that add to partial results in memory
+    overlaps: bool = False  # the vector loop has at least `lanes` points, so its partial step can overlap a whole one
+    blocks: Blocks | None = None
+    turned: tuple[tuple[int, Turn], ...] = ()  # operands of which each block is transposed, through a buffer
+    woven: tuple[tuple[int, ...], ...] = ()  # groups of stored operands, each of which fills the gaps of the others
+    seldom: bool = False  # it reduces long runs, so a test that skips work is likely to come out as it did last time
 
 
 class _Address(NamedTuple):
@@ -61,6 +79,24 @@ def can_vectorise(body: Body, classes: Sequence[int]) -> bool:
         moves = instr.op.has_value and instr.operand != UNUSED and classes[instr.operand] != 0
         varies.append(differs or moves or instr.op is opcodes.LOCAL)
     return True
+
+
+def search_condition(body: Body, reduce: Instr) -> int | None:
+    """For a reduction of `where(condition, value, the identity)`, as in a search, the position of the condition."""
+    value = body.source(reduce, 2)
+    if value.op is not opcodes.SELECT or not value.dtype.is_integer or reduce.combine not in ("minimum", "maximum"):
+        return None
+    otherwise = body.source(value, 2)
+    is_identity = otherwise.op is opcodes.CONST and otherwise.bits == identity(reduce.combine, value.dtype)
+    return value.args[0] if is_identity else None
+
+
+def can_stop_early(body: Body) -> bool:
+    """Whether it does nothing but find if any or all of its points are true, which one point can settle."""
+    effects = [instr for instr in body.instrs if instr.op.is_statement]
+    if len(effects) != 1 or effects[0].op is not opcodes.REDUCE:
+        return False
+    return body.accumulator(effects[0].operand) is BOOL and effects[0].combine in ("and", "or")
 
 
 def _levels(body: Body, variant: Variant) -> list[int]:
@@ -96,10 +132,15 @@ class Template(Printer, Dispatcher[Value]):
         self.variant = variant
         self.levels = _levels(body, variant)
         self.own_words = self.first_word(len(variant.classes))
-        self.extents: list[Value] = []
+        self.axes = list(range(variant.rank))  # the launch's number for each loop
+        if variant.blocks and variant.blocks.swapped:
+            self.axes[-2:] = self.axes[-1], self.axes[-2]
+        self.ranges: list[tuple[Value, Value]] = []  # where each loop starts and stops, within the current block
+        self.buffers: dict[int, Value] = {}  # of the turned operands
+        self.unwoven: dict[int, Value] = {}  # what is to be stored once the rest of its group is known
         self.strides: list[list[Value]] = []  # by operand, then by loop
         self.places: list[Value] = []
-        self.tail: Value | None = None  # the lanes that lie before the end, if some may not
+        self.tail: Value | None = None  # the lanes that count, if some may not
         self.blocks: list[ExitStack] = []  # the body's own that are open
 
     def first_word(self, operand: int) -> int:
@@ -126,7 +167,11 @@ class Template(Printer, Dispatcher[Value]):
     # The loops
 
     def function(self, name: str) -> str:
-        self.extents = [Value("%end", INT64), *(self.word(loop) for loop in range(1, self.variant.rank))]
+        for operand, kind in self.variant.turned:
+            size = self.capacity(self.variant.rank - 2) * self.capacity(self.variant.rank - 1) * kind.size
+            self.buffers[operand] = self.let(f"alloca [{size} x i8], align 64", POINTER)
+        rows = Value("%begin", INT64), Value("%end", INT64)
+        self.ranges = [(literal(0), self.word(axis)) if axis else rows for axis in self.axes]
         places = []
         for operand, depth in enumerate(self.variant.depths):
             places.append(self.origin(operand))
@@ -147,9 +192,15 @@ class Template(Printer, Dispatcher[Value]):
         return self.move(operand, base, offset)
 
     def stride(self, operand: int, loop: int) -> Value:
-        if loop == self.variant.vector and self.variant.classes[operand] == 1:
-            return literal(1)
-        return self.word(self.first_word(operand) + _STRIDES + loop)
+        variant = self.variant
+        if loop == variant.vector and variant.classes[operand] not in (0, STRIDED):
+            return literal(variant.classes[operand])
+        if operand in self.buffers and loop >= variant.rank - 2:
+            return literal(self.capacity(variant.vector))
+        return self.given_stride(operand, loop)
+
+    def given_stride(self, operand: int, loop: int) -> Value:
+        return self.word(self.first_word(operand) + _STRIDES + self.axes[loop])
 
     def level(self, level: int, places: list[Value], tail: Value | None) -> None:
         """Everything inside `level` loops."""
@@ -163,7 +214,9 @@ class Template(Printer, Dispatcher[Value]):
         for position, own_level in enumerate(self.levels):
             if own_level == level:
                 self.dispatch(position)
-        if level < self.variant.rank:
+        if self.variant.blocks and level == self.variant.rank - 2:
+            self.blocked_loops(places)
+        elif level < self.variant.rank:
             self.loops(level, places, tail)
         for operand in reductions:
             self.write_total(operand, places[operand], tail)
@@ -174,6 +227,7 @@ class Template(Printer, Dispatcher[Value]):
         stride = self.lane_stride(operand)
         if stride == 0:
             total = self.across_lanes(combine, total)
+        if stride == 0 or self.variant.overlaps:  # other lanes hold the identity, and the next step is theirs
             tail = None
         if operand in self.variant.partial:
             self.store(place, total, stride, tail, combine)
@@ -181,7 +235,7 @@ class Template(Printer, Dispatcher[Value]):
             self.store(place, self.cast(total, self.body.reductions[operand].dtype), stride, tail)
 
     def loops(self, level: int, places: list[Value], tail: Value | None) -> None:
-        """Loop number `level`: its whole steps, then if it is the vector loop a masked one for what is left."""
+        """Loop number `level`: its whole steps, and if it is the vector loop a masked one for what is left."""
         variant = self.variant
 
         def inside(counter: Value, tail: Value | None) -> None:
@@ -191,27 +245,91 @@ class Template(Printer, Dispatcher[Value]):
                     moved[k] = self.move(k, places[k], self.op(MUL, counter, strides[level]))
             self.level(level + 1, moved, tail)
 
-        def masked(counter: Value) -> None:
-            left = self.cast(self.op(SUB, stop, counter), INT32)
-            inside(counter, self.op(LT, lane_numbers(lanes, 0, INT32), left))
+        def masked(counter: Value, left: Value) -> None:
+            inside(counter, self.op(LT, lane_numbers(lanes, 0, INT32), self.cast(left, INT32)))
 
-        start = Value("%begin", INT64) if level == 0 else literal(0)
-        stop = self.extents[level]
+        start, stop = self.ranges[level]
         lanes = variant.lanes if level == variant.vector else 1
         if lanes > 1 and variant.short:
             with self.loop(start, stop, lanes, plain=True) as counter:
-                masked(counter)
+                masked(counter, self.op(SUB, stop, counter))
             return
         # Strength reduction saves a multiplication for each strided operand, which counts from the vector loop inwards.
         plain = level < variant.vector or (lanes > 1 and STRIDED not in variant.classes)
         left_over = self.op(AND, self.op(SUB, stop, start), literal(lanes - 1))
-        whole = self.op(SUB, stop, left_over)
-        with self.loop(start, whole, lanes, plain) as counter:
+        if lanes > 1 and variant.overlaps:  # the partial step goes first, so that it finds no element overwritten
+            with self.when(self.op(NE, left_over, literal(0))):
+                masked(start, left_over)
+            start = self.op(ADD, start, left_over)
+        else:
+            stop = self.op(SUB, stop, left_over)
+        with self.loop(start, stop, lanes, plain) as counter:
             inside(counter, tail)
-        if lanes > 1:
+            if level == variant.rank - 1:
+                self.stop_if_settled()
+        if lanes > 1 and not variant.overlaps:
             # After the whole steps one is left at most, and LLVM compiles a branch much faster than a loop.
-            with self.when(self.op(LT, whole, stop)):
-                masked(whole)
+            with self.when(self.op(NE, left_over, literal(0))):
+                masked(stop, left_over)
+
+    def stop_if_settled(self) -> None:
+        """Leave the innermost loop once a lane has settled the `any` or `all` that all lanes share."""
+        if self.variant.seldom and can_stop_early(self.body):
+            [operand] = self.body.reductions
+            if self.variant.classes[operand] == 0 and self.variant.depths[operand] < self.variant.rank:
+                total = self.state["total", operand]
+                self.leave_if(self.any_lane(total if self.body.combine(operand) == "or" else self.negated(total)))
+
+    # Blocks
+
+    def block_size(self, loop: int) -> int:
+        assert self.variant.blocks is not None
+        return self.variant.blocks.sizes[self.axes[loop] - self.variant.rank]
+
+    def capacity(self, loop: int) -> int:
+        """The most points that a block has along a loop."""
+        return self.block_size(loop) + SLACK
+
+    @contextmanager
+    def each_block(self, loop: int) -> Iterator[None]:
+        """Narrow the loop's range to one block after another."""
+        size = self.block_size(loop)
+        if not size:
+            yield
+            return
+        start, stop = self.ranges[loop]
+        slack = self.op(SUB, stop, literal(SLACK))
+        limit = self.select(self.op(LT, start, slack), slack, self.op(ADD, start, literal(1)))
+        with self.loop(start, limit, size, plain=True) as first:
+            past = self.op(ADD, first, literal(size))
+            self.ranges[loop] = first, self.select(self.op(LT, past, limit), past, stop)
+            yield
+        self.ranges[loop] = start, stop
+
+    def blocked_loops(self, places: list[Value]) -> None:
+        """The last two loops, of which one is the vector loop. Within them a turned operand is its buffer."""
+        outer, inner = self.axes[-2:]
+        with self.each_block(outer), self.each_block(inner):
+            within = list(places)
+            for operand, buffer in self.buffers.items():
+                corner = self.op(ADD, *[self.op(MUL, self.ranges[k][0], self.strides[operand][k]) for k in (-2, -1)])
+                within[operand] = self.move(operand, buffer, self.op(opcodes.NEG, corner))
+            self.turn(places, inward=True)
+            self.loops(self.variant.rank - 2, within, None)
+            self.turn(places, inward=False)
+
+    def turn(self, places: list[Value], inward: bool) -> None:
+        """Fill the buffers of the turned operands that are read, or else empty those of the ones that are written."""
+        vector = self.variant.vector
+        across = 2 * self.variant.rank - 3 - vector
+        for operand, kind in self.variant.turned:
+            if inward == (operand in self.body.writes):
+                continue
+            pitch = self.given_stride(operand, vector)
+            corner = self.op(ADD, self.op(MUL, self.ranges[vector][0], pitch), self.ranges[across][0])
+            counts = [self.op(SUB, stop, start) for start, stop in (self.ranges[vector], self.ranges[across])]
+            array = self.move(operand, places[operand], corner), pitch
+            shuffles.turn(self, kind, inward, *array, self.buffers[operand], self.strides[operand][across], *counts)
 
     # Values
 
@@ -227,7 +345,7 @@ class Template(Printer, Dispatcher[Value]):
         if stride == 0:
             return place
         steps = lane_numbers(self.variant.lanes)
-        if isinstance(stride, Value):
+        if isinstance(stride, Value):  # an index has no other class than 0, 1 or STRIDED
             steps = self.op(MUL, steps, stride)
         return self.op(ADD, place, steps)
 
@@ -235,6 +353,15 @@ class Template(Printer, Dispatcher[Value]):
         return self.compute(instr, self.arguments(instr))
 
     # Memory
+
+    def needs_mask(self, instr: Instr) -> bool:
+        """Whether some lanes must be kept from the memory that `instr` touches.
+
+        In a step that overlaps, the lanes that do not count are points of the next step, so their memory is there.
+        """
+        if self.tail is None:
+            return False
+        return not (self.variant.overlaps and (instr.is_direct or not instr.op.writes))
 
     def lane_pointers(self, instr: Instr) -> list[Value] | None:
         """A pointer for each lane, if nothing but a vector of offsets tells them apart.
@@ -244,7 +371,7 @@ class Template(Printer, Dispatcher[Value]):
         offset = self.values.get(instr.args[0])
         if offset is None or offset.lanes == 1 or self.lane_stride(instr.operand) != 0:
             return None
-        if instr.args[1] is not None or self.tail is not None:
+        if instr.args[1] is not None or self.needs_mask(instr):
             return None
         place = self.places[instr.operand]
         return [self.advance(place, self.lane(offset, k), instr.dtype) for k in range(offset.lanes)]
@@ -260,28 +387,47 @@ class Template(Printer, Dispatcher[Value]):
         else:
             lanes = max([self.values[k].lanes for k in instr.args if k is not None], default=1)
         mask = self.values.get(instr.args[1])
-        if self.tail is not None and lanes > 1:
+        if self.tail is not None and lanes > 1 and self.needs_mask(instr):
             mask = self.tail if mask is None else self.op(AND, self.tail, mask)
         return _Address(pointer, stride, lanes, mask)
 
     def on_read(self, instr: Instr) -> Value:
         if (pointers := self.lane_pointers(instr)) is not None:
             return self.gather(pointers, instr.dtype)
-        at = self.address(instr)
-        return self.load(at.pointer, instr.dtype, at.stride, at.lanes, at.mask)
+        return self.read(self.address(instr), instr.dtype)
+
+    def read(self, at: _Address, dtype: DType) -> Value:
+        if isinstance(at.stride, int) and at.stride not in (0, 1) and at.mask is None and at.pointer.lanes == 1:
+            return shuffles.load_spaced(self, at.pointer, dtype, at.stride, at.lanes)
+        return self.load(at.pointer, dtype, at.stride, at.lanes, at.mask)
 
     def on_write(self, instr: Instr) -> None:
         value = self.values[instr.args[2]]
         if (pointers := self.lane_pointers(instr)) is not None:
             self.scatter(pointers, value, instr.combine)
+            return
+        at = self.address(instr)
+        value = self.spread(value, at.lanes)
+        if self.tail is not None and at.lanes > 1 and not self.needs_mask(instr):
+            value = self.select(self.tail, value, self.read(at, instr.dtype))  # the next step may read what is there
+        is_whole = instr.is_direct and at.mask is None
+        group = next((group for group in self.variant.woven if instr.operand in group), None)
+        if is_whole and group:
+            self.unwoven[instr.operand] = value
+            if all(operand in self.unwoven for operand in group):
+                self.store(self.places[group[0]], shuffles.woven(self, [self.unwoven.pop(k) for k in group]), 1)
+        elif is_whole and at.stride == -1:
+            shuffles.store_backwards(self, at.pointer, value, instr.dtype)
         else:
-            at = self.address(instr)
-            self.store(at.pointer, self.spread(value, at.lanes), at.stride, at.mask, instr.combine)
+            self.store(at.pointer, value, at.stride, at.mask, instr.combine)
 
     def on_reduce(self, instr: Instr) -> None:
         key = "total", instr.operand
-        total = self.inline(COMBINE[self.body.combine(instr.operand)], self.state[key], self.values[instr.args[2]])
-        self.state[key] = total if self.tail is None else self.select(self.tail, total, self.state[key])
+        with ExitStack() as stack:
+            if self.variant.seldom and (condition := search_condition(self.body, instr)) is not None:
+                stack.enter_context(self.when(self.any_lane(self.values[condition])))
+            total = self.inline(COMBINE[self.body.combine(instr.operand)], self.state[key], self.values[instr.args[2]])
+            self.state[key] = total if self.tail is None else self.select(self.tail, total, self.state[key])
 
     def on_check(self, instr: Instr) -> None:
         """Record the values of the first lane that fails."""
@@ -320,7 +466,11 @@ class Template(Printer, Dispatcher[Value]):
         self.blocks[-1].enter_context(self.when(self.values[instr.args[0]]))
 
     def on_break(self, instr: Instr) -> None:
-        self.leave_if(self.values[instr.args[0]])
+        """Only the condition of a `settle` can differ between lanes. They leave together."""
+        done = self.values[instr.args[0]]
+        if done.lanes > 1 and self.tail is not None:
+            done = self.op(opcodes.OR, done, self.negated(self.tail))
+        self.leave_if(self.across_lanes("and", done))
 
     def on_end(self, instr: Instr) -> None:
         self.blocks.pop().close()

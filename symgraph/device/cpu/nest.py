@@ -1,0 +1,172 @@
+"""Choose the order of a launch's loops, which one is vectorised, and whether the last two run block by block.
+
+As in schedule.py, extents and strides may be `Traced`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgraph.device.cpu.template import SLACK, Blocks
+from symgraph.kernel.plan import NO_MEMORY, Launch, simplify
+
+SHORT = 5  # an inner loop this short would leave most lanes idle
+SHORT_SUM = 32  # a row this short is quicker to transpose than to reduce across the lanes
+FEW = 16  # rows that can be walked side by side, each a stream of its own for the prefetcher
+LARGE = 2048  # points, below which blocks are not worth their code
+IN_L1 = 8192  # points
+WIDE = 4096  # columns, enough for each thread to have long runs of its own
+LIGHT_SUM = 40  # the cost of a body, below which it matters whether its totals stay in registers
+REREAD = 8  # an operand that is read this many times repays being copied into a better order
+
+
+class Nest(NamedTuple):
+    """A launch with its loops in order. Threads share out loop 0."""
+
+    launch: Launch
+    vector: int
+    blocks: Blocks | None = None
+
+
+def arranged(launch: Launch, keep_first: bool = False) -> Nest:
+    """The best loops for a launch. With `keep_first`, loop 0 still starts with axis 0."""
+    launch = simplify(launch, keep_first)
+    body = launch.body
+    if len(launch.extents) < 2 or body.explicit or body.scatters:
+        return plain(launch)
+    fixed = 1 if keep_first else 0  # how many loops must stay where they are
+    if _sums_columns(launch) and (nest := _for_columns(launch, fixed)):
+        return nest
+    if math.prod(launch.extents) < LARGE:
+        return plain(launch)
+    return _for_short_rows(launch) or _for_transposes(launch, fixed) or _for_few_rows(launch, fixed) or plain(launch)
+
+
+def plain(launch: Launch) -> Nest:
+    """The loops as they are.
+
+    The innermost is vectorised, unless it is short or strided and a loop outside it, which no sum runs down, is not.
+    """
+    extents = launch.extents
+    last = len(extents) - 1
+    sums = _sums(launch)
+    others = [axis for axis in range(last) if extents[axis] > SHORT and all(strides[axis] for strides in sums)]
+    if others and (extents[last] <= SHORT or (not _is_strided(launch, others[-1]) and _is_strided(launch, last))):
+        return Nest(launch, others[-1])
+    return Nest(launch, last)
+
+
+def reordered(launch: Launch, order: Sequence[int]) -> Launch:
+    operands = [each._replace(strides=tuple([each.strides[axis] for axis in order])) for each in launch.operands]
+    return launch._replace(extents=tuple([launch.extents[axis] for axis in order]), operands=operands)
+
+
+def last_two_swapped(launch: Launch) -> Launch:
+    last = len(launch.extents) - 1
+    return reordered(launch, [*range(last - 1), last, last - 1])
+
+
+def is_reread(launch: Launch, operand: int) -> bool:
+    """Whether it is the same for each of many rows of loop 0."""
+    return not launch.operands[operand].strides[0] and launch.extents[0] >= REREAD
+
+
+def _sums(launch: Launch) -> list[tuple[int, ...]]:
+    return [launch.operands[k].strides for k in launch.body.reductions]
+
+
+def _is_strided(launch: Launch, axis: int) -> bool:
+    """Whether a vector along the axis would have to gather or scatter some operand."""
+    return any(operand.base != NO_MEMORY and not -1 <= operand.strides[axis] <= 1 for operand in launch.operands)
+
+
+# Reductions down the loop before the last
+
+
+def _sums_columns(launch: Launch) -> bool:
+    """Whether some reduction keeps the last loop and not the one before it, and none does the opposite."""
+    kept = {(bool(strides[-2]), bool(strides[-1])) for strides in _sums(launch)}
+    return (False, True) in kept and (True, False) not in kept
+
+
+def _for_columns(launch: Launch, fixed: int) -> Nest | None:
+    """Walk down the columns, so that totals stay in registers: all the way, or else for a block of rows."""
+    *outer, rows, columns = launch.extents
+    down = len(outer)
+    can_swap = down >= fixed
+    fits = rows <= FEW or rows * columns <= IN_L1
+    if columns <= SHORT:
+        if fits and can_swap:
+            return plain(last_two_swapped(launch))
+        return Nest(launch, down, Blocks((512, 8), swapped=True)) if rows > SHORT else None
+    if _is_strided(launch, down + 1):
+        return None
+    if fits and can_swap:
+        return Nest(last_two_swapped(launch), down)
+    if launch.body.cost >= LIGHT_SUM or rows * columns < LARGE:
+        return None
+    if columns >= WIDE and can_swap and not outer:  # threads take columns, and so need no partial results each
+        return Nest(last_two_swapped(launch), down, Blocks((WIDE, 8)))
+    return Nest(launch, down + 1, Blocks((8 if columns > 128 else 64, 0), swapped=True))
+
+
+# Short rows, and arrays that lie in different orders
+
+
+def _for_short_rows(launch: Launch) -> Nest | None:
+    """Give each row a lane."""
+    *outer, rows, columns = launch.extents
+    down = len(outer)
+    kept = {(bool(strides[-2]), bool(strides[-1])) for strides in _sums(launch)}
+    if rows < FEW or (False, True) in kept:
+        return None
+    if (True, False) in kept:
+        return Nest(launch, down, Blocks((64, SHORT_SUM))) if columns <= SHORT_SUM else None
+    if columns > SHORT or (columns == 4 and launch.body.cost < LIGHT_SUM and not _is_strided(launch, down + 1)):
+        return None
+    return Nest(launch, down, Blocks((256, 8), swapped=True))
+
+
+def _across(launch: Launch, first: int) -> int | None:
+    """A loop from `first` on, along which some array lies closer together than along the last."""
+    for k, operand in enumerate(launch.operands):
+        if operand.base == NO_MEMORY or k in launch.body.reductions or -1 <= operand.strides[-1] <= 1:
+            continue
+        if is_reread(launch, k) and k not in launch.body.writes:  # it will be packed
+            continue
+        closest = len(launch.extents) - 1
+        for axis in range(first, closest):
+            if 0 < abs(operand.strides[axis]) < abs(operand.strides[closest]):
+                closest = axis
+        if closest != len(launch.extents) - 1:
+            return closest
+    return None
+
+
+def _for_transposes(launch: Launch, fixed: int) -> Nest | None:
+    """Walk blocks that are short enough along both loops for each cache line to be used up before it is lost."""
+    last = len(launch.extents) - 1
+    across = _across(launch, min(fixed, last - 1))
+    if across is None:
+        return None
+    rows = launch.extents[across]
+    columns = launch.extents[last]
+    if rows < FEW and columns < FEW:
+        return None
+    launch = reordered(launch, [*[axis for axis in range(last) if axis != across], across, last])
+    sums_columns = any(strides[-1] and not strides[-2] for strides in _sums(launch))
+    if columns < FEW:
+        return None if sums_columns else Nest(launch, last - 1, Blocks((128, FEW), swapped=not launch.body.reductions))
+    sizes = (8, 256) if rows <= 8 else (64, 64)
+    if rows < columns and rows < 8 * 64 and last == 1 and not fixed:  # threads take the longer loop
+        return Nest(last_two_swapped(launch), 0, Blocks((sizes[1], sizes[0]), swapped=True))
+    return Nest(launch, last, Blocks(sizes))
+
+
+def _for_few_rows(launch: Launch, fixed: int) -> Nest | None:
+    """Let threads share out the columns, where there are too few rows to go round."""
+    if fixed or len(launch.extents) != 2 or launch.extents[0] >= FEW // 2 or launch.extents[1] < SLACK * WIDE:
+        return None
+    return Nest(last_two_swapped(launch), 0, Blocks((WIDE, 0), swapped=True))

@@ -1,0 +1,124 @@
+"""The CPU's loops give NumPy's results for every order of axes, length of rows, stride and size of element."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import symgraph as sg
+import symgraph.tensor as T
+from tests.helpers import same, variables
+
+DTYPES = ["float32", "float64", "int16", "uint8", "bool"]
+
+
+def numbers(shape, dtype, seed=0):
+    """Small whole numbers, whose sums are exact in any order, and among which there are ties."""
+    values = np.random.default_rng(seed).integers(0, 100, shape)
+    return values > 50 if dtype == "bool" else values.astype(dtype)
+
+
+def check(formula, *cases):
+    """One compiled function must agree with NumPy on each list of arrays."""
+    inputs = variables(*cases[0])
+    compiled = sg.function(inputs, formula(T, *inputs))
+    for arrays in cases:
+        same(compiled(*arrays), formula(np, *arrays))
+
+
+@pytest.fixture(autouse=True)
+def three_threads():
+    with sg.config.change_flags(threads=3):
+        yield
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_transposes(dtype):
+    shapes = [(64, 64), (81, 145), (513, 517), (2, 1501), (3, 1025), (5, 777), (9, 300), (17, 130)]
+    shapes += [shape[::-1] for shape in shapes]
+    check(lambda _, x: x.T.copy(), *[[numbers(shape, dtype)] for shape in shapes])
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3)))[1:])
+def test_permutations_fuse_with_other_work(order):
+    cases = []
+    for shape in [(19, 21, 35), (3, 40, 70), (70, 40, 3)]:
+        x = numbers(shape, "float32")
+        cases.append([x, numbers(x.transpose(order).shape, "int16", 1)])
+    check(lambda _, x, y: x.transpose(order) * y + 1, *cases)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_sums_of_arrays_in_different_orders(axis):
+    shapes = [(90, 150), (7, 400), (400, 7), (700, 300)]
+    cases = [[numbers(shape, "float64"), numbers(shape[::-1], "float64", 1)] for shape in shapes]
+    check(lambda _, x, y: (x * y.T).sum(axis), *cases)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reductions_of_a_matrix(dtype, axis):
+    shapes = [(3001, 2), (40001, 3), (1500, 5), (601, 17), (300, 41), (35, 301), (3, 70001), (21, 8300), (5, 3)]
+    check(lambda _, x: [x.sum(axis), x.argmax(axis)], *[[numbers(shape, dtype)] for shape in shapes])
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2)])
+def test_reductions_of_a_stack(axes):
+    arrays = [numbers(shape, "float64") for shape in [(401, 3, 3), (5, 300, 3), (4, 70, 130), (40, 9, 11)]]
+    check(lambda _, x: x.max(axes), *[[x] for x in arrays], *[[x.transpose(0, 2, 1).copy().mT] for x in arrays])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+def test_broadcasts_along_short_rows(dtype):
+    shapes = [(1201, columns) for columns in (2, 3, 4, 5, 7, 10, 17, 70)]
+    cases = [[numbers(shape, dtype), numbers(shape[0], dtype, 1), numbers(shape[1], dtype, 2)] for shape in shapes]
+    check(lambda _, x, down, across: x * down[:, None] + across, *cases)
+
+
+@pytest.mark.parametrize("columns", [3, 7, 19, 70])
+def test_an_update_in_place_changes_each_element_once(columns):
+    start = numbers((700, columns), "float32")
+    step = numbers(columns, "float32", 1)
+    state = sg.shared(start)
+    sg.function([], updates={state: state * 2 + step})()
+    same(state.get_value(), start * 2 + step)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_strided_and_reversed_views(dtype):
+    x = numbers((30, 403), dtype)
+    views = [x[::2, ::step] for step in (-1, 2, 3, 4, 5, -2)]
+    check(lambda xp, a: xp.maximum(a, a[0]), *[[view] for view in views])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_strided_and_reversed_writes(dtype):
+    x, y, n = *variables(numbers((1, 1), dtype), numbers((1, 1), dtype)), T.lscalar()
+    write = sg.function([x, y, n], T.set_subtensor(x[:, ::n], y))
+    for step in (-1, 2, 3):
+        target = numbers((40, 211), dtype)
+        source = numbers(target[:, ::step].shape, dtype, 1)
+        got = write(target, source, step)
+        target[:, ::step] = source
+        same(got, target)
+
+
+def test_searches_find_the_first_of_equals_and_of_nans():
+    rows = np.zeros((6, 1003), "float32")
+    rows[1, [700, 701, 1002]] = 1
+    rows[2, [3, 500, 900]] = 5, np.nan, np.nan
+    rows[3, -1] = 1
+    rows[4] = -np.inf
+    rows[5] = np.arange(1003)
+    check(lambda _, x: [x.argmax(1), x.argmin(1), x.argmax()], [rows], [rows[[0, 1, 3]]], [rows.T.copy().T])
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_any_and_all_stop_only_when_settled(axis):
+    cases = []
+    for position in [(0, 0), (150, 700), (299, 1002)]:
+        flags = np.zeros((300, 1003), bool)
+        flags[position] = True
+        cases += [[flags], [~flags]]
+    check(lambda _, x: x.any(axis), *cases)
+    check(lambda _, x: x.all(axis), *cases)
