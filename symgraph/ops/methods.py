@@ -51,7 +51,7 @@ def _operate(
     function: Callable[[TensorLike, TensorLike], R], x: Tensor, other: TensorLike, reflected: bool = False
 ) -> R:
     """Apply a binary operator, or let Python ask `other` if that cannot be a tensor."""
-    if type(other) is not int:  # the op chooses a dtype for it
+    if type(other) not in (int, float):  # the op chooses a dtype for it
         try:
             other = ops.type.as_tensor_variable(other)
         except TypeError:
