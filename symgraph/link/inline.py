@@ -90,7 +90,9 @@ def _used_once(steps: Sequence[Step], wanted: Sequence[Buffer]) -> set[Buffer]:
 
 def _is_cheap(kernel: Kernel) -> bool:
     """Whether recomputing it reads no more than loading its result would, and costs little."""
-    work = sum([expr.op.cost for expr in kernel.exprs if expr.op not in _NOT_WORK])
+    work = sum(
+        [expr.op.cost * (4 if expr.dtype.is_complex else 1) for expr in kernel.exprs if expr.op not in _NOT_WORK]
+    )
     if work > CHEAP or not all(load.is_direct for load in kernel.loads):
         return False
     rank = len(kernel.extents)

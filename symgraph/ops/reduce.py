@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, INT64, DType, convert
+from symgraph.dtype import COMPLEX64, DTYPES, FLOAT32, FLOAT64, INT64, DType, convert
 from symgraph.kernel.expr import Expr, from_bits, identity, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -148,10 +148,12 @@ class CAReduce(Reduction):
     def lowers(self, node: Node, device: Target) -> bool:
         """A device without float64 accumulates in float32."""
         accumulator = self._accumulator
-        return super().lowers(node, device) and (accumulator in device.dtypes or accumulator is FLOAT64)
+        return super().lowers(node, device) and (accumulator in device.dtypes or accumulator.part is FLOAT64)
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
-        wide = self._accumulator if self._accumulator in ctx.target.dtypes else FLOAT32
+        wide = self._accumulator
+        if wide not in ctx.target.dtypes:
+            wide = COMPLEX64 if wide.is_complex else FLOAT32
         combine = _COMBINERS[self.scalar_op.name]
         return ctx.reduce(x.shape, self.axes, combine, lambda *i: x[i].cast(wide), node.outputs[0].type.element)
 

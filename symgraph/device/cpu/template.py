@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from symgraph.device.cpu import shuffles
 from symgraph.device.cpu.layouts import FrameWords, OperandWords
-from symgraph.device.cpu.printer import POINTER, Printer, Stride, Value, lane_numbers, literal
+from symgraph.device.cpu.pairs import PairPrinter
+from symgraph.device.cpu.printer import POINTER, Stride, Value, lane_numbers, literal
 from symgraph.device.cpu.shuffles import Turn
 from symgraph.dtype import BOOL, INT32, INT64, DType
 from symgraph.kernel import opcodes
@@ -119,7 +120,7 @@ def _levels(body: Body, variant: Variant) -> list[int]:
     return levels
 
 
-class Template(Printer, Dispatcher[Value]):
+class Template(PairPrinter, Dispatcher[Value]):
     """Writes the LLVM function for one variant of a body.
 
     Each instruction goes in the outermost loop where its value is fixed. A `place` is an operand's pointer at the
@@ -127,7 +128,7 @@ class Template(Printer, Dispatcher[Value]):
     """
 
     def __init__(self, body: Body, variant: Variant) -> None:
-        Printer.__init__(self)
+        PairPrinter.__init__(self)
         Dispatcher.__init__(self, body)
         self.variant = variant
         self.levels = _levels(body, variant)
@@ -478,7 +479,7 @@ class Template(Printer, Dispatcher[Value]):
 
 def widest(body: Body) -> int:
     """The size in bytes of the values that decide how many lanes fit a register."""
-    data = [dtype for dtype in body.dtypes.values() if dtype is not None]
+    data = [dtype.part for dtype in body.dtypes.values() if dtype is not None]
     floats = [dtype for dtype in data if dtype.is_float]
     return max(4, *(dtype.size for dtype in floats or data or [INT64]))
 
