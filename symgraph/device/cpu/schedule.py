@@ -21,7 +21,7 @@ from symgraph.device.cpu.template import (
     STRIDED,
     Blocks,
     Variant,
-    can_stop_early,
+    is_any_or_all,
     can_vectorise,
     search_condition,
     widest,
@@ -251,7 +251,7 @@ def _woven(launch: Launch, classes: Sequence[int]) -> tuple[tuple[int, ...], ...
 
 @lru_cache(512)
 def _searches(body: Body) -> bool:
-    return can_stop_early(body) or any(search_condition(body, each) is not None for each in body.reductions.values())
+    return is_any_or_all(body) or any(search_condition(body, each) is not None for each in body.reductions.values())
 
 
 def _reduced_points(launch: Launch) -> int:

@@ -70,6 +70,12 @@ class _Address(NamedTuple):
     mask: Value | None
 
 
+class _Write(NamedTuple):
+    instr: Instr
+    at: _Address
+    value: Value
+
+
 def can_vectorise(body: Body, classes: Sequence[int]) -> bool:
     """Whether all lanes take the same path through the body."""
     varies: list[bool] = []
@@ -92,12 +98,16 @@ def search_condition(body: Body, reduce: Instr) -> int | None:
     return value.args[0] if is_identity else None
 
 
-def can_stop_early(body: Body) -> bool:
-    """Whether it does nothing but find if any or all of its points are true, which one point can settle."""
+def only_reduction(body: Body) -> Instr | None:
+    """The body's one statement, if that is a reduction."""
     effects = [instr for instr in body.instrs if instr.op.is_statement]
-    if len(effects) != 1 or effects[0].op is not opcodes.REDUCE:
-        return False
-    return body.accumulator(effects[0].operand) is BOOL and effects[0].combine in ("and", "or")
+    return effects[0] if len(effects) == 1 and effects[0].op is opcodes.REDUCE else None
+
+
+def is_any_or_all(body: Body) -> bool:
+    """Whether it does nothing but find if any or all of its points are true, which one point can settle."""
+    reduce = only_reduction(body)
+    return reduce is not None and body.accumulator(reduce.operand) is BOOL and reduce.combine in ("and", "or")
 
 
 def _levels(body: Body, variant: Variant) -> list[int]:
@@ -138,9 +148,11 @@ class Template(PairPrinter, Dispatcher[Value]):
             self.axes[-2:] = self.axes[-1], self.axes[-2]
         self.ranges: list[tuple[Value, Value]] = []  # where each loop starts and stops, within the current block
         self.buffers: dict[int, Value] = {}  # of the turned operands
-        self.unwoven: dict[int, Value] = {}  # what is to be stored once the rest of its group is known
+        self.unwoven: dict[int, _Write] = {}  # stores that wait for the rest of their group
+        self.put_off: list[_Write] = []  # those of an overlapping step, which wait for the steps that it overlaps
         self.strides: list[list[Value]] = []  # by operand, then by loop
         self.places: list[Value] = []
+        self.leaves_on_find = False  # the innermost loop is a search that has nothing more to find after that
         self.tail: Value | None = None  # the lanes that count, if some may not
         self.blocks: list[ExitStack] = []  # the body's own that are open
 
@@ -257,29 +269,55 @@ class Template(PairPrinter, Dispatcher[Value]):
             return
         # Strength reduction saves a multiplication for each strided operand, which counts from the vector loop inwards.
         plain = level < variant.vector or (lanes > 1 and STRIDED not in variant.classes)
-        left_over = self.op(AND, self.op(SUB, stop, start), literal(lanes - 1))
-        if lanes > 1 and variant.overlaps:  # the partial step goes first, so that it finds no element overwritten
-            with self.when(self.op(NE, left_over, literal(0))):
-                masked(start, left_over)
-            start = self.op(ADD, start, left_over)
-        else:
-            stop = self.op(SUB, stop, left_over)
-        with self.loop(start, stop, lanes, plain) as counter:
-            inside(counter, tail)
-            if level == variant.rank - 1:
-                self.stop_if_settled()
-        if lanes > 1 and not variant.overlaps:
-            # After the whole steps one is left at most, and LLVM compiles a branch much faster than a loop.
-            with self.when(self.op(NE, left_over, literal(0))):
-                masked(stop, left_over)
 
-    def stop_if_settled(self) -> None:
-        """Leave the innermost loop once a lane has settled the `any` or `all` that all lanes share."""
-        if self.variant.seldom and can_stop_early(self.body):
-            [operand] = self.body.reductions
-            if self.variant.classes[operand] == 0 and self.variant.depths[operand] < self.variant.rank:
-                total = self.state["total", operand]
-                self.leave_if(self.any_lane(total if self.body.combine(operand) == "or" else self.negated(total)))
+        def whole_steps(start: Value, stop: Value) -> None:
+            with self.loop(start, stop, lanes, plain) as counter:
+                may_leave = level == variant.rank - 1 and self.shares_one_total()
+                self.leaves_on_find = may_leave and level == variant.vector and self.finds_first()
+                inside(counter, tail)
+                self.leaves_on_find = False
+                if may_leave and is_any_or_all(self.body):
+                    self.leave_if_settled()
+
+        length = self.op(SUB, stop, start)
+        if lanes == 1:
+            whole_steps(start, stop)
+        elif variant.overlaps:
+            # The partial step goes first, and stores last: an array may be overwritten by the kernel that reads it.
+            first = self.op(ADD, self.op(AND, self.op(SUB, length, literal(1)), literal(lanes - 1)), literal(1))
+            masked(start, first)
+            whole_steps(self.op(ADD, start, first), stop)
+            while self.put_off:
+                self.write(self.put_off.pop())
+        else:
+            left_over = self.op(AND, length, literal(lanes - 1))
+            whole = self.op(SUB, stop, left_over)
+            whole_steps(start, whole)
+            # After the whole steps one is left at most, and LLVM compiles a branch much faster than a loop.
+            with self.when(self.op(LT, whole, stop)):
+                masked(whole, left_over)
+
+    # Leaving the innermost loop early
+
+    def shares_one_total(self) -> bool:
+        """Whether the body is a long search, of which all the lanes and steps of the innermost loop are part."""
+        reduce = only_reduction(self.body) if self.variant.seldom else None
+        if reduce is None:
+            return False
+        return self.variant.classes[reduce.operand] == 0 and self.variant.depths[reduce.operand] < self.variant.rank
+
+    def finds_first(self) -> bool:
+        """Whether it seeks the least index at which something holds, and that index rises along the vector loop."""
+        [reduce] = self.body.reductions.values()
+        if reduce.combine != "minimum" or search_condition(self.body, reduce) is None:
+            return False
+        found = self.body.source(self.body.source(reduce, 2), 1)
+        return found.op is opcodes.INDEX and self.variant.classes[found.operand] == 1
+
+    def leave_if_settled(self) -> None:
+        [operand] = self.body.reductions
+        total = self.state["total", operand]
+        self.leave_if(self.any_lane(total if self.body.combine(operand) == "or" else self.negated(total)))
 
     # Blocks
 
@@ -409,14 +447,22 @@ class Template(PairPrinter, Dispatcher[Value]):
             return
         at = self.address(instr)
         value = self.spread(value, at.lanes)
-        if self.tail is not None and at.lanes > 1 and not self.needs_mask(instr):
-            value = self.select(self.tail, value, self.read(at, instr.dtype))  # the next step may read what is there
+        if self.tail is None or at.lanes == 1 or self.needs_mask(instr):
+            self.write(_Write(instr, at, value))
+        elif self.variant.vector == self.variant.rank - 1:
+            self.put_off.append(_Write(instr, at, value))
+        else:  # the lanes of the next step must stay as they are, since it may read them
+            self.write(_Write(instr, at, self.select(self.tail, value, self.read(at, instr.dtype))))
+
+    def write(self, write: _Write) -> None:
+        instr, at, value = write
         is_whole = instr.is_direct and at.mask is None
         group = next((group for group in self.variant.woven if instr.operand in group), None)
         if is_whole and group:
-            self.unwoven[instr.operand] = value
+            self.unwoven[instr.operand] = write
             if all(operand in self.unwoven for operand in group):
-                self.store(self.places[group[0]], shuffles.woven(self, [self.unwoven.pop(k) for k in group]), 1)
+                writes = [self.unwoven.pop(operand) for operand in group]
+                self.store(writes[0].at.pointer, shuffles.woven(self, [each.value for each in writes]), 1)
         elif is_whole and at.stride == -1:
             shuffles.store_backwards(self, at.pointer, value, instr.dtype)
         else:
@@ -427,6 +473,8 @@ class Template(PairPrinter, Dispatcher[Value]):
         with ExitStack() as stack:
             if self.variant.seldom and (condition := search_condition(self.body, instr)) is not None:
                 stack.enter_context(self.when(self.any_lane(self.values[condition])))
+                if self.leaves_on_find:
+                    stack.callback(self.leave_if, self.truth())
             total = self.inline(COMBINE[self.body.combine(instr.operand)], self.state[key], self.values[instr.args[2]])
             self.state[key] = total if self.tail is None else self.select(self.tail, total, self.state[key])
 
