@@ -35,6 +35,7 @@ from symgraph.device.cpu.layouts import (
     ShareWords,
     Varying,
 )
+from symgraph.device.cpu.nest import Nest, arranged, plain
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.device.cpu.template import Variant
@@ -241,29 +242,22 @@ class Table:
 
     def launch(self, launch: Launch) -> list[Entry]:
         """A kernel whose loop 0 is cut into chunks, with what must come before and after it."""
-        launch = schedule.long_loop_last(simplify(launch))
-        rows = launch.extents[0]
-        step = rows
-        if launch.leading_disjoint or not launch.body.scatters:
-            if len(launch.extents) == 1:
-                multiple = 64  # so that chunks share no vector or cache line
-            else:
-                multiple = 8 if schedule.reduces_rows(launch) else 1
-            step = schedule.chunk_rows(rows, schedule.work(launch), multiple)
-        before, entry, after = self._kernel(launch, rows, step, chunks=-(-rows // step), whole=step >= rows)
+        nest = arranged(launch)
+        rows = nest.launch.extents[0]
+        step = schedule.step(nest)
+        before, entry, after = self._kernel(nest, rows, step, chunks=-(-rows // step), whole=step >= rows)
         return [*before, entry, *after]
 
     def _kernel(
-        self, launch: Launch, extent: int, step: int, chunks: int, whole: bool
+        self, nest: Nest, extent: int, step: int, chunks: int, whole: bool
     ) -> tuple[list[Entry], Entry, list[Entry]]:
         """The entries that prepare for a kernel, its own, and those that finish its reductions.
 
         `extent` and `step` are for its own entry. `whole` says that one call will cover all of loop 0.
         """
-        self.work += schedule.work(launch)
-        vector = schedule.vector_loop(launch)
-        launch, copies = schedule.packed(launch, vector, self.scratch)
-        variant = schedule.variant(launch, vector, whole)
+        self.work += schedule.work(nest.launch)
+        launch, copies = schedule.packed(nest.launch, nest.vector, self.scratch)
+        variant = schedule.variant(launch, nest.vector, whole, nest.blocks)
         before: list[Entry] = []
         after: list[Entry] = []
         for copy in copies:
@@ -295,9 +289,10 @@ class Table:
             new._replace(strides=(*new.strides, old.strides[-1]))
             for new, old in zip(outer.operands, launch.operands, strict=True)
         ]
-        launch = outer._replace(extents=(*outer.extents, launch.extents[-1]), operands=operands)
-        rows = launch.extents[0]
-        _, entry, _ = self._kernel(launch, rows, rows, chunks=1, whole=True)  # it reads nothing twice, so packs nothing
+        nest = plain(outer._replace(extents=(*outer.extents, launch.extents[-1]), operands=operands))
+        rows = outer.extents[0]
+        # It reads nothing twice, so packs nothing. Each row has results of its own, so a chunk finishes them.
+        _, entry, _ = self._kernel(nest, rows, schedule.step(nest), chunks=1, whole=True)
         return entry
 
     def _chain(self, chain: Rows) -> list[Entry]:
@@ -306,9 +301,9 @@ class Table:
         inside = []
         after = []
         for launch in chain.launches:
-            launch = schedule.long_loop_last(simplify(launch, keep_first=True), keep_first=True)
-            per_row = launch.extents[0] // chain.rows
-            first, entry, last = self._kernel(launch, per_row, step=0, chunks=chunks, whole=False)
+            nest = arranged(launch, keep_first=True)
+            per_row = nest.launch.extents[0] // chain.rows
+            first, entry, last = self._kernel(nest, per_row, step=0, chunks=chunks, whole=False)
             before += first
             inside.append(entry)
             after += last
