@@ -185,8 +185,8 @@ BFLOAT16 = _row(
 )  # fmt: skip
 FLOAT32 = _row("float32", Kind.FLOAT, accumulator="float64", llvm="float", c="float", blas="s", libm="f")
 FLOAT64 = _row("float64", Kind.FLOAT, accumulator="float64", llvm="double", c="double", blas="d", libm="")
-COMPLEX64 = _row("complex64", Kind.COMPLEX, accumulator="complex128", blas="c")
-COMPLEX128 = _row("complex128", Kind.COMPLEX, accumulator="complex128", blas="z")
+COMPLEX64 = _row("complex64", Kind.COMPLEX, accumulator="complex128", llvm="float", blas="c")
+COMPLEX128 = _row("complex128", Kind.COMPLEX, accumulator="complex128", llvm="double", blas="z")
 
 IN_KERNELS = frozenset(row for row in DTYPES.values() if row.llvm is not None)
 HALVES = frozenset(row for row in DTYPES.values() if row.is_half)

@@ -75,7 +75,7 @@ def test_names_come_from_the_dtype():
     with pytest.raises(TypeError, match="no gemm for float16"):
         blas_name(FLOAT16, "gemm")
     dtypes = ["int32", "float16", "float32", "float64", "complex64"]
-    assert [dtype for dtype in dtypes if CPU.target().supports(routines.Gemm, dtype)] == ["float32", "float64"]
+    assert [dtype for dtype in dtypes if CPU.target().supports(routines.Gemm, dtype)] == dtypes[2:]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_ops_are_given_the_target(device):
     for target in op.answers:
         assert isinstance(target, Target) and target.deterministic
         assert (target.name, target.queued) == (device, device != "cpu")
-        assert "float32" in target.dtypes and "complex64" not in target.dtypes
+        assert {"float32", "complex64"} <= target.dtypes
         assert ("gemm" in target.library) == (not device.startswith("opencl"))
 
 

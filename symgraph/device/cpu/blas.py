@@ -15,7 +15,7 @@ import numpy as np
 from symgraph.device.binders import REAL, Binders, blas_name
 from symgraph.device.cpu import platform, schedule
 from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
-from symgraph.dtype import DType
+from symgraph.dtype import COMPLEX64, COMPLEX128, DType
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.plan import Invocation, Launch, Nodes, Region, blas_layout
 from symgraph.kernel.routines import Gemm
@@ -59,21 +59,29 @@ def transpose_flag(transposed: bool) -> str:
 
 def gemm(table: Table, call: Invocation[Gemm[Region]]) -> list[Entry] | None:
     routine = call.routine
+    if routine.any_alpha and routine.out.dtype.is_complex:
+        return _scaled_afterwards(table, routine, call.nodes)
     usual = _product(table, routine, call.nodes)
     if usual is None:
         return None
     if routine.alpha is None or not routine.any_alpha:
         return [usual]
 
-    # For an alpha that BLAS would mishandle, the product goes to scratch memory, and a kernel scales it.
     with table.rarely():
-        out = routine.out
-        product = table.scratch.dense(out.shape, out.dtype)
-        unscaled = _product(table, Gemm(routine.x, routine.y, None, product), call.nodes)
-        assert unscaled is not None  # only the output differs, and it is dense
-        operands = [product.at, routine.alpha.at._replace(strides=(0, 0, 0)), out.at]
-        scaling = table.launch(Launch(_scaling_body(out.dtype, routine.add), out.shape, operands, [], call.nodes))
-    return [table.if_ordinary(routine.alpha, [usual], otherwise=[unscaled, *scaling])]
+        careful = _scaled_afterwards(table, routine, call.nodes)
+        assert careful is not None  # only the output differs, and it is dense
+    return [table.if_ordinary(routine.alpha, [usual], otherwise=careful)]
+
+
+def _scaled_afterwards(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] | None:
+    """For an alpha that BLAS might mishandle, the product goes to scratch memory, and a kernel scales it."""
+    out = routine.out
+    product = table.scratch.dense(out.shape, out.dtype)
+    unscaled = _product(table, Gemm(routine.x, routine.y, None, product), nodes)
+    if unscaled is None or routine.alpha is None:
+        return None
+    operands = [product.at, routine.alpha.at._replace(strides=(0, 0, 0)), out.at]
+    return [unscaled, *table.launch(Launch(_scaling_body(out.dtype, routine.add), out.shape, operands, [], nodes))]
 
 
 @cache
@@ -92,6 +100,11 @@ def _scales(routine: Gemm[Region]) -> tuple[Region | np.generic, np.generic]:
     return routine.alpha or number(1), number(routine.add)
 
 
+def _real_products(dtype: DType) -> int:
+    """How many go into one product of this dtype."""
+    return 4 if dtype.is_complex else 1
+
+
 def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     """One call of gemm or gemv, cut up for threads. None if BLAS cannot do it, or a kernel would be quicker."""
     x = routine.x
@@ -102,7 +115,8 @@ def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     x_layout, y_layout, out_layout = map(blas_layout, (x, y, out))
     if x_layout is None or y_layout is None or out_layout is None or out_layout.turned or not k:
         return None
-    if m * n * k < SMALL and n > 1 and (y.at.strides[COLUMN] == 1 or m * n * k < TINY):
+    multiplications = m * n * k * _real_products(out.dtype)
+    if multiplications < SMALL and n > 1 and (y.at.strides[COLUMN] == 1 or multiplications < TINY):
         return None
     if batch == 1 and 1 in (m, n):
         return _gemv(table, routine, nodes)
@@ -128,7 +142,7 @@ def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
         Walk(out, out.at.strides[shared]),
         out_layout.lead,
     ]
-    work = batch * m * n * k
+    work = batch * multiplications
     step = schedule.chunk_rows(out.shape[shared], work // 2, 1 if shared == BATCH else 8, per_thread=1)
     return table.foreign(address("gemm", out.dtype), arguments, work, nodes, out.shape[shared], step)
 
@@ -152,10 +166,10 @@ def _gemv(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     arguments: list[Argument] = ["N", ROWS, k] if layout.turned else ["T", k, ROWS]
     arguments += [alpha, Walk(matrix, matrix.at.strides[ROW]), layout.lead, vector, vector_step]
     arguments += [beta, Walk(out, out_step), out_step]
-    work = 4 * m * k
+    work = 4 * m * k * _real_products(out.dtype)
     step = schedule.chunk_rows(m, work, 16, per_thread=1)
     return table.foreign(address("gemv", out.dtype), arguments, work, nodes, m, step)
 
 
 BINDERS: Binders[Table, Entry] = Binders()
-BINDERS.add(Gemm, REAL, gemm)
+BINDERS.add(Gemm, (*REAL, COMPLEX64, COMPLEX128), gemm)

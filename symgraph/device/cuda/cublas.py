@@ -12,6 +12,7 @@ from symgraph.device.cuda.api import CUBLAS, bindings
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Argument, Staging
 from symgraph.device.gpu.queue import Action, CallState
+from symgraph.dtype import COMPLEX64, COMPLEX128
 from symgraph.kernel.plan import BlasLayout, Invocation, Region, blas_layout
 from symgraph.kernel.routines import Gemm, Trsm
 
@@ -122,5 +123,5 @@ def trsm(queue: Replay, call: Invocation[Trsm[Region]]) -> list[Action] | None:
 
 
 BINDERS: Binders[Replay, Action] = Binders()
-BINDERS.add(Gemm, REAL, gemm)
+BINDERS.add(Gemm, (*REAL, COMPLEX64, COMPLEX128), gemm)
 BINDERS.add(Trsm, REAL, trsm)

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <complex>
 
 #include "driver.h"
 #include "generated.h"
@@ -111,7 +112,9 @@ auto by_reference(Value& value) {
 template <class T, class... Arguments>
 void openblas(const std::string& routine, Arguments... arguments) {
   static void* loaded = dlopen(OPENBLAS_PATH, RTLD_LAZY);
-  void* function = dlsym(loaded, ((sizeof(T) == 4 ? "scipy_s" : "scipy_d") + routine + "_").c_str());
+  const char* real = sizeof(T) == 4 ? "scipy_s" : "scipy_d";
+  const char* complex = sizeof(T) == 8 ? "scipy_c" : "scipy_z";
+  void* function = dlsym(loaded, ((std::is_floating_point_v<T> ? real : complex) + routine + "_").c_str());
   reinterpret_cast<void (*)(...)>(function)(by_reference(arguments)..., 1L, 1L, 1L, 1L);
 }
 
@@ -290,7 +293,7 @@ EXPORT int cusolverDnSetStream(Handle* handle, CUstream stream) {
   return library(CUSOLVER, [&] { set_stream(handle, stream); });
 }
 
-#define ROUTINES(X, T)                                                                                              \
+#define PRODUCTS(X, T)                                                                                              \
   EXPORT int cublas##X##gemm_v2(Handle* h, int op_a, int op_b, int m, int n, int k, T* alpha, T* A, int lda, T* B,  \
                                 int ldb, T* beta, T* C, int ldc) {                                                  \
     return library(CUBLAS, [&] { gemm(h, op_a, op_b, m, n, k, alpha, A, lda, 0, B, ldb, 0, beta, C, ldc, 0, 1); }); \
@@ -304,7 +307,10 @@ EXPORT int cusolverDnSetStream(Handle* handle, CUstream stream) {
   EXPORT int cublas##X##gemv_v2(Handle* h, int op, int m, int n, T* alpha, T* A, int lda, T* x, int incx, T* beta,  \
                                 T* y, int incy) {                                                                   \
     return library(CUBLAS, [&] { gemv(h, op, m, n, alpha, A, lda, x, incx, beta, y, incy); });                      \
-  }                                                                                                                 \
+  }
+
+#define ROUTINES(X, T)                                                                                              \
+  PRODUCTS(X, T)                                                                                                    \
   EXPORT int cublas##X##trsm_v2(Handle* h, int side, int uplo, int op, int diag, int m, int n, T* alpha, T* A,      \
                                 int lda, T* B, int ldb) {                                                           \
     return library(CUBLAS, [&] { trsm(h, side, uplo, op, diag, m, n, alpha, A, lda, B, ldb); });                    \
@@ -331,3 +337,5 @@ EXPORT int cusolverDnSetStream(Handle* handle, CUstream stream) {
 
 ROUTINES(S, float)
 ROUTINES(D, double)
+PRODUCTS(C, std::complex<float>)
+PRODUCTS(Z, std::complex<double>)
