@@ -84,7 +84,7 @@ def _tiled(ctx: Lowering, product: Gemm[View]) -> None:
 
 
 def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
-    return fma(a, b, c) if a.is_float else a * b + c
+    return fma(a, b, c) if a.dtype.is_continuous else a * b + c
 
 
 def _clamped(positions: list[Expr], size: Dim) -> list[Expr]:
