@@ -409,9 +409,8 @@ def minimum(a: Expr, b: Scalar) -> Expr:
 
 
 def _preferring(first_wins: Expr, a: Expr, b: Scalar) -> Expr:
-    if a.dtype.is_continuous:
-        first_wins = first_wins | a.ne(a)
-    return where(first_wins, a, b)
+    winner = where(first_wins, a, b)  # which alone is one instruction of a CPU
+    return where(a.ne(a), a, winner) if a.dtype.is_continuous else winner
 
 
 # Reductions
