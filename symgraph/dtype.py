@@ -58,7 +58,7 @@ class DType(str):
     libm: str | None
     numpy: np.dtype[np.generic]
     is_half = False
-    _package: str | None = None  # the one that defines it, if NumPy does not
+    package = "numpy"  # the one that defines it
     _compute: str
     _accumulator: str
 
@@ -122,20 +122,26 @@ class DType(str):
 
     def load(self) -> None:
         """Teach NumPy the name, if another package defines the dtype. That is put off until a program uses it."""
-        if self._package is not None and "numpy" not in vars(self):
-            self.numpy = np.dtype(getattr(importlib.import_module(self._package), self))
+
+    def __reduce__(self) -> tuple[Callable[[str], DType], tuple[str]]:
+        return as_dtype, (str(self),)
+
+
+class _Foreign(DType):
+    """A row whose package is imported on first use."""
+
+    def load(self) -> None:
+        if "numpy" not in vars(self):
+            self.numpy = np.dtype(getattr(importlib.import_module(self.package), self))
             _BY_NUMPY[self.numpy] = self
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            if name != "numpy" or self._package is None:
+            if name != "numpy":
                 raise AttributeError(f"A DType has no attribute {name!r}.")
             self.load()
             return self.numpy
-
-    def __reduce__(self) -> tuple[Callable[[str], DType], tuple[str]]:
-        return as_dtype, (str(self),)
 
 
 def _row(
@@ -152,12 +158,13 @@ def _row(
     size: int | None = None,
 ) -> DType:
     """Enter a row under the name that NumPy itself gives the dtype. One from another `package` needs its `size`."""
-    row = DTYPES[name] = DType(name)
+    row = DTYPES[name] = DType(name) if package is None else _Foreign(name)
     row.kind = kind
-    row._package = package
     if package is None:
         row.numpy = np.dtype(name)
         assert row.numpy.name == name, f"NumPy calls it {row.numpy.name}"
+    else:
+        row.package = package
     row.size = size or row.numpy.itemsize
     row.is_half = kind is Kind.FLOAT and row.size == 2
     row._compute = compute or name
@@ -191,7 +198,7 @@ COMPLEX128 = _row("complex128", Kind.COMPLEX, accumulator="complex128", llvm="do
 IN_KERNELS = frozenset(row for row in DTYPES.values() if row.llvm is not None)
 HALVES = frozenset(row for row in DTYPES.values() if row.is_half)
 
-_BY_NUMPY = {row.numpy: row for row in DTYPES.values() if row._package is None}
+_BY_NUMPY = {row.numpy: row for row in DTYPES.values() if not isinstance(row, _Foreign)}
 
 
 def find_row(dtype: np.dtype[np.generic]) -> DType | None:
@@ -236,7 +243,7 @@ def find_dtype(kind: Kind, size: int) -> DType:
 def finfo(dtype: str | np.dtype[np.generic]) -> np.finfo[np.floating]:
     """`numpy.finfo`, for bfloat16 too."""
     row = as_dtype(dtype)
-    limits: np.finfo[np.floating] = importlib.import_module(row._package or "numpy").finfo(row.numpy)
+    limits: np.finfo[np.floating] = importlib.import_module(row.package).finfo(row.numpy)
     return limits
 
 

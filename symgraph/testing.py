@@ -15,13 +15,13 @@ from symgraph.compile.mode import Mode
 from symgraph.compile.verify import Builder, built_outputs
 from symgraph.config import config
 from symgraph.device.gpu.array import GpuArray
-from symgraph.dtype import FLOAT32, FLOAT64, real_bits
+from symgraph.dtype import BFLOAT16, as_dtype, real_bits, widened
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph.basic import Type
 from symgraph.ops.autodiff.grad import Terms, grad
 from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.tensor_op import Arrays
-from symgraph.ops.type import TensorType, as_tensor_variable
+from symgraph.ops.type import TensorType, as_tensor_variable, can_hold
 
 __all__ = ["check_op"]
 
@@ -47,6 +47,7 @@ _PRECISION = {
     32: _Precision(rtol=1e-4, step=3e-3, slope_rtol=2e-2),
     64: _Precision(rtol=1e-9, step=1e-6, slope_rtol=1e-5),
 }
+_BFLOAT16_PRECISION = _Precision(rtol=4e-2, step=2e-1, slope_rtol=2e-1)
 
 
 def check_op(
@@ -121,6 +122,8 @@ class Case:
 
         continuous = [x.type.numpy_dtype for x in (*self.inputs, *self.outputs) if x.type.element.is_continuous]
         self.precision = _PRECISION[min(map(real_bits, continuous), default=64)]
+        if any(dtype.name == BFLOAT16 for dtype in continuous):
+            self.precision = _BFLOAT16_PRECISION
         self.rtol = rtol or self.precision.rtol
         self.plain = self.compile(Mode("py", None))
 
@@ -192,7 +195,7 @@ class Case:
             self.compare(self.plain(*[x.copy() for x in trial.arrays]), trial, "")
         except (ArithmeticError, AssertionError, ValueError):  # a singular matrix, or ties that may go either way
             return None
-        is_moderate = all(np.all(np.abs(value) < np.float64(1e6)) for value in trial.wanted)
+        is_moderate = all(np.all(np.abs(widened(value)) < np.float64(1e6)) for value in trial.wanted)
         return trial if is_moderate else None
 
     def compare(self, got: Sequence[ArrayLike], trial: Trial, where: str) -> None:
@@ -204,6 +207,8 @@ class Case:
             if variable.type.element.is_discrete:
                 np.testing.assert_array_equal(value, want, err_msg=about)
                 continue
+            value = widened(value)
+            want = widened(want)
             is_gradient = k >= len(self.outputs)
             scale = np.abs(want[np.isfinite(want)]).max(initial=1) if is_gradient else 1
             np.testing.assert_allclose(value, want, self.rtol, self.rtol * scale, err_msg=about)
@@ -232,7 +237,9 @@ def _check_dtypes(case: Case, sample: Trial) -> None:
         if out.dtype == want.dtype:
             continue
         is_an_inputs = any(x.dtype == out.dtype for x in case.inputs)
-        is_wider = np.can_cast(out.dtype, want.dtype) and out.type.numpy_dtype.kind == want.dtype.kind
+        is_wider = (
+            can_hold(want.dtype.name, out.type.numpy_dtype) and out.type.element.kind is as_dtype(want.dtype).kind
+        )
         if not (is_an_inputs and is_wider):
             raise AssertionError(f"{case.name}, output {k}: its dtype is {out.dtype}, the reference's {want.dtype}.")
 
@@ -272,11 +279,12 @@ def _check_slopes(case: Case, sample: Trial, number: int, rng: np.random.Generat
         gradient = sample.wanted[position]
         if gradient.shape != x.shape:
             raise AssertionError(f"{about}: its shape is {gradient.shape}, not {x.shape}.")
-        terms = gradient * np.subtract(high, low, dtype="float64")
+        terms = widened(gradient) * np.subtract(widened(high), widened(low), dtype="float64")
         change = 0.0
         for j, weight in weights.items():
             at = starts[order] + j
-            change += np.vdot(given[weight], np.subtract(above[at], below[at], dtype="float64"))
+            difference = np.subtract(widened(above[at]), widened(below[at]), dtype="float64")
+            change += np.vdot(widened(given[weight]), difference)
         if not abs(terms.sum() - change) <= rtol * (np.abs(terms).sum() + step):  # so that NaN fails
             slopes = f"{terms.sum() / step:.8g}, but finite differences give {change / step:.8g}"
             raise AssertionError(f"{about}: along a random direction the slope is {slopes}.")
@@ -291,7 +299,7 @@ def check_compiled(cases: Sequence[Case]) -> None:
     resident = {
         x: GpuArrayType.like(x.type, None)(x.name)
         for x in arguments
-        if config.device != "cpu" and x.ndim and x.type.element in (FLOAT32, FLOAT64)
+        if config.device != "cpu" and x.ndim and x.type.element.is_float
     }
     for optimizer, manner in (("fast_run", "with rewrites"), (None, "without rewrites")):
         compiled = function(

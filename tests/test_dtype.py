@@ -16,7 +16,8 @@ from symgraph.dtype import DTYPES, as_dtype
 def test_a_row_agrees_with_numpy(name):
     row, known = as_dtype(name), np.dtype(name)
     flags = row.is_bool, row.is_signed, row.is_unsigned, row.is_float, row.is_complex
-    assert flags == tuple(known.kind == letter for letter in "biufc")
+    kind = "f" if name == "bfloat16" else known.kind  # which NumPy calls void
+    assert flags == tuple(kind == letter for letter in "biufc")
     assert (row.size, row.numpy, np.dtype(row)) == (known.itemsize, known, known)
     assert np.can_cast(name, row.compute) and np.can_cast(row.compute, row.accumulator)
     assert as_dtype(known) is as_dtype(known.type) is as_dtype(known.newbyteorder()) is row

@@ -10,7 +10,7 @@ import numpy as np
 from symgraph.compile.mode import MODES, Mode, Optimizer
 from symgraph.compile.state import Arguments
 from symgraph.device.base import Results
-from symgraph.dtype import COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
+from symgraph.dtype import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, widened
 from symgraph.errors import built_at
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
@@ -23,7 +23,9 @@ from symgraph.opt.registry import REWRITES
 
 __all__ = ["BadOptimization", "BadThunkOutput", "DebugMode", "DebugModeError"]
 
-TOLERANCES: dict[str, float] = {FLOAT16: 1e-2, FLOAT32: 1e-3, COMPLEX64: 1e-3, FLOAT64: 1e-7, COMPLEX128: 1e-7}
+TOLERANCES: dict[str, float] = {
+    BFLOAT16: 8e-2, FLOAT16: 1e-2, FLOAT32: 1e-3, COMPLEX64: 1e-3, FLOAT64: 1e-7, COMPLEX128: 1e-7,
+}  # fmt: skip
 STABILISED = 5e-2  # those rewrites exist because the expression as written loses its digits
 
 Expected: TypeAlias = dict[Variable, object]  # by `perform`; None where there is no value, as in a branch not taken
@@ -185,6 +187,8 @@ def _difference(wanted: object, found: object, tolerance: float = 0.0, may_mend:
         return f"The shape should be {want.shape}, but is {got.shape}."
     if want.dtype.name in TOLERANCES:
         tolerance = max(tolerance, TOLERANCES[want.dtype.name])
+        want = widened(want)
+        got = widened(got)
         finite = np.isfinite(want)
         scale = max(float(np.abs(want[finite]).max(initial=0)), 1e-2)  # sums cancel, so small elements are less exact
         wrong = ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -10,7 +10,7 @@ import numpy as np
 from symgraph.compile.mode import MODES, Mode, Optimizer
 from symgraph.compile.state import Arguments
 from symgraph.device.base import Results
-from symgraph.dtype import is_continuous
+from symgraph.dtype import is_continuous, widened
 from symgraph.errors import built_at, node_error
 from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.fgraph import FunctionGraph
@@ -85,12 +85,13 @@ def _elements(value: Any) -> np.ndarray | None:
     """The numbers that a value stores. None if it is not some kind of array."""
     if is_sparse_value(value):
         return np.asarray(value.data)
-    return np.asarray(value) if hasattr(value, "dtype") else None
+    return widened(value) if hasattr(value, "dtype") else None
 
 
 def _range(value: object) -> str:
     if not isinstance(value, np.ndarray) or not value.size or np.iscomplexobj(value):
         return type(value).__name__
+    value = widened(value)
     if value.size == 1:
         return f"{value.item():g}"
     return f"of shape {value.shape} in [{value.min():g}, {value.max():g}]"

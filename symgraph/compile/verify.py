@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from symgraph.compile.function import Function, function
 from symgraph.compile.mode import Mode
-from symgraph.dtype import FLOAT16, FLOAT32, FLOAT64
+from symgraph.dtype import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, widened
 from symgraph.errors import GradientError
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.math import add, cast
@@ -28,6 +28,7 @@ class _Precision(NamedTuple):
 
 # By the narrowest dtype involved.
 _DEFAULTS: dict[str, _Precision] = {
+    BFLOAT16: _Precision(step=2e-1, tolerance=1e-1),
     FLOAT16: _Precision(step=1e-1, tolerance=5e-2),
     FLOAT32: _Precision(step=3e-3, tolerance=1e-2),
     FLOAT64: _Precision(step=1e-6, tolerance=1e-4),
@@ -93,7 +94,7 @@ def verify_grad(
     for position in range(len(point)):
         numeric = _differences(forward, point, position, eps or coarsest.step, tests)
         for gradients, want in zip(symbolic, numeric, strict=True):
-            _compare(position, np.asarray(gradients[position]), want, abs_tol, rel_tol)
+            _compare(position, widened(gradients[position]), want, abs_tol, rel_tol)
 
 
 def _differences(
@@ -111,9 +112,9 @@ def _differences(
         low = float(value[at])
         below = forward(*point)
         value[at] = centre
-        changes = [np.subtract(a, b, dtype="float64") for a, b in zip(above, below, strict=True)]
+        changes = [np.subtract(widened(a), widened(b), dtype="float64") for a, b in zip(above, below, strict=True)]
         with np.errstate(all="ignore"):
-            weighted = np.array([sum(map(np.vdot, weights, changes)) for weights in tests])
+            weighted = np.array([sum(map(np.vdot, map(widened, weights), changes)) for weights in tests])
             slopes[(slice(None), *at)] = weighted / (high - low)
     return slopes
 

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from symgraph.device.cuda import exchange
 from symgraph.device.gpu.array import Axes, GpuArray, element_on, same_context
 from symgraph.device.gpu.typecodes import ElementLike
+from symgraph.dtype import FLOAT64, as_dtype
 from symgraph.gpu.place import place
 from symgraph.gpu.type import GpuArrayType, as_gpuarray_variable
 from symgraph.graph.basic import on_behalf_of
@@ -22,6 +23,7 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.link.program import Program
 from symgraph.ops import dot, math, reduce
 from symgraph.ops.methods import Tensor
+from symgraph.ops.type import upcast
 
 Symbolic: TypeAlias = Callable[..., Tensor]  # a function of tensors, and perhaps of `axis`
 Operator: TypeAlias = Callable[[GpuArray, object], GpuArray]
@@ -66,7 +68,7 @@ def _operand(x: GpuArray, other: object, function: Symbolic) -> GpuArray | None:
     if isinstance(other, int | float) and type(other) in (bool, int, float):  # these adapt, as they do in NumPy
         if function is _true_divide:
             other = float(other)
-        dtype = np.result_type(x.dtype, other)
+        dtype = x.dtype if as_dtype(x.dtype).is_half else np.result_type(x.dtype, other)
         if function in _COMPARISONS.values() and not holds(dtype, other):  # it lies beyond every element
             return _beside(x, np.float32(np.inf if other > 0 else -np.inf))
         return _beside(x, np.array(other, dtype))
@@ -102,7 +104,8 @@ def _divmod(*, reflected: bool = False) -> Callable[[GpuArray, object], tuple[Gp
 
 def _true_divide(x: Tensor, y: Tensor) -> Tensor:
     """In NumPy's dtype. That of a graph's integers follows the flags."""
-    dtype = np.result_type(x.dtype, y.dtype, 1.0)
+    common = as_dtype(upcast(x.dtype, y.dtype))
+    dtype = common if common.is_continuous else FLOAT64
     return math.true_div(math.cast(x, dtype), math.cast(y, dtype))
 
 
@@ -137,7 +140,7 @@ def _reduction(function: Symbolic) -> Callable[..., GpuArray]:
 def _accumulation(function: Symbolic) -> Callable[..., GpuArray]:
     """A reduction that takes a dtype, to which it first casts the elements."""
 
-    def as_dtype(x: Tensor, dtype: np.dtype, **options: Hashable) -> Tensor:
+    def in_dtype(x: Tensor, dtype: np.dtype, **options: Hashable) -> Tensor:
         return math.cast(function(math.cast(x, dtype), **options), dtype)
 
     def method(
@@ -149,7 +152,7 @@ def _accumulation(function: Symbolic) -> Callable[..., GpuArray]:
     ) -> GpuArray:
         if dtype is None:
             return _reduce(function, self, axis, out, keepdims=keepdims)
-        return _reduce(as_dtype, self, axis, out, dtype=element_on(self.context, dtype), keepdims=keepdims)
+        return _reduce(in_dtype, self, axis, out, dtype=element_on(self.context, dtype), keepdims=keepdims)
 
     return method
 

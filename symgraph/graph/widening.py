@@ -51,9 +51,16 @@ def perform_widened(node: Apply, inputs: Sequence[Any], storage: Sequence[list[A
             cell[0] = out.type.filter(convert(np.asarray(cell[0]), half))
 
 
+def widen(ctx: Lowering, halves: View, dtype: str) -> View:
+    """A cast that a product can see through."""
+    wide = ctx.copy(halves, dtype)
+    wide.buffer.widened_from = halves
+    return wide
+
+
 def lower_widened(lower: Callable[..., object], ctx: Lowering, node: Apply, inputs: Sequence[View | None]) -> object:
     """`lower` is the op's hook. What it should not have returned is passed on, for the linker to report."""
-    given = [ctx.cast(view, FLOAT32) if view is not None and view.dtype.is_half else view for view in inputs]
+    given = [widen(ctx, view, FLOAT32) if view is not None and view.dtype.is_half else view for view in inputs]
     result = lower(ctx, _widened(node), *given)
     views = list(result) if isinstance(result, list | tuple) else [result]
     if len(views) != len(node.outputs) or not all(isinstance(view, View) for view in views):

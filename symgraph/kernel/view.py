@@ -60,6 +60,7 @@ class Buffer:
         self.depth = 0  # how many loops enclose its making
         self.data: np.ndarray | None = None  # a constant's array
         self.node: Blamed | None = None  # whom to blame for an impossible size
+        self.widened_from: View | None = None  # the halves of which it is a cast
 
     @property
     def root(self) -> Buffer:
@@ -209,6 +210,11 @@ class View:
         """Repeat along new leading axes and along those whose size is the constant 1."""
         extra = len(shape) - self.ndim
         return self.reindex(shape, [0 if size == 1 else along(extra + k) for k, size in enumerate(self.shape)])
+
+    def before_widening(self) -> View:
+        """The same view of the halves that this array was cast from; or itself, if it was not."""
+        narrow = self.buffer.widened_from
+        return self if narrow is None else narrow.reindex(self.shape, self.position)
 
     def locate(self, position: Position) -> tuple[Access, Expr | None]:
         """Split a position into its affine part, which costs nothing, and an offset that the kernel computes."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.op import Op
-from symgraph.kernel.algorithms.matmul import matmul as lower_matmul
+from symgraph.kernel.algorithms.half_products import product as lower_matmul
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import normalize_axis, pad_left

@@ -10,8 +10,9 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, FLOAT32, HALVES, INT32, INT64, convert
+from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, HALVES, INT32, INT64, convert
 from symgraph.graph.basic import Constant
+from symgraph.graph.widening import widen
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -271,11 +272,16 @@ class Elemwise(TensorOp):
     def lowers(self, node: Node, device: Target) -> bool:
         return super().lowers(node, device) and self._scalar_op_lowers(node)
 
+    def _is_cast(self) -> bool:
+        return type(self.scalar_op) is ScalarOp and self.scalar_op.is_cast
+
     def _scalar_op_lowers(self, node: Node) -> bool:
         return self.scalar_op.lowers([x.type.dtype for x in node.inputs], node.outputs[0].type.dtype)
 
     def lower_to(self, ctx: Lowering, node: Node, *inputs: View) -> View:
         dtype = node.outputs[0].type.dtype
+        if inputs[0].dtype.is_half and dtype in (FLOAT32, FLOAT64) and self._is_cast():
+            return widen(ctx, inputs[0], dtype)
         return ctx.map(ctx.shapes[0], lambda *i: self.scalar_op.expression([x.element(i) for x in inputs], dtype))
 
     def is_size_arithmetic(self, node: Node) -> bool:

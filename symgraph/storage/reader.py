@@ -15,6 +15,7 @@ from symgraph.compile.io import In, Out
 from symgraph.compile.maker import gather
 from symgraph.compile.mode import Mode
 from symgraph.config import config
+from symgraph.dtype import BFLOAT16
 from symgraph.errors import FormatError
 from symgraph.graph.basic import Apply, Type, Variable
 from symgraph.graph.op import Op
@@ -72,6 +73,8 @@ class Reader:
                 return self.arrays[content]
             case "number":
                 return self.arrays[content][()]
+            case "bfloat16":
+                return _bfloat16(self.value(content))
             case "sparse":
                 return _sparse(*self.value(content))
             case "random_state":
@@ -159,6 +162,13 @@ def _look_up(table: Mapping[str, EntryT], name: str) -> EntryT:
     if name not in table:
         _refuse(name)
     return table[name]
+
+
+def _bfloat16(pattern: object) -> np.ndarray | np.generic:
+    if not isinstance(pattern, np.ndarray | np.generic) or pattern.dtype.name != "uint16":
+        raise FormatError("the bits of a bfloat16 array must be uint16.")
+    number: np.ndarray | np.generic = pattern.astype("uint16", copy=False).view(BFLOAT16.numpy)
+    return number
 
 
 def _sparse(format: str, shape: tuple[int, int], data: np.ndarray, indices: np.ndarray, indptr: np.ndarray) -> Any:

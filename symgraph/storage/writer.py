@@ -11,6 +11,7 @@ import numpy as np
 
 from symgraph.compile import Function, In
 from symgraph.device.gpu.array import GpuArray
+from symgraph.dtype import BFLOAT16
 from symgraph.gpu.twins import Twin
 from symgraph.gpu.type import GpuArrayType, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
@@ -59,6 +60,9 @@ class Writer:
             return {"dict": self.value([list(pair) for pair in value.items()])}
         if isinstance(value, Variable):
             return {"variable": self.variable(value)}
+        if isinstance(value, np.ndarray | np.generic | GpuArray) and value.dtype.name == BFLOAT16:
+            pattern = np.asarray(value).view("uint16")  # .npy cannot name the dtype
+            return {"bfloat16": self.value(pattern[()] if isinstance(value, np.generic) else pattern)}
         if isinstance(value, np.ndarray | np.generic | GpuArray) and value.dtype.kind in NUMERIC_KINDS:
             tag = "number" if isinstance(value, np.generic) else "array"
             self.arrays.append(np.asarray(value))

@@ -29,6 +29,7 @@ class _Pointer(DType):
 class _Half(DType):
     """float16 as LLVM's conversions take it. Everywhere else it is 16 bits."""
 
+    kind = Kind.FLOAT
     llvm = "half"
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from symgraph.ops import math
 from symgraph.ops.elemwise import normalize_axes
+from symgraph.ops.halves import rounded_once
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.nnet.softmax import as_float
 from symgraph.ops.scalar import floating
@@ -18,6 +19,7 @@ from symgraph.ops.type import as_tensor_variable
 NormalizedAxes: TypeAlias = str | Sequence[int] | np.ndarray
 
 
+@rounded_once
 def batch_normalization(
     inputs: TensorLike, gamma: TensorLike, beta: TensorLike, mean: TensorLike, std: TensorLike, mode: str = "low_mem"
 ) -> Tensor:
@@ -60,6 +62,7 @@ def _in_rank_of(value: Tensor, model: TensorLike, axes: tuple[int, ...]) -> Tens
     return value.dimshuffle([k for k in range(value.ndim) if k not in axes])
 
 
+@rounded_once
 def batch_normalization_train(
     inputs: TensorLike,
     gamma: TensorLike,
@@ -101,6 +104,7 @@ def batch_normalization_train(
     return *results, updated(running_mean, old_mean, mean), updated(running_var, old_variance, unbiased)
 
 
+@rounded_once
 def batch_normalization_test(
     inputs: TensorLike,
     gamma: TensorLike,

@@ -6,6 +6,7 @@ import numpy as np
 
 from symgraph.ops import math
 from symgraph.ops.alloc import arange, zeros
+from symgraph.ops.halves import rounded_once
 from symgraph.ops.indexing import set_subtensor
 from symgraph.ops.join import concatenate
 from symgraph.ops.methods import Tensor, TensorLike
@@ -18,6 +19,7 @@ from symgraph.ops.type import as_tensor_variable
 NEVER = -np.inf  # the log-probability of an impossible path
 
 
+@rounded_once
 def ctc(activations: TensorLike, labels: TensorLike, input_lengths: TensorLike) -> Tensor:
     """For each sequence, minus the log-probability of its labels, summed over every alignment.
 

@@ -12,6 +12,7 @@ import numpy as np
 from symgraph.graph.basic import Variable
 from symgraph.ops import math
 from symgraph.ops.alloc import ones, ones_like
+from symgraph.ops.halves import rounded_once
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.nnet.windows import INVALID, WindowMax, WindowSpread, WindowSum
 from symgraph.ops.scalar import floating
@@ -81,6 +82,11 @@ class Pool:
         windows = dict(enumerate(self.windows(ws, stride, pad), x.ndim - self.ndim))
         if self.mode == "max":
             return self.maxima(x, windows)[-1]
+        return self._sums(x, windows)
+
+    @rounded_once
+    def _sums(self, x: Tensor, windows: dict[int, Window]) -> Tensor:
+        """The sum or the average of each window."""
         if self.mode in AVERAGES:
             _, dtype = floating(x.dtype)
             x = math.cast(x, dtype)

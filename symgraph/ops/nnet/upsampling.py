@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
+from symgraph.ops.halves import rounded_once
 from symgraph.ops.indexing import take
 from symgraph.ops.methods import Integer, Tensor, TensorLike
 from symgraph.ops.scalar import floating
@@ -18,6 +19,7 @@ Ratio: TypeAlias = int | Tensor
 Fraction: TypeAlias = Sequence[Ratio]  # a numerator and a denominator
 
 
+@rounded_once
 def bilinear_upsampling(
     input: TensorLike,
     ratio: Ratio | None = None,

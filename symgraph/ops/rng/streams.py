@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from symgraph.config import config
-from symgraph.dtype import DTYPES
+from symgraph.dtype import DTYPES, finfo
 from symgraph.graph.basic import Variable
 from symgraph.graph.shared import SharedVariable, shared
 from symgraph.ops import math
@@ -128,7 +128,10 @@ class MRG_RandomStreams:
         dtype = _real(float_dtype(dtype, low, high))
         unit = self._unit(shape, dtype)
         low, high = _parameters(unit.dtype, low, high)
-        return self._result(unit * (high - low) + low, dtype, len(shape))
+        sample = unit * (high - low) + low
+        if DTYPES[dtype].is_half:
+            sample = _kept_inside(sample, math.minimum(low, high), math.maximum(low, high), dtype)
+        return self._result(sample, dtype, len(shape))
 
     def normal(
         self,
@@ -237,6 +240,16 @@ class MRG_RandomStreams:
     ) -> Tensor:
         """`choice` of `n` classes, without replacement."""
         return self.choice(n, replace=False, p=pvals, ndim=ndim, dtype=dtype)
+
+
+def _kept_inside(sample: Tensor, low: Tensor, high: Tensor, half: str) -> Tensor:
+    """A sample that does not reach either bound when it is rounded to `half`, as one in a few hundred would."""
+    limits = finfo(half)
+    reach = np.float32(float(limits.eps) / 2 * (1 + float(limits.eps)))
+    least = np.float32(limits.smallest_subnormal)
+    first = low + math.maximum(math.abs_(low) * reach, least)
+    last = high - math.maximum(math.abs_(high) * reach, least)
+    return math.switch(first <= last, math.clip(sample, first, last), sample)
 
 
 def _weights(values: TensorLike | None, method: str, name: str) -> Tensor:

@@ -71,6 +71,11 @@ def _typed(gradient: Variable, x: Variable) -> Variable:
     return patternbroadcast(math.cast(gradient, x.dtype), x.broadcastable)
 
 
+def _summable(gradient: Variable) -> Variable:
+    """A total of halves is kept in float32, or it would stop growing after a few hundred steps."""
+    return math.cast(gradient, "float32") if is_tensor(gradient) and gradient.type.element.is_half else gradient
+
+
 class Backward(NamedTuple):
     """One step of the reverse loop, still in terms of the forward step's variables."""
 
@@ -120,6 +125,7 @@ def _backward_step(op: Scan, live: Sequence[bool]) -> Backward:
     terms = _step_gradients(body, known)
     undefined = _undefined(op, terms)
     terms = {x: _typed(term, x) for x, term in terms.items() if x not in undefined}
+    terms |= {x: _summable(terms[x]) for x in body.constants if x in terms}
     totals = {x: terms[x].type(f"d{x}") for x in body.constants if x in terms}
     updates = [terms[x] if x in terms else zero_gradient(adjoint) for x, adjoint in adjoints.items()]
     updates += [sum_of(total, terms[x]) for x, total in totals.items()]
@@ -182,6 +188,7 @@ def loop_gradient(
     outer = dict(zip(body.inputs, inputs[1:], strict=True))
     final_grads = {carry: g for carry, g, flag in zip(body.carries, grads, live, strict=False) if flag}
     starts = [final_grads[x] if x in final_grads else zero_gradient(outer[x]) for x in step.carries]
+    starts = [start if x in body.carries else _summable(start) for x, start in zip(step.carries, starts, strict=True)]
     reverse, sequences = _reverse_loop(op, step, inputs, body.split_outputs(grads).stacked)
 
     # Only the steps from `first` up to `end` take part.
@@ -198,5 +205,7 @@ def loop_gradient(
             gradient = set_subtensor(zeros_like(outer[x])[first:end], gradient)
         elif x in body.carries and op.truncate > 0:
             gradient = math.switch(math.gt(first, 0), zeros_like(gradient), gradient)
+        elif x in body.constants:
+            gradient = _typed(gradient, x)
         results.setdefault(x, gradient)
     return [results.get(x) for x in body.inputs]

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.dtype import widened
 from symgraph.graph.basic import Constant, Variable
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -49,7 +50,7 @@ def as_pair(caller: str, name: str, value: TensorLike) -> list[Tensor]:
 def as_number(caller: str, name: str, value: TensorLike) -> float:
     """A real number, other than NaN, that is known as the graph is built."""
     given = value.data if isinstance(value, Constant) else value
-    number = None if isinstance(given, Variable) else np.asarray(given)
+    number = None if isinstance(given, Variable) else widened(given)
     if number is None or number.ndim or not np.can_cast(number.dtype, np.longdouble):
         raise TypeError(f"{caller}: {name} must be a number known when the graph is built, not {value!r}.")
     if np.isnan(number):

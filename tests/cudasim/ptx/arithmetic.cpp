@@ -173,6 +173,29 @@ void unpack(I i, Row* registers, u32 lanes) {
   }
 }
 
+// float16, by its value. Rounding is to nearest even.
+float from_half(u64 pattern) {
+  int exponent = pattern >> 10 & 31, fraction = pattern & 1023;
+  float size = exponent == 31  ? (fraction ? NAN : INFINITY)
+               : exponent == 0 ? std::ldexp(float(fraction), -24)
+                               : std::ldexp(float(fraction + 1024), exponent - 25);
+  return pattern & 0x8000 ? -size : size;
+}
+
+u64 to_half(float x) {
+  if (x != x) return 0x7fff;
+  u64 sign = std::signbit(x) ? 0x8000 : 0;
+  if (std::abs(x) >= 65520) return sign | 0x7c00;
+  int exponent = std::abs(x) < 0x1p-14f ? -14 : std::ilogb(x);
+  u64 steps = std::nearbyint(std::ldexp(std::abs(x), 10 - exponent));  // a normal number has 1024 to 2048
+  return sign | ((u64(exponent + 14) << 10) + steps);
+}
+
+const std::map<std::string, Arithmetic> HALVES = {
+    {"cvt f32 f16", INTEGER(bits(from_half(a)))},
+    {"cvt f16 f32", REAL_AS(float, to_half(x))},
+};
+
 // These treat every type as bits.
 const std::map<std::string, Arithmetic> MOVES = {
     {"mov", INTEGER(a)},
@@ -280,11 +303,15 @@ void choose_arithmetic(Instruction& i) {
     if (i.has(tag)) key += std::string(".") + tag;
   }
   bool half = (i.type.kind == 'f' && i.type.bits == 16) || (i.source.kind == 'f' && i.source.bits == 16);
-  if (i.has("cc") || i.name == "addc" || i.name == "subc" || i.name == "madc") i.compute = with_carry;
+  if (half) {
+    auto name = [](auto type) { return std::string(" ") + type.kind + std::to_string(type.bits); };
+    auto found = HALVES.find(key + name(i.type) + name(i.source));
+    if (found != HALVES.end() && i.has("rn") == (i.type.bits == 16)) i.compute = found->second;
+  } else if (i.has("cc") || i.name == "addc" || i.name == "subc" || i.name == "madc") i.compute = with_carry;
   else if (MOVES.count(key)) i.compute = MOVES.at(key);
   else if (i.source.kind == 'f' && REALS.count(key)) i.compute = REALS.at(key)[i.source.bits == 64];
   else if (i.source.kind != 'f' && INTEGERS.count(key)) i.compute = INTEGERS.at(key);
-  REQUIRE(i.compute && !half, CUDA_ERROR_NOT_SUPPORTED, "the PTX instruction %s.%c%d is not simulated", key.c_str(),
+  REQUIRE(i.compute, CUDA_ERROR_NOT_SUPPORTED, "the PTX instruction %s.%c%d is not simulated", key.c_str(),
           i.source.kind, i.source.bits);
 }
 
