@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Generic, TypeVar, cast
 
 from symgraph.dtype import FLOAT32, FLOAT64, DType
@@ -24,6 +24,17 @@ def blas_name(dtype: DType, stem: str) -> str:
     if dtype.blas is None:
         raise TypeError(f"There is no {stem} for {dtype}.")
     return dtype.blas + stem
+
+
+def one_by_one(call: Invocation[R]) -> Iterator[Invocation[R]]:
+    """A call for each item of a routine's one batch axis, with operands that lack it."""
+    operands = call.routine.operands()
+    for item in range(call.routine.written()[0].shape[0]):
+        picked = {
+            name: Region(x.at._replace(strides=x.at.strides[1:]), x.shape[1:], x.dtype).moved(item * x.at.strides[0])
+            for name, x in operands.items()
+        }
+        yield call._replace(routine=cast("R", call.routine.with_operands(picked)))
 
 
 class Binders(Generic[Encoder, Encoded]):

@@ -27,9 +27,10 @@ TRANS = ("N", "T", "C")  # arrays on a device are real, so "C" is "T"
 
 
 class LibraryOp(StandIn, TensorOp):
-    """Means what the op `host` means. On a device that lacks the library, its values visit the host."""
+    """Means what the op `host` means. On a device that lacks the library, a single matrix visits the host."""
 
     host: Solve | Cholesky
+    on_error = "raise"
 
     def make_node(self, *inputs: TensorLike) -> Node:
         name = infer_context_name(*inputs)
@@ -52,26 +53,26 @@ def _note(ctx: Lowering, copy: WorkingCopy) -> None:
 class GpuCusolverSolve(LibraryOp, InPlaceOp):
     """`GpuCusolverSolve()(A, b)` is the x of A x = b, or with `trans` "T" or "C" of A.T x = b.
 
-    A "symmetric" `A_structure` tries Cholesky on the lower triangle first. All else is LU, on all of A.
+    A "symmetric" `A_structure` tries Cholesky on the lower triangle of a single A first. All else is LU, on all of A.
     In a compiled graph, `inplace` shows that A's own memory holds the factors. Arguments are never destroyed.
     """
 
-    __props__ = ("A_structure", "trans", "inplace")
+    __props__ = ("A_structure", "trans", "inplace", "on_error")
     host: Solve
 
-    def __init__(self, A_structure: str = "general", trans: str = "N", inplace: bool = False) -> None:
+    def __init__(
+        self, A_structure: str = "general", trans: str = "N", inplace: bool = False, on_error: str = "raise"
+    ) -> None:
+        self.on_error = on_error
         self.A_structure = A_structure
         self.trans = one_of(self, "trans", trans, TRANS)
         self.inplace = bool(inplace)
-        self.host = Solve("general" if A_structure in TRIANGULAR else A_structure, trans=trans != "N")
-
-    def lowers(self, node: Node, device: Target) -> bool:
-        if self.A_structure == "symmetric" and not device.supports(Potrf, node.inputs[0].dtype):
-            return False
-        return super().lowers(node, device)
+        self.host = Solve(
+            "general" if A_structure in TRIANGULAR else A_structure, trans=trans != "N", on_error=on_error
+        )
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
-        symmetric = self.A_structure == "symmetric"
+        symmetric = self.A_structure == "symmetric" and ctx.target.supports(Potrf, a.dtype)
         x = self.host.lower_to(ctx, node, a, b, symmetric=symmetric)
         factors = factor.lu(ctx, a, symmetric)  # those that the solve has just used
         # A symmetric solve keeps the matrix, in case Cholesky fails.
@@ -82,13 +83,14 @@ class GpuCusolverSolve(LibraryOp, InPlaceOp):
 class GpuCublasTriangularSolve(TriangleFlag, LibraryOp):
     """The same, by substitution, for the `lower` or upper triangle of A. The other is not read."""
 
-    __props__ = ("is_lower", "trans")
+    __props__ = ("is_lower", "trans", "on_error")
     host: Solve
 
-    def __init__(self, lower: bool = True, trans: str = "N") -> None:
+    def __init__(self, lower: bool = True, trans: str = "N", on_error: str = "raise") -> None:
+        self.on_error = on_error
         self.is_lower = bool(lower)
         self.trans = one_of(self, "trans", trans, TRANS)
-        self.host = Solve("lower_triangular" if lower else "upper_triangular", trans=trans != "N")
+        self.host = Solve("lower_triangular" if lower else "upper_triangular", trans=trans != "N", on_error=on_error)
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
         return self.host.lower_to(ctx, node, a, b)
@@ -115,16 +117,16 @@ class GpuCholesky(TriangleFlag, LibraryOp, InPlaceOp):
         return root
 
 
-def _solver(structure: str, trans: str) -> LibraryOp:
+def _solver(structure: str, trans: str, on_error: str = "raise") -> LibraryOp:
     if structure in ("lower", "lower_triangular"):
-        return GpuCublasTriangularSolve(lower=True, trans=trans)
+        return GpuCublasTriangularSolve(lower=True, trans=trans, on_error=on_error)
     if structure in ("upper", "upper_triangular"):
-        return GpuCublasTriangularSolve(lower=False, trans=trans)
-    return GpuCusolverSolve(structure, trans)
+        return GpuCublasTriangularSolve(lower=False, trans=trans, on_error=on_error)
+    return GpuCusolverSolve(structure, trans, on_error=on_error)
 
 
 def _for_solve(op: Solve) -> LibraryOp:
-    return _solver(op.A_structure, "T" if op.trans else "N")
+    return _solver(op.A_structure, "T" if op.trans else "N", op.on_error)
 
 
 def _for_cholesky(op: Cholesky) -> LibraryOp:

@@ -35,13 +35,14 @@ class Routine(Generic[A]):
 
     `reads` and `writes` name the operands, in order, and give the rank of each. Rank 0 is any single element.
     A written operand may also be read. Every operand of a higher rank has `batch_axes` more axes in front, along which
-    the routine is repeated.
+    the routine is repeated. An operand of rank 0 has them too if there is one for each item, as `info` is.
     """
 
     name: ClassVar[str]
     reads: ClassVar[Mapping[str, int]]
     writes: ClassVar[Mapping[str, int]]
     batch_axes: ClassVar[int] = 0
+    takes_one: ClassVar[bool] = False  # the operands may all be given without the batch axis, for a batch of one
 
     def needs_workspace(self) -> bool:
         """Whether a binder may take scratch memory for it, so that two such calls cannot run at once."""
@@ -96,6 +97,8 @@ class Getrf(Routine[A]):
     name = "getrf"
     reads: ClassVar = {"needed": 0}
     writes: ClassVar = {"a": 2, "pivots": 1, "info": 0}
+    batch_axes = 1
+    takes_one = True
 
     needed: A | None
     a: A
@@ -116,6 +119,8 @@ class Getrs(Routine[A]):
     name = "getrs"
     reads: ClassVar = {"lu": 2, "pivots": 1}
     writes: ClassVar = {"b": 2}
+    batch_axes = 1
+    takes_one = True
 
     lu: A
     pivots: A
@@ -137,6 +142,8 @@ class Potrf(Routine[A]):
     name = "potrf"
     reads: ClassVar = {}
     writes: ClassVar = {"a": 2, "info": 0}
+    batch_axes = 1
+    takes_one = True
 
     a: A
     info: A
@@ -155,6 +162,8 @@ class Trsm(Routine[A]):
     name = "trsm"
     reads: ClassVar = {"a": 2}
     writes: ClassVar = {"b": 2}
+    batch_axes = 1
+    takes_one = True
 
     a: A
     b: A
@@ -170,6 +179,10 @@ class Call(Step):
     """A routine on views. `fallback` does the same work, should the device decline."""
 
     def __init__(self, routine: Routine[View], node: Blamed | None, fallback: Sequence[Step] = ()) -> None:
+        if routine.takes_one and routine.written()[0].ndim == 2:
+            routine = routine.with_operands(
+                {k: x.shuffle(["x", *range(x.ndim)]) for k, x in routine.operands().items()}
+            )
         self.routine = routine
         self.name = routine.name
         self.nodes = [node]

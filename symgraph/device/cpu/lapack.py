@@ -1,15 +1,16 @@
 """Factorisations and solves on the CPU. Rows and columns here are Fortran's: those of the transpose.
 
-OpenBLAS has one thread, so a large matrix is factored a panel at a time, and our pool shares out the updates.
+OpenBLAS has one thread, so our pool shares out the matrices of a stack. If those are few and large, it shares the
+work on each instead: a matrix is then factored a panel at a time, and the threads update the rest.
 """
 
 from __future__ import annotations
 
 from functools import cache
 
-from symgraph.device.binders import REAL, Binders
+from symgraph.device.binders import REAL, Binders, one_by_one
 from symgraph.device.cpu.blas import transpose_flag
-from symgraph.device.cpu.calls import Calls, Fortran
+from symgraph.device.cpu.calls import Calls, Fortran, each
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.table import ROWS, Entry, Table, Walk
 from symgraph.dtype import INT32
@@ -18,6 +19,7 @@ from symgraph.kernel.plan import Invocation, Nodes, Region, blas_layout
 from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 
 LARGE = 256  # rows; a smaller matrix is factored in one call
+CALL_WORK = 1000  # additions that take as long as the least call
 
 GEMM = Fortran("gemm", "char transa transb, int m n k, T alpha a, int lda, T b, int ldb, T beta c, int ldc")
 TRSM = Fortran("trsm", "char side uplo transa diag, int m n, T alpha a, int lda, T b, int ldb")
@@ -37,9 +39,15 @@ def _add_word() -> Body:
     return k.body()
 
 
+def _shares_each(count: int, work: int) -> bool:
+    """Whether threads should share the work on each of `count` matrices, rather than take whole ones."""
+    if work < LARGE**3 // 16:
+        return False
+    threads = runtime().threads()
+    return count < 2 * threads and count % threads != 0
+
+
 def _panel_width(n: int) -> int:
-    if n < LARGE or runtime().threads() == 1:
-        return n
     return 64 if n < 1500 else 128
 
 
@@ -70,6 +78,23 @@ class Panels(Calls):
 
 
 def getrf(table: Table, call: Invocation[Getrf[Region]]) -> list[Entry]:
+    routine = call.routine
+    count, n, _ = routine.a.shape
+    if n >= LARGE and _shares_each(count, n**3):
+        return [entry for one in one_by_one(call) for entry in _getrf_in_panels(table, one)]
+    calls = Calls(table, call.nodes, routine.a.dtype)
+    calls.batch(
+        GETRF, n, n, each(routine.a), n, each(routine.pivots), each(routine.info), count=count, work=_work(n, n)
+    )
+    return calls.entries
+
+
+def _work(n: int, columns: int) -> int:
+    """What a call costs, in additions. Small ones run far below the peak."""
+    return CALL_WORK + n * (n + 32) * columns
+
+
+def _getrf_in_panels(table: Table, call: Invocation[Getrf[Region]]) -> list[Entry]:
     """Factor a panel, swap the same rows of the other columns, and update those to its right."""
     panels = Panels(table, call.nodes, call.routine.a, call.routine.info)
     n = panels.n
@@ -92,6 +117,16 @@ def getrf(table: Table, call: Invocation[Getrf[Region]]) -> list[Entry]:
 
 
 def potrf(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
+    routine = call.routine
+    count, n, _ = routine.a.shape
+    if n >= LARGE and _shares_each(count, n**3):
+        return [entry for one in one_by_one(call) for entry in _potrf_in_panels(table, one)]
+    calls = Calls(table, call.nodes, routine.a.dtype)
+    calls.batch(POTRF, "U", n, each(routine.a), n, each(routine.info), count=count, work=_work(n, n))
+    return calls.entries
+
+
+def _potrf_in_panels(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
     """Update a band of rows from those above it, factor its diagonal block, and solve for the rest of the band."""
     panels = Panels(table, call.nodes, call.routine.a, call.routine.info)
     n = panels.n
@@ -110,12 +145,18 @@ def potrf(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
 
 def getrs(table: Table, call: Invocation[Getrs[Region]]) -> list[Entry]:
     routine = call.routine
-    count, n = routine.b.shape
+    count, columns, n = routine.b.shape
     calls = Calls(table, call.nodes, routine.b.dtype)
     trans = transpose_flag(not routine.transposed)
     info = 0  # it reports only bad arguments
-    rows = Walk(routine.b, n)
-    calls.add(GETRS, trans, n, ROWS, routine.lu, n, routine.pivots, rows, n, info, work=count * n * n, split=count)
+    work = _work(n, columns)
+    if _shares_each(count, work):
+        for one in one_by_one(call):
+            factors = one.routine.lu, n, one.routine.pivots
+            calls.add(GETRS, trans, n, ROWS, *factors, Walk(one.routine.b, n), n, info, work=work, split=columns)
+    else:
+        arrays = each(routine.lu), n, each(routine.pivots), each(routine.b), n
+        calls.batch(GETRS, trans, n, columns, *arrays, info, count=count, work=work)
     return calls.entries
 
 
@@ -125,14 +166,21 @@ def trsm(table: Table, call: Invocation[Trsm[Region]]) -> list[Entry] | None:
     layout = blas_layout(a)
     if layout is None:
         return None
-    n, count = b.shape
+    count, n, columns = b.shape
     calls = Calls(table, call.nodes, b.dtype)
     triangle = "L" if call.routine.lower == layout.turned else "U"
-    if count == 1:
-        calls.add(TRSV, triangle, transpose_flag(not layout.turned), "N", n, a, layout.lead, b, 1, work=n * n)
-    else:  # Fortran is asked for x.T a.T = b.T
-        form = "R", triangle, transpose_flag(layout.turned), "N"
-        calls.add(TRSM, *form, ROWS, n, calls.one, a, layout.lead, Walk(b, 1), count, work=count * n * n, split=count)
+    work = _work(n, columns)
+    if columns == 1:
+        flags = triangle, transpose_flag(not layout.turned), "N"
+        calls.batch(TRSV, *flags, n, each(a), layout.lead, each(b), 1, count=count, work=work)
+        return calls.entries
+    form = "R", triangle, transpose_flag(layout.turned), "N"  # Fortran is asked for x.T a.T = b.T
+    if _shares_each(count, work):
+        for one in one_by_one(call):
+            arrays = one.routine.a, layout.lead, Walk(one.routine.b, 1), columns
+            calls.add(TRSM, *form, ROWS, n, calls.one, *arrays, work=work, split=columns)
+    else:
+        calls.batch(TRSM, *form, columns, n, calls.one, each(a), layout.lead, each(b), columns, count=count, work=work)
     return calls.entries
 
 

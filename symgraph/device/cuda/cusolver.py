@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from symgraph.device.binders import REAL, Binders, blas_name
+from symgraph.device.binders import REAL, Binders, R, RoutineBinder, blas_name, one_by_one
+from symgraph.device.cuda import cublas
 from symgraph.device.cuda.api import CUSOLVER, bindings
 from symgraph.device.cuda.cublas import UPPER, transpose_flag
 from symgraph.device.cuda.replay import Replay
@@ -15,7 +16,7 @@ from symgraph.device.cuda.staging import Argument, Staging
 from symgraph.device.gpu.queue import Action, CallState
 from symgraph.dtype import INT32, DType
 from symgraph.kernel.plan import Invocation, Region
-from symgraph.kernel.routines import Getrf, Getrs, Potrf
+from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 
 
 def _workspace(queue: Replay, stem: str, a: Region, first: int) -> Region:
@@ -79,7 +80,24 @@ def potrf(queue: Replay, call: Invocation[Potrf[Region]]) -> list[Action]:
     return staging.around(factor, capturable=False)
 
 
+def in_turn(binder: RoutineBinder[Replay, R, Action]) -> RoutineBinder[Replay, R, Action]:
+    """The binder for a stack, given that for one matrix. All the matrices use the same workspace."""
+
+    def bind(queue: Replay, call: Invocation[R]) -> list[Action] | None:
+        actions: list[Action] = []
+        for one in one_by_one(call):
+            queue.scratch.reset()
+            found = binder(queue, one)
+            if found is None:
+                return None
+            actions += found
+        return actions
+
+    return bind
+
+
 BINDERS: Binders[Replay, Action] = Binders()
-BINDERS.add(Getrf, REAL, getrf)
-BINDERS.add(Getrs, REAL, getrs)
-BINDERS.add(Potrf, REAL, potrf)
+BINDERS.add(Getrf, REAL, in_turn(getrf))
+BINDERS.add(Getrs, REAL, in_turn(getrs))
+BINDERS.add(Potrf, REAL, in_turn(potrf))
+BINDERS.add(Trsm, REAL, in_turn(cublas.trsm))

@@ -1,129 +1,291 @@
-"""LU and Cholesky factorisations and the solves that use them, as calls to a device's library."""
+"""LU and Cholesky factorisations, and the solves that use them, for one matrix or a stack.
+
+One matrix goes to the device's library. A stack goes there too, or to our own kernels, as its sizes turn out.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from numpy.linalg import LinAlgError
-
 from symgraph import dim
-from symgraph.dim import Dim
-from symgraph.dtype import INT32, INT64
+from symgraph.dim import Dim, Dims
+from symgraph.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from symgraph.kernel.algorithms import small, stepwise
+from symgraph.kernel.algorithms.small import System, Triangle
+from symgraph.kernel.algorithms.stacks import LINE, flat, merged, only_if, parted, require_each, turned
 from symgraph.kernel.builder import Builder
-from symgraph.kernel.expr import Expr, call, const, where
+from symgraph.kernel.expr import Expr, call, const, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.routines import Getrf, Getrs, Potrf, Routine, Trsm
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 
-NOT_SQUARE = "expected a square matrix, but the shape is {}."
-MISFIT = "cannot solve a system of shape {} for a right-hand side of shape {}."
-SINGULAR = "the matrix is singular."
-INDEFINITE = "the matrix is not positive definite."
+SINGULAR = "is singular."
+INDEFINITE = "is not positive definite."
 
-# What the functions below need of a target. A symmetric `lu` also needs what `cholesky` does.
+# What the functions below need of a target's library. A symmetric `lu` also needs what `cholesky` does.
 Routines: TypeAlias = Sequence[type[Routine[View]]]
 FOR_LU: Routines = (Getrf,)
 FOR_SOLVE: Routines = (Getrf, Getrs)
 FOR_TRIANGULAR: Routines = (Trsm,)
 FOR_CHOLESKY: Routines = (Potrf,)
 
+SMALL = 32  # rows, or right-hand sides; a CPU's library is quicker for more
+MOST_FOR_A_THREAD = 128  # rows, on a GPU
+CALL_ELEMENTS = 256  # a GPU's thread factors a matrix of so many elements for each library call that it saves
+
 
 class Factors(NamedTuple):
-    """An LU factorisation, as `Getrf` leaves it."""
+    """An LU factorisation, as `Getrf` leaves it. Each array has one batch axis, which stands for those of `batch`."""
 
     lu: View
     pivots: View  # counted from 1
-    info: View  # not 0 if the matrix is singular; empty if the matrix is
-    transposed: bool = False  # these are the factors of the matrix's transpose
+    singular: View
+    batch: Dims
+    transposed: bool = False  # these are the factors of each matrix's transpose
 
 
-def available(target: Target, routines: Routines, dtype: str) -> bool:
-    return all(target.supports(routine, dtype) for routine in routines)
+def available(target: Target, routines: Routines, dtype: str, shape: Sequence[int | None]) -> bool:
+    """Whether the functions below serve matrices of this shape, as far as it is known.
+
+    Without a library, one matrix is better off on the host unless it is small.
+    """
+    if all(target.supports(routine, dtype) for routine in routines):
+        return True
+    side = shape[-1]
+    return dtype in (FLOAT32, FLOAT64) and (len(shape) > 2 or (side is not None and side <= SMALL))
 
 
-def side(ctx: Lowering, a: View) -> Dim:
-    """The number of rows of `a`, which must be square."""
-    return ctx.same(a.shape[0], a.shape[1], NOT_SQUARE, a.shape, kind=LinAlgError)
+def _suits_lanes(ctx: Lowering, stack: View) -> Dim:
+    """1 if a lane for each matrix is quicker than taking them in turn, else 0."""
+    count, n, _ = stack.shape
+    if ctx.target.vectorises:
+        return dim.at_most(n, SMALL) * dim.at_most(LINE // stack.dtype.size, count)
+    return dim.at_most(n, MOST_FOR_A_THREAD) * dim.at_most(n * n, CALL_ELEMENTS * count)
 
 
-def _new_info(ctx: Lowering, n: Dim) -> View:
-    """Empty for an empty matrix, so that the call and its check are both skipped."""
-    return ctx.empty([dim.minimum(n, 1)], INT32)
+def _own(ctx: Lowering, routine: type[Routine[View]], stack: View) -> Dim:
+    """`_suits_lanes`, except that what is known to be one matrix is left to a library, and so compiles nothing."""
+    return 0 if stack.shape[0] == 1 and ctx.target.supports(routine, stack.dtype) else _suits_lanes(ctx, stack)
+
+
+def _otherwise(condition: Dim) -> Dim:
+    return dim.equal(condition, 0)
+
+
+def _new_info(ctx: Lowering, stack: View) -> View:
+    """Empty for empty matrices, so that the call is skipped."""
+    count, n, _ = stack.shape
+    return ctx.empty([count, dim.minimum(n, 1)], INT32)
+
+
+def _has_zero_pivot(ctx: Lowering, stack: View) -> View:
+    return ctx.reduce(stack.shape[:2], [1], "or", lambda m, i: stack[m, i, i].eq(0))
+
+
+def _require_regular(ctx: Lowering, batch: Dims, stack: View, singular: View) -> None:
+    """A pivot that is NaN is no failure: it spreads, as it does through any other op."""
+    if stack.shape[0] == 1:  # in one launch
+        require_each(ctx, batch, lambda m, i: stack[m, i, i].ne(0), SINGULAR, stack.shape[1])
+    else:
+        require_each(ctx, batch, lambda m: ~singular[m], SINGULAR)
+
+
+# LU
 
 
 def lu(ctx: Lowering, a: View, symmetric: bool = False) -> Factors:
-    """The factors of `a`. Every op that asks about this matrix or its transpose gets the same ones."""
-    n = side(ctx, a)
-    key = "lu", symmetric, frozenset([a.access, a.T.access]), frozenset(a.shape)
-    factorise = _lu_by_cholesky if symmetric else _lu
-    first, factors = ctx.once(key, lambda: (a, factorise(ctx, a, n)))
-    return factors._replace(transposed=first.access != a.access)
+    """The factors of `a`. Every op that asks about these matrices or their transposes gets the same ones."""
+    symmetric = symmetric and a.ndim == 2
+    key = "lu", symmetric, frozenset([_identity(a), _identity(turned(a))])
+    first, factors = ctx.once(key, lambda: (a, (_lu_by_cholesky if symmetric else _lu)(ctx, a)))
+    return factors._replace(batch=a.shape[:-2], transposed=_identity(first) != _identity(a))
 
 
-def _lu(ctx: Lowering, a: View, n: Dim) -> Factors:
-    factors = Factors(ctx.copy(a), ctx.empty([n], INT32), _new_info(ctx, n))
-    return _getrf(ctx, None, factors)
+def _identity(a: View) -> tuple[object, ...]:
+    """What tells stacks apart, which batch axes of size 1 do not."""
+    batch = [axis for axis in range(a.ndim - 2) if a.shape[axis] != 1]
+    squeezed = a.shuffle([*batch, a.ndim - 2, a.ndim - 1])
+    return squeezed.access, squeezed.shape
 
 
-def _getrf(ctx: Lowering, needed: View | None, factors: Factors) -> Factors:
-    a = factors.lu
-    routine = Getrf(needed, a, factors.pivots, factors.info)
+def _lu(ctx: Lowering, a: View) -> Factors:
+    stack = flat(ctx, a, 2)
+    pivots = ctx.empty(stack.shape[:2], INT32)
+    own = _own(ctx, Getrf, stack)
+    if own == 0:
+        packed = flat(ctx, ctx.copy(a), 2)
+        _getrf(ctx, None, packed, pivots)
+        return Factors(packed, pivots, _has_zero_pivot(ctx, packed), a.shape[:-2])
+    packed = ctx.empty(stack.shape, a.dtype)
+    singular = ctx.empty(stack.shape[:1], BOOL)
+    with only_if(ctx, own):
+        small.lu(ctx, stack, packed, pivots, singular)
+    with only_if(ctx, _otherwise(own)):
+        ctx.assign(packed, stack)
+        _getrf(ctx, None, packed, pivots)
+        ctx.assign(singular, _has_zero_pivot(ctx, packed))
+    return Factors(packed, pivots, singular, a.shape[:-2])
+
+
+def _getrf(ctx: Lowering, needed: View | None, a: View, pivots: View) -> None:
+    if not ctx.target.supports(Getrf, a.dtype):
+        stepwise.lu(ctx, a, pivots)
+        return
+    routine = Getrf(needed, a, pivots, _new_info(ctx, a))
     if not ctx.target.lu_hides_nan:
         ctx.invoke(routine)
-        return factors
-    spoilt = ctx.reduce(a.shape, [0, 1], "or", lambda i, j: a[i, j].ne(a[i, j]))
+        return
+    spoilt = ctx.reduce(a.shape, [1, 2], "or", lambda m, i, j: a[m, i, j].ne(a[m, i, j]))
     ctx.invoke(routine)
-    with ctx.kernel(a.shape[:1]) as k, k.when(spoilt[()]):
-        [i] = k.index
-        k.store(a, (i, i), math.nan)
-    return factors
+    with ctx.kernel(a.shape[:2]) as k:
+        m, i = k.index
+        with k.when(spoilt[m]):
+            k.store(a, (m, i, i), math.nan)
 
 
-def _lu_by_cholesky(ctx: Lowering, a: View, n: Dim) -> Factors:
+def _lu_by_cholesky(ctx: Lowering, a: View) -> Factors:
     """L L.T is also (L / d) (d L.T), for the diagonal d of L: an LU factorisation that needed no pivoting."""
-    root, failed = _potrf(ctx, a)
+    roots, failed = _potrf(ctx, a)
+    root = roots.pick(0, 0)
 
     def element(i: Expr, j: Expr) -> Expr:
         factored = where(j > i, root[j, i] / root[i, i], root[i, j] * root[j, j])
-        return where(failed[0].eq(0), factored, a[i, j])
+        return where(failed[0, 0].eq(0), factored, a[i, j])
 
-    factors = Factors(ctx.map([n, n], element), ctx.map([n], lambda i: (i + 1).cast(INT32)), ctx.copy(failed))
-    return _getrf(ctx, failed, factors)
-
-
-def _require_regular(ctx: Lowering, factors: Factors) -> None:
-    # OpenBLAS also reports a pivot that is NaN, which should spread as it does through any other op.
-    with ctx.kernel(factors.pivots.shape) as k:
-        [i] = k.index
-        k.check(factors.info[0].eq(0) | factors.lu[i, i].ne(0), LinAlgError, SINGULAR)
+    packed = flat(ctx, ctx.map(a.shape, element), 2)
+    pivots = ctx.map(packed.shape[:2], lambda _, i: (i + 1).cast(INT32))
+    _getrf(ctx, failed, packed, pivots)
+    return Factors(packed, pivots, _has_zero_pivot(ctx, packed), ())
 
 
-def solve(ctx: Lowering, factors: Factors, b: View, transposed: bool = False) -> View:
-    """The x of a x = b, or of a.T x = b, for matrices whose sizes have been checked."""
-    ctx.once(("regular", factors.info.buffer), partial(_require_regular, ctx, factors))
-    rows = ctx.copy(b.T)
-    ctx.invoke(Getrs(factors.lu, factors.pivots, rows, transposed=transposed != factors.transposed))
-    return rows.T
+# Solves
+
+
+def solve(ctx: Lowering, factors: Factors, b: View, transposed: bool = False, on_error: str = "raise") -> View:
+    """The x of a x = b, or of a.T x = b, for matrices whose sizes have been checked.
+
+    For a singular matrix, `on_error` says whether to "raise" or give "nan".
+    """
+    failed = _failures(ctx, factors, on_error)
+    return _as_columns(ctx, factors.batch, b, partial(_getrs, ctx, factors, transposed, failed))
+
+
+def _failures(ctx: Lowering, factors: Factors, on_error: str) -> View | None:
+    """The matrices whose results are to be NaN."""
+    if on_error == "nan":
+        return factors.singular
+    check = partial(_require_regular, ctx, factors.batch, factors.lu, factors.singular)
+    ctx.once(("regular", factors.pivots.buffer), check)
+    return None
+
+
+def _as_columns(ctx: Lowering, batch: Dims, b: View, solver: Callable[[View], View]) -> View:
+    """Call `solver` with one matrix of right-hand sides for each matrix of a stack, however many of `b` share that."""
+    rank = max(len(batch), b.ndim - 2)
+    batch = (*[1] * (rank - len(batch)), *batch)
+    b = b.shuffle([*["x"] * (rank + 2 - b.ndim), *range(b.ndim)])
+    b = b.broadcast([*[b.shape[axis] if size == 1 else size for axis, size in enumerate(batch)], *b.shape[rank:]])
+    own = [axis for axis in range(rank) if batch[axis] != 1]
+    shared = [axis for axis in range(rank) if batch[axis] == 1]
+    groups = own, [rank], [*shared, rank + 1]
+    return parted(ctx, solver(merged(ctx, b, groups)), groups, b.shape)
+
+
+def _getrs(ctx: Lowering, factors: Factors, transposed: bool, failed: View | None, b: View) -> View:
+    transposed = transposed != factors.transposed
+
+    def by_library() -> View:
+        rows = ctx.copy(turned(b))
+        ctx.invoke(Getrs(factors.lu, factors.pivots, rows, transposed=transposed))
+        return turned(rows)
+
+    # The factors are those of the transpose, and lie transposed.
+    triangles = Triangle(lower=True, unit=transposed), Triangle(lower=False, unit=not transposed)
+    system = System(turned(factors.lu) if transposed else factors.lu, triangles, factors.pivots, transposed, failed)
+    return _substitute(ctx, system, b, Getrs, by_library)
+
+
+def _substitute(
+    ctx: Lowering, system: System, b: View, routine: type[Routine[View]], by_library: Callable[[], View]
+) -> View:
+    def masked(x: View) -> View:
+        failed = system.failed
+        return x if failed is None else ctx.map(x.shape, lambda m, i, j: where(failed[m], math.nan, x[m, i, j]))
+
+    own = _own(ctx, routine, system.a) if ctx.target.supports(routine, b.dtype) else 1
+    if own == 0:
+        return masked(by_library())
+    out = ctx.empty(b.shape, b.dtype)
+    if ctx.target.vectorises:
+        own = own * dim.at_most(b.shape[2], SMALL)
+    with only_if(ctx, own):
+        (small.solve_by_matrices if ctx.target.vectorises else small.solve_by_columns)(ctx, system, b, out)
+    if own != 1:
+        with only_if(ctx, _otherwise(own)):
+            ctx.assign(out, masked(by_library()))
+    return out
+
+
+def solve_triangular(ctx: Lowering, a: View, b: View, lower: bool, on_error: str = "raise") -> View:
+    """The x of a x = b, reading only one triangle of `a`."""
+    stack = flat(ctx, a, 2)
+    key = frozenset([_identity(a), _identity(turned(a))])
+    singular = ctx.once(("zero pivot", key), partial(_has_zero_pivot, ctx, stack))
+    if on_error == "raise":
+        ctx.once(("regular", key), partial(_require_regular, ctx, a.shape[:-2], stack, singular))
+    system = System(stack, [Triangle(lower)], failed=singular if on_error == "nan" else None)
+
+    def by_library(columns: View) -> View:
+        x = ctx.copy(columns)
+        with ctx.aside() as with_copy:
+            ctx.invoke(Trsm(ctx.copy(stack), x, lower=lower))
+        ctx.invoke(Trsm(stack, x, lower=lower), fallback=with_copy)
+        return x
+
+    def solver(columns: View) -> View:
+        return _substitute(ctx, system, columns, Trsm, partial(by_library, columns))
+
+    return _as_columns(ctx, a.shape[:-2], b, solver)
+
+
+def _identities(ctx: Lowering, stack: View) -> View:
+    return ctx.map(stack.shape[1:], lambda i, j: i.eq(j).cast(stack.dtype)).broadcast(stack.shape)
+
+
+def inverse(ctx: Lowering, a: View, on_error: str = "raise") -> View:
+    factors = lu(ctx, a)
+    by_rows = _own(ctx, Getrs, factors.lu) == 0  # a library leaves each solution as a row, so it solves a.T row = e
+    x = _getrs(ctx, factors, by_rows, _failures(ctx, factors, on_error), _identities(ctx, factors.lu))
+    return _unflat(ctx, turned(x) if by_rows else x, factors.batch)
+
+
+def _unflat(ctx: Lowering, x: View, batch: Dims) -> View:
+    groups = [range(len(batch)), *[[len(batch) + axis] for axis in range(x.ndim - 1)]]
+    return parted(ctx, x, groups, (*batch, *x.shape[1:]))
+
+
+# Determinants
 
 
 def sign_and_logarithm(ctx: Lowering, factors: Factors) -> tuple[View, View]:
-    """Those of the determinant, the second in float64. A plain product could overflow on its way to a result."""
+    """Those of each determinant, the second in float64. A plain product could overflow on its way to a result."""
 
-    def term(i: Expr) -> Expr:
-        pivot = factors.lu[i, i]
-        return where(factors.pivots[i].cast(INT64).eq(i + 1), pivot, -pivot)
+    def term(m: Expr, i: Expr) -> Expr:
+        pivot = factors.lu[m, i, i]
+        return where(factors.pivots[m, i].cast(INT64).eq(i + 1), pivot, -pivot)
 
     terms = ctx.map(factors.pivots.shape, term)
 
-    def sign(i: Expr) -> Expr:
-        return where(terms[i] > 0, 1, where(terms[i] < 0, -1, abs(terms[i])))
+    def sign(*at: Expr) -> Expr:
+        return where(terms[at] > 0, 1, where(terms[at] < 0, -1, abs(terms[at])))
 
-    logarithm = ctx.reduce(terms.shape, [0], "add", lambda i: call("log", abs(terms[i]).cast("float64")))
-    return ctx.reduce(terms.shape, [0], "mul", sign), logarithm
+    logarithm = ctx.reduce(terms.shape, [1], "add", lambda *at: call("log", abs(terms[at]).cast("float64")))
+    signs = ctx.reduce(terms.shape, [1], "mul", sign)
+    return _unflat(ctx, signs, factors.batch), _unflat(ctx, logarithm, factors.batch)
 
 
 def cofactors(ctx: Lowering, a: View) -> View:
@@ -134,61 +296,87 @@ def cofactors(ctx: Lowering, a: View) -> View:
     """
     factors = lu(ctx, a)
     packed = factors.lu  # U is its lower triangle, transposed
-    singular = ctx.reduce(factors.pivots.shape, [0], "or", lambda i: packed[i, i].eq(0))
-    regular = ctx.map(a.shape, lambda i, j: where(singular[()] & (j <= i), i.eq(j).cast(a.dtype), packed[i, j]))
-    rows = ctx.map(a.shape, lambda i, j: i.eq(j).cast(a.dtype))
-    with ctx.kernel(a.shape[:1]) as k, k.when(singular[()]):
-        _adjugate_row(k, packed, rows)
-    ctx.invoke(Getrs(regular, factors.pivots, rows, transposed=False))
-    sign, logarithm = sign_and_logarithm(ctx, factors._replace(lu=regular))
-    root = ctx.map((), lambda: call("exp", logarithm[()] / 2).cast(a.dtype))  # the determinant itself may not fit
-    result = ctx.map(a.shape, lambda i, j: rows[i, j] * root[()] * (root[()] * sign[()]))
-    return result.T if factors.transposed else result
+    singular = factors.singular
+    shape = packed.shape
+    regular = ctx.map(shape, lambda m, i, j: where(singular[m] & (j <= i), i.eq(j).cast(a.dtype), packed[m, i, j]))
+    adjugates = ctx.map(shape, lambda _, i, j: i.eq(j).cast(a.dtype))
+    with ctx.kernel(shape[:2]) as k, k.when(singular[k.index[0]]):
+        _adjugate_row(k, packed, adjugates)
+    without_u = Factors(regular, factors.pivots, singular, shape[:1])
+    columns = _getrs(ctx, without_u, False, None, turned(adjugates))
+    sign, logarithm = sign_and_logarithm(ctx, without_u)
+    root = ctx.map(shape[:1], lambda m: call("exp", logarithm[m] / 2).cast(a.dtype))  # the determinant may not fit
+    unscaled = columns if factors.transposed else turned(columns)
+    result = ctx.map(shape, lambda m, i, j: unscaled[m, i, j] * root[m] * (root[m] * sign[m]))
+    return _unflat(ctx, result, factors.batch)
 
 
 def _adjugate_row(k: Builder, packed: View, rows: View) -> None:
     """Turn a row e of the identity into the y of y U = det(U) e: substitution that multiplies where it would divide."""
-    [row] = k.index
+    m, row = k.index
     earlier_pivots = k.local(const(1, rows.dtype))
-    with k.loop(0, rows.shape[1]) as i:
-        pivot = k.keep(packed[i, i])
+    with k.loop(0, rows.shape[2]) as i:
+        pivot = k.keep(packed[m, i, i])
         element = k.local(where(i.eq(row), earlier_pivots.get(), 0))
         with k.loop(row, i) as j:
-            known = k.read(rows, (row, j))
-            element.set(element.get() - known * packed[i, j])
-            k.store(rows, (row, j), known * pivot)
-        k.store(rows, (row, i), element.get())
+            known = k.read(rows, (m, row, j))
+            element.set(element.get() - known * packed[m, i, j])
+            k.store(rows, (m, row, j), known * pivot)
+        k.store(rows, (m, row, i), element.get())
         earlier_pivots.set(earlier_pivots.get() * pivot)
 
 
-def solve_triangular(ctx: Lowering, a: View, b: View, lower: bool) -> View:
-    """The x of a x = b, reading only one triangle of `a`."""
-    with ctx.kernel(b.shape[:1]) as k:
-        [i] = k.index
-        k.check(a[i, i].ne(0), LinAlgError, SINGULAR)
-    x = ctx.copy(b)
-    with ctx.aside() as with_copy:
-        ctx.invoke(Trsm(ctx.copy(a), x, lower=lower))
-    ctx.invoke(Trsm(a, x, lower=lower), fallback=with_copy)
-    return x
+# Cholesky
 
 
 def _potrf(ctx: Lowering, a: View) -> tuple[View, View]:
-    root = ctx.copy(a)
-    info = _new_info(ctx, side(ctx, a))
-    ctx.invoke(Potrf(root, info))
-    return root, info
+    roots = flat(ctx, ctx.copy(a), 2)
+    info = _new_info(ctx, roots)
+    if ctx.target.supports(Potrf, a.dtype):
+        ctx.invoke(Potrf(roots, info))
+    else:
+        stepwise.cholesky(ctx, roots, info)
+    return roots, info
 
 
-def cholesky(ctx: Lowering, a: View, on_error: str) -> View:
-    """The lower triangular L of a = L L.T. If there is none, `on_error` says whether to "raise" or give "nan"."""
-    root, info = _potrf(ctx, a)
-    # Libraries differ on whether NaN is a failure. It always spreads to the last element.
-    last = root.shape[0] - 1
-    succeeded = ctx.map(info.shape, lambda i: info[i].eq(0) & (root[last, last] > 0))
-    if on_error == "nan":
-        nan = const(math.nan, a.dtype)
-        return ctx.map(root.shape, lambda i, j: where(succeeded[0], where(j <= i, root[i, j], 0), nan))
-    with ctx.kernel(info.shape) as k:
-        k.check(succeeded[k.index], LinAlgError, INDEFINITE)
-    return ctx.map(root.shape, lambda i, j: where(j <= i, root[i, j], 0))
+def _cholesky_in_turn(ctx: Lowering, a: View, on_error: str) -> tuple[View, View]:
+    """The factors, and which matrices have none."""
+    roots, info = _potrf(ctx, a)
+    count, n, _ = roots.shape
+    has_rows = index(n) > 0
+
+    def fails(m: Expr) -> Expr:
+        """Libraries differ on whether NaN is a failure. It always spreads to the last element."""
+        succeeded = info.load((m, 0), has_rows).eq(0) & (roots.load((m, n - 1, n - 1), has_rows) > 0)
+        return has_rows & ~succeeded
+
+    failed = ctx.map([count], fails)
+
+    def element(m: Expr, i: Expr, j: Expr) -> Expr:
+        value = where(j <= i, roots[m, i, j], 0)
+        return where(failed[m], math.nan, value) if on_error == "nan" else value
+
+    return ctx.map(roots.shape, element), failed
+
+
+def cholesky(ctx: Lowering, a: View, lower: bool, on_error: str) -> View:
+    """The triangular L of a = L L.T, or its transpose. If there is none, `on_error` says to "raise" or give "nan"."""
+
+    def as_lower(x: View) -> View:
+        return x if lower else turned(x)
+
+    stack = as_lower(flat(ctx, a, 2))
+    own = _own(ctx, Potrf, stack)
+    if own == 0:
+        roots, failed = _cholesky_in_turn(ctx, as_lower(a), on_error)
+    else:
+        roots = as_lower(ctx.empty(stack.shape, a.dtype))
+        failed = ctx.empty(stack.shape[:1], BOOL)
+        with only_if(ctx, own):
+            small.cholesky(ctx, stack, roots, failed)
+        with only_if(ctx, _otherwise(own)):
+            for target, source in zip((roots, failed), _cholesky_in_turn(ctx, stack, on_error), strict=True):
+                ctx.assign(target, source)
+    if on_error == "raise":
+        require_each(ctx, a.shape[:-2], lambda m: ~failed[m], INDEFINITE)
+    return _unflat(ctx, as_lower(roots), a.shape[:-2])

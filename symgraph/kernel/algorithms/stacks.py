@@ -34,16 +34,37 @@ GRAIN = 100_000  # the least work, in additions, that is worth a share of its ow
 SHARES_PER_THREAD = 4
 
 At: TypeAlias = "Expr | Dim | tuple[Expr | Dim, ...]"  # an index for each axis; one may stand alone
+Groups: TypeAlias = Sequence[Sequence[int]]  # of axes
+
+
+def _long(shape: Sequence[Dim], groups: Groups) -> list[list[int]]:
+    return [[axis for axis in group if shape[axis] != 1] for group in groups]
+
+
+def merged(ctx: Lowering, x: View, groups: Groups) -> View:
+    """`x` with each group of its axes joined into one."""
+    long = _long(x.shape, groups)
+    if all(len(axes) <= 1 for axes in long):
+        return x.shuffle([axes[0] if axes else "x" for axes in long])
+    sizes = [dim.product([x.shape[axis] for axis in axes]) for axes in long]
+    return ctx.reshape(x.shuffle([axis for axes in long for axis in axes]), sizes)
+
+
+def parted(ctx: Lowering, x: View, groups: Groups, shape: Sequence[Dim]) -> View:
+    """The array of `shape` that `merged` would turn into `x`."""
+    long = _long(shape, groups)
+    order = [axis for axes in long for axis in axes]
+    if all(len(axes) <= 1 for axes in long):
+        x = x.shuffle([k for k, axes in enumerate(long) if axes])
+    else:
+        x = ctx.reshape(x, [shape[axis] for axis in order])
+    return x.shuffle([order.index(axis) if axis in order else "x" for axis in range(len(shape))])
 
 
 def flat(ctx: Lowering, x: View, core_rank: int) -> View:
     """`x` with exactly one batch axis before its last `core_rank`. That of a new array is a view, to write through."""
     batch_rank = x.ndim - core_rank
-    core = range(batch_rank, x.ndim)
-    long = [axis for axis in range(batch_rank) if x.shape[axis] != 1]
-    if len(long) <= 1:
-        return x.shuffle([*(long or ["x"]), *core])
-    return ctx.reshape(x, (dim.product(x.shape[:batch_rank]), *x.shape[batch_rank:]))
+    return merged(ctx, x, [range(batch_rank), *[[axis] for axis in range(batch_rank, x.ndim)]])
 
 
 def turned(x: View) -> View:
@@ -77,14 +98,23 @@ def failure(batch: Sequence[int], position: int, fault: str) -> np.linalg.LinAlg
     return np.linalg.LinAlgError(f"{subject(len(batch)).format(*words)} {fault}")
 
 
-def require_each(ctx: Lowering, batch: Sequence[Dim], holds: Callable[[Expr], Expr], fault: str) -> None:
-    """Raise LinAlgError for the first matrix whose flat position fails `holds`. `fault` is like "is singular."."""
+def require_each(ctx: Lowering, batch: Sequence[Dim], holds: Callable[..., Expr], fault: str, *within: Dim) -> None:
+    """Raise LinAlgError for the first matrix whose flat position fails `holds`. `fault` is like "is singular.".
+
+    If there are sizes `within`, `holds` is also given an index along each, and must hold for them all.
+    """
     count = dim.product(batch)
-    first = ctx.reduce([count], [0], "minimum", lambda m: where(holds(m), index(count), m))
+    message = f"{subject(len(batch))} {fault}"
+    shape = count, *within
+    if count == 1:
+        with ctx.kernel(shape) as k:
+            k.check(holds(*k.index), np.linalg.LinAlgError, message)
+        return
+    first = ctx.reduce(shape, range(len(shape)), "minimum", lambda m, *i: where(holds(m, *i), index(count), m))
     with ctx.kernel(()) as k:
         position = first[()]
         words = (position // batch[1], position % batch[1]) if len(batch) == 2 else (position,)
-        k.check(position >= count, np.linalg.LinAlgError, f"{subject(len(batch))} {fault}", *words)
+        k.check(position >= count, np.linalg.LinAlgError, message, *words)
 
 
 class Own:

@@ -1,16 +1,18 @@
-"""The LU and Cholesky family: solves, inverses and determinants, which run natively."""
+"""The LU and Cholesky family: solves, inverses and determinants, of one matrix or a stack."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import TypeVar
 
 import numpy as np
 
-from symgraph.dim import Dims, Require, Shapes
+from symgraph.dim import Dims, Require
 from symgraph.dtype import DTYPES, Kind, find_dtype
+from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import factor
+from symgraph.kernel.algorithms.stacks import failure, turned
 from symgraph.kernel.expr import call
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -18,8 +20,10 @@ from symgraph.kernel.view import View
 from symgraph.ops.alloc import arange, zeros_like
 from symgraph.ops.arrange import tril, triu
 from symgraph.ops.autodiff.markers import grad_not_implemented, is_disconnected
-from symgraph.ops.dot import dot, outer
+from symgraph.ops.dot import contract, matmul
+from symgraph.ops.elemwise import pad_left, unbroadcast_gradient
 from symgraph.ops.ifelse import ifelse
+from symgraph.ops.linalg.stacks import Signature, StackOp, parse, transposed
 from symgraph.ops.math import cast, eq, isnan, sqr, switch
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.rows import weighted
@@ -29,6 +33,8 @@ from symgraph.ops.type import as_tensor_variable, upcast
 
 TRIANGULAR = ("lower_triangular", "upper_triangular")
 MATRIX_STRUCTURES = ("general", "symmetric", *TRIANGULAR, "hermitian", "banded", "diagonal", "toeplitz")
+ON_ERROR = ("raise", "nan")
+NOT_SQUARE = "expected a square matrix, but the shape is {}."
 
 T = TypeVar("T")
 OpT = TypeVar("OpT", bound=TensorOp)
@@ -41,9 +47,11 @@ def one_of(op: object, name: str, value: T, choices: Sequence[T]) -> T:
 
 
 def operands(op: TensorOp, a: TensorLike, *others: TensorLike) -> list[Tensor]:
-    """A matrix, and any other vectors or matrices, in a dtype that LAPACK has. Integers become float64."""
+    """Matrices and vectors, stacked if the op takes stacks, in a dtype that LAPACK has. Integers become float64."""
     inputs = [as_tensor_variable(x) for x in (a, *others)]
-    if inputs[0].ndim != 2 or any(x.ndim not in (1, 2) for x in inputs):
+    if isinstance(op, StackOp):
+        op.check_ranks(inputs)
+    elif inputs[0].ndim != 2 or any(x.ndim not in (1, 2) for x in inputs):
         wanted = "a matrix, then a vector or a matrix" if others else "a matrix"
         raise TypeError(f"{op}: expected {wanted}; got ranks {[x.ndim for x in inputs]}.")
     dtype = lapack_dtype(upcast(*(x.dtype for x in inputs)))
@@ -64,14 +72,14 @@ def square(require: Require, a: Dims) -> Dims:
     """Require a matrix to be square, and give its shape. Each size is known if either was."""
     rows, columns = a
     return (
-        require.same(rows, columns, factor.NOT_SQUARE, a, kind=np.linalg.LinAlgError),
-        require.same(columns, rows, factor.NOT_SQUARE, a, kind=np.linalg.LinAlgError),
+        require.same(rows, columns, NOT_SQUARE, a, kind=np.linalg.LinAlgError),
+        require.same(columns, rows, NOT_SQUARE, a, kind=np.linalg.LinAlgError),
     )
 
 
 def depth(x: Tensor) -> Tensor:
-    """How far below the diagonal each element of the matrix `x` lies."""
-    return shape_padright(arange(Shape_i(0)(x))) - arange(Shape_i(1)(x))
+    """How far below the diagonal each element of a matrix of `x` lies."""
+    return shape_padright(arange(Shape_i(x.ndim - 2)(x))) - arange(Shape_i(x.ndim - 1)(x))
 
 
 def triangle(x: Tensor, lower: bool) -> Tensor:
@@ -86,12 +94,12 @@ def half_triangle(x: Tensor, lower: bool) -> Tensor:
 def mirrored(x: Tensor, lower: bool) -> Tensor:
     """The symmetric matrix that one triangle of `x` stands for."""
     is_read = depth(x) >= 0 if lower else depth(x) <= 0
-    return switch(is_read, x, x.T)
+    return switch(is_read, x, transposed(x))
 
 
 def folded(gradient: Tensor, lower: bool) -> Tensor:
     """The gradient of a symmetric matrix, as that of the one triangle that was read."""
-    return half_triangle(gradient + gradient.T, lower)
+    return half_triangle(gradient + transposed(gradient), lower)
 
 
 def for_real_matrices(method: Callable[[OpT, Tensors, Tensors, Tensors], Gradients]) -> Callable[..., Gradients]:
@@ -123,24 +131,91 @@ class TriangleFlag:
         self.is_lower = bool(value)
 
 
-class Factoring(TensorOp):
-    """An op that runs on any device whose library has the routines that it uses."""
+class Factoring(StackOp):
+    """An op on square matrices that kernels and a device's library share. `on_error` is "raise" or "nan"."""
+
+    signature = "(n,n)->(n,n)"
+    on_error = "raise"
+
+    def __str__(self) -> str:
+        return super().__str__().replace(", on_error='raise'", "").replace("{on_error='raise'}", "")
+
+    def make_node(self, x: TensorLike) -> Node:
+        [x] = operands(self, x)
+        return self.apply_to([x], x.dtype)
 
     def _routines(self) -> factor.Routines:
         raise NotImplementedError
 
     def lowers(self, node: Node, device: Target) -> bool:
-        return factor.available(device, self._routines(), node.inputs[0].type.dtype) and super().lowers(node, device)
+        kind = node.inputs[0].type
+        return factor.available(device, self._routines(), kind.dtype, kind.shape) and super().lowers(node, device)
+
+
+def _without_singular(solver: Callable[[np.ndarray], np.ndarray], a: np.ndarray, on_error: str) -> np.ndarray:
+    """`solver(a)`, which gives a stack of matrices, with any that are singular treated as `on_error` says."""
+    try:
+        return solver(a)
+    except np.linalg.LinAlgError:
+        singular = np.linalg.slogdet(a).sign == 0
+    return _for_regular(solver, a, singular, on_error)
+
+
+def _for_regular(
+    solver: Callable[[np.ndarray], np.ndarray], a: np.ndarray, singular: np.ndarray, on_error: str
+) -> np.ndarray:
+    if not singular.any():
+        return solver(a)
+    if on_error == "raise":
+        raise failure(singular.shape, int(singular.argmax()), factor.SINGULAR)
+    singular = singular[..., None, None]
+    return np.where(singular, np.nan, solver(np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a)))
+
+
+def _substitution(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
+    from scipy.linalg import solve_triangular
+
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a = np.broadcast_to(a, batch + a.shape[-2:])
+    x = np.broadcast_to(b, batch + b.shape[-2:]).copy()
+    for at in np.ndindex(batch):
+        x[at] = solve_triangular(a[at], x[at], lower=lower, check_finite=False)
+    return x
+
+
+def _unless_unused(value: Tensor, gradient: Tensor) -> Tensor:
+    """`value`, with 0 for the NaN of each matrix whose `gradient` is 0: a failure that is not used costs nothing."""
+    used = abs(gradient).sum((-2, -1), keepdims=True, dtype=real_dtype(gradient))
+    return switch(isnan(value), weighted(used, value), value)
+
+
+def _summed_products(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
+    """`left @ right.mT`, summed over the batch axes that repeat `like`, as a part of the product."""
+    rank = left.ndim - 2
+    pattern = pad_left(like, left.ndim).broadcastable
+    own = [axis for axis in range(rank) if not pattern[axis]]
+    shared = [axis for axis in range(rank) if pattern[axis] and not left.broadcastable[axis]]
+    if not shared:
+        product = left * transposed(right) if left.broadcastable[-1] else matmul(left, transposed(right))
+        return unbroadcast_gradient(product, like)
+    order = [*own, rank, *shared, rank + 1]
+    summed = range(len(own) + 1, len(order))
+    product = contract(left.dimshuffle(order), right.dimshuffle(order), [summed, summed], batch=len(own))
+    batch = [own.index(axis) if axis in own else "x" for axis in range(rank + 2 - like.ndim, rank)]
+    return product.dimshuffle([*batch, len(own), len(own) + 1])
 
 
 class Solve(TriangleFlag, Factoring):
-    """`Solve()(A, b)` is the x of A x = b, or with `trans` of A.T x = b, for a vector or a matrix b.
+    """`Solve()(A, b)` is the x of A x = b, or with `trans` of A.T x = b. A and b may be stacks of matrices.
 
-    A triangular `A_structure` reads only that triangle. The others all use LU with pivoting. `lower`, `overwrite_A` and
-    `overwrite_b` change nothing: buffers are assigned by the linker.
+    As in NumPy, b is a vector only if its rank is 1. A triangular `A_structure` reads only that triangle. The others
+    all use LU with pivoting. If A is singular, `on_error` says whether to "raise" LinAlgError or give an x of "nan".
+    `lower`, `overwrite_A` and `overwrite_b` change nothing: buffers are assigned by the linker.
     """
 
-    __props__ = ("A_structure", "trans")
+    __props__ = ("A_structure", "trans", "on_error")
+    signature = "(n,n),(n,k)->(n,k)"
+    misfit = "cannot solve a system of shape {{}} for a right-hand side of shape {{}}: a has {{}} rows, and b {{}}."
 
     def __init__(
         self,
@@ -149,52 +224,72 @@ class Solve(TriangleFlag, Factoring):
         overwrite_A: bool = False,
         overwrite_b: bool = False,
         trans: bool = False,
+        on_error: str = "raise",
     ) -> None:
         self.A_structure = one_of(self, "A_structure", A_structure, MATRIX_STRUCTURES)
         self.is_lower = bool(lower)
         self.lower_triangle = A_structure == "lower_triangular"
         self.trans = bool(trans)
+        self.on_error = one_of(self, "on_error", on_error, ON_ERROR)
 
-    def make_node(self, A: TensorLike, b: TensorLike) -> Node:
+    def cores(self, ranks: Sequence[int]) -> Signature:
+        return parse("(n,n),(n)->(n)" if ranks[1] == 1 else self.signature)
+
+    def make_node(self, A: TensorLike, b: TensorLike) -> Node:  # type: ignore[override]
         A, b = operands(self, A, b)
         return self.apply_to([A, b], b.dtype)
 
-    def shapes(self, require: Require, a: Dims, b: Dims) -> Shapes:
-        side, _ = square(require, a)
-        return [(require.same(b[0], side, factor.MISFIT, a, b), *b[1:])]
-
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         a, b = inputs
-        if self.A_structure not in TRIANGULAR:
-            output_storage[0][0] = np.linalg.solve(a.T if self.trans else a, b)
-            return
-        from scipy.linalg import solve_triangular
-
-        output_storage[0][0] = solve_triangular(a, b, int(self.trans), self.lower_triangle, check_finite=False)
+        columns = b[:, None] if b.ndim == 1 else b
+        if self.trans:
+            a = a.swapaxes(-1, -2)
+        if self.A_structure in TRIANGULAR:
+            solver = partial(_substitution, b=columns, lower=self.lower_triangle != self.trans)
+            x = _for_regular(solver, a, (a.diagonal(0, -2, -1) == 0).any(-1), self.on_error)
+        else:
+            x = _without_singular(lambda a: np.linalg.solve(a, columns), a, self.on_error)
+        output_storage[0][0] = x[..., 0] if b.ndim == 1 else x
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        a, _ = inputs
+        a, b = inputs
         [x] = outputs
+        g = cast(output_grads[0], a.dtype)
+        if b.ndim == 1:
+            x = shape_padright(x)
+            g = shape_padright(g)
         # The same A, not its transpose, so that whatever the rewrites do both solves find one factorisation.
-        b_grad = Solve(self.A_structure, trans=not self.trans)(a, cast(output_grads[0], a.dtype))
-        left, right = (x, -b_grad) if self.trans else (-b_grad, x)
-        a_grad = outer(left, right) if b_grad.ndim == 1 else dot(left, right.T)
+        b_grad = Solve(self.A_structure, trans=not self.trans, on_error=self.on_error)(a, g)
+        if self.on_error == "nan":
+            b_grad = _unless_unused(b_grad, g)
+            x = _unless_unused(x, g)
+        a_grad = _summed_products(x, -b_grad, a) if self.trans else _summed_products(-b_grad, x, a)
         if self.A_structure in TRIANGULAR:
             a_grad = triangle(a_grad, self.lower_triangle)
-        return [a_grad, b_grad]
+        return [a_grad, unbroadcast_gradient(_only_column(b_grad) if b.ndim == 1 else b_grad, b)]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Sequence[Tensor]:
+        a, b = self.with_mapped_axis(node, batch)
+        if node.inputs[1].ndim == 1 and batch.mapped[1]:  # a stack of vectors would be taken for a matrix
+            return [_only_column(self(a, shape_padright(b)))]
+        return [self(a, b)]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_TRIANGULAR if self.A_structure in TRIANGULAR else factor.FOR_SOLVE
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View, symmetric: bool = False) -> View:
         """An op that stands for this one passes `symmetric`, which says whether to try Cholesky before LU."""
-        columns = b if b.ndim == 2 else b.shuffle([0, "x"])
+        columns = b.shuffle([0, "x"]) if b.ndim == 1 else b
         if self.A_structure in TRIANGULAR:
-            system = a.T if self.trans else a
-            x = factor.solve_triangular(ctx, system, columns, self.lower_triangle != self.trans)
+            system = turned(a) if self.trans else a
+            x = factor.solve_triangular(ctx, system, columns, self.lower_triangle != self.trans, self.on_error)
         else:
-            x = factor.solve(ctx, factor.lu(ctx, a, symmetric), columns, self.trans)
-        return x.shuffle(range(b.ndim))
+            x = factor.solve(ctx, factor.lu(ctx, a, symmetric), columns, self.trans, self.on_error)
+        return x.shuffle(range(x.ndim - 1)) if b.ndim == 1 else x
+
+
+def _only_column(x: Tensor) -> Tensor:
+    return x.dimshuffle(range(x.ndim - 1))
 
 
 class Cholesky(TriangleFlag, Factoring):
@@ -207,26 +302,22 @@ class Cholesky(TriangleFlag, Factoring):
 
     def __init__(self, lower: bool = True, on_error: str = "raise") -> None:
         self.is_lower = bool(lower)
-        self.on_error = one_of(self, "on_error", on_error, ("raise", "nan"))
-
-    def make_node(self, x: TensorLike) -> Node:
-        [x] = operands(self, x)
-        return self.apply_to([x], x.dtype)
-
-    def shapes(self, require: Require, x: Dims) -> Shapes:
-        return [square(require, x)]
+        self.on_error = one_of(self, "on_error", on_error, ON_ERROR)
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         [x] = inputs
-        try:
-            root = np.linalg.cholesky(x, upper=not self.is_lower)
-        except np.linalg.LinAlgError:
-            root = np.full_like(x, np.nan)
-        if np.isnan(root).any():
-            if self.on_error == "raise":
-                raise np.linalg.LinAlgError(factor.INDEFINITE)
-            root[...] = np.nan
+        root = self._root_or_nan(x)
+        failed = np.isnan(root).any((-2, -1))
+        if self.on_error == "raise" and failed.any():
+            raise failure(failed.shape, int(failed.argmax()), factor.INDEFINITE)
+        root[failed] = np.nan
         output_storage[0][0] = root
+
+    def _root_or_nan(self, x: np.ndarray) -> np.ndarray:
+        try:
+            return np.linalg.cholesky(x, upper=not self.is_lower)
+        except np.linalg.LinAlgError:
+            return np.full_like(x, np.nan) if x.ndim == 2 else np.array([self._root_or_nan(each) for each in x])
 
     @for_real_matrices
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
@@ -234,77 +325,68 @@ class Cholesky(TriangleFlag, Factoring):
         [root] = outputs
         [g] = output_grads
         if not self.is_lower:
-            root = root.T
-            g = g.T
+            root = transposed(root)
+            g = transposed(g)
         back = Solve("lower_triangular", trans=True)
-        inner = half_triangle(dot(root.T, g), lower=True)
-        gradient = folded(back(root, back(root, inner).T), self.is_lower)
+        inner = half_triangle(matmul(transposed(root), g), lower=True)
+        gradient = folded(back(root, transposed(back(root, inner))), self.is_lower)
         if self.on_error == "raise":
             return [gradient]
-        return [switch(isnan(root), weighted(abs(g).sum(), root), gradient)]  # a failure that is not used costs nothing
+        return [switch(isnan(root), _unless_unused(root, g), gradient)]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_CHOLESKY
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
-        if self.is_lower:
-            return factor.cholesky(ctx, x, self.on_error)
-        return factor.cholesky(ctx, x.T, self.on_error).T
+        return factor.cholesky(ctx, x, self.is_lower, self.on_error)
 
 
 class MatrixInverse(Factoring):
-    """The inverse of a square matrix."""
+    """The inverse of a square matrix. If there is none, `on_error` says whether to "raise" or give "nan"."""
 
-    __props__ = ()
+    __props__ = ("on_error",)
 
-    def make_node(self, x: TensorLike) -> Node:
-        [x] = operands(self, x)
-        return self.apply_to([x], x.dtype)
-
-    def shapes(self, require: Require, x: Dims) -> Shapes:
-        return [square(require, x)]
+    def __init__(self, on_error: str = "raise") -> None:
+        self.on_error = one_of(self, "on_error", on_error, ON_ERROR)
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
-        output_storage[0][0] = np.linalg.inv(inputs[0])
+        output_storage[0][0] = _without_singular(np.linalg.inv, inputs[0], self.on_error)
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        return [-dot(outputs[0].T, dot(output_grads[0], outputs[0].T))]
+        [g] = output_grads
+        inverse = transposed(outputs[0] if self.on_error == "raise" else _unless_unused(outputs[0], g))
+        return [-matmul(inverse, matmul(g, inverse))]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_SOLVE
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
-        # The rows of the inverse solve x.T row = e, so they come out in order.
-        factors = factor.lu(ctx, x)
-        identity = ctx.map(x.shape, lambda i, j: i.eq(j).cast(x.dtype))
-        return factor.solve(ctx, factors, identity, transposed=True).T
+        return factor.inverse(ctx, x, self.on_error)
 
 
 class Det(Factoring):
     """The determinant of a square matrix."""
 
     __props__ = ()
-
-    def make_node(self, x: TensorLike) -> Node:
-        [x] = operands(self, x)
-        return self.apply_to([x], x.dtype)
-
-    def shapes(self, require: Require, x: Dims) -> Shapes:
-        square(require, x)
-        return [()]
+    signature = "(n,n)->()"
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         output_storage[0][0] = np.asarray(np.linalg.det(inputs[0]))
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        return [weighted(output_grads[0], cofactors(inputs[0]))]
+        return [weighted(shape_padright(output_grads[0], 2), cofactors(inputs[0]))]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_LU
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         sign, logarithm = factor.sign_and_logarithm(ctx, factor.lu(ctx, x))
-        return ctx.map((), lambda: sign[()] * call("exp", logarithm[()]).cast(x.dtype))
+        return ctx.map(sign.shape, lambda *i: sign[i] * call("exp", logarithm[i]).cast(x.dtype))
+
+
+def _total(x: Tensor) -> Tensor:
+    """The sum of each matrix, with its axes kept."""
+    return x.sum((-2, -1), keepdims=True)
 
 
 class Cofactors(Factoring):
@@ -312,34 +394,19 @@ class Cofactors(Factoring):
 
     __props__ = ()
 
-    def make_node(self, x: TensorLike) -> Node:
-        [x] = operands(self, x)
-        return self.apply_to([x], x.dtype)
-
-    def shapes(self, require: Require, x: Dims) -> Shapes:
-        return [square(require, x)]
-
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
-        [x] = inputs
-        try:
-            inverse = np.linalg.inv(x)
-        except np.linalg.LinAlgError:
-            output_storage[0][0] = _cofactors_by_svd(x)
-            return
-        sign, logarithm = np.linalg.slogdet(x)
-        root = np.exp(logarithm / 2)  # the determinant itself may not fit
-        output_storage[0][0] = inverse.T * root * (root * sign)
+        output_storage[0][0] = _cofactors(inputs[0])
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         [x] = inputs
         [z] = outputs
         g = cast(output_grads[0], x.dtype)
-        inverse = z / det(x)  # transposed
-        by_inverse = (z * g).sum() * inverse - dot(dot(z, g.T), inverse)
+        inverse = z / shape_padright(det(x), 2)  # transposed
+        by_inverse = _total(z * g) * inverse - matmul(matmul(z, transposed(g)), inverse)
         # Those two terms cancel by about the condition number. They may take a third of the digits.
-        squared_condition = sqr(abs(x)).mean() * sqr(abs(inverse)).sum()
+        squared_condition = sqr(abs(x)).mean((-2, -1)) * sqr(abs(inverse)).sum((-2, -1))
         is_regular = squared_condition <= np.finfo(x.dtype).eps ** (-2 / 3)
-        return [ifelse(is_regular, by_inverse, CofactorsSlope()(x, g))]
+        return [ifelse(is_regular.all(), by_inverse, CofactorsSlope()(x, g))]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_SOLVE
@@ -348,49 +415,58 @@ class Cofactors(Factoring):
         return factor.cofactors(ctx, x)
 
 
-class CofactorsSlope(TensorOp):
+class CofactorsSlope(StackOp):
     """`op(x, direction)`: the derivative of `Cofactors` at a matrix that may be singular. It runs on the host."""
 
     __props__ = ()
+    signature = "(n,n),(n,n)->(n,n)"
+    argument_names = ("x", "direction")
 
     def make_node(self, x: TensorLike, direction: TensorLike) -> Node:
         inputs = operands(self, x, direction)
         return self.apply_to(inputs, inputs[0].dtype)
 
-    def shapes(self, require: Require, x: Dims, direction: Dims) -> Shapes:
-        require.same(square(require, x)[0], square(require, direction)[0], factor.MISFIT, x, direction)
-        return [x]
-
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
-        output_storage[0][0] = _cofactors_by_svd(*inputs)
+        output_storage[0][0] = _cofactors_by_svd(*np.broadcast_arrays(*inputs))
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         """The determinant's third derivative needs the inverse after all."""
         x, direction = inputs
         [g] = output_grads
         inverse = matrix_inverse(x)
-        a = dot(inverse, direction)
-        b = dot(inverse, g)
-        trace_a = (inverse.T * direction).sum()
-        trace_b = (inverse.T * g).sum()
-        mixed = dot(a, b) + dot(b, a) - trace_a * b - trace_b * a
-        third = (trace_a * trace_b - (a * b.T).sum()) * inverse + dot(mixed, inverse)
-        return [det(x) * third.T, self(x, g)]
+        a = matmul(inverse, direction)
+        b = matmul(inverse, g)
+        trace_a = _total(transposed(inverse) * direction)
+        trace_b = _total(transposed(inverse) * g)
+        mixed = matmul(a, b) + matmul(b, a) - trace_a * b - trace_b * a
+        third = (trace_a * trace_b - _total(a * transposed(b))) * inverse + matmul(mixed, inverse)
+        x_grad = shape_padright(det(x), 2) * transposed(third)
+        return [unbroadcast_gradient(x_grad, x), unbroadcast_gradient(self(x, g), direction)]
+
+
+def _cofactors(x: np.ndarray) -> np.ndarray:
+    sign, logarithm = [np.asarray(part)[..., None, None] for part in np.linalg.slogdet(x)]
+    root = np.exp(logarithm / 2)  # the determinant itself may not fit
+    result = np.asarray(_without_singular(np.linalg.inv, x, "nan").swapaxes(-1, -2) * root * (root * sign))
+    singular = sign[..., 0, 0] == 0
+    result[singular] = _cofactors_by_svd(x[singular])
+    return result
 
 
 def _cofactors_by_svd(x: np.ndarray, direction: np.ndarray | None = None) -> np.ndarray:
     """The cofactors, or their derivative in a `direction`. At a diagonal matrix both are plain products."""
-    if not np.isfinite(x).all():
-        return np.full_like(x, np.nan)
-    u, values, vt = np.linalg.svd(x)
+    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    u, values, vt = np.linalg.svd(np.where(is_finite, x, 0))
+    on_diagonal = np.eye(x.shape[-1], dtype=bool)
     if direction is None:
-        inner = np.diag(_products_of_others(values))
+        inner = np.where(on_diagonal, _products_of_others(values)[..., None], 0)
     else:
-        turned = u.conj().T @ direction @ vt.conj().T
-        on_diagonal = np.eye(len(x), dtype=bool)
-        without_two = np.where(on_diagonal, 0, _products_of_others(np.where(on_diagonal, 1, values)))
-        inner = np.diag(without_two @ turned.diagonal()) - without_two * turned.T
-    return np.asarray(np.linalg.det(u @ vt) * u.conj() @ inner @ vt.conj(), x.dtype)
+        turned = u.conj().swapaxes(-1, -2) @ direction @ vt.conj().swapaxes(-1, -2)
+        without_two = np.where(on_diagonal, 0, _products_of_others(np.where(on_diagonal, 1, values[..., None, :])))
+        diagonal = without_two @ turned.diagonal(0, -2, -1)[..., None]
+        inner = np.where(on_diagonal, diagonal, 0) - without_two * turned.swapaxes(-1, -2)
+    result = np.linalg.det(u @ vt)[..., None, None] * u.conj() @ inner @ vt.conj()
+    return np.asarray(np.where(is_finite, result, np.nan), x.dtype)
 
 
 def _products_of_others(values: np.ndarray) -> np.ndarray:
@@ -407,14 +483,11 @@ class SLogDet(Factoring):
     """The sign of a determinant and the logarithm of its size, which do not overflow."""
 
     __props__ = ()
+    signature = "(n,n)->(),()"
 
     def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
         return self.apply_to([x], x.dtype, real_dtype(x))
-
-    def shapes(self, require: Require, x: Dims) -> Shapes:
-        square(require, x)
-        return [(), ()]
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         sign, logarithm = np.linalg.slogdet(inputs[0])
@@ -423,9 +496,12 @@ class SLogDet(Factoring):
 
     @for_real_matrices
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        """A singular matrix has a value, which is -inf. So its gradient is NaN where that is used, and no error."""
         [x] = inputs
         _, g = output_grads
-        return [zeros_like(x) if is_disconnected(g) else weighted(g, matrix_inverse(x).T)]
+        if is_disconnected(g):
+            return [zeros_like(x)]
+        return [weighted(shape_padright(g, 2), transposed(MatrixInverse("nan")(x)))]
 
     def _routines(self) -> factor.Routines:
         return factor.FOR_LU

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms.stacks import failure
 from symgraph.ops.methods import Tensor, Tensors
 from symgraph.ops.shape import swapaxes
@@ -19,8 +20,8 @@ Core: TypeAlias = tuple[str, ...]  # a name for each of the last axes of an inpu
 T = TypeVar("T")
 
 NOT_SQUARE = "expected a square matrix, but the shape is {{}}: {name} has {{}} rows and {{}} columns."
-MISFIT = "{name} of shape {{}} does not fit {other} of shape {{}}: the sizes {{}} and {{}} must be equal."
-OTHER_BATCH = "the batch axes of {name} of shape {{}} do not fit those of {other} of shape {{}}: {{}} is not {{}}."
+MISFIT = "{other} of shape {{}} does not fit {name} of shape {{}}: the sizes {{}} and {{}} must be equal."
+OTHER_BATCH = "the batch axes of {other} of shape {{}} do not fit those of {name} of shape {{}}: {{}} is not {{}}."
 
 
 class Signature(NamedTuple):
@@ -52,6 +53,7 @@ class StackOp(TensorOp):
 
     signature: str
     argument_names: Sequence[str] = ("a", "b")  # for errors
+    misfit = MISFIT
 
     def cores(self, ranks: Sequence[int]) -> Signature:
         """The signature for inputs of these ranks."""
@@ -63,11 +65,12 @@ class StackOp(TensorOp):
 
     def check_ranks(self, inputs: Tensors) -> None:
         """For `make_node`: TypeError unless each input has its core axes."""
-        cores = self.cores([x.ndim for x in inputs]).inputs
+        ranks = [x.ndim for x in inputs]
+        cores = self.cores(ranks).inputs
         for name, x, core in zip(self.argument_names, inputs, cores, strict=False):
             if x.ndim < len(core):
                 wanted = "a matrix" if len(core) == 2 else "a vector"
-                raise TypeError(f"{self}: expected {wanted}, or a stack of them, but {name} has rank {x.ndim}.")
+                raise TypeError(f"{self}: expected {wanted}, or a stack of them, as {name}; got ranks {ranks}.")
 
     def shapes(self, require: Require, *inputs: Dims) -> Shapes:  # type: ignore[override]
         signature = self.cores([len(shape) for shape in inputs])
@@ -93,7 +96,7 @@ class StackOp(TensorOp):
                     message = NOT_SQUARE.format(name=self.argument_names[position])
                     size = require.same(shape[-2], size, message, shape, *shape[-2:], kind=np.linalg.LinAlgError)
                 else:
-                    size = self._agree(require, MISFIT, inputs, _Seen(size, position), seen[name])
+                    size = self._agree(require, self.misfit, inputs, _Seen(size, position), seen[name])
                 seen[name] = seen[name]._replace(size=size)
         return {name: first.size for name, first in seen.items()}
 
@@ -113,18 +116,21 @@ class StackOp(TensorOp):
 
     def _agree(self, require: Require, message: str, inputs: Sequence[Dims], own: _Seen, other: _Seen) -> Dim:
         message = message.format(name=self.argument_names[own.position], other=self.argument_names[other.position])
-        shapes = inputs[own.position], inputs[other.position]
-        return require.same(own.size, other.size, message, *shapes, own.size, other.size)
+        shapes = inputs[other.position], inputs[own.position]
+        return require.same(own.size, other.size, message, *shapes, other.size, own.size)
 
-    def batch_node(self, node: Node, inputs: Tensors, mapped: Sequence[bool]) -> Sequence[Tensor] | None:
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Sequence[Tensor] | None:
         """The mapped axis is one more batch axis, in front of all the others."""
+        return self.results(*self.with_mapped_axis(node, batch))
+
+    def with_mapped_axis(self, node: Node, batch: Batch[Tensor]) -> list[Tensor]:
         cores = self.cores([x.ndim for x in node.inputs]).inputs
         batch_rank = max(x.ndim - len(core) for x, core in zip(node.inputs, cores, strict=True))
         operands = []
-        for x, core, is_mapped in zip(inputs, cores, mapped, strict=True):
+        for x, core, is_mapped in zip(batch.inputs, cores, batch.mapped, strict=True):
             missing = 1 + batch_rank + len(core) - x.ndim
             operands.append(x.dimshuffle([0, *["x"] * missing, *range(1, x.ndim)]) if is_mapped and missing else x)
-        return self.results(*operands)
+        return operands
 
 
 def _own_unless_known(own: Dim, common: Dim) -> Dim:

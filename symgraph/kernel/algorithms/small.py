@@ -1,0 +1,189 @@
+"""Our own LU, Cholesky and substitution for stacks of small matrices, a lane for each.
+
+Every stack has one batch axis. LU factors lie as `Getrf` leaves them, so that either side can use the other's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgraph.dim import Dim
+from symgraph.dtype import BOOL, INT32, INT64
+from symgraph.kernel.algorithms.stacks import Lanes, Own, across, turned
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.expr import Expr, call, const, fma, index, where
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.view import View
+
+
+class Triangle(NamedTuple):
+    """The part of a matrix that one substitution reads."""
+
+    lower: bool
+    unit: bool = False  # the diagonal is taken to be 1
+
+
+class System(NamedTuple):
+    """A stack of systems that are solved by substitution with each of some triangles of `a` in turn.
+
+    Rows are swapped as `pivots` say before that, or if not `pivots_first` are swapped back after it.
+    The solution is NaN where `failed` is given and true.
+    """
+
+    a: View
+    triangles: Sequence[Triangle]
+    pivots: View | None = None
+    pivots_first: bool = True
+    failed: View | None = None
+
+
+def _less_products(k: Builder, start: Expr, left: Own, row: Expr, right: Own, column: Expr, *span: Expr | Dim) -> Expr:
+    """`start` less the products of a row and a column, over the positions from one to the other of `span`."""
+    total = k.local(start)
+    with k.loop(*span) as p:
+        total.set(fma(-left[row, p], right[p, column], total.get()))
+    return total.get()
+
+
+def lu(ctx: Lowering, stack: View, packed: View, pivots: View, singular: View) -> None:
+    """Crout's order, a column at a time, which keeps each sum in a register."""
+    count, n, _ = stack.shape
+    with across(ctx, count, stack.dtype, work=n * n * (n + 8)) as k:
+        copy = k.copy(k.matrix(stack))
+        a = copy.T
+        is_singular = k.local(const(False, BOOL))
+        with k.loop(0, n) as j:
+            with k.loop(1, j) as i:
+                a[i, j] = _less_products(k, a[i, j], a, i, a, j, 0, i)
+            largest = k.local(const(-1, a.dtype))
+            best = k.local(j.cast(INT32))
+            with k.loop(j, n) as i:
+                a[i, j] = element = _less_products(k, a[i, j], a, i, a, j, 0, j)
+                is_larger = abs(element) > largest.get()
+                largest.set(where(is_larger, abs(element), largest.get()))
+                best.set(where(is_larger, i.cast(INT32), best.get()))
+            k.matrix(pivots)[j] = best.get() + 1
+            _swap_rows(k, a, j, best.get())
+            pivot = a[j, j]
+            is_singular.set(is_singular.get() | pivot.eq(0))
+            divisor = k.keep(where(pivot.eq(0), 1, pivot))
+            with k.loop(j + 1, n) as i:
+                a[i, j] = a[i, j] / divisor
+        k.assign(k.matrix(packed), copy)
+        k.matrix(singular)[()] = is_singular.get()
+
+
+def _swap_rows(k: Builder, a: Own, one: Expr, other: Expr) -> None:
+    with k.loop(0, a.shape[1]) as column:
+        first = a[one, column]
+        second = a[other, column]
+        a[other, column] = first
+        a[one, column] = second
+
+
+def cholesky(ctx: Lowering, stack: View, roots: View, failed: View) -> None:
+    """Lower triangles give lower triangular `roots`. That of a matrix that is not positive definite is all NaN."""
+    count, n, _ = stack.shape
+    with across(ctx, count, stack.dtype, work=n * n * (n + 8)) as k:
+        a = k.matrix(stack)
+        root = k.scratch((n, n), stack.dtype)
+        is_definite = k.local(const(True, BOOL))
+        with k.loop(0, n) as j:
+            square = _less_products(k, a[j, j], root, j, root.T, j, 0, j)
+            is_definite.set(is_definite.get() & (square > 0))
+            root[j, j] = pivot = call("sqrt", square)
+            with k.loop(j + 1, n) as i:
+                root[i, j] = _less_products(k, a[i, j], root, i, root.T, j, 0, j) / pivot
+        succeeded = is_definite.get()
+        zero = k.keep(where(succeeded, const(0, a.dtype), math.nan))
+        out = k.matrix(roots)
+        with k.loop(0, n) as i:
+            with k.loop(0, i + 1) as j:
+                out[i, j] = where(succeeded, root[i, j], zero)
+            with k.loop(i + 1, n) as j:
+                out[i, j] = zero
+        k.matrix(failed)[()] = ~succeeded
+
+
+def _substitute(k: Builder, a: Own, x: Own, triangle: Triangle) -> None:
+    """Replace the columns of `x`. They are the inner loop, since none waits for another."""
+    n, columns = x.shape
+    with k.loop(0, n) as step:
+        i = step if triangle.lower else index(n - 1) - step
+        known = (0, i) if triangle.lower else (i + 1, n)
+        with k.loop(0, columns) as column:
+            rest = _less_products(k, x[i, column], a, i, x, column, *known)
+            x[i, column] = rest if triangle.unit else rest / a[i, i]
+
+
+def solve_by_matrices(ctx: Lowering, system: System, b: View, out: View) -> None:
+    """A lane for each matrix, which takes all its right-hand sides."""
+    count, n, columns = b.shape
+    with across(ctx, count, b.dtype, work=n * (n + 8) * (columns + 2)) as k:
+        a = _read_triangles(k, k.matrix(system.a), system.triangles)
+        order = None if system.pivots is None else _order(k, k.matrix(system.pivots))
+        x = k.scratch((n, columns), b.dtype)
+        with k.loop(0, n) as i:
+            source = order[i] if order is not None and system.pivots_first else i
+            with k.loop(0, columns) as column:
+                x[i, column] = k.matrix(b)[source, column]
+        for triangle in system.triangles:
+            _substitute(k, a, x, triangle)
+        failed = None if system.failed is None else k.matrix(system.failed)[()]
+        with k.loop(0, n) as i:
+            target = order[i] if order is not None and not system.pivots_first else i
+            with k.loop(0, columns) as column:
+                element = x[i, column]
+                k.matrix(out)[target, column] = element if failed is None else where(failed, math.nan, element)
+
+
+def _read_triangles(k: Lanes, a: Own, triangles: Sequence[Triangle]) -> Own:
+    if len(triangles) > 1:
+        return k.copy(a)
+    n = a.shape[0]
+    copy = k.scratch(a.shape, a.dtype)
+    with k.loop(0, n) as i, k.loop(0, i + 1) if triangles[0].lower else k.loop(i, n) as j:
+        copy[i, j] = a[i, j]
+    return copy
+
+
+def _order(k: Lanes, pivots: Own) -> Own:
+    """The row that the swaps bring to each place."""
+    [n] = pivots.shape
+    order = k.scratch([n], INT32)
+    with k.loop(0, n) as i:
+        order[i] = i.cast(INT32)
+    with k.loop(0, n) as i:
+        other = pivots[i] - 1
+        displaced = order[i]
+        order[i] = order[other]
+        order[other] = displaced
+    return order
+
+
+def solve_by_columns(ctx: Lowering, system: System, b: View, out: View) -> None:
+    """A thread for each right-hand side, which works where the result lies."""
+    count, n, columns = b.shape
+    with ctx.kernel((count, columns)) as k:
+        m, column = k.index
+        x = Own(k, turned(out).shuffle([0, 1, 2, "x"]), (m, column))
+
+        def swap(i: Expr) -> None:
+            assert system.pivots is not None
+            _swap_rows(k, x, i, system.pivots[m, i].cast(INT64) - 1)
+
+        with k.loop(0, n) as i:
+            x[i, 0] = b[m, i, column]
+        if system.pivots is not None and system.pivots_first:
+            with k.loop(0, n) as i:
+                swap(i)
+        for triangle in system.triangles:
+            _substitute(k, Own(k, system.a, (m,)), x, triangle)
+        if system.pivots is not None and not system.pivots_first:
+            with k.loop(0, n) as i:
+                swap(index(n - 1) - i)
+        if system.failed is not None:
+            with k.when(system.failed[m]), k.loop(0, n) as i:
+                x[i, 0] = math.nan
