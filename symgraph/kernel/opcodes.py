@@ -35,6 +35,7 @@ traps: `where` computes both sides. A `load` may be moved too, so it sees no wri
     for        int64 int64                    runs its block for each int64 from the first up to the second
     if         bool                           runs its block if the operand holds
     break      bool                           leaves the innermost `for` if the operand holds
+    settle     bool                           a `break` that a point may put off until its neighbours can leave too
     end                                       closes a block
 
 An offset is an int64 count of elements, added to the access. Offsets and masks may be None.
@@ -60,7 +61,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum, auto
 
-from symgraph.dtype import IN_KERNELS, DType
+from symgraph.dtype import HALVES, IN_KERNELS, DType
 
 
 class Slot(Enum):
@@ -115,11 +116,12 @@ class Order(Enum):
     CONTROL = auto()  # any other statement
 
 
-FLOATS = frozenset(row for row in IN_KERNELS if row.is_float)
+COMPUTED = IN_KERNELS - HALVES  # a half can only be moved, selected and cast
+FLOATS = frozenset(row for row in COMPUTED if row.is_float)
 INTEGERS = frozenset(row for row in IN_KERNELS if row.is_integer)
 NUMBERS = FLOATS | INTEGERS
 COMPLEX = frozenset(row for row in IN_KERNELS if row.is_complex)
-DISCRETE = IN_KERNELS - FLOATS - COMPLEX
+DISCRETE = COMPUTED - FLOATS - COMPLEX
 
 OPCODES: dict[str, Opcode] = {}
 FUNCTIONS: dict[str, Opcode] = {}  # the opcodes that `call` takes
@@ -220,10 +222,10 @@ REAL = Opcode("real", Role.COMPUTE, (Slot.ANY,), dtypes=FLOATS)
 IMAG = Opcode("imag", Role.COMPUTE, (Slot.ANY,), dtypes=FLOATS)
 
 # Arithmetic. Integers wrap.
-ADD = _function("add", 2, IN_KERNELS, cost=1)
-SUB = _function("sub", 2, IN_KERNELS, cost=1)
-MUL = _function("mul", 2, IN_KERNELS, cost=1)
-NEG = _function("neg", 1, IN_KERNELS, cost=1)
+ADD = _function("add", 2, COMPUTED, cost=1)
+SUB = _function("sub", 2, COMPUTED, cost=1)
+MUL = _function("mul", 2, COMPUTED, cost=1)
+NEG = _function("neg", 1, COMPUTED, cost=1)
 DIV = _function("div", 2, cost=4, advice="use // in place of /, or cast the operands")
 FMA = _function("fma", 3, cost=1, advice="write a * b + c, or cast the operands")
 FUSED = _function("fused", 3, cost=1)  # like fma, but rounded once even where that is slow
@@ -242,10 +244,10 @@ SHL = _function("shl", 2, INTEGERS, cost=1, advice="cast or bitcast the operands
 SHR = _function("shr", 2, INTEGERS, cost=1, advice="cast or bitcast the operands first")
 
 # Only `ne` holds for a NaN.
-LT = _function("lt", 2, IN_KERNELS, result=Slot.BOOL, cost=1)
-LE = _function("le", 2, IN_KERNELS, result=Slot.BOOL, cost=1)
-EQ = _function("eq", 2, IN_KERNELS, result=Slot.BOOL, cost=1)
-NE = _function("ne", 2, IN_KERNELS, result=Slot.BOOL, cost=1)
+LT = _function("lt", 2, COMPUTED, result=Slot.BOOL, cost=1)
+LE = _function("le", 2, COMPUTED, result=Slot.BOOL, cost=1)
+EQ = _function("eq", 2, COMPUTED, result=Slot.BOOL, cost=1)
+NE = _function("ne", 2, COMPUTED, result=Slot.BOOL, cost=1)
 
 # Maths that is one instruction
 FABS = _function("fabs", 1, cost=1, advice="use abs(x)")
@@ -315,4 +317,5 @@ SET = Opcode("set", Role.SET, (Slot.LOCAL, Slot.T), order=Order.CONTROL)
 FOR = Opcode("for", Role.FOR, (Slot.INT64, Slot.INT64), result=Slot.INT64, order=Order.CONTROL)
 IF = Opcode("if", Role.IF, (Slot.BOOL,), result=Slot.BOOL, order=Order.CONTROL)
 BREAK = Opcode("break", Role.BREAK, (Slot.BOOL,), result=Slot.BOOL, order=Order.CONTROL)
+SETTLE = Opcode("settle", Role.BREAK, (Slot.BOOL,), result=Slot.BOOL, order=Order.CONTROL)
 END = Opcode("end", Role.END, result=Slot.BOOL, order=Order.CONTROL)

@@ -35,7 +35,7 @@ from symgraph.ops.scalar import (
     real_floating,
 )
 from symgraph.ops.tensor_op import Gradients, Node
-from symgraph.ops.type import all_dtypes, as_tensor_variable, dtype_name, upcast
+from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
 
 
 def like(value: float, x: Tensor) -> np.ndarray:
@@ -342,7 +342,7 @@ def _cast_row(dtype: str) -> Elemwise:
     return row(f"Cast{{{dtype}}}", 1, lambda _: signature, lambda x: x, lambda x: x, _cast_gradient, lambda a: a)
 
 
-CASTS = {dtype: _cast_row(dtype) for dtype in all_dtypes}
+CASTS = {dtype: _cast_row(dtype) for dtype in DTYPES}
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
