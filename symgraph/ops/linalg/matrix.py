@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from symgraph.ops.alloc import identity_like
 from symgraph.ops.diagonal import ExtractDiag
-from symgraph.ops.dot import SameSize, dot
+from symgraph.ops.dot import SameSize, dot, matmul
 from symgraph.ops.elemwise import as_int, normalize_axis, pad_left
-from symgraph.ops.linalg.decompose import SVD
-from symgraph.ops.linalg.solve import matrix_inverse, solve
-from symgraph.ops.math import abs_, cast, mul
+from symgraph.ops.linalg import norms
+from symgraph.ops.linalg.solve import depth, matrix_inverse, solve
+from symgraph.ops.math import cast, eq, mul, second
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape
 from symgraph.ops.type import as_tensor_variable
 
 extract_diag = ExtractDiag()
-singular_values = SVD(compute_uv=False)
 
 
 def _sizes(x: Tensor) -> list[Tensor]:
@@ -32,18 +29,18 @@ def matrix_dot(*args: TensorLike) -> Tensor:
 
 
 def matrix_power(M: TensorLike, n: int) -> Tensor:
-    """A square matrix to a fixed whole power, by repeated squaring."""
+    """A square matrix, or each of a stack, to a fixed whole power, by repeated squaring."""
     M = as_tensor_variable(M)
     n = as_int(n, "matrix_power: the exponent")
-    if M.ndim != 2:
+    if M.ndim < 2:
         raise TypeError(f"matrix_power: expected a matrix, got rank {M.ndim}.")
     if n in (0, 1):
-        M = SameSize(0, 1)(M, M)
-        return M if n else identity_like(M)
+        M = SameSize(M.ndim - 2, M.ndim - 1)(M, M)
+        return M if n else second(M, cast(eq(depth(M), 0), M.dtype))
     squares = [matrix_inverse(M) if n < 0 else M]
     while len(squares) < abs(n).bit_length():
-        squares.append(dot(squares[-1], squares[-1]))
-    return matrix_dot(*[square for bit, square in enumerate(squares) if abs(n) >> bit & 1])
+        squares.append(matmul(squares[-1], squares[-1]))
+    return reduce(matmul, [square for bit, square in enumerate(squares) if abs(n) >> bit & 1])
 
 
 def kron(a: TensorLike, b: TensorLike) -> Tensor:
@@ -62,26 +59,11 @@ def kron(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def norm(x: TensorLike, ord: float | str | None = None) -> Tensor:
-    """`numpy.linalg.norm` of a vector or a matrix. `ord` may also be "inf" or "-inf"."""
+    """`numpy.linalg.norm` of a vector, a matrix, or each matrix of a stack. `ord` may also be "inf" or "-inf"."""
     x = as_tensor_variable(x)
-    if x.type.element.is_discrete:
-        x = cast(x, "float64")
-    if x.ndim not in (1, 2):
-        raise ValueError(f"norm: expected a vector or a matrix, got rank {x.ndim}.")
-    order = float(ord) if ord in ("inf", "-inf") else ord
-    if order is None or (x.ndim == 2 and order == "fro"):
-        return x.norm(2)
-    if x.ndim == 1 and not isinstance(order, str):
-        return x.norm(order)
-    if x.ndim == 2 and order == "nuc":
-        return singular_values(x).sum()
-    if not isinstance(order, str) and abs(order) in (1, 2, math.inf):
-        if abs(order) == 2:
-            values = singular_values(x)
-        else:
-            values = abs_(x).sum(axis=0 if abs(order) == 1 else 1)
-        return values.max() if order > 0 else values.min()
-    raise ValueError(f"norm: there is no norm of order {ord!r} for rank {x.ndim}.")
+    if not x.ndim:
+        raise ValueError("norm: expected a vector or a matrix, got rank 0.")
+    return norms.norm(x, float(ord) if ord in ("inf", "-inf") else ord, -1 if x.ndim == 1 else (-2, -1))
 
 
 def _as_matrix(x: Tensor, row_axes: int) -> Tensor:

@@ -12,9 +12,11 @@ import numpy as np
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms.stacks import failure
-from symgraph.ops.methods import Tensor, Tensors
+from symgraph.ops.math import cast
+from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import swapaxes
 from symgraph.ops.tensor_op import Node, TensorOp
+from symgraph.ops.type import as_tensor_variable
 
 Core: TypeAlias = tuple[str, ...]  # a name for each of the last axes of an input or an output
 T = TypeVar("T")
@@ -135,6 +137,19 @@ class StackOp(TensorOp):
 
 def _own_unless_known(own: Dim, common: Dim) -> Dim:
     return common if isinstance(common, int) and common != 1 else own
+
+
+def inexact(x: TensorLike) -> Tensor:
+    """`x`, in float64 if it holds integers or bools."""
+    x = as_tensor_variable(x)
+    return cast(x, "float64") if x.type.element.is_discrete else x
+
+
+def matrices(name: str, x: TensorLike) -> Tensor:
+    x = as_tensor_variable(x)
+    if x.ndim < 2:
+        raise np.linalg.LinAlgError(f"{name}: expected a matrix, or a stack of them, but {x} has rank {x.ndim}.")
+    return x
 
 
 def transposed(x: Tensor) -> Tensor:

@@ -67,7 +67,14 @@ def test_threads_share_a_stack(count, n):
 
 @pytest.mark.parametrize(
     ("batch", "shape"),
-    [((), (9, 3, 2)), ((9,), (3,)), ((9,), (3, 2)), ((2, 9), (9, 3, 2)), ((9, 1), (1, 4, 3, 1)), ((1, 9), (2, 9, 3, 2))],
+    [
+        ((), (9, 3, 2)),
+        ((9,), (3,)),
+        ((9,), (3, 2)),
+        ((2, 9), (9, 3, 2)),
+        ((9, 1), (1, 4, 3, 1)),
+        ((1, 9), (2, 9, 3, 2)),
+    ],
     ids=str,
 )
 def test_batch_axes_broadcast(device, batch, shape):
