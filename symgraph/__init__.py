@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from symgraph.collector import without_collection as _without_collection
 
 with _without_collection():
-    from symgraph import compile, gpu, gradient, ifelse, scalar, sparse, tensor
+    from symgraph import compile, gpu, gradient, ifelse, optim, scalar, sparse, tensor
     from symgraph._moved import keep_old_names as _keep_old_names
     from symgraph.compile import In, Mode, Out, function
     from symgraph.compile.function import evaluate as _evaluate
@@ -78,6 +78,6 @@ __all__ = [
     "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
     "OrderedUpdates", "Out", "Rop", "TensorOp", "Type", "UnusedInputError", "Variable", "as_op", "change_flags",
     "clone", "compile", "config", "dot", "explain", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse",
-    "load", "map", "pp", "printing", "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared",
+    "load", "map", "optim", "pp", "printing", "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared",
     "shared_constructor", "sparse", "subgraph_grad", "tensor", "until",
 ]  # fmt: skip

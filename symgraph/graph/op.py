@@ -14,6 +14,7 @@ from symgraph.errors import TestValueError, built_at
 from symgraph.graph.basic import Apply, Constant, Type, Variable, VariableT, building, dense_type
 from symgraph.graph.batch import Batch
 from symgraph.graph.shared import SharedVariable
+from symgraph.graph.widening import has_halves, lower_widened, perform_widened
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -80,7 +81,7 @@ class Op(_OfVariables[VariableT]):
     - Derivatives: `grad` or `L_op`, `connection_pattern`, `R_op`.
     - Many examples at once: `batch_node`, with `batches_size_inputs`.
     - Shapes: `infer_shape`. A `TensorOp` gives one shape rule instead, from which its types and checks follow too.
-    - Kernels, for every device: `lower_to`, with `lowers` and `size_inputs`.
+    - Kernels, for every device: `lower_to`, with `lowers`, `size_inputs` and `takes_halves`.
     - Arithmetic on sizes: `is_size_arithmetic`, `as_sizes`, `reads_shape_only`.
     - Facts for rewrites: `repeats_input`, `has_steady_shapes`.
 
@@ -103,6 +104,10 @@ class Op(_OfVariables[VariableT]):
     repeats_input: int | None = None
     # Its kernels give outputs of the same sizes whenever the inputs' are the same, so that a loop could stack them.
     has_steady_shapes: bool = True
+    # It is given float16 and bfloat16 as they are. Otherwise its kernels see float32, and their results are rounded.
+    takes_halves: bool = False
+    # The same goes for `perform`, unless that is a user's.
+    _widens_perform: bool = False
     # `batch_node` is asked even when one of the `size_inputs` differs by example.
     batches_size_inputs: bool = False
 
@@ -295,6 +300,8 @@ class Effect(Op[VariableT]):
 class InnerGraphOp(Op[VariableT]):
     """An op that runs a graph of its own, such as a loop's body. Each mode links that graph in its own way."""
 
+    takes_halves = True
+
     def linked(self, link: Linker) -> Callable[[Apply, Sequence[Any], Sequence[Cell]], None]:
         """A `perform` that runs the inner graph as `link` compiles it, for when Python has to drive the op."""
         raise NotImplementedError
@@ -356,7 +363,14 @@ def lower_node(ctx: Lowering, node: Apply, inputs: Sequence[View | None]) -> obj
     """Whatever the op's `lower_to` returns, which the caller must check."""
     kind: type = type(node.op)
     hook = _kernel_hook(kind) or "_lower_by_shape_rule"
-    return getattr(node.op, hook)(ctx, node, *inputs)
+    lower = getattr(node.op, hook)
+    return lower_widened(lower, ctx, node, inputs) if _is_widened(node) else lower(ctx, node, *inputs)
+
+
+def _is_widened(node: Apply) -> bool:
+    op = node.op
+    only_moves = op.reads_shape_only or op.repeats_input is not None
+    return not (op.takes_halves or only_moves) and has_halves(node)
 
 
 _MEANING = ("make_node", "perform", "make_thunk", "grad", "L_op")
@@ -426,6 +440,8 @@ def run_node(node: Apply, inputs: Sequence[object]) -> list[Any]:
         op._enforce_shape_rule(node, inputs)
         if _needs_thunk(kind):
             storage = _thunk_of(node)(inputs)
+        elif op._widens_perform and _is_widened(node) and not is_users_op(op):
+            perform_widened(node, inputs, storage)
         else:
             op.perform(node, inputs, storage)
     except Exception as error:

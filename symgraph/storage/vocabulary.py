@@ -139,6 +139,7 @@ CLASSES: dict[str, type] = {
     "SLogDet": solve.SLogDet,
     "Solve": solve.Solve,
     "ArgSortOp": sort.ArgSortOp,
+    "ArgTopK": sort.ArgTopK,
     "SearchsortedOp": sort.SearchsortedOp,
     "SortOp": sort.SortOp,
     "Unique": sort.Unique,

@@ -313,6 +313,7 @@ class StepRows(SizedOp):
     """`(sequence, steps)` passes the sequence on, with the check on its length that a loop would have made."""
 
     __props__ = ()
+    takes_halves = True
 
     def make_node(self, sequence: TensorLike, steps: TensorLike) -> Node:
         sequence = as_tensor_variable(sequence)
