@@ -48,6 +48,7 @@ class NativeThunk:
         self._streak = 0  # how often in a row they came
         needed = self.planner.forms.shapes
         self._dense = [k for k, buffer in enumerate(code.inputs) if buffer.dense and buffer in needed]
+        self._complex = [k for k, buffer in enumerate(code.inputs) if buffer.dtype.is_complex and buffer in needed]
         weakref.finalize(self, code.device.release_scratch).atexit = False
 
     def __call__(self, arrays: Arrays) -> Results:
@@ -60,6 +61,9 @@ class NativeThunk:
         arrays = list(arrays)
         for k in self._dense:
             if not arrays[k].flags.c_contiguous:
+                arrays[k] = arrays[k].copy()
+        for k in self._complex:  # NumPy calls such an array aligned even if its strides are not whole elements
+            if any(stride % arrays[k].itemsize for stride in arrays[k].strides):
                 arrays[k] = arrays[k].copy()
         sizes, slots = self.planner.evaluate(arrays)
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import INT64, UINT64
+from symgraph.dtype import FLOAT32, INT64, UINT64
+from symgraph.kernel.algorithms.scattering import set_whole
 from symgraph.kernel.expr import Affine, Expr, along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -166,6 +167,7 @@ class Indexing(TensorOp):
 
     __props__: tuple[str, ...] = ("idx_list",)
     first_index = 1
+    takes_halves = True
 
     def __init__(self, idx_list: Sequence[Entry | slice]) -> None:
         self.idx_list: tuple[Entry, ...] = tuple(
@@ -370,7 +372,9 @@ class Writing(Indexing):
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
         x, y, *indices = inputs
-        result = x.copy()
+        adds_halves = node.outputs[0].type.element.is_half and not self.set_instead_of_inc
+        result = x.astype(FLOAT32) if adds_halves else x.copy()
+        y = y.astype(result.dtype, copy=False)
         key = self._key(indices)
         if self.set_instead_of_inc:
             result[key] = y
@@ -379,7 +383,7 @@ class Writing(Indexing):
             np.add.at(result, key, spread)  # type: ignore[arg-type]  # NumPy's stubs leave out slices
         else:
             result[key] += y
-        output_storage[0][0] = result
+        output_storage[0][0] = result.astype(x.dtype, copy=False)
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         _, y, *indices = inputs
@@ -392,6 +396,12 @@ class Writing(Indexing):
         out = ctx.copy(x)
         part = self._part(ctx, out, indices)
         y = stretched(ctx, y, part.location.shape)
+        if x.dtype.is_half and part.arrays and not self.set_instead_of_inc:
+            _scatter_add_halves(ctx, part, y)
+            return out
+        if part.arrays and self.set_instead_of_inc and out.dtype.is_complex and ctx.target.atomic_scatters:
+            set_whole(ctx, part.window, part.position, y)
+            return out
         with ctx.kernel(part.location.shape) as k:
             value = y[k.index]
             if part.arrays:
@@ -399,8 +409,23 @@ class Writing(Indexing):
             elif self.set_instead_of_inc:
                 k.store(part.window, k.index, value)
             else:
-                k.store(part.window, k.index, part.window[k.index] + value)
+                wide = x.dtype.compute
+                k.store(part.window, k.index, (part.window[k.index].cast(wide) + value.cast(wide)).cast(x.dtype))
         return out
+
+
+def _scatter_add_halves(ctx: Lowering, part: Part, y: View) -> None:
+    """Add up in a float32 copy of the window, of which only the indexed elements are ever touched."""
+    window = part.window
+    sums = ctx.empty(window.shape, FLOAT32)
+    with ctx.kernel(y.shape) as k:
+        at = part.position(k.index)
+        k.scatter(sums, at, window[at].cast(FLOAT32), add=False)
+    with ctx.kernel(y.shape) as k:
+        k.scatter(sums, part.position(k.index), y[k.index].cast(FLOAT32))
+    with ctx.kernel(y.shape) as k:
+        at = part.position(k.index)
+        k.scatter(window, at, sums[at].cast(window.dtype), add=False)
 
 
 class IncSubtensor(Writing):
