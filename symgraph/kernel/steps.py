@@ -118,11 +118,13 @@ class Chain(Step):
     """Kernels whose axis 0 walks the same rows, and that pass values only within a row.
 
     A device may take a few rows through all of them at a time, and keep only those rows of the `private` buffers.
+    A row may also be a position along up to `row_axes` leading axes together.
     """
 
     def __init__(self, kernels: list[Kernel]) -> None:
         self.kernels = kernels
         self.private: list[Buffer] = []
+        self.row_axes = 1
         self.reads = [buffer for kernel in kernels for buffer in kernel.reads]
         self.writes = [buffer for kernel in kernels for buffer in kernel.writes]
         self.nodes = list(dict.fromkeys(node for kernel in kernels for node in kernel.nodes))

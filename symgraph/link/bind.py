@@ -41,6 +41,7 @@ from symgraph.link.unroll import LoopLaunch, unroll
 # Offsets and counters are int64, and must not overflow even for an empty array.
 MOST_ELEMENTS = 2**60
 MOST_POINTS = 2**62
+LONG_ROW = 8192  # points; a chain with more in a row takes further axes into its rows, if it can
 
 
 class Planner:
@@ -70,6 +71,21 @@ class Planner:
     def bind(self, sizes: Sequence[int]) -> Plan:
         """The plan for one value of each of `forms.dims`."""
         return _Binding(self, sizes).plan()
+
+
+def _leading_axes_joined(launch: Launch) -> Launch | None:
+    """The launch with axes 0 and 1 as one. None if some operand does not move evenly through them."""
+    outer, inner, *others = launch.extents
+    if outer != 1 and any(operand.strides[0] != inner * operand.strides[1] for operand in launch.operands):
+        return None
+    operands = [operand._replace(strides=operand.strides[1:]) for operand in launch.operands]
+    return launch._replace(extents=(outer * inner, *others), operands=operands)
+
+
+def _all_joined(launches: Sequence[Launch]) -> list[Launch]:
+    """Empty unless the leading axes of every one can be joined."""
+    joined = [launch for launch in map(_leading_axes_joined, launches) if launch is not None]
+    return joined if len(joined) == len(launches) else []
 
 
 class _Binding:
@@ -151,18 +167,18 @@ class _Binding:
         for step in steps:
             # The steps of a fallback have no lifetimes: their temporaries live as long as the call.
             born, dead = self.forms.lifetimes.get(step, ((), ()))
-            tiling = self.tiling(step) if isinstance(step, Chain) else None
+            tiling, row_axes = self.tiling(step) if isinstance(step, Chain) else (None, 1)
             for buffer in born:
                 shape = self.shape(buffer)
                 if tiling and buffer in self.forms.tile_slots:  # it holds one tile for each chunk
-                    chunks = -(-shape[0] // tiling.step)
-                    shape = (tiling.rows * chunks, *shape[1:])
+                    chunks = -(-math.prod(shape[:row_axes]) // tiling.step)
+                    shape = (tiling.rows * chunks, *shape[row_axes:])
                 self.blocks[buffer] = self.arena.take(self.checked_bytes(buffer, shape))
 
             if isinstance(step, Kernel):
                 commands += self.kernel(step)
             elif isinstance(step, Chain):
-                commands += self.chain(step, tiling)
+                commands += self.chain(step, tiling, row_axes)
             elif isinstance(step, Call):
                 commands += self.call(step)
             else:
@@ -205,27 +221,42 @@ class _Binding:
                 fills.append(fill(whole, identity(form.body.combine(k), reduction.dtype), kernel.nodes))
         return fills
 
-    def tiling(self, chain: Chain) -> Tiling | None:
-        """Ask the device. Its answer decides how much room the buffers get, so it sees only extents and strides."""
+    def tiling(self, chain: Chain) -> tuple[Tiling | None, int]:
+        """Ask the device. Its answer decides how much room the buffers get, so it sees only extents and strides.
+
+        The number is that of the leading axes that together count the rows.
+        """
         sizes = self.sizes
         outlines = []
         for kernel in chain.kernels:
             form = self.forms.kernels[kernel]
             extents = tuple([sizes[k] for k in form.extents])
-            if 0 in extents:
-                return None
-            operands = [Operand(ARENA, 0, 0, tuple([sizes[k] for k in each.strides])) for each in form.operands]
-            outlines.append(Launch(form.body, extents, operands, ()))
-        return self.code.device.tiling(outlines[0].extents[0], outlines)
+            if 0 not in extents:
+                operands = [Operand(ARENA, 0, 0, tuple([sizes[k] for k in each.strides])) for each in form.operands]
+                outlines.append(Launch(form.body, extents, operands, ()))
+            elif form.body.reductions:  # it becomes a fill, which has other rows
+                return None, 1
+        if not outlines:
+            return None, 1
+        row_axes = 1
+        while self.code.target.private_cache and row_axes < chain.row_axes:
+            is_long = any(math.prod(outline.extents[1:]) > LONG_ROW for outline in outlines)
+            if not (is_long and (joined := _all_joined(outlines))):
+                break
+            outlines = joined
+            row_axes += 1
+        return self.code.device.tiling(outlines[0].extents[0], outlines), row_axes
 
-    def chain(self, chain: Chain, tiling: Tiling | None) -> Sequence[Command]:
+    def chain(self, chain: Chain, tiling: Tiling | None, row_axes: int) -> Sequence[Command]:
         launches = [launch for kernel in chain.kernels for launch in self.kernel(kernel)]
         if tiling is None:
             return launches
+        for _ in range(1, row_axes):
+            launches = _all_joined(launches)
         private = []
         for buffer in chain.private:
             if buffer in self.forms.tile_slots:
-                row_size = math.prod(self.shape(buffer)[1:])
+                row_size = math.prod(self.shape(buffer)[row_axes:])
                 private.append((self.forms.tile_slots[buffer], row_size))
         return [Rows(launches[0].extents[0], tiling, launches, private, chain.nodes)]
 

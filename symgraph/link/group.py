@@ -160,9 +160,10 @@ def _within_rows(touches: Sequence[Touch], buffer: Buffer) -> bool:
     return True
 
 
-def _alike_in_every_row(touches: Sequence[Touch]) -> bool:
+def _alike_in_every_row(touches: Sequence[Touch], last: int = 0) -> bool:
     """Whether no place within a row depends on which row it is, as a diagonal's does. Private rows rely on it."""
-    return not any(axis == 0 for touch in touches for at in touch.access.position[1:] for axis, _ in at.terms)
+    within = [at for touch in touches for at in touch.access.position[last + 1 :]]
+    return not any(axis == last for at in within for axis, _ in at.terms)
 
 
 class _Space(NamedTuple):
@@ -273,7 +274,25 @@ class Scheduler:
             is_own = root in inner and self.writers[root] <= members
             if is_own and _within_rows(touches, root) and _alike_in_every_row(touches):
                 chain.private.append(root)
+        while self._shares_axis(rows, chain.row_axes):
+            chain.row_axes += 1
         return chain
+
+    def _shares_axis(self, rows: RowPasses, axis: int) -> bool:
+        """Whether the kernels walk this axis alike too, and pass values only within one position along it."""
+        if any(len(kernel.extents) <= axis for kernel in rows.kernels):
+            return False
+        if len({self.facts.find(kernel.extents[axis]) for kernel in rows.kernels}) > 1:
+            return False
+        for root in rows.written:
+            touches = rows.touches[root]
+            if not _within_rows(touches, touches[0].access.buffer):  # then only one kernel touches it
+                continue
+            if any(touch.access.position[axis : axis + 1] != (along(axis),) for touch in touches):
+                return False
+            if not _alike_in_every_row(touches, axis):
+                return False
+        return True
 
     def run(self) -> list[Step]:
         result: list[Step] = []

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from symgraph.device.cpu import jit
 from symgraph.device.cpu.layouts import MAX_CHUNKS
-from symgraph.device.cpu.nest import LARGE, Nest, is_reread, last_two_swapped, plain
+from symgraph.device.cpu.nest import LARGE, Nest, is_reread, last_two_swapped
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.shuffles import GROUP, MOST_SPACED, Turn
 from symgraph.device.cpu.template import (
@@ -87,6 +87,8 @@ def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
     total = sum(map(work, launches))
     if rows * per_row <= 2 * TILE_ELEMENTS and total < 2 * GRAIN:
         return None
+    if total >= 2 * GRAIN and rows < 2 * runtime().threads():
+        return None  # each kernel alone can be shared out more evenly
     tile = max(1, TILE_ELEMENTS // per_row)
     if tile > 16:
         tile -= tile % 16  # whole vectors, should the rows be the vector loop
@@ -97,14 +99,6 @@ def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
 
 
 # The order of operands in memory
-
-
-def long_loop_last(launch: Launch, keep_first: bool = False) -> Launch:
-    return launch
-
-
-def vector_loop(launch: Launch) -> int:
-    return plain(launch).vector
 
 
 def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[Launch]]:

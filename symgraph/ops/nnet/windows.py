@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from contextlib import AbstractContextManager
+from functools import partial, reduce
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import DType, as_dtype
-from symgraph.kernel.expr import COMBINE, Expr, along, where
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.expr import COMBINE, Expr, along, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
@@ -27,7 +29,8 @@ MISFIT = "an input has shape {}, where {} was expected."
 
 T = TypeVar("T")
 Place: TypeAlias = Expr | int  # a position within a window
-Selector: TypeAlias = Callable[[Expr, Sequence[Expr], Place], Expr]
+Reader: TypeAlias = Callable[[View], Expr]  # an array's element at one place of one window
+Term: TypeAlias = Callable[[Reader, Sequence[Expr]], Expr]  # what that place gives to the window at this position
 
 
 def window_count(length: Dim, size: Dim, stride: Dim, pad: Dim, ignore_border: bool) -> Dim:
@@ -36,6 +39,22 @@ def window_count(length: Dim, size: Dim, stride: Dim, pad: Dim, ignore_border: b
         return dim.maximum((length + 2 * pad - size) // stride + 1, 0)
     to_cover = dim.ceil_div(dim.maximum(length - size, 0), stride) + 1
     return dim.minimum(dim.ceil_div(length, stride), to_cover)
+
+
+def _few(size: Dim) -> range | None:
+    return range(size) if isinstance(size, int) and 0 < size <= UNROLLED else None
+
+
+def _is_below(position: Expr, length: Dim) -> Expr:
+    return (position >= 0) & (position < index(length))
+
+
+class Stretch(NamedTuple):
+    """Positions along an axis. At a border, what they touch may lie beyond its ends."""
+
+    start: Dim
+    length: Dim
+    is_border: bool
 
 
 class Windows(NamedTuple):
@@ -105,7 +124,26 @@ class Windows(NamedTuple):
 
     def unrolled(self) -> range | None:
         """The places of a window, if they are known to be few."""
-        return range(self.size) if isinstance(self.size, int) and 0 < self.size <= UNROLLED else None
+        return _few(self.size)
+
+    def moved(self, position: Sequence[Expr], to: Expr) -> tuple[Expr, ...]:
+        return (*position[: self.axis], to, *position[self.axis + 1 :])
+
+    def stretches(self, ctx: Lowering, count: Dim, first: Dim, stop: Dim) -> list[Stretch]:
+        """Cut `count` positions into those from `first` to `stop`, which stay in bounds, and the borders.
+
+        Only vectors gain from that, since with no mask they can load and store whole.
+        """
+        if not ctx.target.vectorises:
+            return [Stretch(0, count, is_border=True)]
+        first = dim.minimum(first, count)
+        stop = dim.maximum(first, dim.minimum(stop, count))
+        parts = [Stretch(first, stop - first, False), Stretch(0, first, True), Stretch(stop, count - stop, True)]
+        return [part for part in parts if part.length != 0]
+
+    def walk(self, ctx: Lowering, shape: Sequence[Dim], stretch: Stretch) -> AbstractContextManager[Builder]:
+        """A kernel over one stretch of `axis`, and all of the other axes."""
+        return ctx.kernel(self._resized(shape, stretch.length))
 
 
 class WindowOp(TensorOp):
@@ -162,29 +200,76 @@ def _lowest(dtype: DType) -> float:
     return -(2 ** (dtype.bits - 1)) if dtype.is_signed else 0
 
 
-def _combine(
-    ctx: Lowering, windows: Windows, shape: Dims, combine: str, element: Callable[[Sequence[Expr], Place], Expr]
-) -> View:
-    """Combine `element(window, place)` over the places of each window, for an input of `shape`."""
-    pooled = windows.pooled_shape(shape)
-    if places := windows.unrolled():
-        return ctx.map(pooled, lambda *i: reduce(COMBINE[combine], [element(i, place) for place in places]))
-    walk = windows.axis + 1
-    return ctx.reduce(
-        windows.at(pooled, windows.size), [walk], combine, lambda *i: element(windows.window_of(i), i[walk])
-    )
+def _combine(ctx: Lowering, windows: Windows, arrays: Sequence[View], combine: str, padding: float, term: Term) -> View:
+    """Combine `term` over the places of each window of the arrays, which have one shape."""
+    pooled = windows.pooled_shape(arrays[0].shape)
+    places = windows.unrolled()
+    if places is None:
+        views = {x: windows.view(windows.pad_view(ctx, x, padding)) for x in arrays}
+        shape = windows.at(pooled, windows.size)
+        return ctx.reduce(
+            shape, [windows.axis + 1], combine, lambda *i: term(lambda x: views[x][i], windows.window_of(i))
+        )
+
+    def element(x: View, window: Sequence[Expr], place: int, is_border: bool) -> Expr:
+        at = window[windows.axis] * windows.stride + (place - windows.pad)
+        if not is_border:
+            return x[windows.moved(window, at)]
+        is_there = _is_below(at, windows.length)
+        return where(is_there, x.load(windows.moved(window, at), is_there), padding)
+
+    def total(window: Sequence[Expr], is_border: bool) -> Expr:
+        readers = [partial(element, window=window, place=place, is_border=is_border) for place in places]
+        return reduce(COMBINE[combine], [term(read, window) for read in readers])
+
+    if windows.inside or not ctx.target.vectorises:  # a map can be fused with what reads it
+        return ctx.map(pooled, lambda *i: total(i, is_border=not windows.inside))
+    out = ctx.empty(pooled, arrays[0].dtype)
+    divisor = 1 if windows.stride == 0 else windows.stride  # which the shape rule refuses
+    first = dim.ceil_div(windows.pad, divisor)
+    stop = (windows.length + windows.pad - windows.size) // divisor + 1
+    for stretch in windows.stretches(ctx, windows.number, first, stop):
+        with windows.walk(ctx, pooled, stretch) as k:
+            window = windows.moved(k.index, k.index[windows.axis] + stretch.start)
+            k.store(out, window, total(window, stretch.is_border))
+    return out
 
 
-def _selector(ctx: Lowering, windows: Windows, x: View | None, top: View | None) -> Selector:
-    """A function that clears a value unless x, at that place of that window, is the window's top."""
-    if x is None or top is None:
-        return lambda value, window, place: value
+def _gathered_spread(ctx: Lowering, windows: Windows, g: View, x: View, top: View | None) -> View:
+    """Each element adds up the windows that hold it. A point takes one stride of the padded axis, so they are known."""
+    size, stride = dim.ints([windows.size, windows.stride])
+    out = ctx.empty(x.shape, g.dtype)
+    reach = windows.length + windows.pad
+    first = dim.maximum(dim.ceil_div(windows.pad, stride), (size - 1) // stride)
+    stop = dim.minimum(windows.number, reach // stride)
+    for stretch in windows.stretches(ctx, dim.ceil_div(reach, stride), first, stop):
+        with windows.walk(ctx, x.shape, stretch) as k:
+            latest = k.index[windows.axis] + stretch.start  # the last window that starts in this stride, or before
+            for phase in range(stride):
+                at = latest * stride + (phase - windows.pad)
+                element = windows.moved(k.index, at)
+                is_there = _is_below(at, windows.length) if stretch.is_border else None
+                terms = []
+                for place in range(phase, size, stride):
+                    number = latest - place // stride
+                    window = windows.moved(k.index, number)
+                    exists = _is_below(number, windows.number) if stretch.is_border else None
+                    term = g.load(window, exists)
+                    if top is not None:
+                        term = where(x.load(element, is_there).eq(top.load(window, exists)), term, 0)
+                    terms.append(term)
+                k.store(out, element, reduce(COMBINE["add"], terms) if terms else 0, is_there)
+    return out
+
+
+def _scattered_spread(ctx: Lowering, windows: Windows, g: View, x: View, top: View | None) -> View:
+    total = ctx.full(windows.padded_shape(x.shape), 0, g.dtype)
+    target = windows.view(total)
     values = windows.view(windows.pad_view(ctx, x, 0))
-
-    def keep(value: Expr, window: Sequence[Expr], place: Place) -> Expr:
-        return where(values[windows.at(window, place)].eq(top[window]), value, 0)
-
-    return keep
+    with ctx.kernel(target.shape) as k:
+        window = windows.window_of(k.index)
+        k.scatter(target, k.index, g[window] if top is None else where(values[k.index].eq(top[window]), g[window], 0))
+    return total.narrow(windows.axis, windows.pad, windows.length)
 
 
 class WindowMax(WindowOp):
@@ -207,8 +292,7 @@ class WindowMax(WindowOp):
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> View:
         windows = self._on_device(ctx, node, x)
-        values = windows.view(windows.pad_view(ctx, x, _lowest(as_dtype(x.dtype))))
-        return _combine(ctx, windows, x.shape, "maximum", lambda i, place: values[windows.at(i, place)])
+        return _combine(ctx, windows, [x], "maximum", _lowest(as_dtype(x.dtype)), lambda read, _: read(x))
 
 
 class WindowSum(WindowOp):
@@ -242,9 +326,9 @@ class WindowSum(WindowOp):
 
     def lower_to(self, ctx: Lowering, node: Node, v: View, x: View | None, top: View | None, *_: None) -> View:
         windows = self._on_device(ctx, node, v)
-        values = windows.view(windows.pad_view(ctx, v, 0))
-        keep = _selector(ctx, windows, x, top)
-        return _combine(ctx, windows, v.shape, "add", lambda i, place: keep(values[windows.at(i, place)], i, place))
+        if x is None or top is None:
+            return _combine(ctx, windows, [v], "add", 0, lambda read, _: read(v))
+        return _combine(ctx, windows, [v, x], "add", 0, lambda read, i: where(read(x).eq(top[i]), read(v), 0))
 
 
 class WindowSpread(WindowOp):
@@ -274,22 +358,5 @@ class WindowSpread(WindowOp):
 
     def lower_to(self, ctx: Lowering, node: Node, g: View, x: View, top: View | None, *_: None) -> View:
         windows = self._on_device(ctx, node, x)
-        keep = _selector(ctx, windows, x, top)
-        shape = windows.padded_shape(x.shape)
-        places = windows.unrolled()
-        if places and windows.size == windows.stride:
-            # The windows tile the array, so each element is written once, and only what they leave is cleared.
-            total = ctx.empty(shape, g.dtype)
-            covered = windows.number * windows.size
-            rest = total.narrow(self.axis, covered, shape[self.axis] - covered)
-            ctx.assign(rest, ctx.full(rest.shape, 0, g.dtype))
-            with ctx.kernel(g.shape) as k:
-                for place in places:
-                    k.store(windows.view(total), windows.at(k.index, place), keep(g[k.index], k.index, place))
-        else:
-            total = ctx.full(shape, 0, g.dtype)
-            target = windows.view(total)
-            with ctx.kernel(target.shape) as k:
-                window = windows.window_of(k.index)
-                k.scatter(target, k.index, keep(g[window], window, k.index[self.axis + 1]))
-        return total.narrow(self.axis, windows.pad, windows.length)
+        spread = _gathered_spread if windows.unrolled() and _few(windows.stride) else _scattered_spread
+        return spread(ctx, windows, g, x, top)
