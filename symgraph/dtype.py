@@ -185,9 +185,9 @@ UINT8 = _row("uint8", Kind.UNSIGNED, accumulator="uint64", llvm="i8", c="unsigne
 UINT16 = _row("uint16", Kind.UNSIGNED, accumulator="uint64", llvm="i16", c="unsigned short")
 UINT32 = _row("uint32", Kind.UNSIGNED, accumulator="uint64", llvm="i32", c="unsigned int")
 UINT64 = _row("uint64", Kind.UNSIGNED, accumulator="uint64", llvm="i64", c="unsigned {long}")
-FLOAT16 = _row("float16", Kind.FLOAT, accumulator="float32", compute="float32")
+FLOAT16 = _row("float16", Kind.FLOAT, accumulator="float32", compute="float32", llvm="i16", c="unsigned short")
 BFLOAT16 = _row(
-    "bfloat16", Kind.FLOAT, accumulator="float32", compute="float32",
+    "bfloat16", Kind.FLOAT, accumulator="float32", compute="float32", llvm="i16", c="unsigned short",
     package="ml_dtypes", size=2,
 )  # fmt: skip
 FLOAT32 = _row("float32", Kind.FLOAT, accumulator="float64", llvm="float", c="float", blas="s", libm="f")

@@ -21,7 +21,7 @@ def label(node):
     """The op's family and name. None for what is not an op to users, and for dtypes that no device has."""
     op = node.op
     dtypes = {getattr(variable.type, "dtype", None) for variable in (*node.inputs, *node.outputs)}
-    if dtypes & {"float16", "complex64", "complex128"} or isinstance(op, OpFromGraph):
+    if dtypes & {"complex64", "complex128"} or isinstance(op, OpFromGraph):
         return None
     if isinstance(op, Elemwise):
         return None if isinstance(op.scalar_op, Composite) else ("elementwise", op.scalar_op.name.partition("{")[0])

@@ -29,6 +29,18 @@ def values():
     assert local_rank() == rank()
 
 
+def halves():
+    """Each rank adds so little that a sum of halves would lose it."""
+    for dtype, large in (("float16", 2048), ("bfloat16", 256)):
+        h = T.vector(dtype=dtype)
+        f = sg.function([h], [all_reduce(h), all_reduce(h, "max"), all_gather(h)[0], broadcast(h)])
+        results = f(np.array([1 if rank() else large], dtype))
+        total = np.array(large + size() - 1.0).astype(dtype)
+        assert [(result.dtype, float(result[0])) for result in results] == [(dtype, float(total))] + [
+            (dtype, large)
+        ] * 3
+
+
 def gradients():
     """Rank k's cost is (k + 1) times the sum of squares of the result."""
     results = [all_reduce(x), broadcast(x, 1), all_gather(x), all_reduce(x, "max")]
@@ -81,6 +93,7 @@ def training():
 
 if __name__ == "__main__":
     values()
+    halves()
     gradients()
     order_is_that_of_building()
     nothing_is_merged_or_dropped()

@@ -101,8 +101,8 @@ def test_assigning_a_dtype_reinterprets_the_bytes(gpu):
         with pytest.raises(ValueError):
             view.dtype = "float64"
         assert view.dtype == "float32"
-    with pytest.raises(TypeError, match="float16"):
-        array.dtype = "float16"
+    with pytest.raises(TypeError, match="datetime64"):
+        array.dtype = "datetime64[s]"
 
 
 def test_an_offset_stays_aligned_and_within_the_allocation(gpu):

@@ -43,6 +43,14 @@ class DLTensor(ctypes.Structure):
     )
 
 
+def test_bfloat16_crosses_by_dlpack_alone(cuda):
+    ours = gpuarray.array(np.arange(6.0)).astype("bfloat16")[::2]
+    theirs = sg.shared(Pack(ours), borrow=True)
+    assert theirs.dtype == "bfloat16" and theirs.get_value(True, True).gpudata == ours.gpudata
+    assert theirs.get_value().astype("float64").tolist() == [0, 2, 4]
+    assert not hasattr(ours, "__cuda_array_interface__")
+
+
 @pytest.mark.parametrize("foreign", [Interface, Pack, OldPack])
 def test_a_view_crosses_with_no_copy(cuda, foreign):
     value = rand(4, 6)
@@ -101,8 +109,8 @@ def test_bad_descriptions_are_refused(cuda):
     for change in [{"stream": 0}, {"strides": (3,)}, {"data": (8, False)}, {"mask": array}]:
         with pytest.raises(ValueError):
             gpuarray.asarray(Interface(array, **change))
-    with pytest.raises(TypeError, match="complex"):
-        gpuarray.asarray(Interface(array, typestr="<c8"))
+    with pytest.raises(TypeError, match="datetime"):
+        gpuarray.asarray(Interface(array, typestr="<M8[s]"))
 
 
 def test_only_cuda_arrays_are_shared_but_any_is_copied_to_the_host(gpu):
