@@ -14,6 +14,7 @@ from symgraph.kernel.algorithms import sorting
 from symgraph.kernel.algorithms.sorting import bisect, precedes
 from symgraph.kernel.expr import Affine, Expr, along, const, index
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import grad_undefined
@@ -38,7 +39,14 @@ def _swap_with_last(flags: Dims) -> list[Affine]:
     return [*position[:last], along_flagged]
 
 
-class Sorting(TensorOp):
+class Ordering(TensorOp):
+    """An op that compares the elements of its first input. Complex numbers have no keys, so are left to NumPy."""
+
+    def lowers(self, node: Node, device: Target) -> bool:
+        return not node.inputs[0].type.element.is_complex and super().lowers(node, device)
+
+
+class Sorting(Ordering):
     """Takes a tensor and an axis, which may be symbolic. Every `kind` is served by the same stable sort."""
 
     __props__ = ()
@@ -118,7 +126,7 @@ def argsort(
     return ArgSortOp(kind, order)(a, axis)
 
 
-class ArgTopK(TensorOp):
+class ArgTopK(Ordering):
     """`(x, kth)` gives the positions of `topk_and_argtopk`."""
 
     __props__ = ("axis",)
@@ -193,7 +201,7 @@ def argtopk(
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
 
 
-class SearchsortedOp(TensorOp):
+class SearchsortedOp(Ordering):
     """`numpy.searchsorted`."""
 
     __props__ = ("side",)

@@ -112,3 +112,12 @@ def test_sorts_inside_a_loop():
     [x] = variables(value)
     results, _ = sg.scan(lambda row: [row.sort(), row.argsort(), T.argtopk(row, 3)], [x])
     same(sg.function([x], results)(value), [np.sort(value), np.argsort(value), best(value, 3)])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "float16"])
+def test_complex_numbers_and_halves(dtype):
+    value = np.array([1.5 + 1j, 1.25, 1.5 - 1j, -3])
+    value = (value if dtype == "complex64" else value.real).astype(dtype)
+    [x] = variables(value)
+    got = sg.function([x], [x.sort(), x.argsort(), T.topk(x, 1), x.sort().searchsorted(x)])(value)
+    same(got, [np.sort(value), np.argsort(value, kind="stable"), value[:1], np.sort(value).searchsorted(value)])
