@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from symgraph import dim
 from symgraph.device.base import Arrays
+from symgraph.dtype import DType
 from symgraph.errors import node_error
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.expr import identity
@@ -30,9 +31,10 @@ from symgraph.kernel.plan import (
     Tiling,
     fill,
 )
+from symgraph.kernel.planned import Planned, Planning
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
-from symgraph.kernel.view import Buffer
+from symgraph.kernel.view import Buffer, dense_strides
 from symgraph.link.arena import Arena
 from symgraph.link.code import Code
 from symgraph.link.forms import FIRST_INPUT, Forms, KernelForm, OperandForm
@@ -268,7 +270,22 @@ class _Binding:
         routine = call.routine.with_operands(regions)
         if all(0 in region.shape for region in routine.written()):
             return []
+        if isinstance(routine, Planned):
+            return self.planned(routine, call)
         return [Invocation(routine, lambda: self.commands(call.fallback), call.nodes)]
+
+    def planned(self, routine: Planned[Region], call: Call) -> list[Command]:
+        blocks = []
+
+        def room(shape: Sequence[int], dtype: DType) -> Region:
+            blocks.append(self.arena.take(math.prod(shape) * dtype.size))
+            start, _ = blocks[-1]
+            return Region(Operand(ARENA, 0, start // dtype.size, dense_strides(shape)), tuple(shape), dtype)
+
+        commands = routine.commands(Planning(self.code.target, room, lambda: self.commands(call.fallback), call.nodes))
+        for block in blocks:
+            self.arena.free(block)
+        return commands
 
     def loop(self, loop: Loop) -> list[Command]:
         form = self.forms.loops[loop]

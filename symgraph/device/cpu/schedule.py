@@ -163,11 +163,14 @@ def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None = No
     can_overlap = not (is_cut or body.explicit or body.scatters)
     lanes, short = _lanes_for(body, classes, length, fitted=can_overlap and points > TILE_ELEMENTS)
     is_uncut = not blocks or lanes <= SLACK
+    # A body with loops of its own is long, and its masked copy would take most of the time to compile.
+    exact = body.has_loops and (whole or not is_cut) and 1 < lanes <= length <= 2 * lanes and length % lanes == 0
     return Variant(
         rank=rank,
         vector=vector,
         lanes=lanes,
         short=short,
+        exact=bool(exact),
         classes=classes,
         depths=depths,
         partial=tuple(partial),

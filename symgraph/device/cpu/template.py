@@ -55,6 +55,7 @@ class Variant(NamedTuple):
     depths: tuple[int, ...]  # and how many loops it takes to fix its position
     partial: tuple[int, ...]  # the reductions that add to partial results in memory
     overlaps: bool = False  # the vector loop has at least `lanes` points, so its partial step can overlap a whole one
+    exact: bool = False  # the vector loop is whole steps, so the body needs no masked copy
     blocks: Blocks | None = None
     turned: tuple[tuple[int, Turn], ...] = ()  # operands of which each block is transposed, through a buffer
     woven: tuple[tuple[int, ...], ...] = ()  # groups of stored operands, each of which fills the gaps of the others
@@ -280,7 +281,7 @@ class Template(PairPrinter, Dispatcher[Value]):
                     self.leave_if_settled()
 
         length = self.op(SUB, stop, start)
-        if lanes == 1:
+        if lanes == 1 or variant.exact:
             whole_steps(start, stop)
         elif variant.overlaps:
             # The partial step goes first, and stores last: an array may be overwritten by the kernel that reads it.
