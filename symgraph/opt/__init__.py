@@ -3,6 +3,7 @@
 from symgraph.opt import (  # noqa: F401
     algebra,
     blas,
+    decompositions,
     folding,
     fusion,
     known_sizes,

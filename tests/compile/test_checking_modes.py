@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import symgraph as sg
 import symgraph.tensor as T
@@ -83,14 +84,14 @@ def test_nan_guard_looks_inside_loops_and_can_be_lenient():
 
 def test_a_profile_accounts_for_kernels_python_ops_and_transfers(device, tmp_path):
     x, value = T.dmatrix(), rand(60, 60)
-    f = sg.function([x], T.nlinalg.pinv(T.exp(x)).sum(), profile=True, name="step")
+    f = sg.function([x], T.slinalg.expm(T.exp(x) / 100).sum(), profile=True, name="step")
     for _ in range(3):
-        same(f(value), np.linalg.pinv(np.exp(value)).sum(), rtol=1e-7)
+        same(f(value), scipy.linalg.expm(np.exp(value) / 100).sum(), rtol=1e-7)
     profile = f.profile
     [kernel] = [entry for entry in profile.entries if "exp" in entry.name]
     [python] = [entry for entry in profile.entries if entry.kind.startswith("Python")]
     assert (profile.calls, kernel.calls, kernel.device, kernel.bytes) == (3, 3, device, 3 * 2 * value.nbytes)
-    assert "MatrixPinv" in python.name and ("has no kernel" in python.kind) == (device != "cpu")
+    assert "Expm" in python.name and ("has no kernel" in python.kind) == (device != "cpu")
     assert profile.uploaded == (0 if device == "cpu" else 3 * 2 * value.nbytes)
     assert profile.peak_memory >= value.nbytes and {"canonicalize", "link", "kernels"} <= set(profile.compile_seconds)
     assert all(entry.seconds >= 0 for entry in profile.entries)

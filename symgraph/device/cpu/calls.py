@@ -112,6 +112,10 @@ class Calls:
             step = schedule.chunk_rows(count, count * work, per_thread=per_thread)
             self._call(function, arguments, count * work, count, step)
 
+    def in_turn(self, function: Native, *arguments: Argument, count: int, work: int) -> None:
+        """Like `batch`, but on one thread, for a function that has threads of its own."""
+        self._call(function, arguments, count * work, count, count)
+
     def _call(self, function: Native, arguments: Sequence[Argument], work: int, rows: int, step: int) -> None:
         function.check(arguments, self.dtype, self.nodes)
         self.entries.append(self.table.foreign(function.locate(self.dtype), arguments, work, self.nodes, rows, step))

@@ -19,6 +19,7 @@ from symgraph.device.binders import Binders
 from symgraph.device.cuda.api import Handle, cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.borrowed import is_borrowed
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Action, CallState, Location, Queue
 from symgraph.device.gpu.schedule import GridLaunch
@@ -127,7 +128,10 @@ class Replay(Queue):
         return result
 
     def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
-        return self._binders.bind(self, call)
+        return super().invoke(call) if is_borrowed(call.routine) else self._binders.bind(self, call)
+
+    def waiting(self, action: Action) -> Action:
+        return Uncaptured(action)
 
     def locate(self, position: int, array: GpuArray) -> Location:
         """An input that keeps moving, such as a view of the next minibatch, is copied to one fixed place."""

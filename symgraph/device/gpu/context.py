@@ -14,6 +14,7 @@ import numpy as np
 from symgraph import forks
 from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.gpu import template
+from symgraph.device.gpu.borrowed import BORROWED
 from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pool import H, Memory, MemoryPool
@@ -87,7 +88,7 @@ class GpuContext(Device, Generic[H]):
 
     - `kind`, the start of its devices' names, and its key in `registry.DRIVERS`.
     - `dialect`, the row of dialects.py that kernels are written in.
-    - `traits`, if it differs from this class's. `traits.library` names the routines that it has binders for.
+    - `traits`, if it differs from this class's. `traits.routines` are those that it has binders for, and the borrowed.
     - `has_addresses`, if its handles are the addresses of the memory.
 
     In `__init__(name)`, which opens the device or raises DeviceError:
@@ -111,7 +112,7 @@ class GpuContext(Device, Generic[H]):
     traits = Target(
         name="gpu",
         dtypes=IN_KERNELS,
-        routines=frozenset(),
+        routines=BORROWED,
         mixes_reductions=False,
         queued=True,
         shares_host_memory=False,

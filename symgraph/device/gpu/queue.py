@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from symgraph.device.base import Arrays, Results, Shortcut
-from symgraph.device.gpu import rows, sequence, template
+from symgraph.device.gpu import borrowed, rows, sequence, template
 from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.context import Download, GpuContext, KernelArgument
 from symgraph.device.gpu.pool import Memory
@@ -123,7 +123,7 @@ class Queue:
     it, since they take turns on the device's queue. The table holds the words of every launch.
 
     A driver's subclass may override `invoke` for its libraries, `grid_action` to pass words another way, `repeat` or
-    `looped` to run loops faster, and `locate`.
+    `looped` to run loops faster, `waiting` and `locate`.
     """
 
     def __init__(self, plan: Plan, context: GpuContext) -> None:
@@ -189,7 +189,33 @@ class Queue:
 
     def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
         """The actions of a library routine; None declines it. A device that has libraries asks its binders."""
-        return None
+        return self._borrow(call) if borrowed.is_borrowed(call.routine) else None
+
+    def _borrow(self, call: Invocation[Routine[Region]]) -> list[Action]:
+        """The operands go by way of the arena, where their places do not depend on slots."""
+        routine = call.routine
+        on_host = borrowed.OnHost(call)
+        operands = routine.operands()
+        staged = {name: self.scratch.dense(region.shape, region.dtype) for name, region in operands.items()}
+        sent = [name for name, region in operands.items() if 0 not in region.shape]
+        returned = [name for name in sent if name in routine.writes]
+
+        def action(state: CallState) -> None:
+            memory, start = state.bases[ARENA]
+            offsets = {name: start + region.at.offset * region.dtype.size for name, region in staged.items()}
+            arrays = {name: np.empty(region.shape, region.dtype.numpy) for name, region in staged.items()}
+            self.context.download([(arrays[name], memory, offsets[name]) for name in sent])
+            on_host(list(arrays.values()))
+            for name in returned:
+                self.context.upload(memory, offsets[name], arrays[name])
+
+        before = [step for name in sent for step in self.launch(copy(operands[name], staged[name], call.nodes))]
+        after = [step for name in returned for step in self.launch(copy(staged[name], operands[name], call.nodes))]
+        return [*before, self.waiting(action), *after]
+
+    def waiting(self, action: Action) -> Action:
+        """What to queue for an action in which the host waits for the device."""
+        return action
 
     def chain(self, chain: Rows) -> list[Action]:
         actions: list[Action] = []

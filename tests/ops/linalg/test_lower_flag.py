@@ -10,7 +10,13 @@ import symgraph.tensor as T
 from symgraph.gpu.linalg import GpuCholesky, GpuCusolverSolve
 from symgraph.gpu.twins import twin_of
 from symgraph.graph.op import has_kernels
+from symgraph.ops.linalg.solve import TriangleFlag
 from symgraph.tensor.slinalg import Cholesky, Eigvalsh, Solve, solve_lower_triangular, solve_upper_triangular
+
+
+class OnlyFlagged(TriangleFlag, sg.Op):
+    def __init__(self, lower):
+        self.lower = lower
 
 
 class Root(Cholesky):
@@ -40,7 +46,7 @@ def test_the_flag_hides_no_kernels():
     assert twin.lower is False
     for op in (Cholesky(lower=False), Root(False), Solve(lower=True), twin, GpuCholesky(False), GpuCusolverSolve()):
         assert has_kernels(op)
-    assert not has_kernels(Eigvalsh(lower=True))
+    assert has_kernels(Eigvalsh(lower=False)) and not has_kernels(OnlyFlagged(lower=True))
 
 
 @pytest.mark.parametrize("kind", [Cholesky, Root])
