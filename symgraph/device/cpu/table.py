@@ -39,7 +39,7 @@ from symgraph.device.cpu.nest import Nest, arranged, plain
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.device.cpu.template import Variant
-from symgraph.dtype import DType
+from symgraph.dtype import DType, as_dtype
 from symgraph.kernel.body import Body
 from symgraph.kernel.plan import (
     NO_MEMORY,
@@ -48,6 +48,7 @@ from symgraph.kernel.plan import (
     Launch,
     Mark,
     Nodes,
+    Operand,
     Plan,
     Region,
     Repeat,
@@ -57,6 +58,7 @@ from symgraph.kernel.plan import (
     partials,
     simplify,
 )
+from symgraph.kernel.view import dense_strides
 
 # Work is counted in additions.
 QUICK = 50_000  # less than this is over before another Python thread could use the GIL
@@ -140,6 +142,7 @@ class Table:
         self.scratch = Scratch(plan.arena)
         self.work = 0
         self.blocks: list[array.array[int]] = []  # all the words
+        self._constants: list[np.ndarray] = []
         self._on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
         self._launched: list[_Launched] = []
 
@@ -147,7 +150,8 @@ class Table:
         first_output = len(frame)
         frame += [0] * len(plan.outputs)
         first_slot = len(frame)
-        frame += [0] * plan.slots
+        self.own_slot = plan.slots + 1  # for the private buffers of a chain that a binder makes
+        frame += [0] * self.own_slot
         self._frame_length = len(frame)
         self._slot_positions = [0, *range(first_slot, len(frame))]  # by the plan's number for the slot
 
@@ -201,6 +205,15 @@ class Table:
         self.blocks.append(block)
         return block.buffer_info()[0]
 
+    def constant(self, value: np.ndarray) -> Region:
+        """An array that lasts as long as the table. It is found from the frame's first word, which is 0."""
+        value = np.require(value, requirements="C")
+        if value.ctypes.data % value.itemsize:
+            value = value.copy()
+        self._constants.append(value)
+        at = Operand(-FIRST_BASE, 0, value.ctypes.data // value.itemsize, dense_strides(value.shape))
+        return Region(at, value.shape, as_dtype(value.dtype))
+
     def table(self, entries: Sequence[Entry]) -> int:
         """The address of a list of the entries. Kernels' addresses are left blank, to be compiled all together."""
         values: list[int] = [*ListWords(len(entries))]
@@ -232,7 +245,7 @@ class Table:
                 called = self.binders.bind(self, command)
                 entries += self.encode(command.fallback()) if called is None else called
             elif isinstance(command, Rows):
-                entries += self._chain(command)
+                entries += self.chain(command)
             elif isinstance(command, Repeat):
                 shared = command.parallel and command.times <= MAX_CHUNKS and not self._on_worker
                 entries.append(self._share(command) if shared else self._repeat(command))
@@ -295,7 +308,7 @@ class Table:
         _, entry, _ = self._kernel(nest, rows, schedule.step(nest), chunks=1, whole=True)
         return entry
 
-    def _chain(self, chain: Rows) -> list[Entry]:
+    def chain(self, chain: Rows) -> list[Entry]:
         chunks = -(-chain.rows // chain.tiling.step)
         before = []
         inside = []

@@ -1,4 +1,4 @@
-"""Fourier transforms of real arrays, over every axis but the first. They run on the host, through SciPy.
+"""Theano's Fourier transforms of real arrays, over every axis but the first. NumPy's are in fourier.py.
 
 A spectrum has one more axis, of length 2, for the real and imaginary parts, so that it stays a real tensor.
 """
@@ -9,11 +9,17 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
-from symgraph.ops.alloc import arange, zeros_like
+from symgraph.dtype import DTYPES
+from symgraph.graph.batch import Batch
+from symgraph.kernel.algorithms.fourier import Fourier, fourier
+from symgraph.kernel.expr import Expr, pair, where
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
+from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.indexing import set_subtensor
+from symgraph.ops.linalg.fourier import BACKWARD, FORWARD, copies, fitted, workers
 from symgraph.ops.linalg.solve import lapack_dtype
-from symgraph.ops.math import cast, eq, minimum, sqrt, switch
+from symgraph.ops.math import cast, sqrt
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import SizedOp, as_shape_vector, shape_padright
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
@@ -27,19 +33,6 @@ def _real(op: TensorOp | str, a: TensorLike, least_rank: int) -> Tensor:
     if a.ndim < least_rank or a.type.element.is_complex:
         raise TypeError(f"{op}: expected a batch of real arrays, of rank {least_rank} or more; got {a.type}.")
     return cast(a, lapack_dtype(a.dtype))
-
-
-def _copies(s: Tensor, dtype: str) -> Tensor:
-    """How often each frequency of the last axis occurs in the whole spectrum, as a column."""
-    frequency = arange(s[-1] // 2 + 1)
-    return shape_padright(cast(switch(eq(frequency, 0) | eq(2 * frequency, s[-1]), 1, 2), dtype))
-
-
-def _fitted(gradient: Tensor, x: Tensor, count: int) -> Tensor:
-    """`gradient`, cut or padded on `count` axes after the first, as `x` was padded or cut."""
-    overlaps = [slice(minimum(x.shape[axis], gradient.shape[axis])) for axis in range(1, count + 1)]
-    common = (slice(None), *overlaps)
-    return set_subtensor(zeros_like(x, gradient.dtype)[common], gradient[common])
 
 
 class Transform(SizedOp):
@@ -59,6 +52,16 @@ class Transform(SizedOp):
         require(positive, f"expected {count} lengths of at least 1, got [{shown}].", *lengths)
         return lengths
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        """The examples join the op's own batch."""
+        a, s = batch.inputs
+        rest = [a.shape[axis] for axis in range(2, a.ndim)]
+        result = self(a.reshape([a.shape[0] * a.shape[1], *rest]), s)
+        return [result.reshape([a.shape[0], a.shape[1], *[result.shape[axis] for axis in range(1, result.ndim)]])]
+
+    def lowers(self, node: Node, device: Target) -> bool:
+        return super().lowers(node, device) and device.supports(Fourier, node.outputs[0].dtype)
+
 
 class RFFTOp(Transform):
     """The half spectrum of each real array of a batch, not scaled."""
@@ -75,13 +78,25 @@ class RFFTOp(Transform):
         from scipy.fft import rfftn
 
         a, s = inputs
-        spectrum = np.ascontiguousarray(rfftn(a, s, axes=range(1, a.ndim)))
+        spectrum = np.ascontiguousarray(rfftn(a, s, axes=range(1, a.ndim), workers=workers(a)))
         output_storage[0][0] = spectrum.view(a.dtype).reshape(*spectrum.shape, 2)
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         a, s = inputs
         [g] = output_grads
-        return [_fitted(irfft_op(g / _copies(s, g.dtype), s), a, a.ndim - 1), disconnected()]
+        return [fitted(irfft_op(g / shape_padright(copies(s[-1], g.dtype)), s), a, range(1, a.ndim)), disconnected()]
+
+    def lower_to(self, ctx: Lowering, node: Node, a: View, _: None) -> View:
+        dtype = DTYPES[upcast(a.dtype, "complex64")]
+        spectrum = a
+        for axis, n in reversed(list(enumerate(ctx.sizes(node.inputs[1], a.ndim - 1), 1))):
+            spectrum = fourier(ctx, spectrum, axis, n, dtype, FORWARD)
+
+        def part(*i: Expr) -> Expr:
+            value = spectrum[i[:-1]]
+            return where(i[-1].eq(0), value.real, value.imag)
+
+        return ctx.map(ctx.shapes[0], part)
 
 
 class IRFFTOp(Transform):
@@ -100,12 +115,19 @@ class IRFFTOp(Transform):
 
         a, s = inputs
         spectrum = np.ascontiguousarray(a).view(upcast(a.dtype, "complex64"))[..., 0]
-        output_storage[0][0] = irfftn(spectrum, s, axes=range(1, spectrum.ndim), norm="forward")
+        output_storage[0][0] = irfftn(spectrum, s, axes=range(1, spectrum.ndim), norm="forward", workers=workers(a))
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         a, s = inputs
         [g] = output_grads
-        return [_fitted(rfft_op(g, s) * _copies(s, g.dtype), a, a.ndim - 2), disconnected()]
+        gradient = rfft_op(g, s) * shape_padright(copies(s[-1], g.dtype))
+        return [fitted(gradient, a, range(1, a.ndim - 1)), disconnected()]
+
+    def lower_to(self, ctx: Lowering, node: Node, a: View, _: None) -> View:
+        x = ctx.map(a.shape[:-1], lambda *i: pair(a[(*i, 0)], a[(*i, 1)]))
+        for axis, n in enumerate(ctx.sizes(node.inputs[1], x.ndim - 1), 1):
+            x = fourier(ctx, x, axis, n, a.dtype if axis == x.ndim - 1 else x.dtype, BACKWARD)
+        return x
 
 
 rfft_op = RFFTOp()

@@ -1,0 +1,388 @@
+"""Fourier transforms on the CPU, from the kernels of butterflies.py.
+
+A block of lines is copied into a work array in digit-reversed order, goes through a pass for each factor of the length,
+and is copied out. That is a chain, so the block stays in the cache and threads share out the blocks. Lines that are too
+long or too few for this are folded into matrices, and a length with a large prime factor becomes a convolution.
+
+It is our own because SciPy's took two to four times as long, and the faster libraries are under the GPL or closed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from symgraph.device.binders import Binders
+from symgraph.device.cpu import butterflies, jit, schedule
+from symgraph.device.cpu.table import Entry, Table
+from symgraph.dtype import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, DType
+from symgraph.kernel.algorithms.fourier import Fourier
+from symgraph.kernel.body import Body, fill_body
+from symgraph.kernel.expr import bits
+from symgraph.kernel.plan import Invocation, Launch, Nodes, Operand, Region, Rows, Tiling, copy, fill
+
+RADICES = (8, 4, 2, 3, 5, 7, 11, 13, 17, 19)
+MOST_WORK_BYTES = 1 << 18  # of a block's work array, which must stay in the L2 cache
+TILE_BYTES = 1 << 14  # blocks of short lines go through the passes together, in the L1 cache
+LONGEST_ALONE = 64  # a longer line is folded, unless there are enough to fill half the lanes
+
+_COMPLEX = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
+
+
+def radices(n: int) -> list[int] | None:
+    """Factors of n that have butterflies. None if it has a larger prime one."""
+    found = []
+    for radix in RADICES:
+        while n % radix == 0:
+            found.append(radix)
+            n //= radix
+    if 2 in found and 8 in found:
+        found.remove(2)
+        found[:1] = [4, 4]
+    return sorted(found, reverse=True) if n == 1 else None
+
+
+def _roots(numerators: np.ndarray, n: int) -> np.ndarray:
+    """exp(-2 pi i k / n) for integers k. The angle is measured from the nearest axis, so those on one are exact."""
+    quarters, rest = np.divmod(4 * numerators + n // 2, n)
+    turns: np.ndarray = np.array([1, -1j, -1, 1j])[quarters % 4]
+    return turns * np.exp(-0.5j * np.pi * ((rest - n // 2) / n))
+
+
+def _as_floats(numbers: np.ndarray, part: DType) -> np.ndarray:
+    return np.stack([numbers.real, numbers.imag], -1).astype(part.numpy)
+
+
+@lru_cache(64)
+def _twiddles(radix: int, length: int, part: DType) -> np.ndarray:
+    """For a pass that joins `radix` transforms of this length."""
+    return _as_floats(_roots(np.outer(np.arange(length), np.arange(1, radix)), radix * length), part)
+
+
+def _digit_reversed(factors: Sequence[int]) -> np.ndarray:
+    """Where each element of a line goes, for passes in the order of `factors`."""
+    return np.arange(math.prod(factors)).reshape(factors[::-1]).T.ravel()
+
+
+# Regions, whose last axis runs along the lines
+
+
+def _with(region: Region, shape: Sequence[int], strides: Sequence[int]) -> Region:
+    return Region(region.at._replace(strides=tuple(strides)), tuple(shape), region.dtype)
+
+
+def _cut(lines: Region, start: int, stop: int, step: int = 1) -> Region:
+    *batch, along = lines.at.strides
+    return _with(lines.moved(start * along), (*lines.shape[:-1], len(range(start, stop, step))), (*batch, step * along))
+
+
+def _folded(lines: Region, rows: int) -> Region:
+    """Each line as a matrix in C order."""
+    *batch, along = lines.at.strides
+    columns = lines.shape[-1] // rows
+    return _with(lines, (*lines.shape[:-1], rows, columns), (*batch, columns * along, along))
+
+
+def _repeated(table: Region, like: Region) -> Region:
+    extra = len(like.shape) - len(table.shape)
+    return _with(table, like.shape, (*[0] * extra, *table.at.strides))
+
+
+def _in_pairs(lines: Region) -> Region | None:
+    """Real lines as complex ones of half the length, if they lie so that they can be."""
+    *batch, along = lines.at.strides
+    if along != 1 or lines.at.slot or any(number % 2 for number in (lines.at.offset, *batch)):
+        return None
+    at = lines.at._replace(offset=lines.at.offset // 2, strides=(*[stride // 2 for stride in batch], 1))
+    return Region(at, (*lines.shape[:-1], lines.shape[-1] // 2), _COMPLEX[lines.dtype])
+
+
+class _Scaling(NamedTuple):
+    """Passes only go forwards. The other way is the conjugate of the transform of the conjugate."""
+
+    conjugates_input: bool
+    conjugates_output: bool
+    scale: float
+
+
+def _scaling(sign: int, scale: float = 1) -> _Scaling:
+    return _Scaling(sign > 0, sign > 0, scale)
+
+
+class _Blocks:
+    """How the lines of some arrays are taken in blocks. The last along the lanes' axis overlaps the one before."""
+
+    def __init__(self, source: Region, most_lanes: int) -> None:
+        self.batch = source.shape[:-1]
+        strides = source.at.strides
+        self.axis = min(range(len(self.batch)), key=lambda k: (-min(self.batch[k], most_lanes), abs(strides[k])))
+        self.lanes = min(self.batch[self.axis], most_lanes)
+
+    def starts(self, lines: Region) -> np.ndarray:
+        """The offset of each block's first element."""
+        offsets = np.zeros((), "int64")
+        for axis, size in enumerate(self.batch):
+            step = self.lanes if axis == self.axis else 1
+            offsets = np.add.outer(offsets, np.minimum(np.arange(0, size, step), size - step) * lines.at.strides[axis])
+        return offsets.ravel()
+
+
+class _Chain:
+    """The launches that take blocks of lines of length n through a work array."""
+
+    def __init__(self, table: Table, nodes: Nodes, source: Region, n: int, lanes: int) -> None:
+        self.table = table
+        self.nodes = nodes
+        self.part = source.dtype.part
+        self.n = n
+        self.lanes = lanes
+        self.factors = radices(n) or []
+        self.blocks = _Blocks(source, lanes)
+        self.rows = len(self.blocks.starts(source))
+        self.row_size = n * 2 * lanes
+        self.launches: list[Launch] = []
+
+        step = schedule.chunk_rows(self.rows, 20 * (len(self.factors) + 2) * self.rows * n * lanes)
+        self.tiling = Tiling(min(step, max(1, TILE_BYTES // (self.row_size * self.part.size))), step)
+        room = table.scratch.dense([-(-self.rows // step) * self.tiling.rows, self.row_size], self.part)
+        self.work = room.at._replace(slot=table.own_slot)
+        if self.blocks.lanes < lanes:  # what the idle lanes hold might be slow to compute with
+            self._add(fill_body(self.part), (self.row_size,), [self.work], [0])
+
+    def _add(self, body: Body, extents: Sequence[int], operands: list[Operand], words: Sequence[int]) -> None:
+        self.launches.append(Launch(body, (self.rows, *extents), operands, words, self.nodes))
+
+    def _by_point(self, values: np.ndarray) -> Operand:
+        at = self.table.constant(values).at
+        return at._replace(strides=(0, at.strides[0], 0))
+
+    def _starts(self, lines: Region) -> Operand:
+        return self.table.constant(self.blocks.starts(lines)).at._replace(strides=(1, 0, 0))
+
+    def _move(
+        self, body: Body, lines: Region, places: list[np.ndarray], conjugates: bool, scale: float, more: list[Operand]
+    ) -> None:
+        """`places` holds positions along the lines and in the work array, by turns."""
+        units = [lines.at.strides[-1], 2 * self.lanes] * (len(places) // 2)
+        operands = [
+            lines.at._replace(strides=(0, 0, lines.at.strides[self.blocks.axis])),
+            self.work._replace(strides=(self.row_size, 0, 1)),
+            self._starts(lines),
+            self._by_point(np.stack(places, -1).astype(INT64) * units),
+        ]
+        words = [bits(scale, self.part), bits(-scale if conjugates else scale, self.part)]
+        self._add(body, (len(places[0]), self.blocks.lanes), operands + more, words[: body.words])
+
+    def _mirrored(self) -> tuple[np.ndarray, np.ndarray, list[Operand]]:
+        """The frequencies that a real line's kernels take in pairs, and their factors."""
+        low = np.arange(self.n // 2 + 1)
+        return low, self.n - low, [self._by_point(_as_floats(-1j * _roots(low, 2 * self.n), self.part))]
+
+    def load(self, lines: Region, conjugates: bool) -> None:
+        """Lines that are longer than n are half spectra."""
+        order = _digit_reversed(self.factors)
+        if lines.shape[-1] == self.n:
+            self._move(butterflies.load(lines.dtype, self.lanes), lines, [np.arange(self.n), order], conjugates, 1, [])
+            return
+        low, high, factors = self._mirrored()
+        places = [low, order[low], high, order[high % self.n]]
+        self._move(butterflies.load_half_spectrum(lines.dtype, self.lanes), lines, places, conjugates, 1, factors)
+
+    def passes(self) -> None:
+        element = 2 * self.lanes
+        length = 1
+        for radix in self.factors:
+            work = self.work._replace(strides=(self.row_size, radix * length * element, element, 1))
+            twiddles = self.table.constant(_twiddles(radix, length, self.part)).at
+            operands = [work, twiddles._replace(strides=(0, 0, twiddles.strides[0], 0))]
+            body = butterflies.butterfly(self.part, self.lanes, radix)
+            self._add(body, (self.n // (radix * length), length, self.lanes), operands, [length * element])
+            length *= radix
+
+    def store(self, lines: Region, conjugates: bool, scale: float, factors: Region | None) -> None:
+        """Lines that are longer than n are half spectra."""
+        if lines.shape[-1] > self.n:
+            low, high, more = self._mirrored()
+            body = butterflies.store_half_spectrum(lines.dtype, self.lanes)
+            self._move(body, lines, [low, low, high, high % self.n], conjugates, scale / 2, more)
+            return
+        more = []
+        if factors is not None:
+            strides = factors.at.strides
+            more = [factors.at._replace(strides=(0, strides[-1], strides[self.blocks.axis])), self._starts(factors)]
+        body = butterflies.store(lines.dtype, self.lanes, factors is not None)
+        self._move(body, lines, [np.arange(lines.shape[-1])] * 2, conjugates, scale, more)
+
+    def entries(self) -> list[Entry]:
+        private = [(self.work.slot, self.row_size)]
+        return self.table.chain(Rows(self.rows, self.tiling, self.launches, private, self.nodes))
+
+
+class _Transforms:
+    """Collects the entries of one call."""
+
+    def __init__(self, table: Table, nodes: Nodes, part: DType) -> None:
+        self.table = table
+        self.nodes = nodes
+        self.dtype = _COMPLEX[part]
+        self.lanes = max(8, jit.host().register_bits // part.bits)
+        self.entries: list[Entry] = []
+
+    def launch(self, body: Body, *regions: Region) -> None:
+        self.run(Launch(body, regions[-1].shape, [region.at for region in regions], [], self.nodes))
+
+    def run(self, launch: Launch) -> None:
+        if 0 not in launch.extents:
+            self.entries += self.table.launch(launch)
+
+    def room(self, like: Region, length: int, dtype: DType | None = None) -> Region:
+        return self.table.scratch.dense((*like.shape[:-1], length), dtype or self.dtype)
+
+    def resized(self, lines: Region, length: int) -> Region:
+        if lines.shape[-1] >= length:
+            return _cut(lines, 0, length)
+        padded = self.room(lines, length, lines.dtype)
+        self.run(copy(lines, _cut(padded, 0, lines.shape[-1]), self.nodes))
+        self.run(fill(_cut(padded, lines.shape[-1], length), 0, self.nodes))
+        return padded
+
+    def fits(self, lines: Region, n: int) -> bool:
+        """Whether transforms of length n, one for each of the lines, are best done in one chain."""
+        is_filled = 2 * max(lines.shape[:-1]) >= self.lanes or n <= LONGEST_ALONE
+        return is_filled and n * self.lanes * self.dtype.size <= MOST_WORK_BYTES and radices(n) is not None
+
+    def chain(self, x: Region, out: Region, n: int, scaling: _Scaling, factors: Region | None = None) -> None:
+        chain = _Chain(self.table, self.nodes, x, n, self.lanes)
+        chain.load(x, scaling.conjugates_input)
+        chain.passes()
+        chain.store(out, scaling.conjugates_output, scaling.scale, factors)
+        self.entries += chain.entries()
+
+    def from_real(self, x: Region, out: Region, sign: int, scale: float) -> None:
+        n = x.shape[-1]
+        if n % 2 or not self.fits(x, n // 2):
+            self.transform(x, out, _scaling(sign, scale))
+            return
+        pairs = _in_pairs(x)
+        if pairs is None:
+            dense = self.room(x, n, x.dtype)
+            self.run(copy(x, dense, self.nodes))
+            pairs = _in_pairs(dense)
+        assert pairs is not None
+        self.chain(pairs, out, n // 2, _Scaling(False, sign > 0, scale))
+
+    def to_real(self, x: Region, out: Region, sign: int, scale: float) -> None:
+        n = out.shape[-1]
+        half = x.shape[-1]
+        if n % 2 or not self.fits(x, n // 2):
+            whole = self.room(x, n)
+            self.run(copy(x, _cut(whole, 0, half), self.nodes))
+            self.launch(butterflies.conjugation(self.dtype), _cut(x, n - half, 0, -1), _cut(whole, half, n))
+            for end in {0, half - 1} if n % 2 == 0 else {0}:  # their imaginary parts must not even add a rounding error
+                self.launch(butterflies.real_part(self.dtype), _cut(x, end, end + 1), _cut(whole, end, end + 1))
+            self.transform(whole, out, _scaling(sign, scale))
+            return
+        target = out if _in_pairs(out) else self.room(out, n, out.dtype)
+        pairs = _in_pairs(target)
+        assert pairs is not None
+        self.chain(x, pairs, n // 2, _Scaling(sign > 0, True, scale))
+        if target is not out:
+            self.run(copy(target, out, self.nodes))
+
+    def transform(self, x: Region, out: Region, scaling: _Scaling, factors: Region | None = None) -> None:
+        """As many results as `out` holds, or their real parts. `factors` multiply them before the output's scaling."""
+        n = x.shape[-1]
+        if self.fits(x, n):
+            self.chain(x, out, n, scaling, factors)
+        elif radices(n) is None:
+            assert factors is None
+            self.by_convolution(x, out, scaling)
+        elif out.shape[-1] < n:
+            whole = self.room(x, n)
+            self.by_folding(x, whole, scaling, factors)
+            self.run(copy(_cut(whole, 0, out.shape[-1]), out, self.nodes))
+        else:
+            self.by_folding(x, out, scaling, factors)
+
+    def by_folding(self, x: Region, out: Region, scaling: _Scaling, factors: Region | None) -> None:
+        """Transform the columns of each line as a matrix, and then its rows, which become the result's columns."""
+        n = x.shape[-1]
+        rows = next(size for size in range(math.isqrt(n), 1, -1) if n % size == 0)
+        columns = n // rows
+        between = _folded(self.room(x, n), rows)
+        twiddles = self.table.constant(_folding_twiddles(rows, columns, self.dtype))
+        first = _Scaling(scaling.conjugates_input, False, 1)
+        by_column = [each.transposed() for each in (_folded(x, rows), between, _repeated(twiddles, between))]
+        self.transform(by_column[0], by_column[1], first, by_column[2])
+        turned = None if factors is None else _folded(factors, columns).transposed()
+        self.transform(between, _folded(out, columns).transposed(), scaling._replace(conjugates_input=False), turned)
+
+    def by_convolution(self, x: Region, out: Region, scaling: _Scaling) -> None:
+        """Bluestein's algorithm: jk is (j**2 + k**2 - (k - j)**2) / 2."""
+        n = x.shape[-1]
+        wanted = out.shape[-1]
+        chirp, response = _chirp(n, wanted, 1 if scaling.conjugates_input else -1, self.dtype)
+        length = len(response)
+        padded = self.room(x, length)
+        spectrum = self.room(x, length)
+        chirps = self.table.constant(chirp)
+        self.launch(butterflies.product(x.dtype, self.dtype, self.dtype), x, _repeated(chirps, x), _cut(padded, 0, n))
+        self.run(fill(_cut(padded, n, length), 0, self.nodes))
+        self.transform(padded, spectrum, _scaling(-1), _repeated(self.table.constant(response), spectrum))
+        self.transform(spectrum, padded, _scaling(1, scaling.scale / length))
+        body = butterflies.product(self.dtype, self.dtype, out.dtype)
+        self.launch(body, _cut(padded, 0, wanted), _repeated(chirps, out), out)
+
+
+@lru_cache(4)
+def _folding_twiddles(rows: int, columns: int, dtype: DType) -> np.ndarray:
+    return _roots(np.outer(np.arange(rows), np.arange(columns)), rows * columns).astype(dtype.numpy)
+
+
+@lru_cache(4)
+def _chirp(n: int, wanted: int, sign: int, dtype: DType) -> tuple[np.ndarray, np.ndarray]:
+    """exp(sign * pi i j**2 / n), and the spectrum of the filter that gives the first `wanted` results."""
+    chirp = _roots(-sign * np.arange(n) ** 2 % (2 * n), 2 * n)
+    least = n + wanted - 1
+    length = min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
+    taps = np.zeros(length, chirp.dtype)
+    taps[:wanted] = chirp[:wanted]
+    taps[: length - n : -1] = chirp[1:]
+    return chirp.astype(dtype.numpy), np.fft.fft(taps.conj()).astype(dtype.numpy)
+
+
+def _settled(region: Region) -> Region:
+    """With true ints for sizes that may be traced, since tables are made from them."""
+    return _with(region, [int(size) for size in region.shape], [int(stride) for stride in region.at.strides])
+
+
+def _joined(x: Region, out: Region) -> tuple[Region, Region]:
+    """With one batch axis, if that is possible for both."""
+    outer, inner, _ = x.shape
+    if any(lines.at.strides[0] != inner * lines.at.strides[1] for lines in (x, out)):
+        return x, out
+    x, out = [_with(lines, (outer * inner, lines.shape[-1]), lines.at.strides[1:]) for lines in (x, out)]
+    return x, out
+
+
+def fourier(table: Table, call: Invocation[Fourier[Region]]) -> list[Entry]:
+    routine = call.routine
+    x, out = _joined(_settled(routine.x), _settled(routine.out))
+    n = int(routine.signal.shape[-1])
+    scale = n**-routine.power
+    transforms = _Transforms(table, call.nodes, out.dtype.part)
+    if not out.dtype.is_complex:
+        transforms.to_real(transforms.resized(x, n // 2 + 1), out, routine.sign, scale)
+    elif not x.dtype.is_complex:
+        transforms.from_real(transforms.resized(x, n), out, routine.sign, scale)
+    else:
+        transforms.transform(transforms.resized(x, n), out, _scaling(routine.sign, scale))
+    return transforms.entries
+
+
+BINDERS: Binders[Table, Entry] = Binders()
+BINDERS.add(Fourier, (*_COMPLEX, *_COMPLEX.values()), fourier)
