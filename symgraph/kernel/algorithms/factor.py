@@ -33,7 +33,7 @@ FOR_SOLVE: Routines = (Getrf, Getrs)
 FOR_TRIANGULAR: Routines = (Trsm,)
 FOR_CHOLESKY: Routines = (Potrf,)
 
-SMALL = 32  # rows, or right-hand sides; a CPU's library is quicker for more
+SMALL = 48  # rows, or right-hand sides; a CPU's library is quicker for more
 MOST_FOR_A_THREAD = 128  # rows, on a GPU
 CALL_ELEMENTS = 256  # a GPU's thread factors a matrix of so many elements for each library call that it saves
 
@@ -56,7 +56,7 @@ def available(target: Target, routines: Routines, dtype: str, shape: Sequence[in
     if all(target.supports(routine, dtype) for routine in routines):
         return True
     side = shape[-1]
-    return dtype in (FLOAT32, FLOAT64) and (len(shape) > 2 or (side is not None and side <= SMALL))
+    return dtype in (FLOAT32, FLOAT64) and (len(shape) > 2 or (side is not None and side * side <= CALL_ELEMENTS))
 
 
 def _suits_lanes(ctx: Lowering, stack: View) -> Dim:

@@ -6,8 +6,8 @@ Every stack has one batch axis. LU factors lie as `Getrf` leaves them, so that e
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from symgraph.dim import Dim
 from symgraph.dtype import BOOL, INT32, INT64
@@ -16,6 +16,9 @@ from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, call, const, fma, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
+
+GROUP = 4
+Span: TypeAlias = "tuple[Expr | Dim, Expr | Dim]"  # the first position, and the one after the last
 
 
 class Triangle(NamedTuple):
@@ -39,39 +42,56 @@ class System(NamedTuple):
     failed: View | None = None
 
 
-def _less_products(k: Builder, start: Expr, left: Own, row: Expr, right: Own, column: Expr, *span: Expr | Dim) -> Expr:
-    """`start` less the products of a row and a column, over the positions from one to the other of `span`."""
-    total = k.local(start)
+def _less_products(k: Builder, starts: Sequence[Expr], a: Own, rows: Sequence[Expr], b: Own, column: Expr, span: Span) -> list[Expr]:
+    """Each of `starts`, less the products of its row of `a` and one column of `b` over the positions in `span`."""
+    totals = [k.local(start) for start in starts]
     with k.loop(*span) as p:
-        total.set(fma(-left[row, p], right[p, column], total.get()))
-    return total.get()
+        factor = -b[p, column]
+        for total, row in zip(totals, rows, strict=True):
+            total.set(fma(a[row, p], factor, total.get()))
+    return [total.get() for total in totals]
+
+
+def _in_groups(k: Builder, start: Expr | int, stop: Dim) -> Iterator[list[Expr]]:
+    """Two loops that cover a range, GROUP positions at a time and then singly. Sums in a group overlap in time."""
+    if stop == 1 and isinstance(start, int):
+        yield [const(0, INT64)]
+        return
+    groups = (index(stop) - start) // GROUP
+    with k.loop(0, groups) as group:
+        yield [group * GROUP + start + offset for offset in range(GROUP)]
+    with k.loop(groups * GROUP + start, stop) as position:
+        yield [position]
 
 
 def lu(ctx: Lowering, stack: View, packed: View, pivots: View, singular: View) -> None:
     """Crout's order, a column at a time, which keeps each sum in a register."""
     count, n, _ = stack.shape
     with across(ctx, count, stack.dtype, work=n * n * (n + 8)) as k:
-        copy = k.copy(k.matrix(stack))
-        a = copy.T
+        a = k.scratch((n, n), stack.dtype)
+        k.assign(a.T, k.matrix(stack))
         is_singular = k.local(const(False, BOOL))
         with k.loop(0, n) as j:
             with k.loop(1, j) as i:
-                a[i, j] = _less_products(k, a[i, j], a, i, a, j, 0, i)
+                [a[i, j]] = _less_products(k, [a[i, j]], a, [i], a, j, (0, i))
             largest = k.local(const(-1, a.dtype))
             best = k.local(j.cast(INT32))
-            with k.loop(j, n) as i:
-                a[i, j] = element = _less_products(k, a[i, j], a, i, a, j, 0, j)
-                is_larger = abs(element) > largest.get()
-                largest.set(where(is_larger, abs(element), largest.get()))
-                best.set(where(is_larger, i.cast(INT32), best.get()))
+            for rows in _in_groups(k, j, n):
+                elements = _less_products(k, [a[i, j] for i in rows], a, rows, a, j, (0, j))
+                for i, element in zip(rows, elements, strict=True):
+                    a[i, j] = element
+                    is_larger = abs(element) > largest.get()
+                    largest.set(where(is_larger, abs(element), largest.get()))
+                    best.set(where(is_larger, i.cast(INT32), best.get()))
             k.matrix(pivots)[j] = best.get() + 1
-            _swap_rows(k, a, j, best.get())
+            with k.when(j < index(n - 1)):
+                _swap_rows(k, a, j, best.get())
             pivot = a[j, j]
             is_singular.set(is_singular.get() | pivot.eq(0))
             divisor = k.keep(where(pivot.eq(0), 1, pivot))
             with k.loop(j + 1, n) as i:
                 a[i, j] = a[i, j] / divisor
-        k.assign(k.matrix(packed), copy)
+        k.assign(k.matrix(packed), a.T)
         k.matrix(singular)[()] = is_singular.get()
 
 
@@ -91,11 +111,12 @@ def cholesky(ctx: Lowering, stack: View, roots: View, failed: View) -> None:
         root = k.scratch((n, n), stack.dtype)
         is_definite = k.local(const(True, BOOL))
         with k.loop(0, n) as j:
-            square = _less_products(k, a[j, j], root, j, root.T, j, 0, j)
+            [square] = _less_products(k, [a[j, j]], root, [j], root.T, j, (0, j))
             is_definite.set(is_definite.get() & (square > 0))
             root[j, j] = pivot = call("sqrt", square)
             with k.loop(j + 1, n) as i:
-                root[i, j] = _less_products(k, a[i, j], root, i, root.T, j, 0, j) / pivot
+                [rest] = _less_products(k, [a[i, j]], root, [i], root.T, j, (0, j))
+                root[i, j] = rest / pivot
         succeeded = is_definite.get()
         zero = k.keep(where(succeeded, const(0, a.dtype), math.nan))
         out = k.matrix(roots)
@@ -113,9 +134,11 @@ def _substitute(k: Builder, a: Own, x: Own, triangle: Triangle) -> None:
     with k.loop(0, n) as step:
         i = step if triangle.lower else index(n - 1) - step
         known = (0, i) if triangle.lower else (i + 1, n)
-        with k.loop(0, columns) as column:
-            rest = _less_products(k, x[i, column], a, i, x, column, *known)
-            x[i, column] = rest if triangle.unit else rest / a[i, i]
+        pivot = None if triangle.unit else a[i, i]
+        for group in _in_groups(k, 0, columns):
+            rests = _less_products(k, [x[i, column] for column in group], x.T, group, a.T, i, known)
+            for column, rest in zip(group, rests, strict=True):
+                x[i, column] = rest if pivot is None else rest / pivot
 
 
 def solve_by_matrices(ctx: Lowering, system: System, b: View, out: View) -> None:
@@ -124,7 +147,7 @@ def solve_by_matrices(ctx: Lowering, system: System, b: View, out: View) -> None
     with across(ctx, count, b.dtype, work=n * (n + 8) * (columns + 2)) as k:
         a = _read_triangles(k, k.matrix(system.a), system.triangles)
         order = None if system.pivots is None else _order(k, k.matrix(system.pivots))
-        x = k.scratch((n, columns), b.dtype)
+        x = k.scratch((columns, n), b.dtype).T
         with k.loop(0, n) as i:
             source = order[i] if order is not None and system.pivots_first else i
             with k.loop(0, columns) as column:
