@@ -212,3 +212,27 @@ def test_stacks_inside_a_scan(device):
         first, second, third = np.linalg.inv(np.linalg.cholesky(matrices))
         product = third @ second @ first
         same(run(build, matrices, start), [product @ start, product.sum(1)[..., None]])
+
+
+@pytest.mark.parametrize(
+    ("product", "batch", "shape", "becomes_solve"),
+    [
+        (lambda inverse, b: inverse @ b, (5,), (5, 3, 2), True),
+        (lambda inverse, b: turned(inverse) @ b, (5,), (5, 3, 2), True),
+        (lambda inverse, b: b @ inverse, (5,), (5, 2, 3), True),
+        (lambda inverse, b: inverse @ b, (5,), (3,), True),
+        (lambda inverse, b: inverse @ b, (5,), (3, 2), True),
+        (lambda inverse, b: inverse @ b, (2, 5), (2, 5, 3, 2), True),
+        (lambda inverse, b: inverse @ b, (), (5, 3, 2), True),
+        (lambda inverse, b: b @ inverse, (5,), (2, 3), True),
+        (lambda inverse, b: inverse.swapaxes(0, 1) @ b, (3,), (3, 3, 2), False),
+        (lambda inverse, b: inverse.reshape((6, 6)) @ b, (4,), (6, 2), False),
+        (lambda inverse, b: inverse.reshape((1, 6, 6)) @ b, (4,), (6,), False),
+    ],
+)
+def test_a_product_with_whole_inverses_becomes_a_solve(product, batch, shape, becomes_solve):
+    x, y = general(*batch, 3), rand(*shape)
+    a, b = stacks(x.ndim, y.ndim)
+    f = sg.function([a, b], product(nlinalg.matrix_inverse(a), b))
+    same(f(x, y), product(np.linalg.inv(x), y))
+    assert ("MatrixInverse" not in op_names(f)) == becomes_solve
