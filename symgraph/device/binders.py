@@ -54,5 +54,8 @@ class Binders(Generic[Encoder, Encoded]):
         """For `Target.routines`."""
         return frozenset(self._binders)
 
+    def has(self, routine: Routine[Region]) -> bool:
+        return (routine.name, routine.written()[0].dtype) in self._binders
+
     def bind(self, encoder: Encoder, call: Invocation[Routine[Region]]) -> list[Encoded] | None:
         return self._binders[call.routine.name, call.routine.written()[0].dtype](encoder, call)

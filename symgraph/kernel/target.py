@@ -42,6 +42,7 @@ class Target(NamedTuple):
     - `private_cache`: each thread has a cache, in which small scratch arrays stay between kernels.
     - `atomic_scatters`: each add of a scatter is atomic, so it is cheaper to skip a zero than to add it.
     - `launch_cost` is the time that it takes to start a kernel, in additions.
+    - `borrowed` are those of `routines` whose operands must make a trip to the host. Ask `borrows`.
     """
 
     name: str
@@ -61,10 +62,15 @@ class Target(NamedTuple):
     private_cache: bool
     atomic_scatters: bool
     launch_cost: int
+    borrowed: frozenset[tuple[str, DType]] = frozenset()
 
     def supports(self, routine: type[Routine[A]], dtype: str) -> bool:
         """Whether `Lowering.invoke` may be given this routine for `dtype`, with no fallback."""
         return (routine.name, dtype) in self.routines
+
+    def borrows(self, routine: type[Routine[A]], dtype: str) -> bool:
+        """Whether it `supports` the routine only by having the host run it."""
+        return (routine.name, dtype) in self.borrowed
 
     @property
     def library(self) -> frozenset[str]:

@@ -16,7 +16,11 @@ BINDERS = Binders(cublas.BINDERS, cusolver.BINDERS)
 class CudaDevice(CudaContext):
     """An NVIDIA GPU."""
 
-    traits = CudaContext.traits._replace(routines=CudaContext.traits.routines | BINDERS.supported(), lu_hides_nan=True)
+    traits = CudaContext.traits._replace(
+        routines=CudaContext.traits.routines | BINDERS.supported(),
+        borrowed=CudaContext.traits.borrowed - BINDERS.supported(),
+        lu_hides_nan=True,
+    )
 
     def prepare(self, plan: Plan) -> Replay:
         return Replay(plan, self, BINDERS)

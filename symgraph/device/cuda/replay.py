@@ -19,7 +19,6 @@ from symgraph.device.binders import Binders
 from symgraph.device.cuda.api import Handle, cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray
-from symgraph.device.gpu.borrowed import is_borrowed
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Action, CallState, Location, Queue
 from symgraph.device.gpu.schedule import GridLaunch
@@ -128,7 +127,7 @@ class Replay(Queue):
         return result
 
     def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
-        return super().invoke(call) if is_borrowed(call.routine) else self._binders.bind(self, call)
+        return self._binders.bind(self, call) if self._binders.has(call.routine) else super().invoke(call)
 
     def waiting(self, action: Action) -> Action:
         return Uncaptured(action)

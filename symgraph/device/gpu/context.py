@@ -125,6 +125,7 @@ class GpuContext(Device, Generic[H]):
         private_cache=False,
         atomic_scatters=True,
         launch_cost=1000,
+        borrowed=BORROWED,
     )
     has_addresses = False  # a handle is an int, and a kernel may be given one that points inside an allocation
 
