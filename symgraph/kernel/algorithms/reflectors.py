@@ -10,9 +10,19 @@ from typing import NamedTuple
 
 from symgraph import dim
 from symgraph.dim import Dim
+from symgraph.dtype import DType
 from symgraph.kernel.algorithms.scaling import roomy_exponent, scale_for
 from symgraph.kernel.algorithms.stacks import Lanes, Own
 from symgraph.kernel.expr import Expr, call, const, fma, index, maximum, where
+
+
+def by_columns(k: Lanes, rows: Dim, columns: Dim, dtype: DType) -> Own:
+    """A private matrix whose columns are contiguous, since the inner loops run down them."""
+    return k.scratch((columns, rows), dtype).T
+
+
+def copy_by_columns(k: Lanes, source: Own) -> Own:
+    return k.copy(source.T).T
 
 
 class Reflector(NamedTuple):
@@ -70,8 +80,8 @@ def product(k: Lanes, holder: Own, taus: Own, columns: Dim, below: int = 0) -> O
     """The first `columns` of the product of the reflectors in `holder`, whose 1s lie so far `below` its diagonal."""
     rows, _ = holder.shape
     [count] = taus.shape
-    q = k.scratch((rows, columns), holder.dtype)
-    with k.each(rows, columns) as (i, j):
+    q = by_columns(k, rows, columns, holder.dtype)
+    with k.each(columns, rows) as (j, i):
         q[i, j] = i.eq(j).cast(holder.dtype)
     with k.loop(0, count) as step:
         column = index(count - 1) - step

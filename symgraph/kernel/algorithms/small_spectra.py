@@ -30,13 +30,13 @@ class _Scaled(NamedTuple):
 def _scaled(k: Lanes, a: Own) -> _Scaled:
     """Scale a private array in place."""
     largest = k.local(const(0, a.dtype))
-    with k.each(*a.shape) as at:
-        largest.set(maximum(abs(a[at]), largest.get()))
+    with k.each(*a.T.shape) as at:
+        largest.set(maximum(abs(a.T[at]), largest.get()))
     size = largest.get()
     is_finite = k.keep(size < math.inf)
     scale = k.keep(scale_for(size, roomy_exponent(a.dtype)))
-    with k.each(*a.shape) as at:
-        a[at] = where(is_finite, a[at] * scale, 0)
+    with k.each(*a.T.shape) as at:
+        a.T[at] = where(is_finite, a.T[at] * scale, 0)
     one = k.keep(where(is_finite, const(1, a.dtype), math.nan))
     return _Scaled(a, k.keep(one / scale), one, size.ne(size))
 
@@ -75,7 +75,7 @@ def _put_column(k: Lanes, target: Own, place: Expr, vectors: Own, j: Expr, sign:
 def eigh(k: Lanes, x: View, lower: bool, values: View, vectors: View | None, failed: View) -> None:
     given = k.matrix(x) if lower else k.matrix(x).T
     n, _ = given.shape
-    a = k.scratch((n, n), x.dtype)
+    a = reflectors.by_columns(k, n, n, x.dtype)
     with k.loop(0, n) as i, k.loop(0, i + 1) as j:
         a[i, j] = a[j, i] = given[i, j]
     scaled = _scaled(k, a)
@@ -104,7 +104,7 @@ def _tall(x: View) -> View:
 
 def svd(k: Lanes, x: View, values: View, vectors: tuple[View, View] | None, failed: View) -> None:
     """`vectors` are the stacks of U and of V, whose shapes say how many are wanted."""
-    scaled = _scaled(k, k.copy(k.matrix(_tall(x))))
+    scaled = _scaled(k, reflectors.copy_by_columns(k, k.matrix(_tall(x))))
     a = scaled.matrix
     _, n = a.shape
     left_taus, right_taus = reflectors.bidiagonalise(k, a)
@@ -137,7 +137,7 @@ def svd(k: Lanes, x: View, values: View, vectors: tuple[View, View] | None, fail
 
 def qr(k: Lanes, x: View, q: View | None, r: View, taus: View | None) -> None:
     """If `taus` are wanted, then the reflectors stay below the diagonal of `r`."""
-    a = k.copy(k.matrix(x))
+    a = reflectors.copy_by_columns(k, k.matrix(x))
     own_taus = reflectors.triangularise(k, a)
     if q is not None:
         k.assign(k.matrix(q), reflectors.product(k, a, own_taus, q.shape[2]))
