@@ -116,90 +116,114 @@ def butterfly(part: DType, lanes: int, radix: int) -> Body:
 
 
 class _Mover:
-    """What the kernels that move a block have in common.
+    """What the kernels that move a block have in common. At each point they take `sides` runs of `run` neighbours.
 
     Their operands are the array; the work array; where the block starts in the array; and a table with a row for each
-    point along the lines, of offsets into the array and into the work array. Their words scale the two parts.
+    point. For each side that holds the run's offset in the array, and then each element's in the work array.
+    Their words scale the two parts.
     """
 
-    def __init__(self, dtype: DType, lanes: int) -> None:
+    def __init__(self, dtype: DType, lanes: int, run: int) -> None:
         self.k = k = BodyBuilder()
         self.part = dtype.part
+        self.run = run
         self.array = k.operand(dtype)
         self.work = _Work(k, k.operand(self.part), lanes)
         self.start = k.operand(INT64)[0]
         self.offsets = k.operand(INT64)
-        self.scales = k.word(self.part), k.word(self.part)
+        self.scales = [k.word(self.part) for _ in range(2 if dtype.is_complex else 1)]
 
-    def in_array(self, which: int = 0) -> Expr:
-        return self.start + self.offsets[_at(2 * which)]
+    def in_array(self, side: int) -> list[Expr]:
+        first = self.start + self.offsets[_at(side * (self.run + 1))]
+        return [first, *(first + j for j in range(1, self.run))]
 
-    def in_work(self, which: int = 0) -> Expr:
-        return self.offsets[_at(2 * which + 1)]
+    def in_work(self, side: int) -> list[Expr]:
+        return [self.offsets[_at(side * (self.run + 1) + 1 + j)] for j in range(self.run)]
 
     def scaled(self, z: Expr) -> Expr:
-        return pair(z.real * self.scales[0], z.imag * self.scales[1])
+        return pair(z.real * self.scales[0], z.imag * self.scales[-1])
 
-    def take(self, which: int = 0) -> Expr:
-        return self.scaled(self.k.read(self.array, self.in_array(which)))
+    def take(self, side: int = 0) -> list[Expr]:
+        return [self.scaled(self.k.read(self.array, at)) for at in self.in_array(side)]
 
-    def give(self, value: Expr, which: int = 0) -> None:
-        self.k.store(self.array, self.in_array(which), self.scaled(value).cast(self.array.dtype))
+    def give(self, values: Sequence[Expr], side: int = 0) -> None:
+        for at, value in zip(self.in_array(side), values, strict=True):
+            self.k.store(self.array, at, self.scaled(value).cast(self.array.dtype))
 
-    def untangled(self, a: Expr, b: Expr) -> list[Expr]:
+    def take_work(self, side: int = 0) -> list[Expr]:
+        return [self.work.read(at) for at in self.in_work(side)]
+
+    def give_work(self, values: Sequence[Expr], side: int = 0) -> None:
+        for at, value in zip(self.in_work(side), values, strict=True):
+            self.work.write(at, value)
+
+    def untangled(self, low: Sequence[Expr], high: Sequence[Expr]) -> list[list[Expr]]:
         """A real line of length 2 h is transformed as h complex numbers. This turns that transform's elements k and
         h - k into twice the line's own, and also goes the other way. It takes one more operand: -i exp(-i pi k / h).
         """
-        even = a + conjugate(b)
-        odd = _times(a - conjugate(b), _constant(self.k.operand(self.part), 0))
-        return [even + odd, conjugate(even - odd)]
+        factors = self.k.operand(self.part)
+        sides: list[list[Expr]] = [[], []]
+        for j, (a, b) in enumerate(zip(low, reversed(high), strict=True)):
+            even = a + conjugate(b)
+            odd = _times(a - conjugate(b), _constant(factors, j))
+            sides[0].append(even + odd)
+            sides[1].insert(0, conjugate(even - odd))
+        return sides
 
 
 @cache
-def load(dtype: DType, lanes: int) -> Body:
-    mover = _Mover(dtype, lanes)
-    mover.work.write(mover.in_work(), mover.take())
+def load(dtype: DType, lanes: int, run: int) -> Body:
+    mover = _Mover(dtype, lanes, run)
+    mover.give_work(mover.take())
     return mover.k.body()
 
 
 @cache
-def load_half_spectrum(dtype: DType, lanes: int) -> Body:
-    mover = _Mover(dtype, lanes)
-    is_end = mover.in_work().eq(0)  # the first and last frequencies of a real line are real
-    given = [mover.take(which) for which in range(2)]
-    values = mover.untangled(*[pair(z.real, where(is_end, 0, z.imag)) for z in given])
-    for which, value in enumerate(values):
-        mover.work.write(mover.in_work(which), value)
+def load_half_spectrum(dtype: DType, lanes: int, run: int) -> Body:
+    mover = _Mover(dtype, lanes, run)
+    low = mover.take(0)
+    high = mover.take(1)
+    is_first = mover.in_work(0)[0].eq(0)  # the first and last frequencies of a real line are real
+    low[0] = pair(low[0].real, where(is_first, 0, low[0].imag))
+    high[-1] = pair(high[-1].real, where(is_first, 0, high[-1].imag))
+    for side, values in enumerate(mover.untangled(low, high)):
+        mover.give_work(values, side)
     return mover.k.body()
 
 
 @cache
-def store(dtype: DType, lanes: int, has_factors: bool) -> Body:
-    """With `has_factors`, two more operands are the factors for the results and where the block starts among them."""
-    mover = _Mover(dtype, lanes)
-    value = mover.work.read(mover.in_work())
-    if has_factors:
-        factors = mover.k.operand(dtype)
-        value = _times(value, factors[mover.k.operand(INT64)[0]])
-    mover.give(value)
+def store(dtype: DType, lanes: int, run: int) -> Body:
+    mover = _Mover(dtype, lanes, run)
+    mover.give(mover.take_work())
     return mover.k.body()
 
 
 @cache
-def store_half_spectrum(dtype: DType, lanes: int) -> Body:
-    mover = _Mover(dtype, lanes)
-    given = [mover.work.read(mover.in_work(which)) for which in range(2)]
-    for which, value in enumerate(mover.untangled(*given)):
-        mover.give(value, which)
+def store_product(dtype: DType, lanes: int, run: int) -> Body:
+    """More operands are the factors for the results, and the offsets among them of the block and of each element."""
+    mover = _Mover(dtype, lanes, run)
+    values = mover.take_work()
+    factors = mover.k.operand(values[0].dtype)
+    start = mover.k.operand(INT64)[0]
+    offsets = mover.k.operand(INT64)
+    mover.give([_times(value, factors[start + offsets[_at(j)]]) for j, value in enumerate(values)])
     return mover.k.body()
 
 
 @cache
-def product(source: DType, factor: DType, target: DType) -> Body:
-    """operand 2 = operand 0 * operand 1, or the real part of that"""
+def store_half_spectrum(dtype: DType, lanes: int, run: int) -> Body:
+    mover = _Mover(dtype, lanes, run)
+    for side, values in enumerate(mover.untangled(mover.take_work(0), mover.take_work(1))):
+        mover.give(values, side)
+    return mover.k.body()
+
+
+@cache
+def product(source: DType, dtype: DType) -> Body:
+    """operand 2 = operand 0 * operand 1"""
     k = BodyBuilder()
-    value = k.operand(source)[0].cast(factor) * k.operand(factor)[0]
-    k.store(k.operand(target), 0, value.cast(target))
+    value = k.operand(source)[0].cast(dtype) * k.operand(dtype)[0]
+    k.store(k.operand(dtype), 0, value)
     return k.body()
 
 

@@ -10,16 +10,16 @@ It is our own because SciPy's took two to four times as long, and the faster lib
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgraph.device.binders import Binders
 from symgraph.device.cpu import butterflies, jit, schedule
 from symgraph.device.cpu.table import Entry, Table
-from symgraph.dtype import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, DType
+from symgraph.dtype import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType
 from symgraph.kernel.algorithms.fourier import Fourier
 from symgraph.kernel.body import Body, fill_body
 from symgraph.kernel.expr import bits
@@ -29,6 +29,11 @@ RADICES = (8, 4, 2, 3, 5, 7, 11, 13, 17, 19)
 MOST_WORK_BYTES = 1 << 18  # of a block's work array, which must stay in the L2 cache
 TILE_BYTES = 1 << 14  # blocks of short lines go through the passes together, in the L1 cache
 LONGEST_ALONE = 64  # a longer line is folded, unless there are enough to fill half the lanes
+SKEW = 8  # elements between lines of our own, so that they do not compete for places in the cache
+RUN = 4  # neighbours along a line that are moved together
+
+MoverBody: TypeAlias = Callable[[DType, int, int], Body]
+_Scales: TypeAlias = tuple[float, float]  # of the real and the imaginary parts
 
 _COMPLEX = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
 
@@ -163,34 +168,49 @@ class _Chain:
     def _starts(self, lines: Region) -> Operand:
         return self.table.constant(self.blocks.starts(lines)).at._replace(strides=(1, 0, 0))
 
+    def _runs(self, lines: Region, count: int, longest: int) -> np.ndarray:
+        """The first `count` positions, with a row for each point. The last run overlaps the one before."""
+        is_whole = lines.at.strides[-1] == 1 and self.blocks.lanes == self.lanes and count >= longest
+        run = longest if is_whole else 1
+        return np.add.outer(np.minimum(np.arange(0, count, run), count - run), np.arange(run))
+
     def _move(
-        self, body: Body, lines: Region, places: list[np.ndarray], conjugates: bool, scale: float, more: list[Operand]
+        self,
+        body: Body,
+        lines: Region,
+        sides: list[np.ndarray],
+        order: np.ndarray,
+        scales: _Scales,
+        more: list[Operand],
     ) -> None:
-        """`places` holds positions along the lines and in the work array, by turns."""
-        units = [lines.at.strides[-1], 2 * self.lanes] * (len(places) // 2)
+        """`sides` are runs of positions along the lines, and `order` gives the place of each in the work array."""
+        offsets = []
+        for runs in sides:
+            offsets += [runs[:, :1] * lines.at.strides[-1], order[runs % self.n] * 2 * self.lanes]
         operands = [
             lines.at._replace(strides=(0, 0, lines.at.strides[self.blocks.axis])),
             self.work._replace(strides=(self.row_size, 0, 1)),
             self._starts(lines),
-            self._by_point(np.stack(places, -1).astype(INT64) * units),
+            self._by_point(np.hstack(offsets)),
         ]
-        words = [bits(scale, self.part), bits(-scale if conjugates else scale, self.part)]
-        self._add(body, (len(places[0]), self.blocks.lanes), operands + more, words[: body.words])
+        words = [bits(scale, self.part) for scale in scales[: body.words]]
+        self._add(body, (len(sides[0]), self.blocks.lanes), operands + more, words)
 
-    def _mirrored(self) -> tuple[np.ndarray, np.ndarray, list[Operand]]:
-        """The frequencies that a real line's kernels take in pairs, and their factors."""
-        low = np.arange(self.n // 2 + 1)
-        return low, self.n - low, [self._by_point(_as_floats(-1j * _roots(low, 2 * self.n), self.part))]
+    def _move_half_spectra(self, body: MoverBody, lines: Region, order: np.ndarray, scales: _Scales) -> None:
+        low = self._runs(lines, self.n // 2 + 1, RUN // 2)
+        factors = self._by_point(_as_floats(-1j * _roots(low, 2 * self.n), self.part))
+        sides = [low, self.n - low[:, ::-1]]
+        self._move(body(lines.dtype, self.lanes, low.shape[1]), lines, sides, order, scales, [factors])
 
     def load(self, lines: Region, conjugates: bool) -> None:
         """Lines that are longer than n are half spectra."""
         order = _digit_reversed(self.factors)
-        if lines.shape[-1] == self.n:
-            self._move(butterflies.load(lines.dtype, self.lanes), lines, [np.arange(self.n), order], conjugates, 1, [])
+        scales = (1, -1 if conjugates else 1)
+        if lines.shape[-1] > self.n:
+            self._move_half_spectra(butterflies.load_half_spectrum, lines, order, scales)
             return
-        low, high, factors = self._mirrored()
-        places = [low, order[low], high, order[high % self.n]]
-        self._move(butterflies.load_half_spectrum(lines.dtype, self.lanes), lines, places, conjugates, 1, factors)
+        runs = self._runs(lines, self.n, RUN)
+        self._move(butterflies.load(lines.dtype, self.lanes, runs.shape[1]), lines, [runs], order, scales, [])
 
     def passes(self) -> None:
         element = 2 * self.lanes
@@ -205,17 +225,20 @@ class _Chain:
 
     def store(self, lines: Region, conjugates: bool, scale: float, factors: Region | None) -> None:
         """Lines that are longer than n are half spectra."""
+        order = np.arange(self.n)
+        scales = (scale, -scale if conjugates else scale)
         if lines.shape[-1] > self.n:
-            low, high, more = self._mirrored()
-            body = butterflies.store_half_spectrum(lines.dtype, self.lanes)
-            self._move(body, lines, [low, low, high, high % self.n], conjugates, scale / 2, more)
+            self._move_half_spectra(butterflies.store_half_spectrum, lines, order, (scales[0] / 2, scales[1] / 2))
             return
+        runs = self._runs(lines, lines.shape[-1], RUN)
+        body: MoverBody = butterflies.store
         more = []
         if factors is not None:
+            body = butterflies.store_product
             strides = factors.at.strides
-            more = [factors.at._replace(strides=(0, strides[-1], strides[self.blocks.axis])), self._starts(factors)]
-        body = butterflies.store(lines.dtype, self.lanes, factors is not None)
-        self._move(body, lines, [np.arange(lines.shape[-1])] * 2, conjugates, scale, more)
+            more.append(factors.at._replace(strides=(0, 0, strides[self.blocks.axis])))
+            more += [self._starts(factors), self._by_point(runs * strides[-1])]
+        self._move(body(lines.dtype, self.lanes, runs.shape[1]), lines, [runs], order, scales, more)
 
     def entries(self) -> list[Entry]:
         private = [(self.work.slot, self.row_size)]
@@ -327,15 +350,15 @@ class _Transforms:
         wanted = out.shape[-1]
         chirp, response = _chirp(n, wanted, 1 if scaling.conjugates_input else -1, self.dtype)
         length = len(response)
-        padded = self.room(x, length)
-        spectrum = self.room(x, length)
-        chirps = self.table.constant(chirp)
-        self.launch(butterflies.product(x.dtype, self.dtype, self.dtype), x, _repeated(chirps, x), _cut(padded, 0, n))
+        padded = _cut(self.room(x, length + SKEW), 0, length)
+        chirps = _repeated(self.table.constant(chirp), x)
+        self.launch(butterflies.product(x.dtype, self.dtype), x, chirps, _cut(padded, 0, n))
         self.run(fill(_cut(padded, n, length), 0, self.nodes))
+        spectrum = _cut(self.room(x, length + SKEW), 0, length)
         self.transform(padded, spectrum, _scaling(-1), _repeated(self.table.constant(response), spectrum))
-        self.transform(spectrum, padded, _scaling(1, scaling.scale / length))
-        body = butterflies.product(self.dtype, self.dtype, out.dtype)
-        self.launch(body, _cut(padded, 0, wanted), _repeated(chirps, out), out)
+        last = np.zeros(length, chirp.dtype)
+        last[:n] = chirp.conj()  # it is applied before the conjugation that ends a backward transform
+        self.transform(spectrum, out, _scaling(1, scaling.scale / length), _repeated(self.table.constant(last), padded))
 
 
 @lru_cache(4)

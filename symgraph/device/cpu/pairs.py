@@ -29,10 +29,21 @@ def _whole(floats: Value, dtype: DType) -> Value:
 class PairPrinter(Printer):
     """A printer that also takes complex values."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts: dict[Value, tuple[Value, Value]] = {}  # of the values that `pair` made
+
     def shuffle(self, a: Value, b: Value, picks: Iterable[int]) -> Value:
         """Elements of two real vectors of one type. Those of `b` are numbered after those of `a`."""
         numbers = [f"i32 {k}" for k in picks]
         return self.let(f"shufflevector {a}, {b}, <{len(numbers)} x i32> <{', '.join(numbers)}>", a.dtype, len(numbers))
+
+    def end_to_end(self, pieces: Sequence[Value]) -> Value:
+        """Real vectors as one. Their number is a power of two."""
+        while len(pieces) > 1:
+            neighbours = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in neighbours]
+        return pieces[0]
 
     def _doubled(self, mask: Value, lanes: int) -> Value:
         """The mask of the floats in so many complex lanes."""
@@ -44,21 +55,26 @@ class PairPrinter(Printer):
 
     def compute(self, instr: Instr, args: Sequence[Value]) -> Value:
         if instr.op is opcodes.PAIR:
-            return self._pair(args[0], args[1], instr.dtype)
+            return self.pair(args[0], args[1], instr.dtype)
         if instr.op is opcodes.REAL:
-            return self._part(args[0], 0)
+            return self.part(args[0], 0)
         if instr.op is opcodes.IMAG:
-            return self._part(args[0], 1)
+            return self.part(args[0], 1)
         return super().compute(instr, args)
 
-    def _pair(self, real: Value, imag: Value, dtype: DType) -> Value:
+    def pair(self, real: Value, imag: Value, dtype: DType) -> Value:
         lanes = max(real.lanes, imag.lanes)
         if lanes == 1:
             return _whole(self.insert(self.spread(real, 2), imag, 1), dtype)
         picks = [k + offset for k in range(lanes) for offset in (0, lanes)]
-        return _whole(self.shuffle(self.spread(real, lanes), self.spread(imag, lanes), picks), dtype)
+        parts = self.spread(real, lanes), self.spread(imag, lanes)
+        value = _whole(self.shuffle(*parts, picks), dtype)
+        self._parts[value] = parts
+        return value
 
-    def _part(self, value: Value, which: int) -> Value:
+    def part(self, value: Value, which: int) -> Value:
+        if value in self._parts:
+            return self._parts[value][which]
         floats = _flat(value)
         if value.lanes == 1:
             return self.lane(floats, which)
@@ -114,10 +130,7 @@ class PairPrinter(Printer):
             for k, piece in enumerate(pieces):
                 doubles = self.insert(doubles, self.let(f"bitcast {piece} to double", FLOAT64), k)
             return self.convert("bitcast", doubles, dtype)
-        while len(pieces) > 1:
-            neighbours = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in neighbours]
-        return _whole(pieces[0], dtype)
+        return _whole(self.end_to_end(pieces), dtype)
 
     def load(
         self, pointer: Value, dtype: DType, stride: Stride = 0, lanes: int = 1, mask: Value | None = None
