@@ -14,10 +14,12 @@ from symgraph.device.binders import REAL
 from symgraph.device.cpu.device import CPU
 from symgraph.kernel.decompositions import DECOMPOSITIONS
 from symgraph.kernel.plan import ARENA, Invocation, Operand, Plan, Port, Region
-from symgraph.kernel.routines import Routine
+from symgraph.kernel.routines import Getrf, Getrs, Potrf, Routine, Trsm
 from symgraph.kernel.view import dense_strides
 
-BORROWED = frozenset((routine.name, dtype) for routine in DECOMPOSITIONS for dtype in REAL)
+BORROWED = frozenset(
+    (routine.name, dtype) for routine in (*DECOMPOSITIONS, Getrf, Getrs, Potrf, Trsm) for dtype in REAL
+)
 
 
 def is_borrowed(routine: Routine[Region]) -> bool:
