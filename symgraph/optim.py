@@ -19,6 +19,7 @@ from symgraph.errors import user_line
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph.basic import Variable
 from symgraph.graph.shared import shared
+from symgraph.ops.arrays.arguments import in_dtype
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.math import add, cast, conj, expm1, imag, log, real, sqr, sqrt, switch
 from symgraph.ops.methods import Tensor, TensorLike
@@ -41,7 +42,7 @@ class _Weight:
         self.parameter = parameter
         self.name = parameter.name or f"parameters{place}"
         self.dtype = parameter.type.element.compute
-        self.real_dtype = np.finfo(self.dtype).dtype.name
+        self.real_dtype = self.dtype.part
         self.target = parameter.type.context_name if isinstance(parameter.type, GpuArrayType) else "cpu"
         self.value = cast(parameter, self.dtype)
         slope = with_axes_of(cast(gradient, self.dtype), parameter.type)
@@ -49,7 +50,7 @@ class _Weight:
 
     def number(self, value: Scalar) -> Tensor:
         """A coefficient that does not widen the step."""
-        return _in_dtype(value, self.real_dtype)
+        return in_dtype(value, self.real_dtype)
 
     def new_state(self, role: str, dtype: str) -> TensorSharedVariable:
         """Zeros, with the parameter's shape and device."""
@@ -68,10 +69,6 @@ class _Weight:
     def decayed_slope(self, weight_decay: Scalar) -> Tensor:
         """The slope, with that of the penalty weight_decay / 2 * |w|²."""
         return self.slope if _is_zero(weight_decay) else self.slope + self.number(weight_decay) * self.value
-
-
-def _in_dtype(value: Scalar, dtype: str) -> Tensor:
-    return cast(value, dtype) if isinstance(value, Variable) else constant(value, dtype=dtype)
 
 
 def _is_zero(value: Scalar) -> bool:
@@ -206,7 +203,7 @@ class _AdamClock:
         """1 - beta ** step. In float32 that formula would have few digits left."""
         with np.errstate(divide="ignore"):
             logarithm = log(beta) if isinstance(beta, Variable) else np.log(float(beta))
-        return -expm1(self.step * _in_dtype(logarithm, self.step.dtype))
+        return -expm1(self.step * in_dtype(logarithm, self.step.dtype))
 
 
 def _adam(
@@ -261,7 +258,7 @@ def clip_by_global_norm(gradients: Tree, max_norm: Scalar) -> Any:
     if isinstance(max_norm, Variable) or max_norm != math.inf:
         _check_scalars("clip_by_global_norm", max_norm=max_norm)
     norm = global_norm(gradients)
-    limit = _in_dtype(max_norm, norm.dtype)
+    limit = in_dtype(max_norm, norm.dtype)
     factor = switch(norm <= limit, 1, limit / norm)
     clipped = []
     for _, given in leaves(gradients):

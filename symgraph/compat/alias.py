@@ -13,7 +13,7 @@ from typing import Any
 
 from symgraph.compat import children, flags, pickles, pycuda_context
 from symgraph.compat.old_names import restore
-from symgraph.compat.paths import ONLY_IN_PICKLES, PATHS
+from symgraph.compat.paths import NEWER, ONLY_IN_PICKLES, PATHS
 from symgraph.compat.saved_graphs import record_class
 from symgraph.device.cuda.context import FOLLOWERS
 from symgraph.errors import suggestion
@@ -29,11 +29,21 @@ def _load(reference: str) -> Any:
     return getattr(found, name) if name else found
 
 
-@cache
 def _references(path: str) -> dict[str, str]:
     """Each name of a legacy module, with the `module:name` that it stands for."""
+    return _names_in(PATHS[path])
+
+
+def _is_starred(path: str, name: str) -> bool:
+    """Whether `from path import *` gives the name. A newer one is given only where Theano had its own."""
+    is_ours = _references(path).get(name, "").partition(":")[0] in (".", "tensor", "tensor.nnet")
+    return not name.startswith("_") and not (is_ours and name in _names_in(NEWER))
+
+
+@cache
+def _names_in(words: str) -> dict[str, str]:
     found = {}
-    for word in PATHS[path].split():
+    for word in words.split():
         alias, _, source = word.rpartition("=")
         module, _, names = source.partition(":")
         listed = names.split(",") if names else _load(module).__all__
@@ -60,7 +70,7 @@ class LegacyModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [public for public in dir(self) if not public.startswith("_")]
+            return [public for public in dir(self) if _is_starred(self.__name__, public)]
         if name == "theano":
             return sys.modules["theano"]
         value = self._find(name)

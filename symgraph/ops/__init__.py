@@ -4,6 +4,7 @@
 from symgraph.ops import (  # noqa: F401
     alloc,
     arrange,
+    arrays,
     cumulative,
     diagonal,
     dot,

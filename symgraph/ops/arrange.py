@@ -1,8 +1,8 @@
-"""Repeating, shifting, padding and masking, built from reshapes and indexing."""
+"""Repeating, shifting and masking, built from reshapes and indexing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from symgraph.ops.dot import SameSize
 from symgraph.ops.elemwise import normalize_axis, pad_left
 from symgraph.ops.indexing import cut, set_subtensor, take, with_axis, wrapped_into
 from symgraph.ops.join import join
-from symgraph.ops.math import cast, clip, eq, maximum, minimum, switch
-from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike
+from symgraph.ops.math import cast, eq, maximum, switch
+from symgraph.ops.methods import Axes, DTypeLike, Integer, Tensor, TensorLike
 from symgraph.ops.shape import (
     Assert,
     as_int64,
@@ -29,7 +29,7 @@ from symgraph.ops.shape import (
     with_axes_of,
 )
 from symgraph.ops.sort import searchsorted
-from symgraph.ops.type import as_tensor_variable, dtype_name, plain_value
+from symgraph.ops.type import as_tensor_variable, dtype_name
 
 
 def repeat(x: TensorLike, repeats: TensorLike, axis: Integer | None = None) -> Tensor:
@@ -75,11 +75,20 @@ def tile(x: TensorLike, reps: TensorLike, ndim: int | None = None) -> Tensor:
     return reshape(copies, [count * size for count, size in pairs])
 
 
-def roll(x: TensorLike, shift: Integer, axis: Integer | None = None) -> Tensor:
-    """`x` moved `shift` places along `axis`, or as if flattened. What leaves one end enters at the other."""
+def roll(x: TensorLike, shift: Integer | Sequence[Integer], axis: Axes = None) -> Tensor:
+    """`x` moved `shift` places along `axis`, or as if flattened. What leaves one end enters at the other.
+
+    Either may be a sequence.
+    """
     x = as_tensor_variable(x)
+    for places, along in np.broadcast(np.array(shift, object), np.array(axis, object)):
+        x = _rolled(x, places, along)
+    return x
+
+
+def _rolled(x: Tensor, shift: Integer, axis: Integer | None) -> Tensor:
     if axis is None:
-        rolled = reshape(roll(flatten(x), shift, 0), x.shape, x.ndim)
+        rolled = reshape(_rolled(flatten(x), shift, 0), x.shape, x.ndim)
         return with_axes_of(rolled, x.type)
     axis = as_axis(axis, x.ndim)
     length = size_of(x, axis)
@@ -96,52 +105,6 @@ def roll(x: TensorLike, shift: Integer, axis: Integer | None = None) -> Tensor:
         late = cut(x, number, turn, None)
         early = cut(x, number, turn)
     return with_axes_of(join(axis, late, early), x.type)
-
-
-def _mirrored(at: Tensor, period: Tensor, last: Tensor) -> Tensor:
-    return minimum(at % period, last - at % period)
-
-
-# Where each mode reads position `at` of an axis of length `n`.
-_SOURCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "edge": lambda at, n: clip(at, 0, n - 1),
-    "wrap": lambda at, n: at % n,
-    "symmetric": lambda at, n: _mirrored(at, 2 * n, 2 * n - 1),
-    "reflect": lambda at, n: _mirrored(at, 2 * n - 2, 2 * n - 2),
-}
-
-
-def pad(x: TensorLike, pad_width: TensorLike, mode: str = "constant", constant_values: TensorLike = 0) -> Tensor:
-    """`numpy.pad`, in the modes constant (with one value), edge, wrap, symmetric and reflect.
-
-    `pad_width` is one width, one (before, after) pair, or a pair for each axis.
-    """
-    x = as_tensor_variable(x)
-    if mode != "constant" and mode not in _SOURCES:
-        raise ValueError(f"pad: mode must be one of constant, {', '.join(_SOURCES)}; not {mode!r}.")
-    try:
-        widths = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))
-    except ValueError:
-        raise ValueError(f"pad: {pad_width} does not give two widths for each of {x.ndim} axes.") from None
-    pairs = [[cast(as_size(width, "pad"), "int64") for width in pair] for pair in widths]
-    x = Assert("pad: a width is negative.", ValueError)(x, *[width >= 0 for pair in pairs for width in pair])
-    if mode == "constant":
-        return _framed(x, pairs, cast(as_tensor_variable(plain_value(constant_values), ndim=0), x.dtype))
-    for axis, (before, after) in enumerate(pairs):
-        if any(width != 0 for width in widths[axis]):
-            length = x.shape[axis]
-            x = take(x, _SOURCES[mode](arange(-before, length + after), length), axis)
-    return x
-
-
-def _framed(x: Tensor, widths: list[list[Tensor]], value: Tensor) -> Tensor:
-    """`x` inside a frame of `value`, given the widths before and after on each axis."""
-    sizes = []
-    inside = []
-    for (before, after), length in zip(widths, x.shape, strict=True):
-        sizes.append(before + length + after)
-        inside.append(slice(before, before + length))
-    return set_subtensor(alloc(value, *sizes)[tuple(inside)], x)
 
 
 def _offsets(rows: Integer, columns: Integer) -> Tensor:

@@ -16,7 +16,7 @@ from symgraph.ops.elemwise import normalize_axis
 from symgraph.ops.indexing import cut, with_axis
 from symgraph.ops.join import join
 from symgraph.ops.math import cast
-from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
+from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.rows import masked_mul, weighted
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
@@ -121,14 +121,14 @@ def _composed(earlier: Sequence[Expr], later: Sequence[Expr]) -> list[Expr]:
     return [a * next_a, where(b.eq(0), b, b * next_a) + next_b]
 
 
-def cumsum(x: TensorLike, axis: Integer | None = None) -> Tensor:
-    """The running sum along `axis`, or of the flattened array, in the dtype of `x`. Bools are counted in int64."""
-    return CumOp(axis, "add")(x)
+def cumsum(x: TensorLike, axis: Integer | None = None, dtype: DTypeLike = None) -> Tensor:
+    """The running sum along `axis`, or of the flattened array, in `dtype` or that of `x`. Bools give int64."""
+    return CumOp(axis, "add")(x if dtype is None else cast(x, dtype))
 
 
-def cumprod(x: TensorLike, axis: Integer | None = None) -> Tensor:
+def cumprod(x: TensorLike, axis: Integer | None = None, dtype: DTypeLike = None) -> Tensor:
     """The running product along `axis`, or of the flattened array."""
-    return CumOp(axis, "mul")(x)
+    return CumOp(axis, "mul")(x if dtype is None else cast(x, dtype))
 
 
 def diff(x: TensorLike, n: int = 1, axis: Integer = -1) -> Tensor:

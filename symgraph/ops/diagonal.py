@@ -15,7 +15,7 @@ from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.elemwise import as_int, normalize_axis
 from symgraph.ops.indexing import inc_subtensor
-from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
+from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable
 
@@ -133,9 +133,11 @@ def diagonal(a: TensorLike, offset: Integer = 0, axis1: Integer = 0, axis2: Inte
     return ExtractDiag(offset, axis1, axis2)(a)
 
 
-def trace(a: TensorLike, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1) -> Tensor:
+def trace(
+    a: TensorLike, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1, dtype: DTypeLike = None
+) -> Tensor:
     """The sum along a diagonal."""
-    return diagonal(a, offset, axis1, axis2).sum(-1)
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
 def diag(v: TensorLike, k: Integer = 0) -> Tensor:

@@ -17,7 +17,7 @@ from symgraph.ops.axis import as_axis, axis_flags, is_symbolic, length_along, si
 from symgraph.ops.elemwise import as_int, normalize_axis
 from symgraph.ops.math import cast, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
-from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_int64, as_shape_vector, reshape, shape_padaxis
+from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_int64, as_shape_vector, flatten, reshape, shape_padaxis
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, upcast
 
@@ -154,11 +154,11 @@ def split(x: TensorLike, splits_size: TensorLike, n_splits: int, axis: Integer =
     return parts[0] if len(parts) == 1 else parts
 
 
-def concatenate(tensor_list: Sequence[TensorLike], axis: Integer = 0) -> Tensor:
-    """Join tensors along an axis that they have."""
+def concatenate(tensor_list: Sequence[TensorLike], axis: Integer | None = 0) -> Tensor:
+    """Join tensors along an axis that they have; with None, flattened."""
     if not isinstance(tensor_list, list | tuple):
         raise TypeError(f"concatenate: expected a list or tuple of tensors, not {tensor_list!r}.")
-    return join(axis, *tensor_list)
+    return join(0, *map(flatten, tensor_list)) if axis is None else join(axis, *tensor_list)
 
 
 def stack(*tensors: TensorLike, **options: TensorLike) -> Tensor:

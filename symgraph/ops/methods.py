@@ -6,8 +6,8 @@ import builtins
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import wraps
-from types import EllipsisType
-from typing import TYPE_CHECKING, Generic, Literal, NoReturn, ParamSpec, TypeAlias, TypeVar
+from types import EllipsisType, ModuleType
+from typing import TYPE_CHECKING, Generic, Literal, NoReturn, ParamSpec, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
@@ -32,6 +32,20 @@ Index: TypeAlias = IndexItem | Sequence[IndexItem]
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# For each module of NumPy's or SciPy's, those of ours that have its functions by name. tensor/ fills it.
+COUNTERPARTS: dict[str, list[ModuleType]] = {}
+
+
+class _Selection(TypedDict, total=False):
+    where: TensorLike | None
+    initial: TensorLike | None
+
+
+class _SpreadOptions(TypedDict, total=False):
+    dtype: DTypeLike
+    where: TensorLike | None
+    correction: float | None
 
 
 def _called_by_numpy(method: Callable[P, R]) -> Callable[P, R]:
@@ -186,6 +200,9 @@ class Tensor(_Mixin):
     def __trunc__(self) -> Tensor:
         return ops.math.trunc(self)
 
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        return ops.arrays.around(self, ndigits or 0)
+
     def __add__(self, other: TensorLike) -> Tensor:
         return _operate(ops.math.plus, self, other)
 
@@ -245,6 +262,18 @@ class Tensor(_Mixin):
 
     def __rxor__(self, other: TensorLike) -> Tensor:
         return _operate(ops.math.xor, self, other, reflected=True)
+
+    def __lshift__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.arrays.left_shift, self, other)
+
+    def __rlshift__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.arrays.left_shift, self, other, reflected=True)
+
+    def __rshift__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.arrays.right_shift, self, other)
+
+    def __rrshift__(self, other: TensorLike) -> Tensor:
+        return _operate(ops.arrays.right_shift, self, other, reflected=True)
 
     def __matmul__(self, other: TensorLike) -> Tensor:
         return _operate(ops.dot.matmul, self, other)
@@ -360,12 +389,13 @@ class Tensor(_Mixin):
     def imag(self) -> Tensor:
         return ops.math.imag(self)
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
         return ops.math.cast(self, dtype)
 
     @_called_by_numpy
-    def clip(self, a_min: TensorLike, a_max: TensorLike) -> Tensor:
-        return ops.math.clip(self, a_min, a_max)
+    def clip(self, a_min: TensorLike | None = None, a_max: TensorLike | None = None, **limits: TensorLike) -> Tensor:
+        """The limits may also be called `min` and `max`."""
+        return ops.arrays.elementwise.clip(self, limits.pop("min", a_min), limits.pop("max", a_max), **limits)
 
     def copy(self, name: str | None = None) -> Tensor:
         """A new variable with the same value."""
@@ -376,8 +406,8 @@ class Tensor(_Mixin):
         return ops.math.second(self, value)
 
     @_called_by_numpy
-    def round(self, mode: str | None = None) -> Tensor:
-        return ops.math.round(self, mode)
+    def round(self, mode: str | int | None = None, *, decimals: int = 0) -> Tensor:
+        return ops.arrays.elementwise.round(self, mode, decimals=decimals)
 
     def ones_like(self, dtype: DTypeLike = None, opt: bool = False) -> Tensor:
         return ops.alloc.ones_like(self, dtype, opt)
@@ -402,6 +432,11 @@ class Tensor(_Mixin):
     @property
     def T(self) -> Tensor:
         return ops.shape.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes exchanged."""
+        return ops.arrays.matrix_transpose(self)
 
     def dimshuffle(self, *pattern: NewAxis | Sequence[NewAxis | str]) -> Tensor:
         return ops.elemwise.dimshuffle(self, *pattern)
@@ -436,8 +471,8 @@ class Tensor(_Mixin):
         result.name = name
         return result
 
-    def squeeze(self) -> Tensor:
-        return ops.shape.squeeze(self)
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return ops.shape.squeeze(self, axis)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         return ops.shape.swapaxes(self, axis1, axis2)
@@ -457,8 +492,16 @@ class Tensor(_Mixin):
 
     # Selecting and arranging
 
-    def argsort(self, axis: Integer | None = -1, kind: str = "quicksort", order: None = None) -> Tensor:
-        return ops.sort.argsort(self, axis, kind, order)
+    def argsort(
+        self,
+        axis: Integer | None = -1,
+        kind: str = "quicksort",
+        order: None = None,
+        *,
+        descending: bool = False,
+        stable: bool | None = None,
+    ) -> Tensor:
+        return ops.sort.argsort(self, axis, kind, order, descending=descending)
 
     def choose(self, choices: TensorLike, out: None = None, mode: str = "raise") -> Tensor:
         return ops.positions.choose(self, choices, out, mode)
@@ -483,8 +526,16 @@ class Tensor(_Mixin):
     def searchsorted(self, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Tensor:
         return ops.sort.searchsorted(self, v, side, sorter)
 
-    def sort(self, axis: Integer | None = -1, kind: str = "quicksort", order: None = None) -> Tensor:
-        return ops.sort.sort(self, axis, kind, order)
+    def sort(
+        self,
+        axis: Integer | None = -1,
+        kind: str = "quicksort",
+        order: None = None,
+        *,
+        descending: bool = False,
+        stable: bool | None = None,
+    ) -> Tensor:
+        return ops.sort.sort(self, axis, kind, order, descending=descending)
 
     @_called_by_numpy
     def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
@@ -497,22 +548,27 @@ class Tensor(_Mixin):
         return ops.dot.dot(self, b)
 
     @_called_by_numpy
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-        return ops.diagonal.trace(self, offset, axis1, axis2)
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> Tensor:
+        return ops.diagonal.trace(self, offset, axis1, axis2, dtype)
 
     @_called_by_numpy
-    def cumsum(self, axis: int | None = None) -> Tensor:
-        return ops.cumulative.cumsum(self, axis)
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+        return ops.cumulative.cumsum(self, axis, dtype)
 
     @_called_by_numpy
-    def cumprod(self, axis: int | None = None) -> Tensor:
-        return ops.cumulative.cumprod(self, axis)
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+        return ops.cumulative.cumprod(self, axis, dtype)
 
     @_called_by_numpy
     def sum(
-        self, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, acc_dtype: DTypeLike = None
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        keepdims: bool = False,
+        acc_dtype: DTypeLike = None,
+        **options: Unpack[_Selection],
     ) -> Tensor:
-        return ops.reduce.sum(self, axis, dtype, keepdims, acc_dtype)
+        return ops.reduce.sum(self, axis, dtype, keepdims, acc_dtype, **options)
 
     @_called_by_numpy
     def prod(
@@ -522,43 +578,73 @@ class Tensor(_Mixin):
         keepdims: bool = False,
         acc_dtype: DTypeLike = None,
         no_zeros_in_input: bool = False,
+        **options: Unpack[_Selection],
     ) -> Tensor:
-        return ops.reduce.prod(self, axis, dtype, keepdims, acc_dtype, no_zeros_in_input)
+        return ops.reduce.prod(self, axis, dtype, keepdims, acc_dtype, no_zeros_in_input, **options)
 
     @_called_by_numpy
     def mean(
         self,
         axis: Axes = None,
         dtype: DTypeLike = None,
+        *more: bool | DTypeLike,
         op: bool = False,
         keepdims: bool = False,
         acc_dtype: DTypeLike = None,
+        where: TensorLike | None = None,
     ) -> Tensor:
-        return ops.reduce.mean(self, axis, dtype, op, keepdims, acc_dtype)
+        """`more` is Theano's (keepdims, acc_dtype). If its second is a flag, it starts with `op`, as for `T.mean`."""
+        if len(more) > 1 and isinstance(more[1], int | np.bool_):
+            more = more[1:]
+        if len(more) > 2:
+            raise TypeError(f"mean: too many arguments, {(axis, dtype, *more)}.")
+        if more:
+            keepdims = keepdims or bool(more[0])
+        if len(more) == 2 and not isinstance(more[1], bool):
+            acc_dtype = more[1]
+        return ops.reduce.mean(self, axis, dtype, op, keepdims, acc_dtype, where=where)
 
     @_called_by_numpy
-    def var(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
-        return ops.reduce.var(self, axis, ddof, keepdims, corrected)
+    def var(
+        self,
+        axis: Axes = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        corrected: bool = False,
+        **options: Unpack[_SpreadOptions],
+    ) -> Tensor:
+        return ops.reduce.var(self, axis, ddof, keepdims, corrected, **options)
 
     @_called_by_numpy
-    def std(self, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
-        return ops.reduce.std(self, axis, ddof, keepdims, corrected)
+    def std(
+        self,
+        axis: Axes = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        corrected: bool = False,
+        **options: Unpack[_SpreadOptions],
+    ) -> Tensor:
+        return ops.reduce.std(self, axis, ddof, keepdims, corrected, **options)
 
     @_called_by_numpy
-    def max(self, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
-        return ops.reduce.max(self, axis, keepdims, ties=ties)
+    def max(
+        self, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole", **options: Unpack[_Selection]
+    ) -> Tensor:
+        return ops.reduce.max(self, axis, keepdims, ties=ties, **options)
 
     @_called_by_numpy
-    def min(self, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
-        return ops.reduce.min(self, axis, keepdims, ties=ties)
+    def min(
+        self, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole", **options: Unpack[_Selection]
+    ) -> Tensor:
+        return ops.reduce.min(self, axis, keepdims, ties=ties, **options)
 
     @_called_by_numpy
-    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return _as_undecided_as(self, ops.reduce.all(self, axis, keepdims))
+    def all(self, axis: Axes = None, keepdims: bool = False, *, where: TensorLike | None = None) -> Tensor:
+        return _as_undecided_as(self, ops.reduce.all(self, axis, keepdims, where=where))
 
     @_called_by_numpy
-    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return _as_undecided_as(self, ops.reduce.any(self, axis, keepdims))
+    def any(self, axis: Axes = None, keepdims: bool = False, *, where: TensorLike | None = None) -> Tensor:
+        return _as_undecided_as(self, ops.reduce.any(self, axis, keepdims, where=where))
 
     @_called_by_numpy
     def argmax(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -569,8 +655,8 @@ class Tensor(_Mixin):
         return ops.reduce.argmin(self, axis, keepdims)
 
     @_called_by_numpy
-    def ptp(self, axis: Axes = None) -> Tensor:
-        return ops.reduce.ptp(self, axis)
+    def ptp(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return ops.reduce.ptp(self, axis, keepdims=keepdims)
 
     @_called_by_numpy
     def norm(self, L: float, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -1,5 +1,6 @@
 """What NumPy's and SciPy's ufuncs do with a variable: build the graph that has their value, or raise TypeError.
 
+Each is the function of its name in `symgraph.tensor` or `symgraph.tensor.special`.
 NumPy also comes here for an operator with an array on its left, and does not say which of the two it was.
 """
 
@@ -16,11 +17,14 @@ import numpy as np
 
 from symgraph.errors import user_line
 from symgraph.graph.basic import Variable
-from symgraph.ops import cumulative, dot, math, reduce, special
-from symgraph.ops.methods import Tensor, TensorLike, undecided
+from symgraph.ops import arrays, math, reduce
+from symgraph.ops.arrays import elementwise
+from symgraph.ops.arrays.arguments import as_array, as_value, in_dtype, operands
+from symgraph.ops.methods import COUNTERPARTS, Tensor, TensorLike, undecided
+from symgraph.ops.nnet.softmax import logsumexp
 from symgraph.ops.shape import shape_padright
-from symgraph.ops.stable.functions import log_sigmoid, logaddexp
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.stable.functions import log_sigmoid
+from symgraph.ops.type import dtype_name
 
 
 def refuse(name: str, reason: str = "it has no symbolic form") -> NoReturn:
@@ -34,91 +38,35 @@ def unboxed(argument: Any) -> Any:
     return argument.tolist() if isinstance(argument, np.ndarray) and argument.dtype == object else argument
 
 
-def truth(x: TensorLike) -> Tensor:
-    """`x` as bools."""
-    x = as_tensor_variable(x)
-    return x if x.dtype == "bool" else math.neq(x, 0)
+def counterpart(module: str, name: str) -> Callable[..., Any]:
+    """Our function that stands for `name` in a `module` of NumPy's or SciPy's.
+
+    Where Theano has taken the name, it may be there with "numpy_" before it.
+    """
+    for ours in COUNTERPARTS.get(module, ()):
+        for spelling in f"numpy_{name}", name:
+            if spelling in ours.__all__:
+                function: Callable[..., Any] = getattr(ours, spelling)
+                return function
+    refuse(f"{module}.{name}")
 
 
-def floating(x: TensorLike) -> Tensor:
-    """`x`, as float64 if it is of integers."""
-    x = as_tensor_variable(x)
-    return x.astype("float64") if x.type.element.is_discrete else x
-
-
-def _reciprocal(x: Tensor) -> Tensor:
-    if x.type.element.is_discrete:
-        refuse("reciprocal", "of integers, NumPy's rounds towards 0")
-    return math.inv(x)
-
-
-def _ignoring_nan(choose: Callable[..., Tensor], a: TensorLike, b: TensorLike) -> Tensor:
-    return math.switch(math.isnan(a), b, math.switch(math.isnan(b), a, choose(a, b)))
-
-
-_SAME_NAME = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh ceil cos cosh deg2rad exp exp2 expm1 floor invert
-    log log10 log1p log2 maximum minimum rad2deg sin sinh sqrt tan tanh trunc""".split()
-
-_VALUES: dict[np.ufunc, Callable[..., object]] = {getattr(np, name): getattr(math, name) for name in _SAME_NAME} | {
-    np.absolute: math.abs_,
-    np.add: math.plus,
-    np.bitwise_and: math.and_,
-    np.bitwise_or: math.or_,
-    np.bitwise_xor: math.xor,
-    np.conjugate: math.conj,
-    np.logaddexp: logaddexp,
-    np.degrees: math.rad2deg,
-    np.divide: math.true_div,
+# The ufuncs that have another meaning in symgraph.tensor, or are not there.
+_OWN: dict[np.ufunc, Callable[..., object]] = {
+    np.ceil: partial(elementwise.whole, math.ceil),
     np.divmod: lambda a, b: (math.int_div(a, b), math.mod(a, b)),
-    np.fabs: lambda x: math.abs_(floating(x)),
-    np.float_power: lambda a, b: math.pow(floating(a), floating(b)),
-    np.floor_divide: math.int_div,
-    np.fmax: partial(_ignoring_nan, math.maximum),
-    np.fmin: partial(_ignoring_nan, math.minimum),
-    np.matmul: dot.matmul,
-    np.multiply: math.times,
-    np.negative: math.neg,
-    np.positive: as_tensor_variable,
-    np.power: math.pow,
-    np.radians: math.deg2rad,
-    np.reciprocal: _reciprocal,
-    np.remainder: math.mod,
-    np.rint: math.round,
-    np.sign: math.sgn,
-    np.square: math.sqr,
-    np.subtract: math.sub,
+    np.floor: partial(elementwise.whole, math.floor),
+    np.trunc: partial(elementwise.whole, math.trunc),
 }
-
-# What these give is often meant for an `if`, which a variable would always pass.
-_TESTS: dict[np.ufunc, Callable[..., Tensor]] = {
-    np.equal: math.eq,
-    np.greater: math.gt,
-    np.greater_equal: math.ge,
-    np.isfinite: lambda x: ~(math.isnan(x) | math.isinf(x)),
-    np.isinf: math.isinf,
-    np.isnan: math.isnan,
-    np.less: math.lt,
-    np.less_equal: math.le,
-    np.logical_and: lambda a, b: truth(a) & truth(b),
-    np.logical_not: lambda x: ~truth(x),
-    np.logical_or: lambda a, b: truth(a) | truth(b),
-    np.logical_xor: lambda a, b: truth(a) ^ truth(b),
-    np.not_equal: math.neq,
-}
-
-# By their names in scipy.special, which need not be imported.
-_SPECIAL: dict[str, Callable[..., object]] = {
-    name: getattr(special, name)
-    for name in "erf erfc erfcinv erfcx erfinv gamma gammainc gammaincc gammaln i0 i1 iv j0 j1 jv psi".split()
-} | {"exp2": math.exp2, "expit": math.sigmoid, "expm1": math.expm1, "log1p": math.log1p, "log_expit": log_sigmoid}
 
 _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.add: reduce.sum,
     np.multiply: reduce.prod,
+    np.logaddexp: logsumexp,
     np.maximum: reduce.max,
     np.minimum: reduce.min,
-    np.logical_and: lambda x, axis, keepdims: undecided(reduce.all(x, axis, keepdims)),
-    np.logical_or: lambda x, axis, keepdims: undecided(reduce.any(x, axis, keepdims)),
+    np.logical_and: lambda x, **options: undecided(reduce.all(x, **options)),
+    np.logical_or: lambda x, **options: undecided(reduce.any(x, **options)),
 }
 
 # The variable's method for `array + variable` and the like.
@@ -130,10 +78,12 @@ _REFLECTED: dict[np.ufunc, str] = {
     np.divide: "__rtruediv__",
     np.divmod: "__rdivmod__",
     np.floor_divide: "__rfloordiv__",
+    np.left_shift: "__rlshift__",
     np.matmul: "__rmatmul__",
     np.multiply: "__rmul__",
     np.power: "__rpow__",
     np.remainder: "__rmod__",
+    np.right_shift: "__rrshift__",
     np.subtract: "__rsub__",
     np.greater: "__lt__",
     np.greater_equal: "__le__",
@@ -142,12 +92,6 @@ _REFLECTED: dict[np.ufunc, str] = {
 }
 
 _DEFAULTS = {"where": True, "dtype": None, "casting": "same_kind", "subok": True}
-
-
-def widened(x: TensorLike, dtype: Any) -> Tensor:
-    """`x` in `dtype`, or else in that of NumPy's running sums and products."""
-    x = as_tensor_variable(x)
-    return x.astype(np.zeros(1, x.dtype).cumsum(dtype=dtype).dtype)
 
 
 def apply_ufunc(
@@ -168,19 +112,22 @@ def apply_ufunc(
 
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     given = {key: value for key, value in options.items() if not _changes_nothing(key, value)}
-    operands = [unboxed(x) for x in inputs]
-    build = _builder(ufunc) or refuse(name)
-    if method == "__call__" and not given:
-        return build(*operands)
+    values = [unboxed(x) for x in inputs]
+    build = _builder(ufunc)
+    if method == "__call__" and set(given) <= {"dtype", "axis"}:
+        if "dtype" in given:
+            values = [in_dtype(x, dtype_name(given["dtype"])) for x in values]
+        result = build(*values, **{key: given[key] for key in given.keys() - {"dtype"}})
+        return math.cast(result, given["dtype"]) if "dtype" in given else result
     if method == "outer" and not given:
-        return build(shape_padright(operands[0], as_tensor_variable(operands[1]).ndim), operands[1])
-    if method == "reduce" and ufunc in _REDUCTIONS and set(given) <= {"axis", "keepdims", "dtype"}:
-        x = as_tensor_variable(operands[0])
+        return build(shape_padright(as_array(values[0]), as_array(values[1]).ndim), as_array(values[1]))
+    if method == "reduce" and ufunc in _REDUCTIONS and set(given) <= {"axis", "keepdims", "dtype", "initial", "where"}:
+        x = as_array(values[0])
         defaults = {"axis": 0 if x.ndim else None, "keepdims": False}
         return _REDUCTIONS[ufunc](x, **defaults | given)
     if method == "accumulate" and ufunc in (np.add, np.multiply) and set(given) <= {"axis", "dtype"}:
-        accumulate = cumulative.cumsum if ufunc is np.add else cumulative.cumprod
-        return accumulate(widened(operands[0], given.get("dtype")), given.get("axis", 0))
+        accumulate = arrays.cumulative_sum if ufunc is np.add else arrays.cumulative_prod
+        return accumulate(values[0], axis=given.get("axis", 0), dtype=given.get("dtype"))
     if given:
         refuse(name, f"not with {', '.join(given)}")
     refuse(name)
@@ -192,12 +139,25 @@ def _changes_nothing(name: str, value: object) -> bool:
     return name in _DEFAULTS and type(value) is type(_DEFAULTS[name]) and value == _DEFAULTS[name]
 
 
-def _builder(ufunc: np.ufunc) -> Callable[..., object] | None:
-    if ufunc in _TESTS:
-        return lambda *operands: undecided(_TESTS[ufunc](*operands))
-    if ufunc is getattr(sys.modules.get("scipy.special"), ufunc.__name__, None):
-        return _SPECIAL.get(ufunc.__name__)
-    return _VALUES.get(ufunc)
+def _builder(ufunc: np.ufunc) -> Callable[..., Any]:
+    """What builds the ufunc's graph. As in NumPy, a Python number among its operands widens none of the others."""
+    name = ufunc.__name__
+    if ufunc is getattr(sys.modules.get("scipy.special"), name, None):
+        function = {"expit": math.sigmoid, "log_expit": log_sigmoid}.get(name) or counterpart("scipy.special", name)
+    elif ufunc is getattr(np, name, None):
+        function = _OWN.get(ufunc) or counterpart("numpy", name)
+    else:
+        refuse(name)
+
+    def build(*values: TensorLike, **options: object) -> object:
+        if ufunc in (np.equal, np.not_equal):
+            values = tuple(map(as_value, values))
+        given = values if ufunc is np.float_power else operands(*values)  # it widens every operand
+        result = function(*given, **options)
+        # What a test gives is often meant for an `if`, which a variable would always pass.
+        return undecided(result) if all(loop.endswith(("?", "O")) for loop in ufunc.types) else result
+
+    return build
 
 
 def _instruction(frame: FrameType) -> str:
@@ -228,7 +188,7 @@ def _equality(ufunc: np.ufunc, array: np.ndarray | np.generic, variable: Tensor,
     if _instruction(caller) in ("COMPARE_OP", "CONTAINS_OP"):
         return differ
     try:
-        result = _TESTS[ufunc](array, variable)
+        result = (math.neq if differ else math.eq)(array, variable)
     except (TypeError, ValueError):  # not numbers, or not of a shape that could be equal
         return differ
     result._truth = differ

@@ -37,7 +37,7 @@ def _inside(x: TensorLike, size: Tensor, mode: str, name: str) -> Tensor:
     raise ValueError(f"{name}: mode must be raise, wrap or clip, not {mode!r}.")
 
 
-def _broadcast_together(tensors: Tensors) -> list[Tensor]:
+def broadcast_together(tensors: Tensors) -> list[Tensor]:
     """`tensors`, all in one shape. As in NumPy, any axis that turns out to have size 1 is repeated."""
     rank = max((x.ndim for x in tensors), default=0)
     shape: list[Tensor | None] = [None] * rank
@@ -56,7 +56,7 @@ def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "ra
     if out is not None:
         raise TypeError("choose: a variable cannot be written to, so `out` must be None.")
     if isinstance(choices, list | tuple):
-        choices = stack(_broadcast_together([as_tensor_variable(choice) for choice in choices]))
+        choices = stack(broadcast_together([as_tensor_variable(choice) for choice in choices]))
     choices = as_tensor_variable(choices)
     a = _inside(a, choices.shape[0], mode, "choose")
     while choices.ndim <= a.ndim:

@@ -28,7 +28,7 @@ from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.shape import Shape_i, patternbroadcast
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.ties import GradShare, shares
-from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
+from symgraph.ops.type import as_tensor_variable, constant, dtype_name, upcast
 
 EMPTY = "cannot reduce axis %d, which is empty in shape {}."
 _NO_POSITION = 2**63 - 1
@@ -283,11 +283,29 @@ def _apply(op: Reduction, x: TensorLike, keepdims: bool) -> Tensor:
     return restore_axes(result, normalize_axes(op.axis, x.ndim)) if keepdims else result
 
 
+def _selected(x: TensorLike, where: TensorLike | None, otherwise: TensorLike) -> Tensor:
+    """`x`, with something that changes no result in place of each element that `where` leaves out."""
+    x = as_tensor_variable(x)
+    return x if where is None else math.switch(where, x, _number(otherwise, x.dtype))
+
+
+def _number(value: TensorLike, dtype: str) -> Tensor:
+    return constant(value, dtype=dtype) if isinstance(value, int | float) else math.cast(value, dtype)
+
+
 def sum(
-    input: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, acc_dtype: DTypeLike = None
+    input: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    acc_dtype: DTypeLike = None,
+    *,
+    where: TensorLike | None = None,
+    initial: TensorLike | None = None,
 ) -> Tensor:
-    """The sum along `axis`, or of everything."""
-    return _apply(Sum(axis, dtype, acc_dtype), input, keepdims)
+    """The sum along `axis`, or of everything: of `initial`, if given, and the elements for which `where` holds."""
+    total = _apply(Sum(axis, dtype, acc_dtype), _selected(input, where, 0), keepdims)
+    return total if initial is None else total + _number(initial, total.dtype)
 
 
 def prod(
@@ -297,42 +315,70 @@ def prod(
     keepdims: bool = False,
     acc_dtype: DTypeLike = None,
     no_zeros_in_input: bool = False,
+    *,
+    where: TensorLike | None = None,
+    initial: TensorLike | None = None,
 ) -> Tensor:
-    """The product along `axis`, or of everything."""
-    return _apply(Prod(axis, dtype, acc_dtype), input, keepdims)
+    """The product along `axis`, or of everything. `where` and `initial` are as for `sum`."""
+    total = _apply(Prod(axis, dtype, acc_dtype), _selected(input, where, 1), keepdims)
+    return total if initial is None else total * _number(initial, total.dtype)
 
 
-def _extreme(op: Max | Min, x: TensorLike, keepdims: bool, ties: str) -> Tensor:
+def _extreme(
+    op: Max | Min, x: TensorLike, keepdims: bool, ties: str, where: TensorLike | None, initial: TensorLike | None
+) -> Tensor:
     x = as_tensor_variable(x)
     axes = normalize_axes(op.axis, x.ndim)
-    result = op(x)
+    if initial is None:
+        if where is not None:
+            raise ValueError(f"{type(op).__name__.lower()}: with `where` it needs `initial`, since none may be left.")
+        result = op(x)
+    else:
+        x = _selected(x, where, initial)
+        result = op.scalar_op(CAReduce(op.scalar_op, axes)(x), _number(initial, x.dtype))  # which may be of nothing
     if shares(ties):
         count = sum(math.eq(x, restore_axes(result, axes)), axes)
         result = GradShare()(result, count)
     return restore_axes(result, axes) if keepdims else result
 
 
-def max(x: TensorLike, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
-    """The largest element along `axis`, or of everything.
+def max(
+    x: TensorLike,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    ties: str = "whole",
+    where: TensorLike | None = None,
+    initial: TensorLike | None = None,
+) -> Tensor:
+    """The largest element along `axis`, or of everything. `where` and `initial` are as for `sum`.
 
     Each element that equals it gets the "whole" gradient, or with `ties="share"` an equal share.
     """
-    return _extreme(Max(axis), x, keepdims, ties)
+    return _extreme(Max(axis), x, keepdims, ties, where, initial)
 
 
-def min(x: TensorLike, axis: Axes = None, keepdims: bool = False, *, ties: str = "whole") -> Tensor:
-    """The smallest element along `axis`, or of everything. `ties` is as for `max`."""
-    return _extreme(Min(axis), x, keepdims, ties)
+def min(
+    x: TensorLike,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    ties: str = "whole",
+    where: TensorLike | None = None,
+    initial: TensorLike | None = None,
+) -> Tensor:
+    """The smallest element along `axis`, or of everything. The options are as for `max`."""
+    return _extreme(Min(axis), x, keepdims, ties, where, initial)
 
 
-def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Whether no element along `axis` is zero."""
-    return _apply(All(axis), x, keepdims)
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False, *, where: TensorLike | None = None) -> Tensor:
+    """Whether no element along `axis` is zero, of those for which `where` holds."""
+    return _apply(All(axis), _selected(x, where, 1), keepdims)
 
 
-def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Whether some element along `axis` is not zero."""
-    return _apply(Any_(axis), x, keepdims)
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False, *, where: TensorLike | None = None) -> Tensor:
+    """Whether some element along `axis` is not zero, of those for which `where` holds."""
+    return _apply(Any_(axis), _selected(x, where, 0), keepdims)
 
 
 def argmax(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -352,9 +398,9 @@ def max_and_argmax(a: TensorLike, axis: Axes = None, keepdims: bool = False, *, 
     return [max(a, axis, keepdims, ties=ties), argmax(a, axis, keepdims)]
 
 
-def ptp(a: TensorLike, axis: Axes = None) -> Tensor:
+def ptp(a: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The largest element less the smallest."""
-    return max(a, axis) - min(a, axis)
+    return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
 def norm(x: TensorLike, L: float, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -390,8 +436,10 @@ def _square_under_root(x: Tensor) -> Tensor:
     return masked_mul(x, x)
 
 
-def _count(x: Tensor, axis: Axes) -> Tensor:
+def _count(x: Tensor, axis: Axes, keepdims: bool, where: TensorLike | None) -> Tensor:
     """How many elements go into each result."""
+    if where is not None:
+        return sum(math.second(x, math.cast(where, "bool")), axis, keepdims=keepdims)
     sizes = [Shape_i(k)(x) for k in normalize_axes(axis, x.ndim)]
     return math.mul(*sizes) if sizes else math.mul(1)
 
@@ -403,37 +451,84 @@ def mean(
     op: bool = False,
     keepdims: bool = False,
     acc_dtype: DTypeLike = None,
+    *,
+    where: TensorLike | None = None,
 ) -> Tensor:
-    """The average along `axis`, or of everything. That of integers is float64."""
+    """The average along `axis`, or of everything, of the elements for which `where` holds. Integers give float64."""
     x = as_tensor_variable(input)
     natural = FLOAT64 if x.type.element.is_discrete else x.type.element
     result = natural if dtype is None else DTYPES[dtype_name(dtype)]
     working = result.compute if result.is_continuous else natural.compute
-    average = sum(x, axis, working, keepdims, acc_dtype) / math.cast(_count(x, axis), working)
-    return math.cast(average, result)
+    total = sum(x, axis, working, keepdims, acc_dtype, where=where)
+    return math.cast(total / math.cast(_count(x, axis, keepdims, where), working), result)
 
 
 def _variance(
-    input: TensorLike, axis: Axes, ddof: int, keepdims: bool, corrected: bool, square: Callable[[Tensor], Tensor]
+    x: Tensor,
+    axis: Axes,
+    ddof: float,
+    keepdims: bool,
+    corrected: bool,
+    where: TensorLike | None,
+    square: Callable[[Tensor], Tensor],
 ) -> Tensor:
     def squared_size(x: Tensor) -> Tensor:
         return square(math.abs_(x) if x.type.element.is_complex else x)
 
-    x = as_tensor_variable(input)
-    centred = x - mean(x, axis, keepdims=True)
+    centred = _selected(x - mean(x, axis, keepdims=True, where=where), where, 0)
     total = sum(squared_size(centred), axis, keepdims=keepdims)
-    count = _count(x, axis)
+    count = _count(x, axis, keepdims, where)
     if corrected:  # takes out the rounding error of the mean
         residue = sum(centred, axis, keepdims=keepdims)
         total = total - squared_size(residue) / math.cast(count, total.dtype)
     return total / math.cast(count - ddof, total.dtype)
 
 
-def var(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
-    """The variance along `axis`, or of everything, with divisor n - `ddof`."""
-    return widely(lambda x: _variance(x, axis, ddof, keepdims, corrected, math.sqr), input)
+def _degrees_lost(ddof: float, correction: float | None) -> float:
+    if correction is None:
+        return ddof
+    if ddof:
+        raise ValueError(f"ddof and correction are two names for one number, but both are given: {ddof}, {correction}.")
+    return correction
 
 
-def std(input: TensorLike, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+def _in_floats(x: TensorLike, dtype: DTypeLike) -> TensorLike:
+    if dtype is None:
+        return x
+    if DTYPES[dtype_name(dtype)].is_discrete:
+        raise TypeError(f"A variance cannot be worked out in {dtype_name(dtype)}.")
+    return math.cast(x, dtype)
+
+
+def var(
+    input: TensorLike,
+    axis: Axes = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    corrected: bool = False,
+    *,
+    dtype: DTypeLike = None,
+    where: TensorLike | None = None,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance along `axis`, or of everything, with divisor n - `ddof`, which is also called `correction`."""
+    lost = _degrees_lost(ddof, correction)
+    x = _in_floats(input, dtype)
+    return widely(lambda x: _variance(x, axis, lost, keepdims, corrected, where, math.sqr), x)
+
+
+def std(
+    input: TensorLike,
+    axis: Axes = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    corrected: bool = False,
+    *,
+    dtype: DTypeLike = None,
+    where: TensorLike | None = None,
+    correction: float | None = None,
+) -> Tensor:
     """The square root of `var`. Where no element differs from the mean, its gradient is 0."""
-    return widely(lambda x: math.sqrt(_variance(x, axis, ddof, keepdims, corrected, _square_under_root)), input)
+    lost = _degrees_lost(ddof, correction)
+    x = _in_floats(input, dtype)
+    return widely(lambda x: math.sqrt(_variance(x, axis, lost, keepdims, corrected, where, _square_under_root)), x)

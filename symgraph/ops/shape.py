@@ -22,7 +22,7 @@ from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import normalize_axes, normalize_axis, pad_left
 from symgraph.ops.math import cast, minimum
-from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
+from symgraph.ops.methods import Axes, Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.static import get_vector_length, static_elements
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import Pattern, Sizes, TensorType, as_pattern, as_static_shape, as_tensor_variable, constant
@@ -260,9 +260,14 @@ class Reshape(SizedOp):
         return ctx.reshape(x, [ctx.facts.find(size) for size in ctx.shapes[0]])
 
 
-def reshape(x: TensorLike, newshape: TensorLike, ndim: int | None = None) -> Tensor:
-    """`x` in another shape. `ndim` is needed only when the shape is a vector of unknown length."""
-    newshape = as_shape_vector(newshape, "reshape")
+def reshape(
+    x: TensorLike, newshape: TensorLike | None = None, ndim: int | None = None, *, shape: TensorLike | None = None
+) -> Tensor:
+    """`x` in `newshape`, which NumPy calls `shape`. `ndim` is needed only when that is a vector of unknown length."""
+    given = [value for value in (newshape, shape) if value is not None]
+    if len(given) != 1:
+        raise TypeError(f"reshape: expected one shape, but got {len(given)}.")
+    newshape = as_shape_vector(given[0], "reshape")
     if ndim is None:
         try:
             ndim = get_vector_length(newshape)
@@ -484,10 +489,11 @@ def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Tensor:
     return y.dimshuffle(order)
 
 
-def squeeze(x: TensorLike) -> Tensor:
-    """`x` without its broadcastable axes."""
+def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
+    """`x` without the axes `axis`, which must have size 1; or without its broadcastable ones."""
     x = as_tensor_variable(x)
-    return x.dimshuffle([k for k, one in enumerate(x.broadcastable) if not one])
+    dropped = [k for k, one in enumerate(x.broadcastable) if one] if axis is None else normalize_axes(axis, x.ndim)
+    return addbroadcast(x, *dropped).dimshuffle([k for k in range(x.ndim) if k not in dropped])
 
 
 def shape_padleft(t: TensorLike, n_ones: int = 1) -> Tensor:

@@ -20,7 +20,7 @@ from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import grad_undefined
 from symgraph.ops.axis import as_axis, axis_flags, is_axis, is_symbolic, length_along, with_length
 from symgraph.ops.elemwise import normalize_axis
-from symgraph.ops.indexing import all_positions, inc_subtensor, take_along_axis, with_axis
+from symgraph.ops.indexing import all_positions, cut, inc_subtensor, take_along_axis, with_axis
 from symgraph.ops.math import cast, eq, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.shape import Assert, as_size
@@ -113,17 +113,38 @@ class ArgSortOp(Sorting):
 
 
 def sort(
-    a: TensorLike, axis: Integer | None = -1, kind: str = "quicksort", order: Sequence[str] | None = None
+    a: TensorLike,
+    axis: Integer | None = -1,
+    kind: str | None = "quicksort",
+    order: Sequence[str] | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
 ) -> Tensor:
-    """`a` in ascending order along `axis`; with None, flattened."""
-    return SortOp(kind, order)(a, axis)
+    """`a` in ascending or `descending` order along `axis`; with None, flattened. Every sort is `stable`."""
+    op = SortOp(kind or "quicksort", order)
+    if not descending:
+        return op(a, axis)
+    x, axis = with_axis(a, axis)
+    return cut(op(x, axis), axis, None, None, -1)
 
 
 def argsort(
-    a: TensorLike, axis: Integer | None = -1, kind: str = "quicksort", order: Sequence[str] | None = None
+    a: TensorLike,
+    axis: Integer | None = -1,
+    kind: str | None = "quicksort",
+    order: Sequence[str] | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
 ) -> Tensor:
-    """The positions that sort `a` along `axis`. Equal elements keep their order."""
-    return ArgSortOp(kind, order)(a, axis)
+    """The positions that `sort` `a` along `axis`. Equal elements keep their order."""
+    op = ArgSortOp(kind or "quicksort", order)
+    if not descending:
+        return op(a, axis)
+    x, axis = with_axis(a, axis)
+    from_the_end = op(cut(x, axis, None, None, -1), axis)  # so that ties come out in order when read backwards
+    return x.shape[axis] - 1 - cut(from_the_end, axis, None, None, -1)
 
 
 class ArgTopK(Ordering):

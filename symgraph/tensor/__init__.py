@@ -1,10 +1,17 @@
 """Symbolic tensors: `import symgraph.tensor as T`."""
 
+import sys as _sys
+
+import numpy as _np
+
+from symgraph import dtype as _dtype
 from symgraph.compile.verify import verify_grad
 from symgraph.errors import NotScalarConstantError, ShapeError
 from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.op import Op
+from symgraph.ops import arrays as _arrays
 from symgraph.ops import constructors as _constructors
+from symgraph.ops import methods as _methods
 from symgraph.ops.alloc import (
     Alloc,
     AllocEmpty,
@@ -24,7 +31,6 @@ from symgraph.ops.arrange import (
     fill_diagonal_offset,
     mgrid,
     ogrid,
-    pad,
     repeat,
     roll,
     tile,
@@ -32,6 +38,9 @@ from symgraph.ops.arrange import (
     tril,
     triu,
 )
+from symgraph.ops.arrays import *  # noqa: F403  # the functions of NumPy's that Theano lacks
+from symgraph.ops.arrays.elementwise import clip, round
+from symgraph.ops.arrays.padding import pad
 from symgraph.ops.autodiff.derivatives import Lop, Rop, hessian, jacobian
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.autodiff.gradient_ops import zero_grad as consider_constant
@@ -68,7 +77,6 @@ from symgraph.ops.math import (
     cast,
     ceil,
     ceil_intdiv,
-    clip,
     complex,
     complex_from_polar,
     conj,
@@ -108,7 +116,6 @@ from symgraph.ops.math import (
     pow,
     rad2deg,
     real,
-    round,
     round_half_away_from_zero,
     round_half_to_even,
     second,
@@ -236,6 +243,7 @@ from symgraph.ops.type import (
 from symgraph.tensor import (
     extra_ops,
     fft,
+    linalg,
     nlinalg,
     nnet,
     opt,
@@ -262,6 +270,36 @@ bitwise_or = or_
 bitwise_xor = xor
 bitwise_not = invert
 
+# These stay out of `__all__`. A program that imports everything from here and from NumPy means NumPy's, or Python's.
+array = asarray = _arrays.creation.asarray
+from_dlpack = _arrays.creation.from_dlpack
+e = _np.e
+inf = _np.inf
+nan = _np.nan
+newaxis = None
+pi = _np.pi
+bool = _dtype.BOOL
+int8 = _dtype.INT8
+int16 = _dtype.INT16
+int32 = _dtype.INT32
+int64 = _dtype.INT64
+uint8 = _dtype.UINT8
+uint16 = _dtype.UINT16
+uint32 = _dtype.UINT32
+uint64 = _dtype.UINT64
+float16 = _dtype.FLOAT16
+bfloat16 = _dtype.BFLOAT16
+float32 = _dtype.FLOAT32
+float64 = _dtype.FLOAT64
+complex64 = _dtype.COMPLEX64
+complex128 = _dtype.COMPLEX128
+
+_here = _sys.modules[__name__]
+_methods.COUNTERPARTS["numpy"] = _methods.COUNTERPARTS["numpy.lib.stride_tricks"] = [_here]
+_methods.COUNTERPARTS["numpy.fft"] = [fft]
+_methods.COUNTERPARTS["numpy.linalg"] = [linalg]
+_methods.COUNTERPARTS["scipy.special"] = [_here]
+
 __all__ = [
     "ARange", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", "AdvancedSubtensor", "AdvancedSubtensor1", "All",
     "Alloc", "AllocDiag", "AllocEmpty", "Any", "Apply", "Argmax", "BatchedDot", "CAReduce", "Constant", "DimShuffle",
@@ -280,11 +318,11 @@ __all__ = [
     "gammaincc", "gammal", "gammaln", "gammau", "ge", "get_scalar_constant_value", "get_vector_length", "grad", "gt",
     "hessian", "horizontal_stack", "hypot", "i0", "i1", "identity_like", "imag", "inc_subtensor", "int_div",
     "int_dtypes", "integer_dtypes", "inv", "inverse_permutation", "invert", "iround", "isclose", "isinf", "isnan", "iv",
-    "j0", "j1", "jacobian", "join", "jv", "largest", "le", "log", "log10", "log1mexp", "log1p", "log2", "log_erfc",
-    "logaddexp", "logsumexp", "lt", "matmul", "max", "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum",
-    "mod", "mul", "neg", "neq", "nlinalg", "nnet", "nonzero", "nonzero_values", "ogrid", "ones", "ones_like", "opt",
-    "or_", "outer", "pad", "patternbroadcast", "permute_row_elements", "polygamma", "pow", "power", "prod", "psi",
-    "ptp", "rad2deg", "ravel_multi_index", "raw_random", "real", "repeat", "reshape", "rng_mrg", "roll", "round",
+    "j0", "j1", "jacobian", "join", "jv", "largest", "le", "linalg", "log", "log10", "log1mexp", "log1p", "log2",
+    "log_erfc", "logaddexp", "logsumexp", "lt", "matmul", "max", "max_and_argmax", "maximum", "mean", "mgrid", "min",
+    "minimum", "mod", "mul", "neg", "neq", "nlinalg", "nnet", "nonzero", "nonzero_values", "ogrid", "ones", "ones_like",
+    "opt", "or_", "outer", "pad", "patternbroadcast", "permute_row_elements", "polygamma", "pow", "power", "prod",
+    "psi", "ptp", "rad2deg", "ravel_multi_index", "raw_random", "real", "repeat", "reshape", "rng_mrg", "roll", "round",
     "round_half_away_from_zero", "round_half_to_even", "searchsorted", "second", "set_subtensor", "sgn", "shape",
     "shape_padaxis", "shape_padleft", "shape_padright", "shared_randomstreams", "signal", "sin", "sinh", "slinalg",
     "smallest", "sort", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std",
@@ -293,4 +331,5 @@ __all__ = [
     "uint_dtypes", "unbroadcast", "unravel_index", "var", "verify_grad", "vertical_stack", "vision", "where", "xlogx",
     "xor", "zeros", "zeros_like",
 ]  # fmt: skip
+__all__ += _arrays.__all__
 __all__ += _constructors.__all__

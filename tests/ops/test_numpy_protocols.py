@@ -45,6 +45,11 @@ JOINS = {np.block, np.column_stack, np.concatenate, np.dstack, np.hstack, np.sta
 # These take any Python object for an item, and never ask it. `like` is the only argument that would be asked.
 CONVERSIONS = "array asanyarray asarray ascontiguousarray asfortranarray full require".split()
 NOT_OF_NUMBERS = ("save", "load", "from", "genfromtxt", "may_share_memory", "shares_memory", "empty")
+EXCUSED = {
+    "cross": "m,(1,0) v,[0,1]",  # NumPy has deprecated vectors of two elements
+    "trapezoid": "h b,b m,(1,0) m,(1,2),(0,1) v,[0,1]",  # NumPy adds in int8 and bool, and repeats any axis of size 1
+    "unique_values": "z",  # their order is left open
+}
 
 
 def public_functions():
@@ -107,6 +112,8 @@ def test_every_numpy_function_is_right_or_refuses():
     found = {f.__name__: faults(f, SEQUENCES if f in JOINS else CALLS) for f in functions}
     for name in "choose", "fill_diagonal", "poly", "roots", "select":  # NumPy trips over the variable before it asks
         assert all(fault.startswith("ValueError") for fault in found.pop(name).values())
+    for name, calls in EXCUSED.items():
+        found[name] = {call: fault for call, fault in found[name].items() if call not in calls.split()}
     assert {name: calls for name, calls in found.items() if calls} == {}
 
 
@@ -218,8 +225,8 @@ def test_a_sparse_variable_is_only_asked_about():
 
 
 def test_a_refusal_names_the_function_and_the_line():
-    with pytest.raises(TypeError, match=r"(?s)numpy\.median cannot take a symbolic variable.*np\.median\(T"):
-        np.median(T.dvector())
+    with pytest.raises(TypeError, match=r"(?s)numpy\.polyder cannot take a symbolic variable.*np\.polyder\(T"):
+        np.polyder(T.dvector())
 
 
 def test_the_tables_load_on_first_use():

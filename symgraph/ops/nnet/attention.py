@@ -6,10 +6,10 @@ import numpy as np
 
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
+from symgraph.ops.arrays.arguments import in_dtype
 from symgraph.ops.checks import bad, checked_size
 from symgraph.ops.dot import matmul
 from symgraph.ops.methods import Integer, Tensor, TensorLike
-from symgraph.ops.nnet.layers import in_dtype
 from symgraph.ops.nnet.softmax import softmax
 from symgraph.ops.scalar import real_floating
 from symgraph.ops.shape import Shape_i, as_size, patternbroadcast, reshape, shape_padright, swapaxes

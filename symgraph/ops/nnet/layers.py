@@ -12,6 +12,7 @@ import numpy as np
 
 from symgraph.graph.basic import Variable
 from symgraph.ops import math
+from symgraph.ops.arrays.arguments import in_dtype
 from symgraph.ops.checks import bad
 from symgraph.ops.elemwise import normalize_axes
 from symgraph.ops.math import like
@@ -21,7 +22,6 @@ from symgraph.ops.rng.host import RandomStreams
 from symgraph.ops.rng.streams import MRG_RandomStreams
 from symgraph.ops.shape import Shape_i, with_axes_of
 from symgraph.ops.special import erfc
-from symgraph.ops.type import constant
 
 __all__ = ["dropout", "gelu", "layer_norm", "rms_norm", "silu"]
 
@@ -30,11 +30,6 @@ def widened(value: TensorLike) -> tuple[Tensor, str]:
     """Floats in the dtype that they are computed in, and the dtype to give back."""
     x = as_float(value)
     return math.cast(x, x.type.element.compute), x.dtype
-
-
-def in_dtype(value: TensorLike, dtype: str) -> Tensor:
-    """Unlike `cast`, it does not round a Python number to floatX on the way."""
-    return constant(value, dtype=dtype) if isinstance(value, int | float | np.generic) else math.cast(value, dtype)
 
 
 def gelu(x: TensorLike, approximate: bool | str = False) -> Tensor:
