@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from symgraph import dim
 from symgraph.dim import Dim
 from symgraph.dtype import BOOL, INT64
 from symgraph.errors import Blamed
@@ -46,6 +47,7 @@ class Builder:
         self.node = node
         self.effects: list[Expr] = []
         self._open_loops = 0
+        self._trips: Dim | None = None
 
     def emit(self, statement: Expr) -> Expr:
         """Add a statement as it is, unchecked. The other methods are built on this one."""
@@ -89,8 +91,13 @@ class Builder:
         return self.local(value).get()
 
     @contextmanager
-    def loop(self, start: Scalar, stop: Scalar) -> Iterator[Expr]:
-        """Run the block for each int64 from `start` up to `stop`."""
+    def loop(self, start: Scalar, stop: Scalar, trips: Dim | None = None) -> Iterator[Expr]:
+        """Run the block for each int64 from `start` up to `stop`.
+
+        `trips` is about how often that is at one point. It tells a device whether the kernel is worth its threads.
+        """
+        if trips is not None:
+            self._trips = trips if self._trips is None else dim.maximum(self._trips, trips)
         self._open_loops += 1
         yield self.emit(Expr(opcodes.FOR, INT64, (lift(start, INT64), lift(stop, INT64))))
         self.emit(Expr(opcodes.END, BOOL))
@@ -112,4 +119,4 @@ class Builder:
     def finish(self) -> Kernel:
         """The kernel of the statements so far. `Lowering.kernel` calls this."""
         explicit = any(effect.op.is_control for effect in self.effects)
-        return Kernel(self.extents, self.effects, [self.node], explicit=explicit)
+        return Kernel(self.extents, self.effects, [self.node], explicit=explicit, trips=self._trips)

@@ -50,7 +50,8 @@ class Kernel(Step):
     """`effects`, its statements, run once at each point of `extents`, in any order of points.
 
     `defines` is set when the only effect gives every element of that buffer its value.
-    `explicit` kernels have their own control flow, and are never fused.
+    `explicit` kernels have their own control flow, and are never fused. `trips` is about how often their longest
+    loop runs at each point, if that was said.
     """
 
     def __init__(
@@ -60,12 +61,14 @@ class Kernel(Step):
         nodes: Iterable[Blamed | None],
         defines: Buffer | None = None,
         explicit: bool = False,
+        trips: Dim | None = None,
     ) -> None:
         self.extents = tuple(extents)
         self.effects = list(effects)
         self.nodes = list(dict.fromkeys(nodes))
         self.defines = defines
         self.explicit = explicit
+        self.trips = trips
         self.exprs = postorder(self.effects)
         impure = [expr for expr in self.exprs if not expr.op.is_pure]
         if len([expr for expr in impure if expr.op.is_statement]) > len(self.effects):

@@ -210,6 +210,8 @@ class _Binding:
             leading_disjoint=form.leading_disjoint,
             ordered=form.body.scatters and self.code.target.deterministic,
         )
+        if form.trips is not None:
+            launch = launch._replace(trips=self.sizes[form.trips])
         return [launch]
 
     def empty_reductions(self, kernel: Kernel, form: KernelForm, operands: Sequence[Operand]) -> list[Launch]:

@@ -47,6 +47,7 @@ class KernelForm(NamedTuple):
     words: list[int]
     disjoint_axes: list[int]
     leading_disjoint: int
+    trips: Blank | None
 
 
 class LoopForm(NamedTuple):
@@ -161,7 +162,8 @@ class Forms:
         while leading in disjoint:
             leading += 1
         extents = tuple(map(self._blank, kernel.extents))
-        return KernelForm(flat.body, extents, operands, words, sorted(disjoint), leading)
+        trips = None if kernel.trips is None else self._blank(kernel.trips)
+        return KernelForm(flat.body, extents, operands, words, sorted(disjoint), leading, trips)
 
     def _region(self, view: View, loops: list[Loop]) -> RegionForm:
         at = self._operand(view.buffer, view.access.flat(), view.ndim, loops)

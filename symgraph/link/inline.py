@@ -126,7 +126,8 @@ def _absorb(kernel: Kernel, sources: Mapping[Buffer, _Source], used_once: set[Bu
     if not chosen:
         return kernel
     effects = replace_loads(kernel, chosen)
-    return Kernel(kernel.extents, effects, [*nodes[-MOST_BLAMED:], *kernel.nodes], kernel.defines, kernel.explicit)
+    blamed = [*nodes[-MOST_BLAMED:], *kernel.nodes]
+    return Kernel(kernel.extents, effects, blamed, kernel.defines, kernel.explicit, kernel.trips)
 
 
 def replace_loads(kernel: Kernel, values: Mapping[Access, Expr]) -> list[Expr]:

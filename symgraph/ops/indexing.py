@@ -12,8 +12,8 @@ from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import INT64, UINT64
 from symgraph.errors import user_line
 from symgraph.graph.basic import Constant, building
-from symgraph.kernel.algorithms.prefix import prefix
-from symgraph.kernel.expr import index
+from symgraph.kernel.algorithms.prefix import true_positions
+from symgraph.kernel.expr import call, index
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import alloc, arange
@@ -62,15 +62,18 @@ class Nonzero(SizedOp):
         output_storage[0][0] = np.array(np.nonzero(inputs[0]), "int64")
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, _: None) -> View:
-        count = ctx.shapes[0][1]
-        flags = ctx.reshape(ctx.cast(a, INT64), [dim.product(a.shape)])
-        [running] = prefix(ctx, [flags], 0, lambda earlier, later: [earlier[0] + later[0]])
-        ranks = ctx.reshape(running, a.shape)
+        found = true_positions(ctx, ctx.reshape(a, [dim.product(a.shape)]), ctx.shapes[0][1])
+        if a.ndim == 1:
+            return found.shuffle(["x", 0])
         out = ctx.empty(ctx.shapes[0], INT64)
-        with ctx.kernel(a.shape) as k:
-            rank = ranks[k.index]
-            for axis, at in enumerate(k.index):
-                k.store(out, (axis, rank - 1), at, a[k.index] & (rank <= index(count)))
+        with ctx.kernel(found.shape) as k:
+            rest = found[k.index]
+            for axis in range(a.ndim - 1, 0, -1):
+                size = index(a.shape[axis])
+                outer = call("quot", rest, size)
+                k.store(out, (axis, *k.index), rest - outer * size)
+                rest = outer
+            k.store(out, (0, *k.index), rest)
         return out
 
 

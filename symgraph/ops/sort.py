@@ -11,8 +11,8 @@ from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import INT64
 from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import sorting
-from symgraph.kernel.algorithms.sorting import bisect, precedes
-from symgraph.kernel.expr import Affine, Expr, along, const, index
+from symgraph.kernel.algorithms.sorting import precedes
+from symgraph.kernel.expr import Affine, Expr, along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -256,13 +256,12 @@ class SearchsortedOp(Ordering):
     def lower_to(self, ctx: Lowering, node: Node, x: View, v: View) -> View:
         out = ctx.empty(ctx.shapes[0], INT64)
         with ctx.kernel(v.shape) as k:
+            value = k.keep(v[k.index])
 
             def is_before(at: Expr) -> Expr:
-                if self.side == "left":
-                    return precedes(x[at], v[k.index])
-                return ~precedes(v[k.index], x[at])
+                return precedes(x[at], value) if self.side == "left" else ~precedes(value, x[at])
 
-            k.store(out, k.index, bisect(k, const(0, INT64), index(x.shape[0]), is_before))
+            k.store(out, k.index, sorting.search(k, x.shape[0], is_before))
         return out
 
 
@@ -306,11 +305,13 @@ class Unique(TensorOp):
         return shapes
 
     def perform(self, node: Node, inputs: Arrays, output_storage: Storage) -> None:
+        if len(output_storage) == 1:  # without the counts NumPy may hash, which is many times slower than its sort
+            output_storage[0][0], _ = np.unique(inputs[0], return_counts=True, axis=self.axis)
+            return
         found = np.unique(  # type: ignore[call-overload]  # NumPy's stubs take only literal flags
             inputs[0], self.return_index, self.return_inverse, self.return_counts, self.axis
         )
-        results = found if len(output_storage) > 1 else [found]
-        for cell, result in zip(output_storage, results, strict=True):
+        for cell, result in zip(output_storage, found, strict=True):
             cell[0] = result
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:

@@ -121,3 +121,22 @@ def test_complex_numbers_and_halves(dtype):
     [x] = variables(value)
     got = sg.function([x], [x.sort(), x.argsort(), T.topk(x, 1), x.sort().searchsorted(x)])(value)
     same(got, [np.sort(value), np.argsort(value, kind="stable"), value[:1], np.sort(value).searchsorted(value)])
+
+
+@pytest.mark.parametrize("shape", [(3, 5000), (6, 9000), (20, 1024), (70, 512), (9000, 3), (5000, 4)])
+def test_running_sums_round_as_numpys_do_however_lines_are_shared(shape):
+    value = np.random.default_rng(0).normal(size=shape).astype("float32")
+    [x] = variables(value)
+    with sg.change_flags(threads=2):
+        for axis, got in enumerate(sg.function([x], [x.cumsum(0), x.cumsum(1)])(value)):
+            np.testing.assert_array_equal(got, value.cumsum(axis))
+
+
+def test_nonzero_and_searchsorted_at_any_length(device):
+    x, v = T.btensor3(), T.bvector()
+    f = sg.function([x, v], [T.nonzero(x, True), x.flatten().sort().searchsorted(v)])
+    wanted = np.arange(-1, 20, dtype="int8")
+    for shape in [(0, 2, 2), (1, 1, 1), (2, 4, 4), (1, 3, 11), (5, 7, 9)]:
+        for most in (1, 2, 20):
+            value = np.random.default_rng(0).integers(most, size=shape, dtype="int8")
+            same(f(value, wanted), [np.array(value.nonzero()), np.sort(value, None).searchsorted(wanted)])

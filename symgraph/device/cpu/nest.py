@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symgraph.device.cpu.template import SLACK, Blocks
+from symgraph.device.cpu.template import SLACK, Blocks, can_vectorise
 from symgraph.kernel.plan import NO_MEMORY, Launch, simplify
 
 SHORT = 5  # an inner loop this short would leave most lanes idle
@@ -53,9 +53,15 @@ def plain(launch: Launch) -> Nest:
     last = len(extents) - 1
     sums = _sums(launch)
     others = [axis for axis in range(last) if extents[axis] > SHORT and all(strides[axis] for strides in sums)]
+    if launch.body.has_loops:  # lanes must take one path, which the rows of a sparse matrix do not
+        others = [axis for axis in others if can_vectorise(launch.body, _moves(launch, axis))]
     if others and (extents[last] <= SHORT or (not _is_strided(launch, others[-1]) and _is_strided(launch, last))):
         return Nest(launch, others[-1])
     return Nest(launch, last)
+
+
+def _moves(launch: Launch, axis: int) -> list[bool]:
+    return [bool(operand.strides[axis]) for operand in launch.operands]
 
 
 def reordered(launch: Launch, order: Sequence[int]) -> Launch:

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from symgraph.device.cpu import jit
 from symgraph.device.cpu.layouts import MAX_CHUNKS
-from symgraph.device.cpu.nest import LARGE, Nest, is_reread, last_two_swapped
+from symgraph.device.cpu.nest import LARGE, SHORT, Nest, is_reread, last_two_swapped
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.shuffles import GROUP, MOST_SPACED, Turn
 from symgraph.device.cpu.template import (
@@ -21,8 +21,8 @@ from symgraph.device.cpu.template import (
     STRIDED,
     Blocks,
     Variant,
-    is_any_or_all,
     can_vectorise,
+    is_any_or_all,
     search_condition,
     widest,
 )
@@ -36,6 +36,7 @@ LIGHT = 150  # a body that costs less is worth running on two registers at a tim
 ROW = 64  # in a row shorter than this, the lanes that the partial step wastes matter
 LONG = 256  # a reduction of this many points is long
 MOST_TURNED = 16  # bytes for each point, in all of a kernel's buffers
+SAME_SET = 2048  # lines a multiple of this many bytes apart compete for a few places in the L1 cache
 TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
 
 
@@ -69,11 +70,18 @@ def step(nest: Nest) -> int:
         return rows
     if len(launch.extents) == 1:
         multiple = 64  # so that chunks share no vector or cache line
+        if launch.body.has_loops and rows < 8 * multiple and _writes_apart(launch):  # each point may be much work
+            multiple = 16 if rows >= ROW else _few_lanes(rows)
     elif (nest.vector == 0 and not launch.body.explicit) or (nest.blocks and len(launch.extents) == 2):
         multiple = SLACK
     else:
         multiple = 8 if reduces_rows(launch) else 1
     return chunk_rows(rows, work(launch), multiple)
+
+
+def _writes_apart(launch: Launch) -> bool:
+    """Whether neighbouring rows of loop 0 write to different cache lines, as far as their strides tell."""
+    return not any(0 < abs(launch.operands[k].strides[0]) < 16 for k in launch.body.writes)
 
 
 def reduces_rows(launch: Launch) -> bool:
@@ -162,6 +170,8 @@ def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None = No
     length = launch.extents[vector]
     can_overlap = not (is_cut or body.explicit or body.scatters)
     lanes, short = _lanes_for(body, classes, length, fitted=can_overlap and points > TILE_ELEMENTS)
+    if lanes > 1 and body.cost < LIGHT and _stores_in_loop(body):
+        lanes, short = _lanes_for_lines(launch, vector, lanes, short)
     is_uncut = not blocks or lanes <= SLACK
     # A body with loops of its own is long, and its masked copy would take most of the time to compile.
     exact = body.has_loops and (whole or not is_cut) and 1 < lanes <= length <= 2 * lanes and length % lanes == 0
@@ -269,6 +279,40 @@ def _lanes_for(body: Body, classes: tuple[int, ...], length: int, fitted: bool) 
     if length >= lanes:
         return lanes, False
     return (lanes if body.has_loops and length > register else register), True
+
+
+@lru_cache(512)
+def _stores_in_loop(body: Body) -> bool:
+    blocks = []
+    for instr in body.instrs:
+        if instr.op.opens_block:
+            blocks.append(instr.op)
+        elif instr.op is opcodes.END:
+            blocks.pop()
+        elif instr.op.writes and opcodes.FOR in blocks:
+            return True
+    return False
+
+
+def _lanes_for_lines(launch: Launch, vector: int, lanes: int, short: bool) -> tuple[int, bool]:
+    """Likewise where each lane writes a line of its own, as in a running sum. A mask would slow every step of that."""
+    length = launch.extents[vector]
+    pitches = []  # in bytes
+    for operand, dtype in launch.body.dtypes.items():
+        if dtype is not None and not -1 <= launch.operands[operand].strides[vector] <= 1:
+            pitches.append(launch.operands[operand].strides[vector] * dtype.size)
+    if pitches and length < ROW:
+        lanes, short = min(lanes, _few_lanes(length)), False
+    elif length <= SHORT:
+        lanes, short = min(lanes, next(n for n in (4, 2, 1) if length % n == 0)), False
+    if any(pitch % SAME_SET == 0 for pitch in pitches):
+        lanes = min(lanes, 2)
+    return lanes, short
+
+
+def _few_lanes(length: int) -> int:
+    """Enough to hide the latency of an addition. They divide `length`, and leave two threads something each."""
+    return next(n for n in (4, 2, 1) if n == 1 or (length % n == 0 and length >= 2 * n))
 
 
 @lru_cache(512)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from symgraph import dim
 from symgraph.dim import Dim
+from symgraph.dtype import INT32, INT64
 from symgraph.kernel.expr import Expr, index, minimum, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -15,6 +16,8 @@ from symgraph.kernel.view import View
 # An associative function of two states, the earlier first. A state has an element of each array.
 Combine = Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
 T = TypeVar("T")
+
+COUNTED_RUN = 32
 
 
 def prefix(ctx: Lowering, arrays: Sequence[View], axis: int, combine: Combine) -> list[View]:
@@ -36,6 +39,26 @@ def prefix(ctx: Lowering, arrays: Sequence[View], axis: int, combine: Combine) -
     while levels:
         whole = _after_runs(ctx, whole, levels.pop(), axis, combine, run)
     return whole
+
+
+def true_positions(ctx: Lowering, flags: View, count: Dim) -> View:
+    """Where the first `count` true elements of a vector are. Counting those in each run tells where its own go."""
+    [length] = flags.shape
+    whole = length // COUNTED_RUN
+    counts = ctx.reduce([whole, COUNTED_RUN], [1], "add", lambda run, at: flags[run * COUNTED_RUN + at].cast(INT32))
+    [ends] = prefix(ctx, [ctx.cast(counts, INT64)], 0, lambda earlier, later: [earlier[0] + later[0]])
+    out = ctx.empty([count], INT64)
+    with ctx.kernel([whole + 1]) as k:
+        [run] = k.index
+        is_whole = run < index(whole)
+        place = k.local(ends.load(run - 1, run > 0))
+        end = k.keep(where(is_whole, minimum(ends.load(run, is_whole), index(count)), index(count)))
+        with k.loop(run * COUNTED_RUN, minimum(run * COUNTED_RUN + COUNTED_RUN, index(length)), COUNTED_RUN) as at:
+            here = place.get()
+            k.break_if(here >= end)
+            k.store(out, here, at)  # that of a false element is written over
+            place.set(here + flags[at].cast(INT64))
+    return out
 
 
 def _cube_root(length: int) -> int:
@@ -60,7 +83,7 @@ def _within_runs(ctx: Lowering, arrays: Sequence[View], axis: int, combine: Comb
         first = [x[_moved(k.index, axis, start)] for x in arrays]
         store(start, first)
         state = [k.local(value) for value in first]
-        with k.loop(start + 1, minimum(start + run, index(shape[axis]))) as at:
+        with k.loop(start + 1, minimum(start + run, index(shape[axis])), run) as at:
             values = combine([local.get() for local in state], [x[_moved(k.index, axis, at)] for x in arrays])
             store(at, values)
             for local, value in zip(state, values, strict=True):

@@ -86,6 +86,17 @@ def bisect(k: Builder, low: Expr, high: Expr, is_before: Callable[[Expr], Expr])
     return first.get()
 
 
+def search(k: Builder, length: Dim, is_before: Callable[[Expr], Expr]) -> Expr:
+    """`bisect` from 0 to `length`, in steps that every point takes alike, so that many can wait for memory at once."""
+    steps = dim.apply(int.bit_length, length)
+    passed = k.local(const(0, INT64))
+    with k.loop(0, index(steps), steps) as step:
+        known = passed.get()
+        further = minimum(known + (const(1, INT64) << (index(steps - 1) - step)), index(length))
+        passed.set(where(is_before(further - 1), further, known))
+    return passed.get()
+
+
 # Keys
 
 
