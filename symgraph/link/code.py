@@ -25,6 +25,7 @@ class Options(NamedTuple):
 
     fuse: bool = True  # several nodes may share a kernel
     inplace: bool = True  # a result may take the memory of a value that has died
+    compounds: bool = True  # kernels may read and make sparse matrices
 
 
 class Code(NamedTuple):
@@ -56,7 +57,7 @@ def generate(
     assert device is not None
     target = target or device.target()
     ctx = GraphLowering(target, segment.inputs)
-    ctx.run(segment.nodes)
+    ctx.run_in_parts(segment.nodes, segment.wholes)
     facts = ctx.facts
 
     outputs = []

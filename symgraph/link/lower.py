@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -12,7 +12,9 @@ from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Sym
 from symgraph.errors import built_at, node_error
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
+from symgraph.graph.compound import CompoundType
 from symgraph.graph.op import add_context, is_users_op, lower_node, run_node
+from symgraph.kernel.compound import Compound
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.verify import check_lowering
@@ -86,6 +88,21 @@ class GraphLowering(Lowering[Variable]):
             if declared is not None:
                 self.same(actual, declared, f"expected shape {kind.shape}, got {{}}.", shape)
 
+    def run_in_parts(self, nodes: Sequence[Apply], wholes: Mapping[Variable, Sequence[Variable]]) -> None:
+        """`run` a segment. For each compound variable that it takes or gives, `wholes` has those of the parts."""
+        made = {whole: parts for whole, parts in wholes.items() if parts[0] not in self.views}
+        for whole, parts in wholes.items():
+            if whole not in made:
+                assert isinstance(whole.type, CompoundType)
+                compound = whole.type.assemble([self.views[part] for part in parts])
+                self.node = next((n for n in nodes if whole in n.inputs and not n.op.reads_shape_only), None)
+                self.views[whole] = compound if self.node is None else compound.checked(self)
+        self.run(nodes)
+        for whole, parts in made.items():
+            view = self.views[whole]
+            assert isinstance(view, Compound)
+            self.views.update(zip(parts, view.parts(self), strict=True))
+
     def run(self, nodes: Sequence[Apply]) -> None:
         """Lower sorted nodes."""
         for node in nodes:
@@ -110,7 +127,12 @@ class GraphLowering(Lowering[Variable]):
 
     def view(self, variable: Variable) -> View:
         if variable not in self.views:
-            self.views[variable] = self.constant(_data(variable))
+            kind = variable.type
+            if isinstance(kind, CompoundType) and isinstance(variable, Constant):
+                parts = [self.constant(part) for part in kind.split(variable.data)]
+                self.views[variable] = kind.assemble(parts).checked(self)
+            else:
+                self.views[variable] = self.constant(_data(variable))
         return self.views[variable]
 
     def _typed(self, view: View, kind: ArrayType, node: Apply) -> View:

@@ -7,11 +7,13 @@ Nodes that only some branches of an `ifelse` need have segments of their own, wh
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from symgraph.device.base import Device
 from symgraph.device.cpu.device import CPU
 from symgraph.graph.basic import Apply, Constant, Variable, dense_type, toposort
+from symgraph.graph.compound import is_compound
 from symgraph.graph.sizes import size_nodes
 from symgraph.ops.ifelse import IfElse, demands
 from symgraph.ops.scan.op import Scan
@@ -29,6 +31,7 @@ class Segment(NamedTuple):
     inputs: list[Variable]
     outputs: list[Variable]
     lazy: bool = False
+    wholes: Mapping[Variable, Sequence[Variable]] = MappingProxyType({})  # compound ones, whose parts stand for them
 
 
 def site(node: Apply) -> Device | None:
@@ -41,11 +44,21 @@ def site(node: Apply) -> Device | None:
     return device if node.op.lowers(node, device.target()) else None
 
 
-def partition(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Segment]:
-    """Segments in running order. Between them they compute every one of `outputs` into an array of its own."""
+def has_compounds(node: Apply) -> bool:
+    """Whether a compound value goes into the node, comes out of it, or is made in the loop that it is."""
+    if any(map(is_compound, (*node.inputs, *node.outputs))):
+        return True
+    return isinstance(node.op, Scan) and any(map(has_compounds, toposort(node.op.outputs)))
+
+
+def partition(inputs: Sequence[Variable], outputs: Sequence[Variable], compounds: bool = True) -> list[Segment]:
+    """Segments in running order. Between them they compute every one of `outputs` into an array of its own.
+
+    Without `compounds`, Python runs every node that needs more of a compound value than its shape.
+    """
     given = set(inputs)
     nodes = toposort(outputs, given)
-    cutter = _Cutter(nodes, outputs, demands(nodes, outputs))
+    cutter = _Cutter(nodes, outputs, demands(nodes, outputs), compounds)
     segments = cutter.segments(given)
     if len(segments) == 1 and _is_whole(segments[0], inputs, outputs):  # it can be called directly
         return [segments[0]._replace(inputs=list(inputs), outputs=list(outputs))]
@@ -73,11 +86,14 @@ class _Cutter:
     it out again. `branches` says, of the nodes that are not always needed, which branches need them.
     """
 
-    def __init__(self, nodes: Sequence[Apply], outputs: Sequence[Variable], branches: Mapping[Apply, Hashable]) -> None:
+    def __init__(
+        self, nodes: Sequence[Apply], outputs: Sequence[Variable], branches: Mapping[Apply, Hashable], compounds: bool
+    ) -> None:
         self.outputs = set(outputs)
         self.branches = branches
         self.size_nodes = size_nodes(nodes)
         self.sites = {node: site(node) for node in nodes if node not in self.size_nodes}
+        self._leave_to_python(compounds)
         self.drafts: list[_Draft] = []
         self.positions: dict[Apply, int] = {}  # the first draft in which each node's values can be had
         self._latest: dict[tuple[Device | None, Hashable], int] = {}  # by device and branches
@@ -95,6 +111,18 @@ class _Cutter:
                 later.append(node)
         for node in later:
             self._add(node, early=False)
+
+    def _leave_to_python(self, compounds: bool) -> None:
+        """A compound value is not worth taking apart and putting together again, if only Python is to read it."""
+        wanted = set(self.outputs)
+        for node, device in reversed(self.sites.items()):
+            if device is None:
+                continue
+            is_needless = all(map(is_compound, node.outputs)) and wanted.isdisjoint(node.outputs)
+            if is_needless or (not compounds and has_compounds(node)):
+                self.sites[node] = None
+            else:
+                wanted.update(node.inputs)
 
     def _add(self, node: Apply, early: bool) -> None:
         earliest = self._earliest(node)

@@ -11,8 +11,9 @@ from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.interpret import Interpreter, NodeRunner
 from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
+from symgraph.link.compounds import CompoundThunk, in_parts
 from symgraph.link.in_place import label
-from symgraph.link.partition import Segment, partition
+from symgraph.link.partition import Segment, has_compounds, partition
 from symgraph.link.speculation import SpeculativeThunk, speculates
 from symgraph.link.stretches import StretchThunk, stretch_device
 from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
@@ -113,7 +114,7 @@ class Program:
     ) -> None:
         self.outputs = list(outputs)
         self.options = options
-        self.segments = partition(inputs, outputs)
+        self.segments = partition(inputs, outputs, options.compounds)
         replaceable = self._replaceable(inputs, updates or {})
         self.thunks = [self._thunk(segment, {}) for segment in self.segments[:-1]]
         self.thunks += [self._thunk(segment, replaceable) for segment in self.segments[-1:]]
@@ -152,16 +153,19 @@ class Program:
         return {self.outputs[new]: inputs[old] for new, old in updates.items() if inputs[old] not in exposed}
 
     def _native(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> NativeThunk:
-        code = generate(segment, replaceable, self.options)
+        is_compound = any(map(has_compounds, segment.nodes))
+        code = generate(in_parts(segment) if is_compound else segment, replaceable, self.options)
         for node, inplace in code.in_place.items():
             label(node, inplace)
+        if is_compound:
+            return CompoundThunk(code, segment, partial(_without_compounds, segment, self.options))
         return SpeculativeThunk(code) if speculates(segment) else NativeThunk(code)
 
     def _thunk(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> Thunk:
         if segment.device is not None:
             return self._native(segment, replaceable)
         [node] = segment.nodes
-        if is_loop(node) and (device := stretch_device(node)):
+        if is_loop(node) and (self.options.compounds or not has_compounds(node)) and (device := stretch_device(node)):
             return StretchThunk(node, segment.inputs, device, partial(self._native, replaceable={}))
         if isinstance(node.op, IfElse):
             return ChoiceThunk(node, segment.inputs)
@@ -181,7 +185,7 @@ class Program:
         """The thunk that is the whole program, taking its inputs and giving its outputs in order."""
         if len(self.thunks) != 1 or not isinstance(thunk := self.thunks[0], NativeThunk):
             return None
-        [segment] = self.segments
+        segment = thunk.code.segment
         return thunk if segment.inputs == list(inputs) and segment.outputs == self.outputs else None
 
     def _number_cells(self, inputs: Sequence[Variable]) -> dict[Variable, int]:
@@ -235,6 +239,13 @@ class Program:
 
     def __str__(self) -> str:
         return self.listing()
+
+
+def _without_compounds(segment: Segment, options: Options) -> Run:
+    """Another way to run a segment whose kernels have refused a compound value."""
+    if options.compounds:
+        return Program(segment.inputs, segment.outputs, options=options._replace(compounds=False))
+    return Reference(segment.inputs, segment.outputs)
 
 
 def _last_uses(segments: Sequence[Segment], kept: Container[Variable]) -> list[list[Variable]]:

@@ -83,7 +83,7 @@ class StretchThunk(PythonThunk):
             raise node_error(ValueError, node, str(error)) from None
         # A constant arrives on the host, whatever the device.
         states = [out.type.filter(start) for out, start in zip(node.outputs, starts, strict=False)]
-        guess = sum(x.nbytes for x in (*states, *constants)) + sum(map(_row_bytes, sequences))
+        guess = sum(getattr(x, "nbytes", 0) for x in (*states, *constants)) + sum(map(_row_bytes, sequences))
         length = min(FIRST_STEPS, max(1, STRETCH_BYTES // guess))
         taken = 0
         parts: list[list[Array]] = []  # for each stretch, its rows of each whole stack

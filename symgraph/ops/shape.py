@@ -14,6 +14,7 @@ from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import INT64, UINT64
 from symgraph.errors import ShapeError
 from symgraph.graph.basic import Apply, Variable, dense_type
+from symgraph.graph.compound import is_compound
 from symgraph.graph.op import SymbolicShape
 from symgraph.kernel.expr import Expr, index, where
 from symgraph.kernel.lowering import Lowering
@@ -93,7 +94,7 @@ class ShapeReader(TensorOp):
         return self.is_size_arithmetic(node)
 
     def is_size_arithmetic(self, node: Node) -> bool:
-        return dense_type(node.inputs[0]) is not None
+        return dense_type(node.inputs[0]) is not None or is_compound(node.inputs[0])
 
 
 class Shape(ShapeReader):

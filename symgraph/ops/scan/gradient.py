@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph.graph.basic import Apply, Variable, building, on_behalf_of, toposort
+from symgraph.graph.compound import CompoundType
 from symgraph.graph.walk import ancestors, substitute
 from symgraph.ops import math
 from symgraph.ops.alloc import zeros_like
@@ -84,6 +85,7 @@ class Backward(NamedTuple):
     seeds: dict[int, Variable]  # by position among the stacked values: that value's gradient
     element_grads: dict[Variable, Variable]
     undefined: dict[Variable, Variable]
+    by_values: dict[Variable, CompoundType]  # the constants of which the total is only the tensor of stored values
 
     @property
     def outputs(self) -> list[Variable]:
@@ -126,11 +128,18 @@ def _backward_step(op: Scan, live: Sequence[bool]) -> Backward:
     undefined = _undefined(op, terms)
     terms = {x: _typed(term, x) for x, term in terms.items() if x not in undefined}
     terms |= {x: _summable(terms[x]) for x in body.constants if x in terms}
+    by_values = {}
+    for x in body.constants:  # a loop that carries only tensors can run in kernels
+        if x in terms and isinstance(x.type, CompoundType):
+            values = x.type.stored_values(terms[x], x)
+            if values is not None:
+                terms[x] = values
+                by_values[x] = x.type
     totals = {x: terms[x].type(f"d{x}") for x in body.constants if x in terms}
     updates = [terms[x] if x in terms else zero_gradient(adjoint) for x, adjoint in adjoints.items()]
     updates += [sum_of(total, terms[x]) for x, total in totals.items()]
     element_grads = {x: terms[x] for x in body.elements if x in terms}
-    return Backward(adjoints | totals, updates, seeds, element_grads, undefined)
+    return Backward(adjoints | totals, updates, seeds, element_grads, undefined, by_values)
 
 
 def _recorded(op: Scan, inputs: Sequence[Variable], readers: Sequence[Variable]) -> dict[Variable, Variable]:
@@ -187,6 +196,10 @@ def loop_gradient(
 
     outer = dict(zip(body.inputs, inputs[1:], strict=True))
     final_grads = {carry: g for carry, g, flag in zip(body.carries, grads, live, strict=False) if flag}
+    for x, kind in step.by_values.items():
+        values = kind.stored_values(outer[x], outer[x])
+        assert values is not None
+        final_grads[x] = zero_gradient(values)
     starts = [final_grads[x] if x in final_grads else zero_gradient(outer[x]) for x in step.carries]
     starts = [start if x in body.carries else _summable(start) for x, start in zip(step.carries, starts, strict=True)]
     reverse, sequences = _reverse_loop(op, step, inputs, body.split_outputs(grads).stacked)
@@ -205,6 +218,8 @@ def loop_gradient(
             gradient = set_subtensor(zeros_like(outer[x])[first:end], gradient)
         elif x in body.carries and op.truncate > 0:
             gradient = math.switch(math.gt(first, 0), zeros_like(gradient), gradient)
+        elif x in step.by_values:
+            gradient = step.by_values[x].with_values(outer[x], gradient)
         elif x in body.constants:
             gradient = _typed(gradient, x)
         results.setdefault(x, gradient)

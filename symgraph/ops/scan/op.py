@@ -10,8 +10,9 @@ import numpy as np
 from symgraph.dim import NEGATIVE, Dims, Require, Shapes
 from symgraph.forks import cached_property
 from symgraph.graph.basic import Apply, ArrayType, StaticShape, Variable, toposort
+from symgraph.graph.compound import parts_fit
 from symgraph.graph.interpret import Interpreter
-from symgraph.graph.op import Cell, Evaluator, InnerGraphOp, Linker, SymbolicShape, has_kernels
+from symgraph.graph.op import Cell, Evaluator, InnerGraphOp, Linker, SymbolicShape, fits, has_kernels
 from symgraph.graph.shared import Generic
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -298,7 +299,9 @@ class Scan(InnerGraphOp):
         return [0, *(k for k, x in enumerate(self.inputs, 1) if x in sizes)]
 
     def lowers(self, node: Apply, device: Target) -> bool:
-        if self.heads or self.steady is None or not super().lowers(node, device):
+        if self.heads or self.steady is None or not all(fits(x, device) for x in node.outputs):
+            return False
+        if not all(fits(x, device) or parts_fit(x, device) for x in node.inputs):
             return False
         if any(isinstance(inner.op, Scan) and inner.op.grows for inner in self.steady.nodes):
             return False

@@ -10,6 +10,11 @@ import numpy as np
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES
 from symgraph.graph.op import Cell, Op
+from symgraph.kernel.algorithms import compressed
+from symgraph.kernel.algorithms.compressed import Compressed
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
+from symgraph.kernel.view import View
 from symgraph.ops.alloc import ones
 from symgraph.ops.dot import MISALIGNED
 from symgraph.ops.dot import dot as dense_dot
@@ -29,7 +34,13 @@ from symgraph.ops.sparse.structure import (
     shape,
     with_data,
 )
-from symgraph.ops.sparse.type import as_sparse_or_tensor_variable, as_sparse_variable, is_sparse, is_sparse_value
+from symgraph.ops.sparse.type import (
+    as_sparse_or_tensor_variable,
+    as_sparse_variable,
+    check_structure,
+    is_sparse,
+    is_sparse_value,
+)
 from symgraph.ops.tensor_op import Gradients
 from symgraph.ops.type import as_tensor_variable, upcast
 
@@ -71,11 +82,16 @@ class Binary(SparseOp[Sparse]):
 
     def perform(self, node: SparseNode, inputs: Sequence[Matrix], output_storage: Sequence[Cell]) -> None:
         dtype = node.outputs[0].dtype
+        for x in inputs:
+            if is_sparse_value(x) and x.dtype != dtype:  # to convert it, SciPy walks it
+                check_structure(x)
         super().perform(node, [x.astype(dtype, copy=False) for x in inputs], output_storage)
 
 
 class AddSS(Binary):
     """The sum of two sparse matrices."""
+
+    adds_inputs = True
 
     def shapes(self, require: Require, x: Dims, y: Dims) -> Shapes:
         require(int(len(x) == len(y)), DIFFERENT, x, y)
@@ -115,6 +131,15 @@ class Mul(Binary):
             return [self(g, y), restore_axes(sp_sum(self(g, x), repeated), repeated)]
         return [self(g, y), like(self(g, x), y)]
 
+    def lowers(self, node: SparseNode, device: Target) -> bool:
+        return not is_sparse(node.inputs[1]) and super().lowers(node, device)
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: Compressed, y: View) -> View:
+        dtype = node.outputs[0].dtype
+        if y.shape == (1, 1):
+            return x.with_data(ctx.map(x.data.shape, lambda at: x.data[at].cast(dtype) * y[0, 0].cast(dtype)))
+        return x.map(ctx, dtype, lambda value, position: value.cast(dtype) * y.element(position).cast(dtype))
+
 
 class Product(SparseOp[ResultT]):
     """The matrix product, for operands of which at least one is sparse."""
@@ -144,6 +169,16 @@ class Dot(Product[Tensor]):
         x, y = inputs
         [g] = output_grads
         return [like(_any_dot(g, y.T), x), like(_any_dot(x.T, g), y)]
+
+    def lowers(self, node: SparseNode, device: Target) -> bool:
+        return not all(map(is_sparse, node.inputs)) and super().lowers(node, device)
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: View, y: View) -> View:
+        dtype = node.outputs[0].dtype
+        if isinstance(x, Compressed):
+            return compressed.product(ctx, x, ctx.cast(y, dtype))
+        assert isinstance(y, Compressed)
+        return compressed.product(ctx, y.transposed(), ctx.cast(x.T, dtype)).T
 
 
 class StructuredDot(Dot):

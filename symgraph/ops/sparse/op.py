@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Generic, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from typing_extensions import TypeVar
 
 from symgraph.graph.basic import Apply
-from symgraph.graph.op import Op
+from symgraph.graph.compound import parts_fit
+from symgraph.graph.op import Cell, Op, fits, has_kernels
+from symgraph.kernel.target import Target
 from symgraph.ops.host import HostOp
 from symgraph.ops.sparse.methods import Operand, OperandLike, Sparse
-from symgraph.ops.sparse.type import SparseType
+from symgraph.ops.sparse.type import SparseType, check_structure, is_sparse_value
 from symgraph.ops.static_shapes import static_shapes
 from symgraph.ops.type import TensorType
 
@@ -22,7 +24,22 @@ ResultT = TypeVar("ResultT", default=Sparse, covariant=True)  # what calling the
 
 
 class SparseOp(HostOp[Operand], Generic[ResultT]):
-    """An op that SciPy computes. It gives a shape rule, and its `make_node` ends in `to_sparse` or `to_dense`."""
+    """An op that SciPy computes. It gives a shape rule, and its `make_node` ends in `to_sparse` or `to_dense`.
+
+    One that has kernels too runs those on the CPU, where a sparse matrix is a `Compressed`.
+    """
+
+    adds_inputs = False  # its result is their sum
+
+    def perform(self, node: SparseNode, inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
+        for value in filter(is_sparse_value, inputs):
+            check_structure(value)
+        super().perform(node, inputs, output_storage)
+
+    def lowers(self, node: SparseNode, device: Target) -> bool:
+        variables = (*node.inputs, *node.outputs)
+        fit = all(fits(x, device) or parts_fit(x, device) for x in variables)
+        return fit and device.shares_host_memory and has_kernels(self)
 
     def to_sparse(self, inputs: Operands, format: str, dtype: str) -> SparseNode:
         """A node with one sparse output. Its type has no sizes, but those of dense inputs must fit the rule."""

@@ -13,14 +13,20 @@ import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.op import Op
+from symgraph.kernel.algorithms import compressed
+from symgraph.kernel.algorithms.compressed import Compressed
+from symgraph.kernel.expr import index, where
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.target import Target
+from symgraph.kernel.view import View
 from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.math import cast, switch
+from symgraph.ops.math import add, switch
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
-from symgraph.ops.shape import as_shape_vector, make_vector
+from symgraph.ops.shape import Shape_i, as_shape_vector, make_vector
 from symgraph.ops.sparse.methods import Operand, Sparse, SparseLike
 from symgraph.ops.sparse.op import Operands, ResultT, SparseNode, SparseOp
-from symgraph.ops.sparse.type import as_sparse_variable, check_format, is_sparse, scipy_matrix
+from symgraph.ops.sparse.type import as_sparse_variable, check_format, check_structure, is_sparse, scipy_matrix
 from symgraph.ops.tensor_op import Gradients
 from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
 
@@ -90,6 +96,10 @@ class CSMProperties(SparseOp[list[Tensor]]):
     def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
         return [with_data(inputs[0], output_grads[0])]
 
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: Compressed) -> Sequence[View]:
+        rows, columns = map(index, x.shape)
+        return [*x.parts(ctx)[:3], ctx.map([2], lambda axis: where(axis.eq(0), rows, columns).cast("int32"))]
+
 
 class CSM(Formatted):
     """`CSM(format)(data, indices, indptr, shape)` is the matrix that SciPy makes of those."""
@@ -112,24 +122,67 @@ class CSM(Formatted):
 
     def compute(self, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: np.ndarray) -> spmatrix:
         result = scipy_matrix(self.format)((data, indices, indptr), tuple(shape), copy=True)
-        result.check_format()  # SciPy's routines trust the indices
+        check_structure(result)
         return result
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, data: View, indices: View, indptr: View, _: None) -> View:
+        x = Compressed(ctx.shapes[0], self.format == "csr", data, indices, indptr).checked(ctx)
+        x.require_rising(ctx)  # SciPy then puts them in order
+        return x
+
+    def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
+        x, g = map(as_sparse_variable, (*outputs, *output_grads))
+        stored = stored_values(g, x)  # kernels can add up these, but not sparse matrices
+        return super().L_op(inputs, outputs, [g if stored is None else with_data(x, stored)])
 
     def first_gradient(self, g: Sparse, data: Tensor, indices: Tensor, indptr: Tensor, shape: Tensor) -> Tensor:
         return get_item_2lists(g, *_coordinates(self.format, indices, indptr))
 
 
+class WithData(FirstInputOnly[Sparse]):
+    """`WithData()(data, x)` has the structure of `x`, with other values."""
+
+    MISFIT = "there are {} values and {} indices."
+
+    def make_node(self, data: TensorLike, x: SparseLike) -> SparseNode:
+        data = _vector(self, data)
+        x = as_sparse_variable(x)
+        return self.to_sparse([data, x], x.format, data.dtype)
+
+    def shapes(self, require: Require, data: Dims, x: Dims) -> Shapes:
+        return [x]
+
+    def compute(self, data: np.ndarray, x: spmatrix) -> spmatrix:
+        if len(data) != x.nnz:
+            raise ValueError(self.MISFIT.format(len(data), x.nnz))
+        return type(x)((data, x.indices[: x.nnz], x.indptr), x.shape, copy=True)
+
+    def first_gradient(self, g: Sparse, data: Tensor, x: Sparse) -> Tensor:
+        stored = stored_values(g, x)
+        return get_item_2lists(g, *coordinates(x)) if stored is None else stored
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, data: View, x: Compressed) -> View:
+        ctx.same(data.shape[0], x.entries, self.MISFIT, data.shape[0], x.entries)
+        return x.with_data(data)
+
+
 class Lines(SparseOp[Tensor]):
-    """From `indptr`, the row (or in "csc" the column) of each entry."""
+    """From `indptr`, the row (or in "csc" the column) of each entry. Kernels need `indices`, to count the entries."""
 
-    def make_node(self, indptr: TensorLike) -> SparseNode:
-        return self.to_dense([_indices(self, indptr)], "int32")
+    def make_node(self, indptr: TensorLike, *indices: TensorLike) -> SparseNode:
+        return self.to_dense([_indices(self, x) for x in (indptr, *indices)], "int32")
 
-    def shapes(self, require: Require, indptr: Dims) -> Shapes:
+    def shapes(self, require: Require, indptr: Dims, *indices: Dims) -> Shapes:
         return [[require.unknown()]]
 
-    def compute(self, indptr: np.ndarray) -> np.ndarray:
+    def compute(self, indptr: np.ndarray, *indices: np.ndarray) -> np.ndarray:
         return np.repeat(np.arange(len(indptr) - 1, dtype="int32"), np.diff(indptr))
+
+    def lowers(self, node: SparseNode, device: Target) -> bool:
+        return len(node.inputs) > 1 and super().lowers(node, device)
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, indptr: View, indices: View) -> View:
+        return compressed.line_numbers(ctx, indptr, indices.shape[0])
 
 
 class FromEntries(Formatted):
@@ -175,6 +228,9 @@ class GetItem2Lists(FirstInputOnly[Tensor]):
     def first_gradient(self, g: Tensor, x: Sparse, rows: Tensor, columns: Tensor) -> Sparse:
         height, width = sizes = shape(x)
         return FromEntries(x.format)(g, _wrapped(rows, height), _wrapped(columns, width), sizes)
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: Compressed, rows: View, columns: View) -> View:
+        return compressed.elements(ctx, x, ctx.indices(rows, x.shape[0], 0), ctx.indices(columns, x.shape[1], 1))
 
 
 class Take(FirstInputOnly[Sparse]):
@@ -227,6 +283,9 @@ class DenseFromSparse(FirstInputOnly[Tensor]):
             return with_data(x, g[coordinates(x)])
         return SparseFromDense(x.format)(g)
 
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: Compressed) -> View:
+        return compressed.to_dense(ctx, x)
+
 
 class SparseFromDense(Formatted):
     """A tensor of rank 2 or less as a sparse matrix. A vector becomes a row."""
@@ -262,6 +321,9 @@ class Transpose(FirstInputOnly[Sparse]):
 
     def first_gradient(self, g: Sparse, x: Sparse) -> Sparse:
         return self(g)
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: Compressed) -> View:
+        return x.transposed()
 
 
 class Remove0(FirstInputOnly[Sparse]):
@@ -376,12 +438,12 @@ def csm_shape(x: SparseLike) -> Tensor:
 
 def shape(x: SparseLike) -> Tensor:
     """The shape of a sparse matrix, as an int64 vector that is known to have two elements."""
-    sizes = cast(csm_shape(x), "int64")
-    return make_vector(sizes[0], sizes[1])
+    x = as_sparse_variable(x)
+    return make_vector(Shape_i(0)(x), Shape_i(1)(x))
 
 
 def _coordinates(format: str, indices: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
-    lines = Lines()(indptr)
+    lines = Lines()(indptr, indices)
     return (lines, indices) if format == "csr" else (indices, lines)
 
 
@@ -398,9 +460,38 @@ def _wrapped(indices: Tensor, size: Tensor) -> Tensor:
 
 def with_data(x: SparseLike, data: TensorLike) -> Sparse:
     """The structure of `x`, with other values."""
-    x = as_sparse_variable(x)
-    _, indices, indptr, sizes = csm_properties(x)
-    return CSM(x.format)(data, indices, indptr, sizes)
+    return WithData()(data, x)
+
+
+def _pattern(x: Sparse) -> tuple[Sparse, bool]:
+    """The earliest matrix whose structure `x` is known to have, and whether it has that transposed."""
+    transposed = False
+    while x.owner is not None and isinstance(x.owner.op, WithData | Transpose):
+        transposed ^= isinstance(x.owner.op, Transpose)
+        x = as_sparse_variable(x.owner.inputs[-1])
+    return x, transposed
+
+
+def stored_values(g: Sparse, x: Sparse) -> Tensor | None:
+    """The values of `g` at the entries of `x`, if it is a sum of matrices that are known to have just those."""
+    terms = []
+    pending = [(g, False)]
+    pattern, is_turned = _pattern(x)
+    while pending:
+        term, transposed = pending.pop()
+        node = term.owner
+        if _pattern(term) == (pattern, is_turned ^ transposed):
+            while term.owner is not None and isinstance(term.owner.op, Transpose):
+                term = as_sparse_variable(term.owner.inputs[0])
+            is_made = term.owner is not None and isinstance(term.owner.op, WithData)
+            terms.append(term.owner.inputs[0] if term.owner and is_made else csm_data(term))
+        elif node is not None and isinstance(node.op, Transpose):
+            pending.append((as_sparse_variable(node.inputs[0]), not transposed))
+        elif node is not None and isinstance(node.op, SparseOp) and node.op.adds_inputs:
+            pending += [(as_sparse_variable(each), transposed) for each in node.inputs]
+        else:
+            return None
+    return add(*terms) if len(terms) > 1 else as_tensor_variable(terms[0])
 
 
 def like(gradient: Operand, x: Operand) -> Operand:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
 from symgraph.dtype import FLOAT16
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable
+from symgraph.graph.compound import CompoundType
 from symgraph.graph.shared import SharedVariable, shared_constructor
+from symgraph.kernel.algorithms.compressed import Compressed
+from symgraph.kernel.view import View
+from symgraph.ops import sparse
 from symgraph.ops.methods import DTypeLike
 from symgraph.ops.sparse.methods import Operand, OperandLike, Sparse, SparseLike
 from symgraph.ops.type import TensorType, as_tensor_variable, dtype_name
@@ -19,8 +24,10 @@ if TYPE_CHECKING:
     from scipy.sparse import spmatrix
 
 FORMATS = ("csr", "csc")
+_INT32 = np.dtype("int32")
 
 
+@cache
 def scipy_matrix(format: str) -> type[spmatrix]:
     """SciPy's class for a format."""
     import scipy.sparse
@@ -41,7 +48,42 @@ def check_format(format: str) -> str:
     return format
 
 
-class SparseType(ArrayType):
+def _fault(matrix: spmatrix) -> str | None:
+    data, indices, indptr = parts = matrix.data, matrix.indices, matrix.indptr
+    if not all(isinstance(part, np.ndarray) and part.ndim == 1 for part in parts):
+        return "its data, indices and indptr must be vectors"
+    if indices.dtype.kind != "i" or indptr.dtype.kind != "i":
+        return "its indices and indptr must be signed integers"
+    lines, width = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+    if len(indptr) != lines + 1:
+        return f"its indptr must have length {lines + 1}, not {len(indptr)}"
+    if len(data) != len(indices):
+        return f"there are {len(data)} values and {len(indices)} indices"
+    if indptr[0] != 0 or indptr[-1] > len(indices) or (indptr[1:] < indptr[:-1]).any():
+        return f"its indptr must rise from 0 to at most {len(indices)}"
+    used = indices[: indptr[-1]]
+    if len(used) and (used.min() < 0 or used.max() >= width):
+        return f"its indices must lie from 0 to {width - 1}, not from {used.min()} to {used.max()}"
+    return None
+
+
+def check_structure(matrix: spmatrix) -> None:
+    """Raise ValueError if the arrays of a matrix do not fit together. SciPy's routines trust them, and would crash."""
+    fault = _fault(matrix) if matrix.format in FORMATS and matrix.ndim == 2 else None
+    if fault:
+        raise ValueError(f"A sparse matrix of shape {matrix.shape} is malformed: {fault}.")
+
+
+def _is_known_canonical(matrix: spmatrix) -> bool:
+    """Whether SciPy remembers so. To find it out, it would walk the arrays."""
+    return bool(vars(matrix).get("_has_canonical_format"))
+
+
+def _is_plain(part: object, dtype: np.dtype) -> bool:
+    return type(part) is np.ndarray and part.dtype == dtype and part.ndim == 1 and part.flags.aligned
+
+
+class SparseType(CompoundType):
     """Matrices of one dtype, compressed by row ("csr") or by column ("csc"). Indices are kept sorted and distinct."""
 
     ndim = 2
@@ -67,6 +109,9 @@ class SparseType(ArrayType):
         matrix: spmatrix = value
         if type(matrix) is not scipy_matrix(self.format) or matrix.dtype != self.dtype:
             matrix = self._convert(value, strict, allow_downcast)
+        if _is_known_canonical(matrix):  # whatever reads it checks it, as it may have been changed since
+            return matrix
+        check_structure(matrix)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
@@ -81,7 +126,48 @@ class SparseType(ArrayType):
             raise TypeError(f"{self} has 2 dimensions, but the value has shape {value.shape}.")
         elif not (allow_downcast or np.can_cast(value.dtype, self.dtype)):
             raise TypeError(f"{self} cannot hold a matrix of {value.dtype} without losing precision.")
+        elif value.format != self.format or value.dtype != self.dtype:
+            check_structure(value)
+        else:  # a sparse array, whose indices often have 64 bits for no need
+            if not _is_known_canonical(value):
+                check_structure(value)
+            matrix = scipy_matrix(self.format)((value.data, value.indices, value.indptr), value.shape)
+            matrix.has_canonical_format = value.has_canonical_format
+            return matrix
         return scipy_matrix(self.format)(value, dtype=self.dtype)
+
+    # As kernels see it. Two arrays of no elements carry the sizes.
+
+    def part_types(self) -> Sequence[ArrayType]:
+        positions = TensorType("int32", [False])
+        outline = TensorType("bool", [False, False])
+        return TensorType(self.dtype, [False]), positions, positions, outline, outline
+
+    def split(self, value: spmatrix) -> Sequence[np.ndarray]:
+        data, indices, indptr = value.data, value.indices, value.indptr
+        rows, columns = value.shape
+        if not (_is_plain(data, self.element.numpy) and _is_plain(indices, _INT32) and _is_plain(indptr, _INT32)):
+            check_structure(value)
+            data = np.require(data, self.element.numpy, "A")
+            # Only those of a matrix that is too large for kernels can wrap.
+            indices, indptr = indices.astype(_INT32), indptr.astype(_INT32)
+        return data, indices, indptr, np.empty((0, rows), bool), np.empty((0, columns), bool)
+
+    def join(self, parts: Sequence[np.ndarray]) -> spmatrix:
+        data, indices, indptr, rows, columns = parts
+        matrix = scipy_matrix(self.format)((data, indices, indptr), (rows.shape[1], columns.shape[1]))
+        matrix.has_canonical_format = True
+        return matrix
+
+    def assemble(self, parts: Sequence[View]) -> Compressed:
+        data, indices, indptr, rows, columns = parts
+        return Compressed((rows.shape[1], columns.shape[1]), self.format == "csr", data, indices, indptr)
+
+    def stored_values(self, value: Variable, model: Variable) -> Variable | None:
+        return sparse.structure.stored_values(as_sparse_variable(value), as_sparse_variable(model))
+
+    def with_values(self, model: Variable, values: Variable) -> Variable:
+        return sparse.structure.with_data(as_sparse_variable(model), as_tensor_variable(values))
 
     def make_variable(self, name: str | None = None) -> SparseVariable:
         return SparseVariable(self, name=name)

@@ -1,0 +1,174 @@
+"""Sparse matrices that are compressed by row or by column. A *line* is one of those rows or columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from symgraph import dim
+from symgraph.dim import Dim
+from symgraph.dtype import BOOL, INT32, INT64, UINT32
+from symgraph.kernel.algorithms.sorting import bisect
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.compound import Compound
+from symgraph.kernel.expr import Expr, const, index, maximum, minimum, where
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.view import View
+
+MALFORMED = "the sparse matrix is malformed."
+ENTRIES_FOR_A_COPY = 1  # for each row of a product and each thread, before threads add to copies of their own
+LEAST_SHARED = 2**16  # multiplications in such a product
+
+
+class Compressed(Compound):
+    """Line i has `data[indptr[i]:indptr[i + 1]]` at the same stretch of `indices`, which rise.
+
+    Kernels run on after a failed check. They reach entries through `span`, which is empty unless all is `valid`.
+    """
+
+    def __init__(
+        self, shape: Sequence[Dim], by_row: bool, data: View, indices: View, indptr: View, valid: View | None = None
+    ) -> None:
+        super().__init__(shape, data.dtype)
+        self.by_row = by_row
+        self.data = data
+        self.indices = indices
+        self.indptr = indptr
+        self.valid = valid
+        self.lines, self.width = shape if by_row else shape[::-1]
+        self.entries = indices.shape[0]
+
+    def with_data(self, data: View) -> Compressed:
+        return Compressed(self.shape, self.by_row, data, self.indices, self.indptr, self.valid)
+
+    def transposed(self) -> Compressed:
+        return Compressed(self.shape[::-1], not self.by_row, self.data, self.indices, self.indptr, self.valid)
+
+    def parts(self, ctx: Lowering) -> Sequence[View]:
+        outlines = [ctx.empty([0, size], BOOL) for size in self.shape]
+        return [self.data, ctx.cast(self.indices, INT32), ctx.cast(self.indptr, INT32), *outlines]
+
+    def checked(self, ctx: Lowering) -> Compressed:
+        ctx.same(self.data.shape[0], self.entries, MALFORMED)
+        ctx.same(self.indptr.shape[0], self.lines + 1, MALFORMED)
+        ctx.require(dim.less(dim.maximum(self.entries, dim.maximum(*self.shape)), 2**31), MALFORMED)
+
+        def is_outside(at: Expr) -> Expr:
+            position = self.indices[at]
+            if position.dtype is INT32:  # a negative one is then large
+                return (position.cast(UINT32) >= index(self.width).cast(UINT32)).cast(INT32)
+            position = position.cast(INT64)
+            return ((position < 0) | (position >= index(self.width))).cast(INT32)
+
+        outside = ctx.reduce([self.entries], [0], "or", is_outside)
+        falls = ctx.reduce([self.lines], [0], "or", lambda i: (self.indptr[i + 1] < self.indptr[i]).cast(INT32))
+        valid = ctx.empty((), BOOL)
+        with ctx.kernel(()) as k:
+            ends = self.indptr[0].eq(0) & self.indptr[self.lines].cast(INT64).eq(index(self.entries))
+            holds = ends & (outside[()] | falls[()]).eq(0)
+            k.check(holds, ValueError, MALFORMED)
+            k.store(valid, (), holds)
+        return Compressed(self.shape, self.by_row, self.data, self.indices, self.indptr, valid)
+
+    def require_rising(self, ctx: Lowering) -> None:
+        """Make the call raise if the indices of a line are out of order, or repeat."""
+        with ctx.kernel([self.lines]) as k:
+            start, stop = self.span(k.index[0])
+            rises = k.local(const(True, BOOL))
+            with k.loop(start + 1, stop, self.trips()) as at:
+                rises.set(rises.get() & (self.indices[at - 1] < self.indices[at]))
+            k.check(rises.get(), ValueError, "the indices of the sparse matrix are out of order.")
+
+    def span(self, line: Expr, exists: Expr | None = None) -> tuple[Expr, Expr]:
+        """Where the entries of a line start and stop."""
+        assert self.valid is not None, "the linker checks what an op is given"
+        start, stop = [where(self.valid[()], self.indptr.load(at, exists).cast(INT64), 0) for at in (line, line + 1)]
+        return start, stop
+
+    def trips(self) -> Dim:
+        """The usual entries in a line, and one more for starting it."""
+        return self.entries // dim.maximum(self.lines, 1) + 1
+
+    @contextmanager
+    def each_entry(self, ctx: Lowering) -> Iterator[tuple[Builder, Expr, Sequence[Expr]]]:
+        """A kernel whose block runs for each entry. It is given the entry's number, and its row and column."""
+        with ctx.kernel([self.lines]) as k:
+            [line] = k.index
+            with k.loop(*self.span(line), self.trips()) as at:
+                yield k, at, (line, self.indices[at]) if self.by_row else (self.indices[at], line)
+
+    def map(self, ctx: Lowering, dtype: str, element: Callable[[Expr, Sequence[Expr]], Expr]) -> Compressed:
+        """The same structure, with values that are a function of each entry's value and its position."""
+        data = ctx.empty([self.entries], dtype)
+        with self.each_entry(ctx) as (k, at, position):
+            k.store(data, at, element(self.data[at], position))
+        return self.with_data(data)
+
+
+def to_dense(ctx: Lowering, x: Compressed) -> View:
+    out = ctx.full(x.shape, 0, x.dtype)
+    with x.each_entry(ctx) as (k, at, position):
+        k.store(out, position, k.read(out, position) + x.data[at])
+    return out
+
+
+def line_numbers(ctx: Lowering, indptr: View, entries: Dim) -> View:
+    """The line of each entry. `indptr` need not have been checked."""
+    lines = dim.maximum(indptr.shape[0] - 1, 0)
+    out = ctx.full([entries], 0, INT32)
+    with ctx.kernel([lines]) as k:
+        [line] = k.index
+        start = maximum(indptr[line].cast(INT64), 0)
+        stop = minimum(indptr[line + 1].cast(INT64), index(entries))
+        with k.loop(start, stop, entries // dim.maximum(lines, 1) + 1) as at:
+            k.store(out, at, line.cast(INT32))
+    return out
+
+
+def elements(ctx: Lowering, x: Compressed, rows: View, columns: View) -> View:
+    """The element at each of some positions, which are in bounds."""
+    lines, wanted = (rows, columns) if x.by_row else (columns, rows)
+    out = ctx.empty(rows.shape, x.dtype)
+    with ctx.kernel(rows.shape) as k:
+        start, stop = x.span(lines[k.index])
+        at = bisect(k, start, stop, lambda middle: x.indices[middle].cast(INT64) < wanted[k.index])
+        inside = at < stop
+        is_stored = inside & x.indices.load(at, inside).cast(INT64).eq(wanted[k.index])
+        k.store(out, k.index, x.data.load(at, is_stored))
+    return out
+
+
+def product(ctx: Lowering, x: Compressed, y: View) -> View:
+    """`x @ y`, in the dtype of the dense matrix `y`. Vectors run along its rows."""
+    if y.shape[1] != 1:
+        y = ctx.reshape(y, y.shape)  # in C order
+    return _gathered(ctx, x, y) if x.by_row else _scattered(ctx, x, y)
+
+
+def _gathered(ctx: Lowering, x: Compressed, y: View) -> View:
+    out = ctx.empty([x.lines, y.shape[1]], y.dtype)
+    with ctx.kernel(out.shape) as k:
+        row, column = k.index
+        total = k.local(const(0, y.dtype))
+        with k.loop(*x.span(row), x.trips()) as at:
+            total.set(total.get() + x.data[at].cast(y.dtype) * y[x.indices[at], column])
+        k.store(out, k.index, total.get())
+    return out
+
+
+def _scattered(ctx: Lowering, x: Compressed, y: View) -> View:
+    """Any column of `x` may add to any row. So each thread takes some columns, and has a result of its own."""
+    threads = ctx.target.threads
+    columns = y.shape[1]
+    copies = dim.minimum(x.entries // dim.maximum(x.width * ENTRIES_FOR_A_COPY, 1), threads)
+    copies = dim.select(dim.less(x.entries * columns, LEAST_SHARED), 1, dim.maximum(copies, 1))
+    share = dim.ceil_div(x.lines, copies)
+    sums = ctx.full([copies, x.width, columns], 0, y.dtype)
+    with ctx.kernel([copies, share, columns]) as k:
+        copy, within, column = k.index
+        line = copy * share + within
+        exists = line < index(x.lines)
+        factor = k.keep(y.load([line, column], exists))
+        with k.loop(*x.span(line, exists), x.trips()) as at:
+            k.scatter(sums, [copy, x.indices[at], column], x.data[at].cast(y.dtype) * factor)
+    return ctx.reduce(sums.shape, [0], "add", lambda *i: sums[i])
