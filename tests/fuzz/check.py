@@ -15,7 +15,9 @@ import symgraph.tensor as T
 from symgraph.device.gpu import rows as gpu_rows
 from symgraph.device.gpu import schedule as gpu_schedule
 from symgraph.device.gpu import sequence as gpu_sequence
+from symgraph.dtype import widened
 from tests.fuzz.programs import Program
+from tests.fuzz.values import CONTINUOUS
 
 
 def choose_mode(rng, safe):
@@ -43,8 +45,8 @@ def choose_thresholds(rng):
 def agree(got, value):
     got, want = np.asarray(got), value.array
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
-    if want.dtype.kind == "f":
-        np.testing.assert_allclose(got, want, rtol=0, atol=2 * value.error)
+    if want.dtype in CONTINUOUS:
+        np.testing.assert_allclose(widened(got), widened(want), rtol=0, atol=2 * value.error)
     else:
         np.testing.assert_array_equal(got, want)
 

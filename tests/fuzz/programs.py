@@ -6,7 +6,7 @@ import scipy.special
 import symgraph as sg
 import symgraph.tensor as T
 from tests.fuzz.positions import PositionSteps
-from tests.fuzz.values import DTYPES, FLOATS, Skip, is_coarse, require
+from tests.fuzz.values import COMPLEX, CONTINUOUS, DTYPES, FLOATS, Skip, is_coarse, require, wide_dtype
 
 
 class Program(PositionSteps):
@@ -31,7 +31,9 @@ class Program(PositionSteps):
 
     def step_unary(self, x):
         require(x.array.dtype != bool)
-        name = self.rng.choice(["neg", "sqr"] if self.smooth else ["neg", "sqr", "abs_", "sgn", "floor"])
+        name = self.rng.choice(
+            ["neg", "sqr"] if self.smooth or x.is_complex else ["neg", "sqr", "abs_", "sgn", "floor"]
+        )
         require(not x.error or name not in ("sgn", "floor"))
         numpy = {"neg": np.negative, "sqr": np.square, "abs_": np.abs, "sgn": np.sign, "floor": np.floor}[name]
         error, terms = x.error * (1 + 2 * x.size + x.error), 1 + x.size * (name == "sqr")
@@ -52,6 +54,24 @@ class Program(PositionSteps):
         )
         return self.apply(symbolic, lambda d, a: numpy(a.astype("d")), x, error=x.error + 1e-30, terms=4)
 
+    def step_complex(self, x):
+        require(x.is_complex and x.size < 20)
+        symbolic, numpy = self.rng.choice(
+            [
+                (T.conj, np.conj),
+                (T.real, np.real),
+                (T.imag, np.imag),
+                (T.abs_, np.abs),
+                (lambda a: T.complex(T.imag(a), T.real(a)), lambda a: a.imag + 1j * a.real),
+                (lambda a: a / (a + 64), lambda a: a / (a + 64)),
+                (lambda a: T.sqrt(a + 32), lambda a: np.sqrt(a + 32)),
+                (lambda a: T.log(a + 32), lambda a: np.log(a + 32)),
+                (lambda a: T.exp(a / 32), lambda a: np.exp(a / 32)),
+            ]
+        )
+        require(x.error < 1)
+        return self.apply(symbolic, lambda d, a: numpy(a.astype("D")), x, error=x.error + 1e-30, terms=4)
+
     def step_binary(self, x):
         x, y = self.rng.sample([x, self.partner(x)], 2)
         names = ["add", "add", "sub", "mul", "mul"] + ([] if self.smooth else ["maximum", "minimum", "int_div", "mod"])
@@ -61,9 +81,10 @@ class Program(PositionSteps):
         numpy = getattr(np, {"sub": "subtract", "mul": "multiply", "int_div": "floor_divide"}.get(name, name))
         error, terms = x.error + y.error, 1
         require(name in ("add", "mul", "maximum", "minimum") or bool not in (x.array.dtype, y.array.dtype))
+        require(name in ("add", "sub", "mul") or not (x.is_complex or y.is_complex))
         if name in ("int_div", "mod"):
             require(not error and is_coarse(x.array) and is_coarse(y.array))
-            require(self.special or np.all(y.array != 0) or np.result_type(x.array, y.array).kind != "f")
+            require(self.special or np.all(y.array != 0) or T.add(x.variable, y.variable).dtype not in FLOATS)
         if name == "mul":
             require(not (error and self.special))  # nearly 0 times infinity could be anything
             error = x.error * y.size + y.error * x.size + x.error * y.error
@@ -86,7 +107,7 @@ class Program(PositionSteps):
 
     def step_switch(self, x):
         y = self.partner(x)
-        require(not (self.smooth or x.error or y.error))
+        require(not (self.smooth or x.error or y.error or x.is_complex or y.is_complex))
         name = self.rng.choice(["less", "greater_equal", "equal"])
         compare = {"less": T.lt, "greater_equal": T.ge, "equal": T.eq}[name]
 
@@ -97,7 +118,8 @@ class Program(PositionSteps):
 
     def step_cast(self, x):
         dtype = self.rng.choice(DTYPES)
-        if x.array.dtype in FLOATS and dtype not in FLOATS:
+        require(dtype not in COMPLEX if self.special else dtype in COMPLEX or not x.is_complex)
+        if x.array.dtype in FLOATS and dtype not in CONTINUOUS:
             require(
                 not x.error
                 and np.isfinite(x.array).all()
@@ -115,10 +137,11 @@ class Program(PositionSteps):
         )
         name = self.rng.choice(["sum", "sum", "mean"] + ([] if self.smooth else ["max", "min", "any", "all", "argmax"]))
         require((count or name in ("sum", "any", "all")) and not (x.error and name in ("any", "all", "argmax")))
+        require(name in ("sum", "mean") or not x.is_complex)
         axes = (axes and axes[0]) if name == "argmax" else axes
 
         def numpy(dtype, a):
-            a = a.astype("d" if dtype in FLOATS else dtype) if name in ("sum", "mean") else a
+            a = a.astype(wide_dtype(dtype)) if name in ("sum", "mean") else a
             return getattr(np, name)(a, axes, keepdims=keep)
 
         error = x.error * (count if name == "sum" else 1) + 1e-30 * (name == "mean")
@@ -161,7 +184,7 @@ class Program(PositionSteps):
         error = count * (x.error * y.size + y.error * x.size + x.error * y.error)
 
         def numpy(dtype, a, b):
-            a, b = (v.astype("d" if dtype in FLOATS else dtype) for v in (a, b))
+            a, b = (v.astype(wide_dtype(dtype)) for v in (a, b))
             return (
                 np.dot(a, b)
                 if not self.special
@@ -174,7 +197,7 @@ class Program(PositionSteps):
         """beta * z + alpha * dot(x, y). BLAS would ignore what a scale of 0 multiplies, even a NaN."""
         product = self.step_dot(x)
         dtype = product.array.dtype.name
-        require(dtype in FLOATS)
+        require(dtype in CONTINUOUS)
         scales = [0, 0, 1, -0.5] + [np.inf] * self.special
         alpha, beta = (self.number(self.rng.choice(scales), dtype) for _ in range(2))
         scaled = self.binary("mul", alpha, product)
@@ -194,7 +217,7 @@ class Program(PositionSteps):
 
     def step_scan(self, x):
         """A recurrence down the first axis, whose step reads a value from outside the loop."""
-        require(x.array.ndim and 0 < len(x.array) < 80 and x.array.dtype in FLOATS and not self.special)
+        require(x.array.ndim and 0 < len(x.array) < 80 and x.array.dtype in CONTINUOUS and not self.special)
         other, rng = self.value_for(x.array.shape[1:], x.array.dtype.name), self.rng
         backwards, only_last, count = rng.random() < 0.3, rng.random() < 0.4, len(x.array)
         step = rng.choice(
@@ -211,7 +234,7 @@ class Program(PositionSteps):
             return states[-1] if only_last else states
 
         def numpy(dtype, a, w):
-            states = [a[0].astype("d")]
+            states = [a[0].astype(wide_dtype(dtype))]
             for item in a[:: -1 if backwards else 1]:
                 states.append(np.asarray(step(np, item, states[-1], w)))
             return states[-1] if only_last else np.stack(states[1:])
@@ -224,7 +247,7 @@ class Program(PositionSteps):
         count = x.array.shape[axis]
 
         def numpy(dtype, a):
-            return np.cumsum(a, axis, "d" if dtype in FLOATS else dtype)
+            return np.cumsum(a, axis, wide_dtype(dtype))
 
         return self.apply(lambda a: T.cumsum(a, axis), numpy, x, error=count * x.error, terms=count)
 

@@ -6,14 +6,20 @@ only exact values reach a comparison or a cast to integers.
 
 from dataclasses import dataclass, field
 
+import ml_dtypes
 import numpy as np
 
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.compile import SharedVariable
+from symgraph.dtype import widened
 
-FLOATS = ["float32", "float64"]
-DTYPES = [*FLOATS * 5, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+HALVES = ["float16", "bfloat16"]
+FLOATS = ["float32", "float64", *HALVES]
+COMPLEX = ["complex64", "complex128"]
+CONTINUOUS = FLOATS + COMPLEX
+DTYPES = [*FLOATS[:2] * 4, *CONTINUOUS, *HALVES, *COMPLEX]
+DTYPES += ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33]
 LARGE = [64, 70, 131, 300]  # enough for threads, chains, partial sums and BLAS
 
@@ -35,6 +41,10 @@ class Value:
     def is_shared(self):
         return isinstance(self.variable, SharedVariable)
 
+    @property
+    def is_complex(self):
+        return self.array.dtype.kind == "c"
+
     def replay(self, changed):
         """Its array again, given other arrays for some inputs. What it computes is added to `changed`."""
         if self not in changed and self.compute:
@@ -43,7 +53,7 @@ class Value:
 
     @property
     def size(self):
-        finite = np.abs(self.array.astype("float64"))
+        finite = np.abs(self.array if self.is_complex else self.array.astype("float64"))
         return float(finite[np.isfinite(finite)].max(initial=0))
 
 
@@ -61,6 +71,7 @@ class Builder:
         self.special = not self.smooth and rng.random() < 0.2
         self.sizes = [rng.choice(LARGE if rng.random() < 0.15 else SIZES) for _ in range(2)] + [rng.choice(SIZES[:9])]
         self.dtypes = ["float64"] if self.smooth else [rng.choice(DTYPES) for _ in range(2)]
+        self.special &= not set(self.dtypes) & set(COMPLEX)  # libraries differ on which parts become NaN
         if rng.random() < 0.15:
             self.sizes[rng.randrange(2)] = 1
         self.inputs, self.values = [], []
@@ -72,7 +83,10 @@ class Builder:
     def sample(self, shape, dtype):
         if self.smooth:
             return self.data.uniform(-1, 1, shape)
-        array = np.asarray(self.data.integers(-8 * (dtype[0] in "fi"), 9, shape) / (4 if dtype in FLOATS else 1))
+        if dtype in COMPLEX:
+            return np.asarray(self.sample(shape, "float32") + 1j * self.sample(shape, "float32"), dtype)
+        is_signed = dtype in FLOATS or dtype[0] == "i"
+        array = np.asarray(self.data.integers(-8 * is_signed, 9, shape) / (4 if dtype in FLOATS else 1))
         array = array > 4 if dtype == "bool" else array.astype(dtype)
         if self.special and dtype != "bool":
             odd = [np.nan, np.inf, -np.inf] if dtype in FLOATS else [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
@@ -111,17 +125,28 @@ class Builder:
         """`error` bounds what the sources' errors cause; `terms` is how many roundings the step adds."""
         variable = symbolic(*(source.variable for source in sources))
 
+        working = "float32" if variable.dtype in HALVES else variable.dtype
+
+        def unrounded(*arrays):
+            return np.asarray(numpy(working, *map(widened, arrays))).astype(working)
+
         def compute(*arrays):
-            return np.asarray(numpy(variable.dtype, *arrays)).astype(variable.dtype)
+            return unrounded(*arrays).astype(variable.dtype)
 
         value = Value(variable, compute(*(source.array for source in sources)), 0.0, compute, list(sources))
         require(value.array.size <= 200_000 and value.array.ndim <= 4)
         value.error = sum(source.error for source in sources) if error is None else error
-        if variable.dtype in FLOATS:
+        if variable.dtype in CONTINUOUS:
             size = max(value.size, *(source.size for source in sources))
             require(size < (50 if self.smooth else 1e12))
             exact = not value.error and size * terms < 2**11 and all(is_coarse(v.array) for v in (value, *sources))
-            value.error += 0 if exact else 4 * terms * np.finfo(variable.dtype).eps * max(size, 1)
+            value.error += 0 if exact else 4 * terms * np.finfo(working).eps * max(size, 1)
+        if variable.dtype in HALVES:
+            wide = unrounded(*(source.array for source in sources))
+            require(max(size, np.abs(wide[np.isfinite(wide)]).max(initial=0)) + value.error < 1e4)
+            if not (exact and all(fits(array, variable.dtype) for array in (wide, *(v.array for v in sources)))):
+                # However many terms there are, they add up in float32. A formula of several nodes may round at each.
+                value.error += min(terms, 4) * float(ml_dtypes.finfo(variable.dtype).eps) * max(size, 1)
         return value
 
     def partner(self, x):
@@ -154,7 +179,22 @@ class Builder:
         return self.rng.randrange(x.array.ndim)
 
 
+def fits(array, dtype):
+    """Whether `dtype` holds every element exactly."""
+    wide = array.astype("float64")
+    return np.array_equal(wide.astype(dtype).astype("float64"), wide, equal_nan=True)
+
+
+def wide_dtype(dtype):
+    """What NumPy adds up values of `dtype` in."""
+    if dtype in CONTINUOUS:
+        return "D" if dtype in COMPLEX else "d"
+    return dtype
+
+
 def is_coarse(array):
     """Whether every finite element is a small multiple of 1/64, so that products of two are exact."""
+    if array.dtype.kind == "c":
+        return is_coarse(array.real) and is_coarse(array.imag)
     scaled = array.astype("float64")[np.isfinite(array)] * 64
     return bool(np.all((scaled == np.round(scaled)) & (np.abs(scaled) < 2**17)))
