@@ -215,6 +215,9 @@ class Printer:
     def _cast_half(self, value: Value, dtype: DType) -> Value:
         if {value.dtype, dtype} != {FLOAT16, FLOAT32} or not jit.host().converts_float16:
             return self.inline(halves.conversion(dtype), value)
+        if dtype is FLOAT32 and value.lanes == 1:  # alone, x86 would wait for whatever its register last held
+            words = self.insert(Value("zeroinitializer", UINT32, 4), self.convert("zext", value, UINT32), 0)
+            return self.lane(self._cast_half(self.let(f"bitcast {words} to <8 x i16>", FLOAT16, 8), dtype), 0)
         if dtype is FLOAT32:
             return self.convert("fpext", self.convert("bitcast", value, _HALF), dtype)
         return self.convert("bitcast", self.convert("fptrunc", value, _HALF), dtype)
@@ -369,10 +372,37 @@ class Printer:
         elif contiguous and mask is not None and dtype.size >= 4:
             args = pointer, literal(dtype.size, INT32), self.spread(mask, lanes), zeros
             return self.invoke(f"llvm.masked.load.{zeros.mangled}.p0", zeros, *args)
+        elif contiguous and mask is not None and dtype.is_half and lanes >= 4:
+            return self._load_halves(pointer, dtype, self.spread(mask, lanes))
         else:
             value = self.gather(self._pointers(pointer, stride, dtype, lanes, mask), dtype)
         value = self.cast(value, dtype)
         return value if mask is None else self.select(mask, value, literal(0, dtype))
+
+    def _pairs(self, mask: Value) -> tuple[Value, Value]:
+        """A mask for pairs of lanes, since none can be had for 16 bits; and whether it splits any pair."""
+        lanes = mask.lanes // 2
+        picks = [", ".join(f"i32 {2 * k + side}" for k in range(lanes)) for side in (0, 1)]
+        even, odd = (self.let(f"shufflevector {mask}, {mask}, <{lanes} x i32> <{x}>", BOOL, lanes) for x in picks)
+        return self.op(opcodes.AND, even, odd), self.any_lane(self.op(opcodes.XOR, even, odd))
+
+    def _load_halves(self, pointer: Value, dtype: DType, mask: Value) -> Value:
+        whole, is_split = self._pairs(mask)
+        zeros = Value("zeroinitializer", INT32, whole.lanes)
+        words = self.invoke(f"llvm.masked.load.{zeros.mangled}.p0", zeros, pointer, literal(2, INT32), whole, zeros)
+        self.state["halves"] = self.let(f"bitcast {words} to <{mask.lanes} x i16>", dtype, mask.lanes)
+        with self.when(is_split):
+            gathered = self.gather(self._pointers(pointer, 1, dtype, mask.lanes, mask), dtype)
+            self.state["halves"] = self.select(mask, gathered, literal(0, dtype))
+        return self.state.pop("halves")
+
+    def _store_halves(self, pointer: Value, value: Value, mask: Value) -> None:
+        whole, is_split = self._pairs(mask)
+        words = self.let(f"bitcast {value} to <{whole.lanes} x i32>", INT32, whole.lanes)
+        args = words, pointer, literal(2, INT32), whole
+        self.lines.append(self._call(f"llvm.masked.store.{words.mangled}.p0", "void", args))
+        with self.when(is_split):
+            self.scatter(self._pointers(pointer, 1, value.dtype, value.lanes, mask), value, None)
 
     def store(
         self, pointer: Value, value: Value, stride: Stride = 0, mask: Value | None = None, combine: str | None = None
@@ -380,6 +410,9 @@ class Printer:
         """Write lanes in order; with `combine`, into what is there."""
         _, dtype, lanes = value
         at_once = _is_contiguous(pointer, stride) and (mask is None or dtype.size >= 4)
+        if dtype.is_half and lanes >= 4 and mask is not None and _is_contiguous(pointer, stride):
+            self._store_halves(pointer, value, self.spread(mask, lanes))
+            return
         if lanes > 1 and not at_once:
             self.scatter(self._pointers(pointer, stride, dtype, lanes, mask), value, combine)
             return

@@ -1,27 +1,36 @@
 """Matrix products with an operand that was widened from float16 or bfloat16.
 
-A product with few rows takes as long as its matrix takes to read, so it reads the halves themselves. Any other widens
-them and calls the library. Which it is depends on sizes, so each way is a loop that runs once or not at all.
+A product with few rows takes as long as its matrix takes to read, so it reads the halves themselves. A large one
+widens them and calls the library.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from typing import ClassVar, TypeVar
 
-from symgraph import dim
-from symgraph.dim import Dim
-from symgraph.kernel.algorithms.matmul import matmul
-from symgraph.kernel.expr import Expr, fma, index, minimum
+from symgraph.dtype import DType
+from symgraph.kernel.algorithms.matmul import matmul, squeezed_empty, tiled
+from symgraph.kernel.body import Body, BodyBuilder
+from symgraph.kernel.expr import fma
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.view import Buffer, View, reduction
+from symgraph.kernel.plan import Command, Invocation, Launch, Operand, Region, copy, fill
+from symgraph.kernel.planned import Planned, Planning
+from symgraph.kernel.routines import Call, Gemm
+from symgraph.kernel.view import View
+
+A = TypeVar("A")
 
 HEIGHT = 4  # rows that share each load of the matrix
 DEPTH = 8  # rows of the matrix that a CPU reads side by side
-FEW_ROWS = 12  # beyond these the library makes up for the widening
+FEW_ROWS = 16  # beyond these the library makes up for the widening
 FEW_ROWS_ACROSS = 24
 LONG = 32  # a matrix with shorter lines leaves too many lanes idle
+SMALL = 4096  # multiplications; below this, one kernel beats several launches
+LARGE = 40_000  # and below this, a library gains nothing on that kernel
 
-Finish = Callable[[View, View], None]  # puts sums, which may have spare rows, into a view of the result
+BATCH, ROW, COLUMN = range(3)
 
 
 def product(
@@ -29,129 +38,175 @@ def product(
 ) -> View:
     """Like `matmul`, which it is unless an operand was cast from halves."""
     batch, m, k = map(ctx.facts.find, x.shape)
-    n = ctx.facts.find(y.shape[2])
+    n = ctx.facts.find(y.shape[COLUMN])
     left = x.before_widening()
     right = y.before_widening()
     if (left is x and right is y) or m == n == 1 or k == 1:
         return matmul(ctx, x, y, alpha, into, any_alpha=any_alpha)
-    out = into or ctx.empty((batch, m, n), x.dtype)
-
-    def finish(target: View, sums: View) -> None:
-        with ctx.kernel(target.shape) as kernel:
-            value = sums[kernel.index]
-            if alpha is not None:
-                value *= alpha[()]
-            kernel.store(target, kernel.index, value if into is None else value + target[kernel.index])
-
-    few_rows: Dim = 0
-    few_columns: Dim = 0
-    if right is not y:
-        few_rows = _stream(ctx, 1 if left is x else dim.at_most(m, n), left, right, out, finish)
-    if left is not x:
-        rows, matrix, turned = [view.shuffle([0, 2, 1]) for view in (right, left, out)]
-        few_columns = _stream(ctx, 1 if right is y else dim.less(n, m), rows, matrix, turned, finish)
-    with ctx.loop(1 - few_rows - few_columns):
-        x, y = _widened_again(ctx, x), _widened_again(ctx, y)
-        matmul(ctx, x, y, alpha, out, add=into is not None, any_alpha=any_alpha)
+    out = into or squeezed_empty(ctx, (batch, m, n), x.dtype)
+    add = into is not None
+    with ctx.aside() as fallback:
+        tiled(ctx, Gemm(left, right, alpha, out, add=add))
+    # A cast from before a loop serves all its steps. Any other is dropped, unless something else reads it.
+    ready_x = x if x.buffer.depth < ctx.depth else left
+    ready_y = y if y.buffer.depth < ctx.depth else right
+    routine = HalfGemm(left, right, ready_x, ready_y, alpha, out, add=add, any_alpha=any_alpha)
+    ctx.steps.append(Call(routine, ctx.node, fallback))
     return out
 
 
-def _widened_again(ctx: Lowering, wide: View) -> View:
-    """The same view of a cast of its own, which is made only if the enclosing branch runs."""
-    narrow = wide.buffer.widened_from
-    if narrow is None or wide.buffer.depth < ctx.depth - 1:  # one from before a loop serves all its steps
-        return wide
-    if narrow.ndim < 2:
-        return View(ctx.copy(narrow, wide.dtype).buffer, wide.shape, wide.position)
-    # The library takes a matrix either way up, so one that lies column by column is not turned.
-    *_, rows, columns = narrow.shape
-    is_turned = dim.equal(narrow.strides[-2], 1) * dim.less(1, rows)
-    dense = ctx.empty(narrow.shape, wide.dtype).buffer
-    strides = [*dense.strides[:-2], dim.select(is_turned, 1, columns), dim.select(is_turned, rows, 1)]
-    alias = Buffer(wide.dtype, narrow.shape, strides=strides)
-    alias.parent = dense
-    ctx.assign(alias.view(), narrow)
-    return View(alias, wide.shape, wide.position)
+@dataclass(eq=False, repr=False)
+class HalfGemm(Planned[A]):
+    """`Gemm`, where x or y holds halves. `ready_x` and `ready_y` are the same values, perhaps widened already."""
+
+    name = "half_gemm"
+    reads: ClassVar = {"x": 2, "y": 2, "ready_x": 2, "ready_y": 2, "alpha": 0}
+    writes: ClassVar = {"out": 2}
+    batch_axes = 1
+
+    x: A
+    y: A
+    ready_x: A
+    ready_y: A
+    alpha: A | None
+    out: A
+    _: KW_ONLY
+    add: bool = False
+    any_alpha: bool = False
+
+    def commands(self: HalfGemm[Region], planning: Planning) -> list[Command]:  # type: ignore[override]  # of regions
+        x, y, out = self.x, self.y, self.out
+        _, m, n = out.shape
+        if m * n * x.shape[COLUMN] < SMALL:
+            return planning.fallback()
+        if x.dtype.is_half and (n < m or not y.dtype.is_half):  # the larger matrix of halves is the one to stream
+            x, y, out = y.transposed(), x.transposed(), out.transposed()
+        is_across = planning.target.vectorises and y.shape[COLUMN] > 1 and y.at.strides[COLUMN] == 1
+        is_few = x.shape[ROW] <= (FEW_ROWS_ACROSS if is_across else FEW_ROWS)
+        if is_few and y.shape[COLUMN if is_across else ROW] >= LONG:
+            stream = _Stream(planning, x, y, out.dtype)
+            parts = stream.across_rows() if is_across else stream.along_columns()
+            return [*stream.launches, _finish(planning, parts, self.alpha, out, self.add)]
+        if m * n * x.shape[COLUMN] < LARGE or not planning.target.supports(Gemm, out.dtype):
+            return planning.fallback()
+        copies: list[Command] = []
+        x, y = (_widened(planning, operand, out.dtype, copies) for operand in (self.ready_x, self.ready_y))
+        gemm = Gemm(x, y, self.alpha, self.out, add=self.add, any_alpha=self.any_alpha)
+        return [*copies, Invocation(gemm, planning.fallback, planning.nodes)]
 
 
-def _stream(ctx: Lowering, wanted: Dim, x: View, y: View, out: View, finish: Finish) -> Dim:
-    """Multiply by reading `y` once, if that is `wanted` and `x` has few rows. Returns whether it is done."""
-    _, m, k = map(ctx.facts.find, x.shape)
-    n = ctx.facts.find(y.shape[2])
-    lies_in_rows = dim.equal(y.strides[2], 1) * dim.less(1, n)
-    is_long = dim.at_most(LONG, dim.select(lies_in_rows, n, k)) * dim.less(0, k)
-    across = lies_in_rows if ctx.target.vectorises else 0
-    applies = wanted * is_long * dim.at_most(m, dim.select(across, FEW_ROWS_ACROSS, FEW_ROWS))
-    for height, fits in ((1, dim.equal(m, 1)), (HEIGHT, dim.less(1, m))):
-        for add_up, suits in ((_across_rows, across), (_along_columns, 1 - across)):
-            if (holds := applies * fits * suits) != 0:
-                with ctx.loop(holds):
-                    _by_tiles(ctx, x, y, out, height, add_up, finish)
-    return applies
+def _widened(planning: Planning, x: Region, dtype: DType, commands: list[Command]) -> Region:
+    """`x` in `dtype`, laid out as it is: the library takes a matrix either way up, and one that the batch repeats."""
+    if x.dtype is dtype:
+        return x
+    if x.at.strides[ROW] == 1 and x.at.strides[COLUMN] > 1:
+        return _widened(planning, x.transposed(), dtype, commands).transposed()
+    is_repeated = x.at.strides[BATCH] == 0
+    wide = planning.room((1, *x.shape[ROW:]) if is_repeated else x.shape, dtype)
+    commands.append(copy(x, wide, planning.nodes))
+    return Region(_walk(wide, 0, 0, *wide.at.strides[ROW:]), x.shape, dtype) if is_repeated else wide
 
 
-def _by_tiles(
-    ctx: Lowering,
-    x: View,
-    y: View,
-    out: View,
-    height: int,
-    add_up: Callable[[Lowering, View, View], View],
-    finish: Finish,
-) -> None:
-    """Group the rows of `x` in tiles, of which the last repeats a row if it must, and take each through `y`."""
-    batch, m, k = x.shape
-    count = 1 if height == 1 else dim.ceil_div(m, height)
-
-    def element(b: Expr, tile: Expr, r: Expr, p: Expr) -> Expr:
-        row = 0 if height == 1 else minimum(tile * height + r, index(m - 1))
-        return x[b, row, p].cast(out.dtype)
-
-    finish(out, add_up(ctx, ctx.map((batch, count, height, k), element), y))
+def _walk(region: Region, start: int, *strides: int) -> Operand:
+    return region.at._replace(offset=region.at.offset + start, strides=strides)
 
 
-def _in_groups(ctx: Lowering, length: Dim, size: int) -> Iterator[tuple[Dim, Dim, int]]:
-    """The start, count and size of the whole groups in `length`, and of what is left. Each is a branch."""
+def _groups(length: int, size: int) -> list[tuple[int, int, int]]:
+    """The start, count and size of the whole groups in `length`, and of the single items that are left."""
     whole = length // size
-    for start, count, each in ((0, whole, size), (whole * size, length % size, 1)):
-        if count != 0:
-            with ctx.loop(dim.less(0, count)):
-                yield start, count, each
+    return [group for group in ((0, whole, size), (whole * size, length % size, 1)) if group[1] > 0]
 
 
-def _across_rows(ctx: Lowering, tiles: View, y: View) -> View:
-    """Lanes are columns. A few rows of `y` at a time are read from end to end, and added to all the sums."""
-    batch, count, height, k = tiles.shape
-    assert isinstance(height, int)
-    n = y.shape[2]
-    parts = ctx.full((2, batch, count * height, n), 0, tiles.dtype)  # from the whole groups of rows, and the rest
-    for part, (start, groups, depth) in enumerate(_in_groups(ctx, k, DEPTH)):
-        with ctx.kernel((batch, groups, count, n)) as kernel:
-            b, group, tile, j = kernel.index
-            terms = [group * depth + start + p for p in range(depth)]
-            weights = [kernel.keep(y[b, p, j].cast(tiles.dtype)) for p in terms[:1]]  # this also fixes the loops' order
-            weights += [y[b, p, j].cast(tiles.dtype) for p in terms[1:]]
-            totals = [tiles[b, tile, r, terms[0]] * weights[0] for r in range(height)]
-            for p, weight in zip(terms[1:], weights[1:], strict=True):
-                totals = [kernel.keep(fma(tiles[b, tile, r, p], weight, totals[r])) for r in range(height)]
-            for r, total in enumerate(totals):
-                access, _ = parts.locate((part, b, tile * height + r, j))
-                kernel.emit(reduction(access, "add", total))
-    return ctx.map(parts.shape[1:], lambda *i: parts[0, *i] + parts[1, *i])
+class _Stream:
+    """Launches that read `y` once. The rows of `x` go in tiles, of which the last is filled up with zeros."""
+
+    def __init__(self, planning: Planning, x: Region, y: Region, dtype: DType) -> None:
+        self.planning = planning
+        self.y = y
+        self.dtype = dtype
+        batch, m, k = x.shape
+        self.height = HEIGHT if m >= HEIGHT else int(m)
+        self.tiles = -(-m // self.height)
+        self.rows = self.tiles * self.height
+        self.x = planning.room((batch, self.rows, k), dtype)
+        self.launches = [copy(x, self.x._replace(shape=x.shape), planning.nodes)]
+        if self.rows > m:
+            spare = self.x.moved(m * k)._replace(shape=(batch, self.rows - m, k))
+            self.launches.append(fill(spare, 0, planning.nodes))
+
+    def across_rows(self) -> list[Region]:
+        """Lanes are columns. A few rows of `y` at a time are read from end to end, and added to all the sums."""
+        x, y, height = self.x, self.y, self.height
+        batch, k, n = y.shape
+        y_batch, down, _ = y.at.strides
+        parts = []
+        for start, count, depth in _groups(k, DEPTH):
+            sums = self.planning.room((batch, self.rows, n), self.dtype)
+            terms = [start + p for p in range(depth)]
+            operands = [_walk(y, p * down, y_batch, depth * down, 0, 1) for p in terms]
+            operands += [_walk(x, r * k + p, self.rows * k, depth, height * k, 0) for p in terms for r in range(height)]
+            operands += [_walk(sums, r * n, self.rows * n, 0, height * n, 1) for r in range(height)]
+            body = _across_body(y.dtype, self.dtype, height, depth)
+            self.launches.append(Launch(body, (batch, count, self.tiles, n), operands, [], self.planning.nodes))
+            parts.append(sums)
+        return parts
+
+    def along_columns(self) -> list[Region]:
+        """A plain reduction, in which each load serves a few rows of `x`, or a few columns of `y`."""
+        x, y, height, rows = self.x, self.y, self.height, self.rows
+        batch, k, n = y.shape
+        y_batch, down, across = y.at.strides
+        sums = self.planning.room((batch, n, rows), self.dtype)
+        for start, count, width in _groups(n, HEIGHT // height if self.planning.target.vectorises else 1):
+            columns = [start + c for c in range(width)]
+            operands = [_walk(y, j * across, y_batch, width * across, 0, down) for j in columns]
+            operands += [_walk(x, r * k, rows * k, 0, height * k, 1) for r in range(height)]
+            for j in columns:
+                operands += [_walk(sums, j * rows + r, n * rows, width * rows, height, 0) for r in range(height)]
+            body = _along_body(y.dtype, self.dtype, height, width)
+            self.launches.append(Launch(body, (batch, count, self.tiles, k), operands, [], self.planning.nodes))
+        return [sums.transposed()]
 
 
-def _along_columns(ctx: Lowering, tiles: View, y: View) -> View:
-    """A plain reduction, in which a few columns of `y` share each load of a single row, or a tile's rows a column."""
-    batch, count, height, k = tiles.shape
-    assert isinstance(height, int)
-    n = y.shape[2]
-    sums = ctx.empty((batch, n, count * height), tiles.dtype)
-    for start, groups, width in _in_groups(ctx, n, HEIGHT // height if ctx.target.vectorises else 1):
-        with ctx.kernel((batch, groups, count, k)) as kernel:
-            b, group, tile, p = kernel.index
-            for j in [group * width + start + c for c in range(width)]:
-                weight = y[b, p, j].cast(sums.dtype)
-                for r in range(height):
-                    access, _ = sums.locate((b, j, tile * height + r))
-                    kernel.emit(reduction(access, "add", tiles[b, tile, r, p] * weight))
-    return sums.shuffle([0, 2, 1])
+@cache
+def _across_body(half: DType, dtype: DType, height: int, depth: int) -> Body:
+    """Its locals make it a kernel whose loops stay in the order given, so that `y` is read only once."""
+    k = BodyBuilder()
+    first, *others = [k.operand(half)[0].cast(dtype) for _ in range(depth)]
+    totals = [k.keep(k.operand(dtype)[0] * first) for _ in range(height)]
+    for weight in others:
+        totals = [k.keep(fma(k.operand(dtype)[0], weight, total)) for total in totals]
+    for total in totals:
+        k.reduce(k.operand(dtype), "add", total)
+    return k.body()
+
+
+@cache
+def _along_body(half: DType, dtype: DType, height: int, width: int) -> Body:
+    k = BodyBuilder()
+    weights = [k.operand(half)[0].cast(dtype) for _ in range(width)]
+    factors = [k.operand(dtype)[0] for _ in range(height)]
+    for weight in weights:
+        for factor in factors:
+            k.reduce(k.operand(dtype), "add", factor * weight)
+    return k.body()
+
+
+def _finish(planning: Planning, parts: list[Region], alpha: Region | None, out: Region, add: bool) -> Launch:
+    operands = [*(part.at for part in parts), out.at]
+    if alpha is not None:
+        operands.append(_walk(alpha, 0, 0, 0, 0))
+    return Launch(_finish_body(out.dtype, len(parts), alpha is not None, add), out.shape, operands, [], planning.nodes)
+
+
+@cache
+def _finish_body(dtype: DType, parts: int, scaled: bool, add: bool) -> Body:
+    """The operands are the partial sums, the result, and perhaps the scale."""
+    k = BodyBuilder()
+    first, *others = [k.operand(dtype)[0] for _ in range(parts)]
+    value = sum(others, first)
+    out = k.operand(dtype)
+    if scaled:
+        value *= k.operand(dtype)[0]
+    k.store(out, 0, value + out[0] if add else value)
+    return k.body()

@@ -32,23 +32,26 @@ def matmul(
     plain_gemv = 1 in (m, n) and not ctx.target.supports(Gemm, x.dtype)
     if into is None and alpha is None and (inner_or_outer or plain_gemv):
         return ctx.reduce((batch, m, n, k), [3], "add", lambda b, i, j, p: x[b, i, p] * y[b, p, j])
-    out = into or _squeezed_empty(ctx, (batch, m, n), x.dtype)
+    out = into or squeezed_empty(ctx, (batch, m, n), x.dtype)
     product = Gemm(x, y, alpha, out, add=add and into is not None, any_alpha=any_alpha)
-    with ctx.aside() as tiled:
-        _tiled(ctx, product)
-    ctx.invoke(product, fallback=tiled)
+    with ctx.aside() as fallback:
+        tiled(ctx, product)
+    ctx.invoke(product, fallback)
     return out
 
 
-def _squeezed_empty(ctx: Lowering, shape: tuple[Dim, ...], dtype: DType) -> View:
+def squeezed_empty(ctx: Lowering, shape: tuple[Dim, ...], dtype: DType) -> View:
     """A new array whose buffer has no axes of size 1, as that of a vector or a matrix would not."""
     kept = [axis for axis, size in enumerate(shape) if size != 1]
     squeezed = ctx.empty([shape[axis] for axis in kept], dtype)
     return squeezed.shuffle([kept.index(axis) if axis in kept else "x" for axis in range(len(shape))])
 
 
-def _tiled(ctx: Lowering, product: Gemm[View]) -> None:
-    """Each point keeps a tile of sums in registers. Where there are vectors, their lanes are the tile's columns."""
+def tiled(ctx: Lowering, product: Gemm[View]) -> None:
+    """Each point keeps a tile of sums in registers. Where there are vectors, their lanes are the tile's columns.
+
+    The operands may be narrower than the result.
+    """
     x, y, out = product.x, product.y, product.out
     batch, m, n = out.shape
     height = 1 if m == 1 else TILE
@@ -61,11 +64,11 @@ def _tiled(ctx: Lowering, product: Gemm[View]) -> None:
         # A tile that overhangs the edge computes the last row or column again, and does not store it.
         safe_rows = _clamped(rows, m)
         safe_columns = _clamped(columns, n)
-        sums = [[k.local(const(0, x.dtype)) for _ in columns] for _ in rows]
+        sums = [[k.local(const(0, out.dtype)) for _ in columns] for _ in rows]
         with k.loop(0, x.shape[2]) as p:
-            right = [y[b, p, column] for column in safe_columns]
+            right = [y[b, p, column].cast(out.dtype) for column in safe_columns]
             for row, line in zip(safe_rows, sums, strict=True):
-                left = x[b, row, p]
+                left = x[b, row, p].cast(out.dtype)
                 for value, total in zip(right, line, strict=True):
                     total.set(_multiply_add(left, value, total.get()))
 

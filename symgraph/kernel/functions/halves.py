@@ -12,6 +12,7 @@ from symgraph.dtype import BFLOAT16, FLOAT32, FLOAT64, INT32, UINT16, UINT32, DT
 from symgraph.kernel.expr import Expr, where
 
 _INFINITY = 0x7F800000  # the bits of float32's
+_NAN = 0x7FC00000
 _REBIAS = (127 - 15) << 23  # from float16's exponent to float32's
 
 
@@ -43,19 +44,19 @@ def _sticky(x: Expr) -> Expr:
     return (towards_zero | back.ne(x).cast(UINT32)).bitcast(FLOAT32)
 
 
-def _shifted_to_even(pattern: Expr, places: int) -> Expr:
+def _biased(pattern: Expr, places: int) -> Expr:
+    """Dropping so many `places` from this rounds `pattern` to nearest even."""
     is_odd = (pattern >> places) & 1
-    return (pattern + is_odd + (2 ** (places - 1) - 1)) >> places
+    return pattern + is_odd + (2 ** (places - 1) - 1)
 
 
 def _to_bfloat16(x: Expr) -> Expr:
-    pattern = x.bitcast(UINT32)
-    return where(x.ne(x), (pattern >> 16) | 0x40, _shifted_to_even(pattern, 16))
+    return where(x.ne(x), _NAN, _biased(x.bitcast(UINT32), 16)) >> 16
 
 
 def _to_float16(x: Expr) -> Expr:
     size = abs(x)
-    normal = _shifted_to_even(size.bitcast(UINT32) - _REBIAS, 13)
+    normal = _biased(size.bitcast(UINT32) - _REBIAS, 13) >> 13
     subnormal = (size + 0.5).bitcast(UINT32) & 0xFFFF  # floats near 0.5 are as far apart as float16's subnormals
     finite = where(size < 2.0**-14, subnormal, normal)
     unsigned = where(x.ne(x), 0x7E00, where(size < 2.0**16, finite, 0x7C00))
