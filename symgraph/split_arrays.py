@@ -273,7 +273,7 @@ def _by_shard(compute: Callable[..., GpuArray], *operands: Operand) -> SplitArra
     axis = _common_axis(arrays, shape)
     parts = []
     for x in operands:
-        if type(x) in (bool, int, float):  # Python numbers adapt, as they do in NumPy
+        if type(x) in (bool, int, float, complex):  # Python numbers adapt, as they do in NumPy
             x = np.asarray(x, np.result_type(*(array.dtype for array in arrays), x))
         if not isinstance(x, SplitArray):
             x = scatter(x, contexts)

@@ -116,7 +116,8 @@ def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     if x_layout is None or y_layout is None or out_layout is None or out_layout.turned or not k:
         return None
     multiplications = m * n * k * _real_products(out.dtype)
-    if multiplications < SMALL and n > 1 and (y.at.strides[COLUMN] == 1 or multiplications < TINY):
+    small = SMALL // _real_products(out.dtype)  # a tile of complex sums does not fit the registers
+    if multiplications < small and n > 1 and (y.at.strides[COLUMN] == 1 or multiplications < TINY):
         return None
     if batch == 1 and 1 in (m, n):
         return _gemv(table, routine, nodes)
