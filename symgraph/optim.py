@@ -81,7 +81,7 @@ def _squared_size(x: Tensor) -> Tensor:
 
 def _check_scalars(caller: str, below: float = math.inf, **values: Scalar) -> None:
     for name, value in values.items():
-        if np.ndim(value) or not isinstance(value, Tensor | int | float | np.number | np.ndarray):
+        if getattr(value, "ndim", 0) or not isinstance(value, Tensor | int | float | np.number | np.ndarray):
             raise TypeError(f"{caller}: {name} must be a number or a scalar variable, not {value!r}.\nAt {user_line()}")
         if not isinstance(value, Variable) and not 0 <= value < below:
             raise ValueError(f"{caller}: {name} must be in [0, {below}), not {value}.\nAt {user_line()}")

@@ -36,8 +36,8 @@ def _references(path: str) -> dict[str, str]:
 
 def _is_starred(path: str, name: str) -> bool:
     """Whether `from path import *` gives the name. A newer one is given only where Theano had its own."""
-    is_ours = _references(path).get(name, "").partition(":")[0] in (".", "tensor", "tensor.nnet")
-    return not name.startswith("_") and not (is_ours and name in _names_in(NEWER))
+    source = _references(path).get(name, "").partition(":")[0]
+    return not name.startswith("_") and name not in _names_in(NEWER.get(source, ""))
 
 
 @cache

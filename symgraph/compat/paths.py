@@ -26,8 +26,12 @@ COMPILE_OPS = """tensor:Shape,SpecifyShape,Rebroadcast,shape,specify_shape tenso
 GOF = """graph.basic graph.op graph.fgraph opt.optimizers errors:MissingInputError graph.shared:Generic
     compat.graphs:generic,MethodNotDefined Container=compat.pickles:Container graph.op:PureOp"""
 
-# Names that Theano lacked. `import *` leaves them out, so that they hide none that an old program got elsewhere.
-NEWER = """ops.arrays ops.nnet.layers tensor.nnet:attention,conv1d tensor:linalg,special .:checkpoint,optim,vmap"""
+# Each module's names that Theano lacked. `import *` leaves them out, so they hide none that a program got elsewhere.
+NEWER = {
+    ".": ".:checkpoint,optim,vmap",
+    "tensor": "ops.arrays tensor:linalg,special",
+    "tensor.nnet": "ops.nnet.layers tensor.nnet:attention,conv1d",
+}
 
 PATHS = {
     "theano": f""". {GOF} {FUNCTION} pprint=printing:pp tensor:get_scalar_constant_value compat.version:__version__

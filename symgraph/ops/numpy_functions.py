@@ -19,6 +19,7 @@ from symgraph.graph.basic import Variable
 from symgraph.ops import arrange, arrays, indexing, math, positions, sort, special
 from symgraph.ops.arrays import axes, elementwise, stacking
 from symgraph.ops.arrays.arguments import as_array, as_value, floating, operands
+from symgraph.ops.arrays.padding import pad
 from symgraph.ops.einsum import einsum
 from symgraph.ops.elemwise import normalize_axes
 from symgraph.ops.linalg import decompose
@@ -28,7 +29,7 @@ from symgraph.ops.numpy_ufuncs import counterpart, refuse, unboxed
 Builder: TypeAlias = Callable[..., object]
 
 
-def _counted(items: TensorLike) -> TensorLike:
+def _counted(items: Any) -> Any:
     """An argument whose items NumPy would count."""
     return arrays.unstack(items) if isinstance(items, Tensor) and items.ndim == 1 else items
 
@@ -82,10 +83,12 @@ def _einsum(subscripts: str, *operands: TensorLike, optimize: object = False) ->
 def _pad(array: Tensor, pad_width: TensorLike, mode: str = "constant", **options: Any) -> Tensor:
     if callable(mode):
         refuse("numpy.pad", "its mode must be a name")
-    return counterpart("numpy", "pad")(array, pad_width, mode, **options)
+    return pad(array, pad_width, mode, **options)
 
 
-def _ravel_multi_index(multi_index: TensorLike, dims: TensorLike, mode: str = "raise", order: str = "C") -> Tensor:
+def _ravel_multi_index(
+    multi_index: Tensor | Sequence[TensorLike], dims: TensorLike, mode: str = "raise", order: str = "C"
+) -> Tensor:
     coordinates = arrays.unstack(multi_index) if isinstance(multi_index, Tensor) else multi_index
     return positions.ravel_multi_index(coordinates, as_array(dims, 1), mode, order)
 
@@ -177,7 +180,7 @@ def apply_function(function: Any, arguments: Sequence[Any], options: Mapping[str
     if optional.get("out") is not None:
         refuse(name, "not with out")
     result = build(*required, **optional)
-    return undecided(result) if function in _TESTS else result
+    return undecided(result) if function in _TESTS and isinstance(result, Tensor) else result
 
 
 def _by_name(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from symgraph.ops.alloc import alloc, arange
-from symgraph.ops.arrays.arguments import along, floating, in_dtype, need_choice, sizes
+from symgraph.ops.arrays.arguments import along, as_array, floating, in_dtype, need_choice, sizes
 from symgraph.ops.arrays.quantiles import median
 from symgraph.ops.checks import bad
 from symgraph.ops.elemwise import normalize_axis
@@ -52,7 +52,7 @@ def pad(
     given = _for_each_side("pad_width", pad_width, x.ndim)
     widths = [(_width(before), _width(after)) for before, after in given]
     x = Assert("pad: a width is negative.", ValueError)(x, *[width >= 0 for pair in widths for width in pair])
-    if mode == "empty" or (mode == "constant" and np.ndim(constant_values) == 0):
+    if mode == "empty" or (mode == "constant" and not as_array(constant_values).ndim):
         return _framed(x, widths, in_dtype(constant_values, x.dtype))
 
     option = {"constant": constant_values, "linear_ramp": end_values}.get(mode, stat_length)

@@ -24,22 +24,22 @@ __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", 
 
 
 class _Rows(NamedTuple):
-    """An array whose reduced `axes` have become one, the last, which is sorted. Each row has `count` numbers."""
+    """An array whose reduced `axes` have become one, the last, which is sorted. Each row has `length` numbers."""
 
     ordered: Tensor
-    count: Tensor
+    length: Tensor
     axes: tuple[int, ...]
 
     def at(self, positions: Tensor) -> Tensor:
         """The elements at the nearest positions that there are: a vector of them, or one for each row."""
-        inside = math.maximum(math.minimum(math.cast(positions, "int64"), self.count - 1), 0)
+        inside = math.maximum(math.minimum(math.cast(positions, "int64"), self.length - 1), 0)
         return take(self.ordered, inside, -1) if inside.ndim == 1 else take_along_axis(self.ordered, inside, -1)
 
     def spoilt(self, result: Tensor) -> Tensor:
         """NaN for each row that counts one. A sort puts those last."""
         if self.ordered.type.element.is_discrete:
             return result
-        last = self.at(as_array(self.count, 1) - 1)
+        last = self.at(as_array(self.length, 1) - 1)
         return math.switch(math.isnan(last), last, result)
 
 
@@ -54,7 +54,7 @@ def _sorted_rows(a: Tensor, axis: Axes, skips_nan: bool) -> _Rows:
 
 def _median(a: TensorLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Tensor:
     rows = _sorted_rows(floating(a), axis, skips_nan)
-    count = as_array(rows.count, 1)
+    count = as_array(rows.length, 1)
     low = rows.at((count - 1) // 2)
     middle = math.switch(count % 2, low, widely(lambda a, b: (a + b) / 2, low, rows.at(count // 2)))
     result = rows.spoilt(middle)[..., 0]
@@ -72,7 +72,7 @@ def nanmedian(a: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 
 def _plotting_position(alpha: float, beta: float, n: Tensor, q: Tensor) -> Tensor:
-    return n * q + (math.like(alpha, q) + q * math.like(1 - alpha - beta, q)) - 1
+    return n * q + (q * math.like(1 - alpha - beta, q) + math.like(alpha, q)) - 1
 
 
 def _closest_observation(n: Tensor, q: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ def _quantile(caller: str, a: TensorLike, q: TensorLike, axis: Axes, method: str
         method = "lower"  # 0 and 1 lie on elements, whose dtype NumPy keeps
     shares = _shares(caller, q, whole)
     rows = _sorted_rows(a, axis, skips_nan=caller.startswith("nan"))
-    positions = (_BETWEEN | _ON_ELEMENTS)[method](math.cast(rows.count, "float64"), flatten(shares))
+    positions = (_BETWEEN | _ON_ELEMENTS)[method](math.cast(rows.length, "float64"), flatten(shares))
     below = math.floor(positions)
     result = rows.at(below)
     if method in _BETWEEN:

@@ -82,7 +82,7 @@ def unique(
     """
     flags = return_index, return_inverse, return_counts
     if axis is not None:
-        results = Unique(*map(bool, flags), axis).results(ar)  # type: ignore[arg-type, call-arg]  # three flags
+        results = Unique(bool(return_index), bool(return_inverse), bool(return_counts), axis).results(ar)
         return tuple(results) if any(flags) else results[0]
     if not any(flags):
         return _distinct_values(ar, equal_nan)
