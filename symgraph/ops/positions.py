@@ -8,9 +8,10 @@ from symgraph.ops.alloc import alloc, zeros
 from symgraph.ops.dot import SameSize
 from symgraph.ops.elemwise import pad_left
 from symgraph.ops.indexing import flatnonzero, inc_subtensor, set_subtensor, take, take_along_axis, wrapped_into
-from symgraph.ops.join import join, stack
-from symgraph.ops.math import add, cast, clip, eq, maximum, mul, switch
+from symgraph.ops.join import stack
+from symgraph.ops.math import add, cast, clip, eq, maximum, minimum, mul, switch
 from symgraph.ops.methods import DTypeLike, Integer, Tensor, TensorLike, Tensors
+from symgraph.ops.reduce import CAReduce
 from symgraph.ops.shape import Assert, Shape_i, as_int64, as_size, as_sizes, shape_padaxis, shape_padright
 from symgraph.ops.sort import argsort
 from symgraph.ops.type import as_tensor_variable
@@ -76,11 +77,11 @@ def bincount(
     x = _as_positions(x, "bincount")
     if x.ndim != 1:
         raise TypeError(f"bincount: expected a vector, but {x} has {x.ndim} dimensions.")
-    largest = join(0, x, [-1]).max()  # so that an empty vector has one
+    least, largest = [CAReduce(op.scalar_op)(x) for op in (minimum, maximum)]  # an empty vector has these too
     length = maximum(largest + 1, as_size(0 if minlength is None else minlength, "bincount"))
     weights = cast(1, "int64") if weights is None else as_tensor_variable(weights)
-    bins = zeros([length], weights.dtype)
-    return inc_subtensor(bins[_inside(x, length, "raise", "bincount")], weights)
+    length = Assert("bincount: an index is out of range.", ValueError)(length, (least >= 0) & (largest < length))
+    return inc_subtensor(zeros([length], weights.dtype)[x], weights)
 
 
 def to_one_hot(y: TensorLike, nb_class: Integer, dtype: DTypeLike = None) -> Tensor:

@@ -50,7 +50,7 @@ def test_sorts_keep_the_order_and_bits_of_ties(dtype):
 @pytest.mark.parametrize("threads", [1, 3, 8])
 def test_a_long_row_is_shared_among_any_number_of_threads(threads):
     with sg.config.change_flags(threads=threads):
-        check_sorts(sorts("float64"), [(1, 40001), (2, 16384)], "float64")
+        check_sorts(sorts("float64"), [(1, 40001), (2, 16384), (1, 131101)], "float64")
 
 
 def test_sizes_that_keep_changing():

@@ -32,6 +32,8 @@ KEYS = (INT32, INT64)
 LONGEST = 2**31  # a position in a row must fit beside 32 bits of its key
 SHORTEST_PIECE = 2048
 STREAMS = 4  # a merge walks this many stretches at once, since each step waits for the last
+PARTS = 16
+LONG_PART = 8192
 SAMPLE_SPACING = 16
 MOST_SAMPLES = 2048
 
@@ -159,24 +161,24 @@ def _fit() -> Body:
 
 
 @cache
-def _pack(dtype: DType) -> Body:
+def _pack(dtype: DType, packed: DType) -> Body:
     """A key, or as much of an int64 as fits, above its position."""
     k = BodyBuilder()
-    key = k.operand(dtype)[0].cast(INT64)
-    out = k.operand(INT64)
-    position = k.position()
+    key = k.operand(dtype)[0].cast(packed)
+    out = k.operand(packed)
+    position = k.position().cast(packed)
     if dtype is INT64:
         origin, shift = k.operand(INT64), k.operand(INT64)
         key = ((key - origin[0]).cast(UINT64) >> shift[0].cast(UINT64)).cast(INT64)
-    k.store(out, 0, (key << k.word(INT64)) | position)
+    k.store(out, 0, (key << k.word(packed)) | position)
     return k.body()
 
 
 @cache
-def _unpack() -> Body:
+def _unpack(packed: DType) -> Body:
     k = BodyBuilder()
-    packed = k.operand(INT64)[0]
-    k.store(k.operand(INT64), 0, packed & k.word(INT64))
+    position = k.operand(packed)[0] & k.word(packed)
+    k.store(k.operand(INT64), 0, position.cast(INT64))
     return k.body()
 
 
@@ -195,6 +197,8 @@ class _Sorter(Calls):
         super().__init__(table, nodes, dtype)
         self.rows = rows
         self.length = length
+        # A merge copies a part that comes from one run alone, as many do if the values are few.
+        self.parts = PARTS if length >= PARTS * LONG_PART else 1  # of a piece
 
     def run(self, launch: Launch) -> None:
         self.entries += self.table.launch(launch._replace(nodes=self.nodes))
@@ -211,7 +215,7 @@ class _Sorter(Calls):
 
     def room(self, pieces: int) -> Region:
         """Rows that can be cut evenly, as they end in the largest key. The result leaves that part out."""
-        unit = 1 if pieces == 1 else pieces * STREAMS
+        unit = 1 if pieces == 1 else pieces * self.parts * STREAMS
         padded = self.table.scratch.dense([self.rows, -(-self.length // unit) * unit], self.dtype)
         if padded.shape[1] > self.length:
             self.run(fill(_columns(padded, self.length, padded.shape[1]), 2 ** (self.dtype.bits - 1) - 1))
@@ -226,14 +230,14 @@ class _Sorter(Calls):
         if pieces == 1:
             return keys
         spare = _columns(self.table.scratch.dense([self.rows, width], keys.dtype), 0, self.length)
-        stretch = run // STREAMS
-        points = 2  # for each pair of runs: as many as it has pieces
-        while points <= pieces:
+        stretch = run // (self.parts * STREAMS)
+        joined = 2  # pieces in a pair of runs
+        while joined <= pieces:
             runs //= 2
-            self._merge_pairs(keys, spare, (runs, points), run, stretch)
+            self._merge_pairs(keys, spare, (runs, joined * self.parts), run, stretch)
             keys, spare = spare, keys
             run *= 2
-            points *= 2
+            joined *= 2
         return keys
 
     def _merge_pairs(self, source: Region, target: Region, extents: tuple[int, int], run: int, stretch: int) -> None:
@@ -252,7 +256,7 @@ class _Sorter(Calls):
             self.run(Launch(_extremes(), keys.shape, [keys.at, lowest, highest], []))
             self.run(Launch(_fit(), (1, 1), [lowest, highest, origin, shift], [2 ** (63 - bits)]))
             operands += [origin, shift]
-        self.run(Launch(_pack(keys.dtype), keys.shape, operands, [bits]))
+        self.run(Launch(_pack(keys.dtype, self.dtype), keys.shape, operands, [bits]))
 
     def sort_smallest(self, packed: Region, keys: Region, keep: int, mask: int) -> None:
         """Sort at least the first `keep` of each row. A `mask` also settles them."""
@@ -292,12 +296,16 @@ def argsort(table: Table, call: Invocation[ArgSort[Region]]) -> list[Entry] | No
     if _library() is None or length > LONGEST:
         return None
     is_cut = keys.dtype is INT64  # only the top of a key fits beside its position
-    bits = 31
+    dtype = INT64
+    bits = 31  # for a position
     if is_cut:  # in steps of 4, so that a blueprint serves many lengths
         bits = next((bits for bits in range(4, 31, 4) if length <= 2**bits), bits)
+    elif call.routine.bits is not None and keep == length and length <= 2 ** (32 - call.routine.bits):
+        dtype = INT32
+        bits = 32 - call.routine.bits
     mask = 2**bits - 1
 
-    sorter = _Sorter(table, call.nodes, INT64, rows, length)
+    sorter = _Sorter(table, call.nodes, dtype, rows, length)
     pieces = sorter.pieces()
     selects = length >= 8 * SAMPLE_SPACING and keep * (pieces + 1) <= length
     packed = sorter.room(1 if selects else pieces)
@@ -308,7 +316,7 @@ def argsort(table: Table, call: Invocation[ArgSort[Region]]) -> list[Entry] | No
         packed = sorter.sort(packed, pieces)
         if is_cut:
             sorter.settle(packed, keys, mask)
-    sorter.run(Launch(_unpack(), order.shape, [packed.at, order.at], [mask]))
+    sorter.run(Launch(_unpack(dtype), order.shape, [packed.at, order.at], [mask]))
     return sorter.entries
 
 

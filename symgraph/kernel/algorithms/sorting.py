@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from symgraph import dim
@@ -47,7 +47,7 @@ class ArgSort(Routine[A]):
     """Fill each row of the int64 `order` with the positions of the smallest of that row of `keys`, smallest first.
 
     `keys` are int32 or int64, and equal ones keep their order. Both are dense, and the rows of `order` may be the
-    shorter. A binder may decline any call.
+    shorter. If `bits` is given, every key fits a signed integer of so many. A binder may decline any call.
     """
 
     name = "argsort"
@@ -57,6 +57,8 @@ class ArgSort(Routine[A]):
 
     keys: A
     order: A
+    _: KW_ONLY
+    bits: int | None = None
 
     def needs_workspace(self) -> bool:
         return True
@@ -202,11 +204,11 @@ def _restore_ties(ctx: Lowering, x: View, keys: View) -> None:
 
 def argsort(ctx: Lowering, x: View) -> View:
     """The positions that put the last axis of `x` in order."""
-    return _first_positions(ctx, ctx.map(x.shape, lambda *i: _key(x[i])), x.shape[-1])
+    return _first_positions(ctx, ctx.map(x.shape, lambda *i: _key(x[i])), x.shape[-1], x.dtype)
 
 
-def _first_positions(ctx: Lowering, keys: View, keep: Dim) -> View:
-    """Where the `keep` smallest of the dense `keys` are, smallest first."""
+def _first_positions(ctx: Lowering, keys: View, keep: Dim, source: DType) -> View:
+    """Where the `keep` smallest of the dense `keys` are, smallest first. They are those of elements of `source`."""
 
     def merged() -> View:
         return _merge_sort(ctx, [keys, ctx.map(keys.shape, lambda *i: i[-1])], keep)[1]
@@ -216,7 +218,8 @@ def _first_positions(ctx: Lowering, keys: View, keep: Dim) -> View:
     order = ctx.empty([*keys.shape[:-1], keep], INT64)
     with ctx.aside() as fallback:
         ctx.assign(order, merged())
-    ctx.invoke(ArgSort(_as_rows(ctx, keys), _as_rows(ctx, order)), fallback)
+    bits = 8 * source.size + 1 if source.is_discrete and source.size < 4 else None
+    ctx.invoke(ArgSort(_as_rows(ctx, keys), _as_rows(ctx, order), bits=bits), fallback)
     return order
 
 
@@ -244,7 +247,7 @@ def select(ctx: Lowering, x: View, count: Dim, largest: Dim) -> View:
     in_row = along(last).times(size).plus(along(last + 1))
     members = x.reindex([*lines, groups, size], [*map(along, range(last)), in_row])
     champions = ctx.reduce(members.shape, [last + 1], "minimum", lambda *i: key(members[i]))
-    chosen = sort(ctx, _first_positions(ctx, champions, picks))  # in the row's order, for the sake of ties
+    chosen = sort(ctx, _first_positions(ctx, champions, picks, x.dtype))  # in the row's order, for the sake of ties
 
     candidates = ctx.empty([*lines, picked + length - grouped], champions.dtype)
     with ctx.kernel([*lines, picks, size]) as k:
@@ -253,7 +256,7 @@ def select(ctx: Lowering, x: View, count: Dim, largest: Dim) -> View:
     with ctx.kernel([*lines, length - grouped]) as k:
         *line, at = k.index
         k.store(candidates, [*line, at + picked], key(x[[*line, at + grouped]]))
-    best = _first_positions(ctx, candidates, count)
+    best = _first_positions(ctx, candidates, count, x.dtype)
 
     def position(*i: Expr) -> Expr:
         at = best[i]
