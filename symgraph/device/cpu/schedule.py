@@ -138,8 +138,11 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
 # Lanes
 
 
-def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None = None) -> Variant:
-    """What the launch's kernel is specialised on. `whole` says that one call will cover all of loop 0."""
+def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None, fewest_rows: int = 1) -> Variant:
+    """What the launch's kernel is specialised on.
+
+    `whole` says that one call will cover all of loop 0, and each will cover at least `fewest_rows` of it.
+    """
     nest = Nest(launch, vector, blocks)
     body = launch.body
     rank = len(launch.extents)
@@ -172,6 +175,10 @@ def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None = No
     lanes, short = _lanes_for(body, classes, length, fitted=can_overlap and points > TILE_ELEMENTS)
     if lanes > 1 and body.cost < LIGHT and _stores_in_loop(body):
         lanes, short = _lanes_for_lines(launch, vector, lanes, short)
+    narrow = _narrow_lanes(body, classes)
+    if narrow and not blocks and points > TILE_ELEMENTS and length >= LONG and (not is_cut or fewest_rows >= narrow):
+        lanes = narrow
+        can_overlap = True
     is_uncut = not blocks or lanes <= SLACK
     # A body with loops of its own is long, and its masked copy would take most of the time to compile.
     exact = body.has_loops and (whole or not is_cut) and 1 < lanes <= length <= 2 * lanes and length % lanes == 0
@@ -320,9 +327,29 @@ def _lanes(body: Body, classes: tuple[int, ...]) -> tuple[int, int]:
     """The lanes in one register, and in one step of a long loop. Two registers at a time hide latency."""
     if body.explicit and not can_vectorise(body, classes):
         return 1, 1
+    if _is_masked_edge(body, classes):
+        return 1, 1
     register = jit.host().register_bits // 8 // widest(body)
     offsets = [instr.args[0] for instr in body.instrs if instr.op in (opcodes.LOAD, opcodes.SCATTER)]
     gathers = max(classes, default=0) > 1 or any(offset is not None for offset in offsets)
     if body.has_loops or (body.cost < LIGHT and not gathers):
         return register, 2 * register
     return register, register
+
+
+def _is_masked_edge(body: Body, classes: tuple[int, ...]) -> bool:
+    """Whether it does little but masked loads, each lane alone, for which vectors would only be slower to compile."""
+    if body.explicit or body.reductions or body.cost >= LIGHT:
+        return False
+    strides = {kind for k, kind in enumerate(classes) if body.dtypes[k] is not None}
+    is_masked = all(instr.args[1] is not None for instr in body.instrs if instr.op is opcodes.LOAD)
+    return is_masked and strides - {0} == {STRIDED}
+
+
+@lru_cache(512)
+def _narrow_lanes(body: Body, classes: tuple[int, ...]) -> int | None:
+    """More lanes than usual, if all its values are of one or two bytes. Only an overlapping step suits so many."""
+    if body.explicit or body.scatters or body.cost >= LIGHT or not set(classes) <= {0, 1}:
+        return None
+    size = max(instr.dtype.size for instr in body.instrs if instr.op not in (opcodes.ARG, opcodes.CONST))
+    return 32 if size <= 2 else None
