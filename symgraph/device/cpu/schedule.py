@@ -33,6 +33,7 @@ from symgraph.kernel.plan import Launch, Region, Scratch, Tiling, copy
 # Work and costs are counted in additions.
 GRAIN = 200_000  # the least work that is worth a chunk of its own
 LIGHT = 150  # a body that costs less is worth running on two registers at a time
+NARROW_LANES = 32  # for bytes. With so many a masked step is too slow to compile, so the loop must overlap.
 ROW = 64  # in a row shorter than this, the lanes that the partial step wastes matter
 LONG = 256  # a reduction of this many points is long
 MOST_TURNED = 16  # bytes for each point, in all of a kernel's buffers
@@ -138,65 +139,75 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
 # Lanes
 
 
-def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None, fewest_rows: int = 1) -> Variant:
+def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None, fewest_rows: int) -> Variant:
     """What the launch's kernel is specialised on.
 
     `whole` says that one call will cover all of loop 0, and each will cover at least `fewest_rows` of it.
     """
-    nest = Nest(launch, vector, blocks)
     body = launch.body
     rank = len(launch.extents)
-    is_cut = vector == 0  # chunks and tiles may make the vector loop any length
-    if blocks and blocks.swapped:
-        launch = last_two_swapped(launch)
-        vector = 2 * rank - 3 - vector
-    depths = tuple([_depth(operand.strides) for operand in launch.operands])
-
-    # A total can stay in registers until it is complete, unless an outer loop, a block or another call comes back.
-    partial = []
-    for k in body.reductions:
-        revisited = 0 in launch.operands[k].strides[: depths[k]]
-        if blocks and depths[k] == rank - 1:
-            revisited |= blocks.swapped or launch.extents[-1] > blocks.sizes[1]
-        if revisited or (depths[k] == 0 and not whole):
-            partial.append(k)
-
-    strides = [operand.strides[vector] for operand in launch.operands]
-    for k in partial:  # they are dense, in the order of the launch's own loops
-        if strides[k]:
-            later = zip(nest.launch.extents, nest.launch.operands[k].strides, strict=True)
-            strides[k] = math.prod([extent for extent, stride in list(later)[nest.vector + 1 :] if stride])
     points = math.prod(launch.extents)
+    length = launch.extents[vector]
+    is_cut = vector == 0  # chunks and tiles may make the vector loop any length
+    is_swapped = blocks is not None and blocks.swapped
+    nested = last_two_swapped(launch) if is_swapped else launch
+    depths = tuple([_depth(operand.strides) for operand in nested.operands])
+    partial = tuple([k for k in body.reductions if _is_revisited(nested, k, blocks, whole)])
+
     turned = _turned(launch, vector) if blocks and all(blocks.sizes) else {}
+    strides = [operand.strides[vector] for operand in launch.operands]
+    for k in partial:
+        strides[k] = _partial_stride(launch, k, vector)
     classes = tuple([1 if k in turned else _class(body, k, stride, points) for k, stride in enumerate(strides)])
 
-    length = launch.extents[vector]
     can_overlap = not (is_cut or body.explicit or body.scatters)
     lanes, short = _lanes_for(body, classes, length, fitted=can_overlap and points > TILE_ELEMENTS)
     if lanes > 1 and body.cost < LIGHT and _stores_in_loop(body):
         lanes, short = _lanes_for_lines(launch, vector, lanes, short)
-    narrow = _narrow_lanes(body, classes)
-    if narrow and not blocks and points > TILE_ELEMENTS and length >= LONG and (not is_cut or fewest_rows >= narrow):
-        lanes = narrow
+    is_narrow = not blocks and _is_narrow(body, classes) and points > TILE_ELEMENTS and length >= LONG
+    if is_narrow and (not is_cut or fewest_rows >= NARROW_LANES):
+        lanes = NARROW_LANES
         can_overlap = True
-    is_uncut = not blocks or lanes <= SLACK
-    # A body with loops of its own is long, and its masked copy would take most of the time to compile.
-    exact = body.has_loops and (whole or not is_cut) and 1 < lanes <= length <= 2 * lanes and length % lanes == 0
+    steps = 0
+    if body.explicit and lanes > 1 and (whole or not is_cut):  # its masked copy would be slow to compile
+        steps = next((n for n in (1, 2) if length == n * lanes), 0)
     return Variant(
         rank=rank,
-        vector=vector,
+        vector=_other_of_last_two(rank, vector) if is_swapped else vector,
         lanes=lanes,
-        short=short,
-        exact=bool(exact),
+        short=short and not steps,
         classes=classes,
         depths=depths,
-        partial=tuple(partial),
-        overlaps=can_overlap and is_uncut and not short,
+        partial=partial,
+        overlaps=can_overlap and not short and (not blocks or lanes <= SLACK),
+        steps=steps,
         blocks=blocks,
         turned=tuple(turned.items()),
         woven=_woven(launch, classes) if lanes > 1 else (),
         seldom=_searches(body) and _reduced_points(launch) >= LONG,
     )
+
+
+def _other_of_last_two(rank: int, loop: int) -> int:
+    return rank - 2 if loop == rank - 1 else rank - 1
+
+
+def _is_revisited(nested: Launch, reduction: int, blocks: Blocks | None, whole: bool) -> bool:
+    """Whether an outer loop, another block or another call comes back to a total, so it cannot stay in registers."""
+    strides = nested.operands[reduction].strides
+    depth = _depth(strides)
+    if 0 in strides[:depth] or (depth == 0 and not whole):
+        return True
+    if blocks and depth == len(strides) - 1:
+        return blocks.swapped or nested.extents[-1] > blocks.sizes[1]
+    return False
+
+
+def _partial_stride(launch: Launch, reduction: int, loop: int) -> int:
+    """Partial results are dense, in the order of the launch's loops, whatever the order of the final ones."""
+    strides = launch.operands[reduction].strides
+    later = [launch.extents[axis] for axis in range(loop + 1, len(strides)) if strides[axis]]
+    return math.prod(later) if strides[loop] else 0
 
 
 def _depth(strides: Sequence[int]) -> int:
@@ -221,7 +232,7 @@ def _class(body: Body, operand: int, stride: int, points: int) -> int:
 def _turned(launch: Launch, vector: int) -> dict[int, Turn]:
     """The operands that lie in rows along the block's other loop, and that it is quickest to transpose."""
     body = launch.body
-    across = 2 * len(launch.extents) - 3 - vector
+    across = _other_of_last_two(len(launch.extents), vector)
     columns = launch.extents[across]
     turned: dict[int, Turn] = {}
     room = MOST_TURNED
@@ -347,9 +358,8 @@ def _is_masked_edge(body: Body, classes: tuple[int, ...]) -> bool:
 
 
 @lru_cache(512)
-def _narrow_lanes(body: Body, classes: tuple[int, ...]) -> int | None:
-    """More lanes than usual, if all its values are of one or two bytes. Only an overlapping step suits so many."""
+def _is_narrow(body: Body, classes: tuple[int, ...]) -> bool:
+    """Whether it is light and contiguous, and all its values are of one or two bytes."""
     if body.explicit or body.scatters or body.cost >= LIGHT or not set(classes) <= {0, 1}:
-        return None
-    size = max(instr.dtype.size for instr in body.instrs if instr.op not in (opcodes.ARG, opcodes.CONST))
-    return 32 if size <= 2 else None
+        return False
+    return all(instr.dtype.size <= 2 for instr in body.instrs if instr.op not in (opcodes.ARG, opcodes.CONST))

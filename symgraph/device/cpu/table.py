@@ -270,7 +270,8 @@ class Table:
         """
         self.work += schedule.work(nest.launch)
         launch, copies = schedule.packed(nest.launch, nest.vector, self.scratch)
-        variant = schedule.variant(launch, nest.vector, whole, nest.blocks)
+        fewest_rows = (extent - 1) % step + 1 if step else 1  # in one call; a chain gives no step
+        variant = schedule.variant(launch, nest.vector, whole, nest.blocks, fewest_rows)
         before: list[Entry] = []
         after: list[Entry] = []
         for copy in copies:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from symgraph.device.cpu import shuffles
+from symgraph.device.cpu import runs, shuffles
 from symgraph.device.cpu.layouts import FrameWords, OperandWords
 from symgraph.device.cpu.pairs import PairPrinter
 from symgraph.device.cpu.printer import POINTER, Stride, Value, lane_numbers, literal
@@ -55,7 +55,7 @@ class Variant(NamedTuple):
     depths: tuple[int, ...]  # and how many loops it takes to fix its position
     partial: tuple[int, ...]  # the reductions that add to partial results in memory
     overlaps: bool = False  # the vector loop has at least `lanes` points, so its partial step can overlap a whole one
-    exact: bool = False  # the vector loop is whole steps, so the body needs no masked copy
+    steps: int = 0  # if not 0, the vector loop is just so many whole steps, so the body needs no masked copy
     blocks: Blocks | None = None
     turned: tuple[tuple[int, Turn], ...] = ()  # operands of which each block is transposed, through a buffer
     woven: tuple[tuple[int, ...], ...] = ()  # groups of stored operands, each of which fills the gaps of the others
@@ -143,6 +143,8 @@ class Template(PairPrinter, Dispatcher[Value]):
         Dispatcher.__init__(self, body)
         self.variant = variant
         self.levels = _levels(body, variant)
+        self.runs = runs.find_runs(body)
+        self.in_runs: dict[int, Value] = {}  # what was read early, or is yet to be stored
         self.own_words = self.first_word(len(variant.classes))
         self.axes = list(range(variant.rank))  # the launch's number for each loop
         if variant.blocks and variant.blocks.swapped:
@@ -264,6 +266,9 @@ class Template(PairPrinter, Dispatcher[Value]):
 
         start, stop = self.ranges[level]
         lanes = variant.lanes if level == variant.vector else 1
+        if lanes > 1 and variant.steps == 1:
+            inside(start, tail)
+            return
         if lanes > 1 and variant.short:
             with self.loop(start, stop, lanes, plain=True) as counter:
                 masked(counter, self.op(SUB, stop, counter))
@@ -281,7 +286,7 @@ class Template(PairPrinter, Dispatcher[Value]):
                     self.leave_if_settled()
 
         length = self.op(SUB, stop, start)
-        if lanes == 1 or variant.exact:
+        if lanes == 1 or variant.steps:
             whole_steps(start, stop)
         elif variant.overlaps:
             # The partial step goes first, and stores last: an array may be overwritten by the kernel that reads it.
@@ -361,7 +366,7 @@ class Template(PairPrinter, Dispatcher[Value]):
     def turn(self, places: list[Value], inward: bool) -> None:
         """Fill the buffers of the turned operands that are read, or else empty those of the ones that are written."""
         vector = self.variant.vector
-        across = 2 * self.variant.rank - 3 - vector
+        [across] = set(self.axes[-2:]) - {vector}
         for operand, kind in self.variant.turned:
             if inward == (operand in self.body.writes):
                 continue
@@ -431,10 +436,22 @@ class Template(PairPrinter, Dispatcher[Value]):
             mask = self.tail if mask is None else self.op(AND, self.tail, mask)
         return _Address(pointer, stride, lanes, mask)
 
+    def run_at(self, at: _Address) -> tuple[int, ...]:
+        """The run that the current instruction is in, if its elements can move together."""
+        is_plain = isinstance(at.stride, Value) and at.mask is None and self.tail is None and at.pointer.lanes == 1
+        return self.runs.get(self.current, ()) if is_plain and at.lanes >= 4 else ()
+
     def on_read(self, instr: Instr) -> Value:
         if (pointers := self.lane_pointers(instr)) is not None:
             return self.gather(pointers, instr.dtype)
-        return self.read(self.address(instr), instr.dtype)
+        at = self.address(instr)
+        if run := self.run_at(at):
+            if self.current == run[0]:
+                assert isinstance(at.stride, Value)
+                values = runs.load_run(self, at.pointer, at.stride, instr.dtype, at.lanes)
+                self.in_runs.update(zip(run, values, strict=True))
+            return self.in_runs.pop(self.current)
+        return self.read(at, instr.dtype)
 
     def read(self, at: _Address, dtype: DType) -> Value:
         if isinstance(at.stride, int) and at.stride not in (0, 1) and at.mask is None and at.pointer.lanes == 1:
@@ -448,7 +465,13 @@ class Template(PairPrinter, Dispatcher[Value]):
             return
         at = self.address(instr)
         value = self.spread(value, at.lanes)
-        if self.tail is None or at.lanes == 1 or self.needs_mask(instr):
+        if run := self.run_at(at):
+            self.in_runs[self.current] = value
+            if self.current == run[-1]:
+                assert isinstance(at.stride, Value)
+                first = self.advance(at.pointer, literal(1 - len(run)), instr.dtype)
+                runs.store_run(self, first, at.stride, [self.in_runs.pop(k) for k in run])
+        elif self.tail is None or at.lanes == 1 or self.needs_mask(instr):
             self.write(_Write(instr, at, value))
         elif self.variant.vector == self.variant.rank - 1:
             self.put_off.append(_Write(instr, at, value))
