@@ -118,7 +118,9 @@ class AllocDiag(Diagonal):
 
         def element(*i: Expr) -> Expr:
             on = (i[columns] - i[rows]).eq(self.offset)
-            return where(on, x.load([*self.others(i), i[rows] - self.row], mask=on), 0)
+            at = i[rows] - self.row
+            is_there = (at >= 0) & (at < x.shape[-1]) if self.offset else None  # the same for a whole row
+            return where(on, x.load([*self.others(i), at], is_there), 0)
 
         return ctx.map(ctx.shapes[0], element)
 

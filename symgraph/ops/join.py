@@ -21,6 +21,8 @@ from symgraph.ops.shape import MakeVector, Shape_i, SizedOp, as_int64, as_shape_
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable, upcast
 
+MOST_INTERLEAVED = 8  # parts that one kernel stacks along the last axis
+
 
 def _section(x: View, flags: Dims, start: Dim, length: Dim) -> View:
     """`length` elements of the flagged axis, from `start` on."""
@@ -91,11 +93,19 @@ class Join(TensorOp):
     def lower_to(self, ctx: Lowering, node: Node, _: None, *parts: View) -> View:
         flags = axis_flags(ctx.rule, 0, parts[0].ndim)
         out = ctx.empty(ctx.shapes[0], parts[0].dtype)
+        sections = []
         start: Dim = 0
         for part in parts:
             length = length_along(flags, part.shape)
-            ctx.assign(_section(out, flags, start, length), part)
+            sections.append(_section(out, flags, start, length))
             start = start + length
+        if len(parts) <= MOST_INTERLEAVED and flags[-1] == 1 and all(part.shape[-1] == 1 for part in parts):
+            with ctx.kernel(sections[0].shape) as k:  # one pass writes each cache line whole
+                for section, part in zip(sections, parts, strict=True):
+                    k.store(section, k.index, part[k.index])
+        else:
+            for section, part in zip(sections, parts, strict=True):
+                ctx.assign(section, part)
         return out
 
 

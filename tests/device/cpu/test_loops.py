@@ -122,3 +122,41 @@ def test_any_and_all_stop_only_when_settled(axis):
         cases += [[flags], [~flags]]
     check(lambda _, x: x.any(axis), *cases)
     check(lambda _, x: x.all(axis), *cases)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "bool"])
+def test_long_runs_of_narrow_elements(dtype):
+    cases = [[numbers(size, dtype), numbers(size, dtype, 1)] for size in (9001, 3 * 64 * 1100 + 5, 400_037)]
+    check(lambda xp, x, y: [xp.maximum(x, y), (x & y).max()], *cases)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_stacks_along_the_last_axis(count):
+    for dtype in ("float32", "bool"):
+        cases = [[numbers(shape, dtype, seed)[:, 1:] for seed in range(count)] for shape in [(70, 53), (2, 4)]]
+        check(lambda xp, *parts: xp.stack(parts, 2), *cases)
+
+
+@pytest.mark.parametrize("mask_shape", [(70, 130), (3, 1, 70, 130), (1, 5, 1, 130)])
+def test_chains_over_several_leading_axes(mask_shape):
+    def formula(xp, x, mask):
+        shifted = xp.exp((x + mask) / 64)
+        weights = shifted / shifted.sum(-1, keepdims=True)
+        return [weights * weights.max(-1, keepdims=True), weights.sum((0, 1, 2))]
+
+    x = T.dtensor4()
+    mask = T.TensorType("float64", [size == 1 for size in mask_shape])()
+    compiled = sg.function([x, mask], formula(T, x, mask))
+    arrays = numbers((3, 5, 70, 130), "float64"), numbers(mask_shape, "float64", 1)
+    same(compiled(*arrays), formula(np, *arrays))
+    same(compiled(np.asfortranarray(arrays[0]), arrays[1]), formula(np, *arrays))
+
+
+@pytest.mark.parametrize("size, stride, pad", [(3, 2, 1), (2, 2, 0), (3, 1, 2), (2, 3, 1), (5, 4, 2)])
+def test_pooling_of_many_wide_images(size, stride, pad):
+    x = T.ftensor4()
+    pooled = T.signal.pool.pool_2d(x, (size, size), pad > 0, (stride, stride), (pad, pad))
+    outputs = [pooled, sg.grad((pooled * pooled).sum(), x)]
+    compiled, reference = sg.function([x], outputs), sg.function([x], outputs, sg.Mode("py", None))
+    for shape in [(2, 7, 41, 71), (1, 2, 2, 1)]:
+        same(compiled(numbers(shape, "float32")), reference(numbers(shape, "float32")))
