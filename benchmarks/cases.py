@@ -154,19 +154,46 @@ def scattered(inputs: Inputs) -> Case:
     )
 
 
+def sparse_product(rows: int, stored: int, columns: int) -> Case:
+    """A square CSR matrix, which is given as its three arrays, with so many elements in a row, times a dense one."""
+
+    def inputs(random: np.random.Generator) -> list[np.ndarray]:
+        indices = (np.arange(stored) * (rows // stored) + random.integers(rows // stored, size=(rows, stored))).ravel()
+        starts = np.arange(rows + 1, dtype="int32") * stored
+        data, dense = f32(indices.shape, (rows, columns))(random)
+        return [data, indices.astype("int32"), starts, dense]
+
+    def in_scipy(_: Any, data: Any, indices: Any, starts: Any, dense: Any) -> Any:
+        import scipy.sparse
+
+        return scipy.sparse.csr_array((data, indices, starts), (rows, rows)) @ dense
+
+    def ours(_: Any, data: Any, indices: Any, starts: Any, dense: Any) -> Any:
+        from symgraph import sparse
+
+        return sparse.dot(sparse.CSR(data, indices, starts, np.array([rows, rows], "int32")), dense)
+
+    def in_torch(torch: Any, data: Any, indices: Any, starts: Any, dense: Any) -> Any:
+        return torch.sparse_csr_tensor(starts, indices, data, (rows, rows), check_invariants=False) @ dense
+
+    def in_jax(_: Any, data: Any, indices: Any, starts: Any, dense: Any) -> Any:
+        from jax.experimental import sparse
+
+        return sparse.BCSR((data, indices, starts), shape=(rows, rows)) @ dense
+
+    return Case(inputs, in_scipy, ours, in_torch, in_jax)
+
+
 def linalg(inputs: Inputs, formula: Formula) -> Case:
     return Case(inputs, lambda xp, *values: formula(xp.linalg, *values))
 
 
-def padded(shape: tuple[int, ...]) -> Case:
-    """With a border of zeros round the last two axes."""
-
-    def ours(T: Any, x: Any) -> Any:
-        zeros = T.zeros([*[x.shape[k] for k in range(x.ndim - 2)], x.shape[-2] + 2, x.shape[-1] + 2], x.dtype)
-        return T.set_subtensor(zeros[..., 1:-1, 1:-1], x)
-
+def padded(shape: tuple[int, ...], mode: str) -> Case:
+    """With a border round the last two axes."""
     widths = [(0, 0)] * (len(shape) - 2) + [(1, 1)] * 2
-    return Case(f32(shape), lambda xp, x: xp.pad(x, widths), ours, lambda t, x: t.nn.functional.pad(x, (1,) * 4))
+    return Case(
+        f32(shape), lambda xp, x: xp.pad(x, widths, mode), torch=lambda t, x: t.nn.functional.pad(x, (1,) * 4, mode)
+    )
 
 
 def repeated(inputs: Inputs, times: int, axis: int) -> Case:
@@ -236,7 +263,8 @@ CASES = {
     "join_repeat_each": repeated(f32((1000, 1000)), 2, 1),
     "join_repeat_rows": repeated(f32((1000, 500)), 4, 0),
     "join_tile": Case(f32((300, 301)), lambda xp, x: xp.tile(x, (4, 5))),
-    "join_pad": padded((16, 64, 30, 30)),
+    "join_pad": padded((16, 64, 30, 30), "constant"),
+    "join_pad_reflect": padded((8, 32, 62, 62), "reflect"),
     "pool_max_3x3": pooled((8, 32, 90, 90), "max", 3, 2, 1),
     "pool_max_2x2": pooled((32, 32, 48, 48), "max", 2, 2, 0),
     "pool_max_3x3_stride_1": pooled((16, 128, 28, 28), "max", 3, 1, 1),
@@ -287,6 +315,8 @@ CASES = {
     "index_elements": Case(indexed(MILLION, 0, 500_000), lambda _, x, at: x[at]),
     "index_add_rows": scattered(indexed((15_000, 48), 0, 15_000)),
     "index_add_elements": scattered(indexed((500_000,), 0, 500_000)),
+    "sparse_times_matrix": sparse_product(5000, 20, 32),
+    "sparse_times_column": sparse_product(40_000, 10, 1),
     "linalg_cholesky": linalg(definite(600, 600), lambda la, a: la.cholesky(a)),
     "linalg_cholesky_many_4x4": linalg(definite(10_000, 4, 4), lambda la, a: la.cholesky(a)),
     "linalg_solve": linalg(definite(400, 400, right=(400, 20)), lambda la, a, b: la.solve(a, b)),

@@ -21,6 +21,17 @@ def seconds_per_call(call: Callable[[], object], budget: float = 1.0) -> float:
     return statistics.median(samples)
 
 
+def quickest_call(call: Callable[[], object], budget: float) -> float:
+    """The least time of at least three calls, for a sweep that has too many rows to take medians of batches."""
+    deadline = time.perf_counter() + budget
+    samples = []
+    while len(samples) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    return min(samples)
+
+
 def seconds_when_queued(call: Callable[[], object], wait: Callable[[object], object], budget: float = 0.2) -> float:
     """The time that a device takes for a call, when calls are queued faster than it finishes them."""
 
