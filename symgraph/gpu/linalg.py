@@ -27,7 +27,7 @@ TRANS = ("N", "T", "C")  # arrays on a device are real, so "C" is "T"
 
 
 class LibraryOp(StandIn, TensorOp):
-    """Means what the op `host` means. On a device that lacks the library, a single matrix visits the host."""
+    """Means what the op `host` means. A device that lacks the library borrows the host's for large matrices."""
 
     host: Solve | Cholesky
     on_error = "raise"
@@ -53,7 +53,7 @@ def _note(ctx: Lowering, copy: WorkingCopy) -> None:
 class GpuCusolverSolve(LibraryOp, InPlaceOp):
     """`GpuCusolverSolve()(A, b)` is the x of A x = b, or with `trans` "T" or "C" of A.T x = b.
 
-    A "symmetric" `A_structure` tries Cholesky on the lower triangle of a single A first. All else is LU, on all of A.
+    A "symmetric" `A_structure` tries Cholesky on the lower triangle of one A first, on CUDA. All else is LU.
     In a compiled graph, `inplace` shows that A's own memory holds the factors. Arguments are never destroyed.
     """
 
@@ -72,7 +72,8 @@ class GpuCusolverSolve(LibraryOp, InPlaceOp):
         )
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
-        symmetric = self.A_structure == "symmetric" and ctx.target.supports(Potrf, a.dtype)
+        has_potrf = ctx.target.supports(Potrf, a.dtype) and not ctx.target.borrows(Potrf, a.dtype)
+        symmetric = self.A_structure == "symmetric" and has_potrf
         x = self.host.lower_to(ctx, node, a, b, symmetric=symmetric)
         factors = factor.lu(ctx, a, symmetric)  # those that the solve has just used
         # A symmetric solve keeps the matrix, in case Cholesky fails.

@@ -1,6 +1,6 @@
 """LU and Cholesky factorisations, and the solves that use them, for one matrix or a stack.
 
-One matrix goes to the device's library. A stack goes there too, or to our own kernels, as its sizes turn out.
+Small matrices go to our own kernels and large ones to a library, as their sizes turn out.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims
-from symgraph.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64
-from symgraph.kernel.algorithms import small, stepwise
+from symgraph.dtype import BOOL, INT32, INT64
+from symgraph.kernel.algorithms import small
 from symgraph.kernel.algorithms.small import System, Triangle
 from symgraph.kernel.algorithms.stacks import LINE, flat, merged, only_if, parted, require_each, turned
 from symgraph.kernel.builder import Builder
@@ -48,28 +48,21 @@ class Factors(NamedTuple):
     transposed: bool = False  # these are the factors of each matrix's transpose
 
 
-def available(target: Target, routines: Routines, dtype: str, shape: Sequence[int | None]) -> bool:
-    """Whether the functions below serve matrices of this shape, as far as it is known.
-
-    Without a library, one matrix is better off on the host unless it is small.
-    """
-    if all(target.supports(routine, dtype) for routine in routines):
-        return True
-    side = shape[-1]
-    return dtype in (FLOAT32, FLOAT64) and (len(shape) > 2 or (side is not None and side * side <= CALL_ELEMENTS))
-
-
-def _suits_lanes(ctx: Lowering, stack: View) -> Dim:
-    """1 if a lane for each matrix is quicker than taking them in turn, else 0."""
-    count, n, _ = stack.shape
-    if ctx.target.vectorises:
-        return dim.at_most(n, SMALL) * dim.at_most(LINE // stack.dtype.size, count)
-    return dim.at_most(n, MOST_FOR_A_THREAD) * dim.at_most(n * n, CALL_ELEMENTS * count)
+def available(target: Target, routines: Routines, dtype: str) -> bool:
+    return all(target.supports(routine, dtype) for routine in routines)
 
 
 def _own(ctx: Lowering, routine: type[Routine[View]], stack: View) -> Dim:
-    """`_suits_lanes`, except that what is known to be one matrix is left to a library, and so compiles nothing."""
-    return 0 if stack.shape[0] == 1 and ctx.target.supports(routine, stack.dtype) else _suits_lanes(ctx, stack)
+    """1 if a lane for each matrix is quicker than the routine, else 0.
+
+    What is known to be one matrix goes to a device's own library whatever its size, and so compiles nothing.
+    """
+    count, n, _ = stack.shape
+    if count == 1 and not ctx.target.borrows(routine, stack.dtype):
+        return 0
+    if ctx.target.vectorises:
+        return dim.at_most(n, SMALL) * dim.at_most(LINE // stack.dtype.size, count)
+    return dim.at_most(n, MOST_FOR_A_THREAD) * dim.at_most(n * n, CALL_ELEMENTS * count)
 
 
 def _otherwise(condition: Dim) -> Dim:
@@ -132,9 +125,6 @@ def _lu(ctx: Lowering, a: View) -> Factors:
 
 
 def _getrf(ctx: Lowering, needed: View | None, a: View, pivots: View) -> None:
-    if not ctx.target.supports(Getrf, a.dtype):
-        stepwise.lu(ctx, a, pivots)
-        return
     routine = Getrf(needed, a, pivots, _new_info(ctx, a))
     if not ctx.target.lu_hides_nan:
         ctx.invoke(routine)
@@ -216,7 +206,7 @@ def _substitute(
         failed = system.failed
         return x if failed is None else ctx.map(x.shape, lambda m, i, j: where(failed[m], math.nan, x[m, i, j]))
 
-    own = _own(ctx, routine, system.a) if ctx.target.supports(routine, b.dtype) else 1
+    own = _own(ctx, routine, system.a)
     if own == 0:
         return masked(by_library())
     out = ctx.empty(b.shape, b.dtype)
@@ -224,9 +214,8 @@ def _substitute(
         own = own * dim.at_most(b.shape[2], SMALL)
     with only_if(ctx, own):
         (small.solve_by_matrices if ctx.target.vectorises else small.solve_by_columns)(ctx, system, b, out)
-    if own != 1:
-        with only_if(ctx, _otherwise(own)):
-            ctx.assign(out, masked(by_library()))
+    with only_if(ctx, _otherwise(own)):
+        ctx.assign(out, masked(by_library()))
     return out
 
 
@@ -332,10 +321,7 @@ def _adjugate_row(k: Builder, packed: View, rows: View) -> None:
 def _potrf(ctx: Lowering, a: View) -> tuple[View, View]:
     roots = flat(ctx, ctx.copy(a), 2)
     info = _new_info(ctx, roots)
-    if ctx.target.supports(Potrf, a.dtype):
-        ctx.invoke(Potrf(roots, info))
-    else:
-        stepwise.cholesky(ctx, roots, info)
+    ctx.invoke(Potrf(roots, info))
     return roots, info
 
 

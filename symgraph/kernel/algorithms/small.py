@@ -42,7 +42,9 @@ class System(NamedTuple):
     failed: View | None = None
 
 
-def _less_products(k: Builder, starts: Sequence[Expr], a: Own, rows: Sequence[Expr], b: Own, column: Expr, span: Span) -> list[Expr]:
+def _less_products(
+    k: Builder, starts: Sequence[Expr], a: Own, rows: Sequence[Expr], b: Own, column: Expr, span: Span
+) -> list[Expr]:
     """Each of `starts`, less the products of its row of `a` and one column of `b` over the positions in `span`."""
     totals = [k.local(start) for start in starts]
     with k.loop(*span) as p:
@@ -80,7 +82,7 @@ def lu(ctx: Lowering, stack: View, packed: View, pivots: View, singular: View) -
                 elements = _less_products(k, [a[i, j] for i in rows], a, rows, a, j, (0, j))
                 for i, element in zip(rows, elements, strict=True):
                     a[i, j] = element
-                    is_larger = abs(element) > largest.get()
+                    is_larger = (abs(element) > largest.get()) | element.ne(element)  # a NaN must not pass for 0
                     largest.set(where(is_larger, abs(element), largest.get()))
                     best.set(where(is_larger, i.cast(INT32), best.get()))
             k.matrix(pivots)[j] = best.get() + 1

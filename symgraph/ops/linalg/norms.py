@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from symgraph.ops.dot import matmul
 from symgraph.ops.elemwise import normalize_axis
-from symgraph.ops.linalg.decompose import SVD
 from symgraph.ops.linalg.solve import MatrixInverse, mirrored
+from symgraph.ops.linalg.spectral import pinv, svdvals
 from symgraph.ops.linalg.stacks import inexact, matrices
-from symgraph.ops.math import abs_, cast, isnan, maximum, switch
+from symgraph.ops.math import abs_, cast, eq, isnan, maximum, sqr, switch
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import Shape_i, shape_padright
+from symgraph.ops.type import upcast
 
 Order: TypeAlias = float | str | None
 Axes: TypeAlias = int | Sequence[int] | None
 
-singular_values = SVD(compute_uv=False)
+
+class LstsqResult(NamedTuple):
+    """What `lstsq` gives."""
+
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
 
 
 def _axes(name: str, axis: Axes, rank: int) -> list[int]:
@@ -46,9 +55,9 @@ def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: Order = "fro")
     if ord in (None, "fro", "f"):
         result = x.norm(2, (-2, -1))
     elif ord == "nuc":
-        result = singular_values(x).sum(-1)
+        result = svdvals(x).sum(-1)
     elif ord is not None and not isinstance(ord, str) and abs(ord) in (1, 2, math.inf):
-        values = singular_values(x) if abs(ord) == 2 else abs_(x).sum(-2 if abs(ord) == 1 else -1)
+        values = svdvals(x) if abs(ord) == 2 else abs_(x).sum(-2 if abs(ord) == 1 else -1)
         result = values.max(-1) if ord > 0 else values.min(-1)
     else:
         raise ValueError(f"norm: there is no norm of order {ord!r} for matrices.")
@@ -74,7 +83,7 @@ def cond(x: TensorLike, p: Order = None) -> Tensor:
     """The condition number of each matrix in the norm `p`, by default 2. That of a singular matrix is inf."""
     x = inexact(matrices("cond", x))
     if p in (None, 2, -2):
-        values = singular_values(x)
+        values = svdvals(x)
         largest = values[..., 0]
         smallest = values[..., -1]
         ratio = smallest / largest if p == -2 else largest / smallest
@@ -110,8 +119,32 @@ def matrix_rank(
     A = inexact(A)
     if A.ndim < 2:
         return cast((abs_(A) > 0).any(), "int64")
-    values = singular_values(mirrored(A, lower=True) if hermitian else A)
+    values = svdvals(mirrored(A, lower=True) if hermitian else A)
     if tol is not None:
         return _count_above(values, shape_padright(tol))
     relative = _default_rtol(A, values.dtype) if rtol is None else rtol
     return _count_above(values, _largest(values) * shape_padright(relative))
+
+
+def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> LstsqResult:
+    """The shortest x that brings a x nearest to b, the squared distance for each column, and the rank and values of a.
+
+    Singular values up to `rcond` times the largest count as zero. For one matrix the distances are empty unless it is
+    tall and of full rank, as in NumPy. For a stack they are always there.
+    """
+    a = inexact(matrices("lstsq", a))
+    b = inexact(b)
+    if not b.ndim:
+        raise np.linalg.LinAlgError("lstsq: expected a vector or matrices as b, but its rank is 0.")
+    a = cast(a, upcast(a.dtype, b.dtype))
+    values = svdvals(a)
+    if rcond is not None and rcond < 0:
+        rcond = float(np.finfo(values.dtype).eps)
+    columns = shape_padright(b) if b.ndim == 1 else b
+    x = matmul(pinv(a, rcond), columns)
+    residuals = sqr(abs_(columns - matmul(a, x))).sum(-2)
+    rank = matrix_rank(a, rtol=rcond)
+    if x.ndim == 2:
+        height, width = a.shape[0], a.shape[1]
+        residuals = residuals[: switch(eq(rank, width) & (height > width), residuals.shape[0], 0)]
+    return LstsqResult(x.dimshuffle(range(x.ndim - 1)) if b.ndim == 1 else x, residuals, rank, values)

@@ -148,8 +148,7 @@ class Factoring(StackOp):
         raise NotImplementedError
 
     def lowers(self, node: Node, device: Target) -> bool:
-        kind = node.inputs[0].type
-        return factor.available(device, self._routines(), kind.dtype, kind.shape) and super().lowers(node, device)
+        return factor.available(device, self._routines(), node.inputs[0].type.dtype) and super().lowers(node, device)
 
 
 def _without_singular(solver: Callable[[np.ndarray], np.ndarray], a: np.ndarray, on_error: str) -> np.ndarray:

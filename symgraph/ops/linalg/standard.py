@@ -12,7 +12,7 @@ from symgraph.ops import diagonal as diagonals
 from symgraph.ops import dot as products
 from symgraph.ops.elemwise import normalize_axis
 from symgraph.ops.join import stack
-from symgraph.ops.linalg import matrix
+from symgraph.ops.linalg import decompose, matrix
 from symgraph.ops.linalg.solve import Cholesky, Det, MatrixInverse, SLogDet, Solve, depth
 from symgraph.ops.linalg.stacks import inexact, matrices, transposed
 from symgraph.ops.math import cast, conj, eq, switch
@@ -26,6 +26,13 @@ class SlogdetResult(NamedTuple):
 
     sign: Tensor
     logabsdet: Tensor
+
+
+class EigResult(NamedTuple):
+    """What `eig` gives."""
+
+    eigenvalues: Tensor
+    eigenvectors: Tensor
 
 
 def _conjugate(x: Tensor) -> Tensor:
@@ -111,6 +118,22 @@ def cho_solve(
     for trans in "NC" if lower else "CN":
         x = solve_triangular(root, x, trans, lower, on_error=on_error)
     return x.dimshuffle(range(x.ndim - 1)) if b.ndim == 1 else x
+
+
+# Eigenvalues of general matrices
+
+
+def eig(a: TensorLike) -> EigResult:
+    """The eigenvalues of each matrix, and its eigenvectors as columns. It runs on the host.
+
+    A dtype cannot depend on values, so a real matrix has real results, and raises if they would be complex. Cast it.
+    """
+    return EigResult(*decompose.eig.results(matrices("eig", a)))
+
+
+def eigvals(a: TensorLike) -> Tensor:
+    """The eigenvalues that `eig` gives."""
+    return eig(a).eigenvalues
 
 
 # Products

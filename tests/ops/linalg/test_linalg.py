@@ -70,8 +70,7 @@ def test_every_question_about_a_matrix_shares_one_factorisation(device):
     k = T.exp(a)
     cost = (slinalg.solve(k, b) * slinalg.solve(k.T, b)).sum() + nlinalg.slogdet(k)[1]
     f = sg.function([a, b], [cost, *sg.grad(cost, [a, b])])
-    if not device.startswith("opencl"):  # which has no library, so that each solve is a trip to the host
-        assert routines(f).count("getrf") == 1
+    assert routines(f).count("getrf") == 1
     x, y = rand(5, 5), rand(5)
     solutions = np.linalg.solve(np.exp(x), y) * np.linalg.solve(np.exp(x).T, y)
     same(f(x, y)[0], solutions.sum() + np.linalg.slogdet(np.exp(x))[1])

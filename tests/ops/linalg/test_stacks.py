@@ -149,6 +149,7 @@ def test_nan_spreads_to_its_own_matrix_only(device):
     a, b = stacks(3, 3)
     f = sg.function([a, b], [slinalg.solve(a, b), nlinalg.det(a)])
     x, y = general(18, 3), rand(18, 3, 1)
+    x[0] = np.eye(3)  # its NaN has only zeros to compete with as a pivot
     for k, (i, j) in enumerate(np.ndindex(3, 3)):
         x[2 * k, i, j] = np.nan
     solutions, determinants = map(np.asarray, f(x, y))

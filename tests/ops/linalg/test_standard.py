@@ -32,6 +32,10 @@ CALLS = """
     trace(x,offset=1) trace(i) diagonal(x,offset=-1) cross(a,v) cross(x,x**2,axis=1) cross(v,a,axis=-1) outer(v,v)
     vecdot(a,v) vecdot(x,x,axis=1) vecdot(z,z*z) vecdot(i//9,i//9) matmul(a,x) tensordot(a,a,axes=((0,2),(0,1)))
     matrix_transpose(x) multi_dot([v,m,m.T,x[0]]) multi_dot([m,i,m,v]) multi_dot([v,m,v]) multi_dot([m,v])
+    cond(x) cond(a,-2) matrix_rank(x) matrix_rank(x,v[:2]+1) matrix_rank(s,hermitian=True) matrix_norm(x,ord=2)
+    norm(x,'nuc',(0,2)) svdvals(x) eigvalsh(s) pinv(x) qr(x).R eigvals(s) eig(s).eigenvalues lstsq(x[0].T,x[1].T)[0]
+    lstsq(x[0].T,x[1].T)[1] lstsq(x[0].T,x[1,0])[1] lstsq(x[0],v)[0] lstsq(x[0],v)[1] lstsq(x[0],v)[3] lstsq(m,v,0.9)[0]
+    lstsq(x[0].T[:,[0,0]],x[1,0])[1] lstsq(z[0],v,-1)[0] lstsq(m,v,0.9)[2]+np.int64(0)
     tensorinv(m,1) tensorsolve(m,v)
 """.split()
 
