@@ -262,6 +262,10 @@ def grad(
     constants = _variables(list(consider_constant or ()), "consider_constant")
     final = () if known_grads is None or isinstance(known_grads, Terms) else known_grads
     seeds = _seeds(cost, known_grads)
+    if cost is not None and _is_complex(cost) and not all(map(_is_complex, variables)):
+        warnings.warn(
+            "grad: the cost is complex, and only its real part is differentiated. Give it `.real`.", stacklevel=2
+        )
     grads = backpropagate(seeds, variables, constants, final)
 
     results: list[Variable | None] = []
@@ -281,6 +285,10 @@ def grad(
             _name(gradient, cost, variable)
         results.append(gradient)
     return with_leaves(wrt, results)
+
+
+def _is_complex(variable: Variable) -> bool:
+    return is_tensor(variable) and variable.type.element.is_complex
 
 
 def _variables(tree: object, name: str) -> list[Variable]:
