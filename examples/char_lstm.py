@@ -58,18 +58,6 @@ class Model:
         return sg.function([first, length], letters, updates=updates)
 
 
-def adam(loss, parameters, rate=0.01):
-    count = sg.shared(np.float32(1))
-    updates = {count: count + 1}
-    for parameter, gradient in zip(parameters, sg.grad(loss, parameters), strict=True):
-        mean, square = (sg.shared(np.zeros_like(parameter.get_value())) for _ in range(2))
-        updates[mean] = (0.9 * mean + 0.1 * gradient).astype("float32")
-        updates[square] = (0.99 * square + 0.01 * gradient**2).astype("float32")
-        change = updates[mean] / (1 - 0.9**count) / (T.sqrt(updates[square] / (1 - 0.99**count)) + 1e-8)
-        updates[parameter] = (parameter - rate * change).astype("float32")
-    return updates
-
-
 def main(steps=2000, width=128, batch=32, length=50):
     """Returns the held-out loss, that of guessing by letter frequencies alone, and a sample."""
     text = " ".join(" ".join(dict.fromkeys(topics.values())).split()).encode("ascii", "ignore")
@@ -83,7 +71,8 @@ def main(steps=2000, width=128, batch=32, length=50):
     with sg.change_flags(floatX="float32"):
         model, window = Model(len(alphabet), width, rng), T.lmatrix("window")
         loss = model.loss(window)
-        train = sg.function([window], loss, updates=adam(loss, model.parameters))
+        gradients = sg.optim.clip_by_global_norm(sg.grad(loss, model.parameters), 1)
+        train = sg.function([window], loss, updates=sg.optim.adam(gradients, model.parameters, 0.01, beta2=0.99))
         score, write = sg.function([window], loss), model.writer(seed=1)
 
     test = windows(held_out, 128)

@@ -46,14 +46,6 @@ class Layers:
 
 def adam(cost, parameters, rate, steps):
     """Adam's updates, with a rate that falls to zero over `steps`."""
-    count = sg.shared(np.float32(1))
-    rate = np.float32(rate) * (1 - count / np.float32(steps + 1))
-    slow, quick, tiny = np.float32([0.99, 0.9, 1e-8])
-    updates = {count: count + 1}
-    for parameter, slope in zip(parameters, sg.grad(cost, parameters), strict=True):
-        mean, square = (sg.shared(np.zeros_like(parameter.get_value())) for _ in range(2))
-        updates[mean] = quick * mean + (1 - quick) * slope
-        updates[square] = slow * square + (1 - slow) * slope**2
-        step = rate * T.sqrt(1 - slow**count) / (1 - quick**count)
-        updates[parameter] = parameter - step * updates[mean] / (T.sqrt(updates[square]) + tiny)
-    return updates
+    left = sg.shared(np.float32(steps))
+    updates = sg.optim.adam(cost, parameters, rate * left / (steps + 1), beta2=0.99)
+    return updates + {left: left - 1}

@@ -11,11 +11,9 @@ from sklearn.model_selection import train_test_split
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.tensor import nnet
-from symgraph.tensor.rng_mrg import MRG_RandomStreams
 from symgraph.tensor.signal.pool import pool_2d
 
-BATCH, KEEP = 32, np.float32(0.75)
-RATE, MOMENTUM = np.float32(0.03), np.float32(0.9)
+BATCH = 32
 
 
 def layer(rng, shape, fan_in, outputs):
@@ -25,16 +23,14 @@ def layer(rng, shape, fan_in, outputs):
     )
 
 
-def network(images, layers, dropout=None):
+def network(images, layers, training=False):
     """The probability of each digit."""
     *convolutions, (weights, biases) = layers
     hidden = images
     for filters, offsets in convolutions:
         hidden = nnet.conv2d(hidden, filters, border_mode="half") + offsets.dimshuffle("x", 0, "x", "x")
         hidden = nnet.relu(pool_2d(hidden, (2, 2), ignore_border=True))
-    hidden = hidden.flatten(2)
-    if dropout is not None:
-        hidden = hidden * dropout.binomial(hidden.shape, p=KEEP, dtype="float32") / KEEP
+    hidden = nnet.dropout(hidden.flatten(2), 0.25, rng=0, training=training)
     return nnet.softmax(hidden @ weights + biases)
 
 
@@ -42,17 +38,12 @@ def build(images, labels):
     """Functions that train on one batch of the data, and that classify new images."""
     rng = np.random.default_rng(0)
     layers = [layer(rng, (16, 1, 3, 3), 9, 16), layer(rng, (32, 16, 3, 3), 144, 32), layer(rng, (128, 10), 128, 10)]
-    parameters = [parameter for pair in layers for parameter in pair]
 
     number = T.lscalar("batch number")
     batch = slice(number * BATCH, (number + 1) * BATCH)
-    probabilities = network(sg.shared(images)[batch], layers, MRG_RandomStreams(0))
+    probabilities = network(sg.shared(images)[batch], layers, training=True)
     loss = nnet.categorical_crossentropy(probabilities, sg.shared(labels)[batch]).mean()
-    updates = {}
-    for parameter, gradient in zip(parameters, sg.grad(loss, parameters), strict=True):
-        velocity = sg.shared(np.zeros_like(parameter.get_value()))
-        updates[velocity] = MOMENTUM * velocity - RATE * gradient
-        updates[parameter] = parameter + updates[velocity]
+    updates = sg.optim.sgd(loss, layers, learning_rate=0.03, momentum=0.9)
 
     new = T.ftensor4("images")
     return sg.function([number], loss, updates=updates), sg.function([new], network(new, layers).argmax(1))

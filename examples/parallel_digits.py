@@ -30,7 +30,7 @@ def main():
     p = T.nnet.softmax(T.tanh(x @ w1 + b1) @ w2 + b2)
     cost = T.nnet.categorical_crossentropy(p, y).mean()
     gradients = distributed.data_parallel(cost, weights, weight=x.shape[0])
-    step = sg.function([x, y], updates=[(w, w - 0.25 * g) for w, g in zip(weights, gradients, strict=True)])
+    step = sg.function([x, y], updates=sg.optim.sgd(gradients, weights, learning_rate=0.25))
 
     for epoch in range(options.epochs):
         for batch in training.shuffled(epoch).batches(50):  # the same batches on every rank
