@@ -15,6 +15,7 @@ with _without_collection():
     from symgraph.gpu.type import transfer as _transfer
     from symgraph.graph.basic import Apply, Constant, Type, Variable
     from symgraph.graph.basic import higher_floors as _higher_floors
+    from symgraph.graph.batch import Batch
     from symgraph.graph.fgraph import FunctionGraph
     from symgraph.graph.op import Op
     from symgraph.graph.shared import shared, shared_constructor
@@ -25,10 +26,12 @@ with _without_collection():
     from symgraph.ops.autodiff.derivatives import Lop, Rop, subgraph_grad
     from symgraph.ops.autodiff.grad import grad
     from symgraph.ops.builders import OpFromGraph, as_op
+    from symgraph.ops.checkpoint import checkpoint
     from symgraph.ops.dot import dot
     from symgraph.ops.scan.folds import foldl, foldr, map, reduce, scan_checkpoints
     from symgraph.ops.scan.interface import OrderedUpdates, scan, until
     from symgraph.ops.tensor_op import TensorOp
+    from symgraph.ops.vmap.interface import vmap
 
 __version__ = "0.2.0"
 
@@ -75,9 +78,9 @@ shared_constructor(gpu.gpuarray_shared_constructor)
 _keep_old_names()
 
 __all__ = [
-    "Apply", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
+    "Apply", "Batch", "Constant", "FunctionGraph", "In", "Lop", "MissingInputError", "Mode", "Op", "OpFromGraph",
     "OrderedUpdates", "Out", "Rop", "TensorOp", "Type", "UnusedInputError", "Variable", "as_op", "change_flags",
-    "clone", "compile", "config", "dot", "explain", "foldl", "foldr", "function", "gpu", "grad", "gradient", "ifelse",
-    "load", "map", "optim", "pp", "printing", "reduce", "save", "scalar", "scan", "scan_checkpoints", "shared",
-    "shared_constructor", "sparse", "subgraph_grad", "tensor", "until",
+    "checkpoint", "clone", "compile", "config", "dot", "explain", "foldl", "foldr", "function", "gpu", "grad",
+    "gradient", "ifelse", "load", "map", "optim", "pp", "printing", "reduce", "save", "scalar", "scan",
+    "scan_checkpoints", "shared", "shared_constructor", "sparse", "subgraph_grad", "tensor", "until", "vmap",
 ]  # fmt: skip

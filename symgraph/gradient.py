@@ -2,7 +2,7 @@
 
 from symgraph.compile.verify import verify_grad
 from symgraph.errors import DisconnectedInputError, GradientError, NullTypeGradError
-from symgraph.ops.autodiff.derivatives import Lop, Rop, hessian, jacobian, subgraph_grad
+from symgraph.ops.autodiff.derivatives import Lop, Rop, subgraph_grad
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.autodiff.gradient_ops import (
     DisconnectedGrad,
@@ -16,6 +16,7 @@ from symgraph.ops.autodiff.gradient_ops import (
     undefined_grad,
     zero_grad,
 )
+from symgraph.ops.autodiff.jacobians import hessian, jacobian
 from symgraph.ops.autodiff.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
 
 consider_constant = zero_grad

@@ -104,6 +104,8 @@ class Op(_OfVariables[VariableT]):
     repeats_input: int | None = None
     # Its kernels give outputs of the same sizes whenever the inputs' are the same, so that a loop could stack them.
     has_steady_shapes: bool = True
+    # The kernels of this user's op are right for complex numbers. Otherwise those go to `perform`.
+    takes_complex: bool = False
     # It is given float16 and bfloat16 as they are. Otherwise its kernels see float32, and their results are rounded.
     takes_halves: bool = False
     # The same goes for `perform`, unless that is a user's.
@@ -215,7 +217,10 @@ class Op(_OfVariables[VariableT]):
 
     def lowers(self, node: Apply[Op, VariableT], device: Target) -> bool:
         """Whether `lower_to` can describe this node for `device`. If not, `perform` runs on the host."""
-        return has_kernels(self) and all(fits(variable, device) for variable in (*node.inputs, *node.outputs))
+        variables = (*node.inputs, *node.outputs)
+        if is_users_op(self) and not self.takes_complex and any(map(_is_complex, variables)):
+            return False
+        return has_kernels(self) and all(fits(variable, device) for variable in variables)
 
     def size_inputs(self, node: Apply[Op, VariableT]) -> Sequence[int]:
         """The positions of inputs whose values decide sizes or offsets, and so stay on the host."""
@@ -322,6 +327,11 @@ def fits(variable: Variable, target: Target) -> bool:
     """Whether kernels on `target` can hold the variable."""
     kind = dense_type(variable)
     return kind is not None and kind.dtype in target.dtypes
+
+
+def _is_complex(variable: Variable) -> bool:
+    kind = dense_type(variable)
+    return kind is not None and kind.element.is_complex
 
 
 def is_users(kind: type) -> bool:

@@ -23,3 +23,7 @@ from symgraph.ops import (  # noqa: F401
 
 # Stable forms see through loops, whose gradients need `grad`. So grad.py looks them up here, when called.
 from symgraph.ops.stable import route  # noqa: F401
+
+# The batching rules of loops and the like need the whole of `vmap`. So those ops look them up here, when called.
+from symgraph.ops.vmap import indexing as _indexing_rule  # noqa: F401
+from symgraph.ops.vmap import inner_graphs, scans  # noqa: F401

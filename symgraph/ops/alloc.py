@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from symgraph import dim
+from symgraph import dim, ops
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import DTYPES, FLOAT64, convert
+from symgraph.graph.batch import Batch
 from symgraph.kernel.expr import along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -94,6 +95,11 @@ class Alloc(SizedOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return self.with_sizes([fitted_gradient(output_grads[0], inputs[0], self.exact)], inputs)
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        value, *sizes = batch.inputs
+        padded = value.dimshuffle([0, *["x"] * (1 + len(sizes) - value.ndim), *range(1, value.ndim)])
+        return [self(padded, batch.size, *sizes)]
+
     def lower_to(self, ctx: Lowering, node: Node, value: View, *_: None) -> View:
         repeated = stretched(ctx, value, ctx.shapes[0])
         return ctx.map(ctx.shapes[0], lambda *i: repeated[i])
@@ -128,6 +134,10 @@ class SumTo(SizedOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         x = inputs[0]
         return self.with_sizes([alloc(output_grads[0], *[Shape_i(axis)(x) for axis in range(x.ndim)])], inputs)
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, *sizes = batch.inputs
+        return [self(x, Shape_i(0)(x), *sizes)]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> View:
         [shape] = ctx.shapes
@@ -181,6 +191,8 @@ class AllocEmpty(Generator):
 class ARange(Generator):
     """The integers from start up to stop, in steps."""
 
+    batches_size_inputs = True
+
     def make_node(self, start: TensorLike, stop: TensorLike, step: TensorLike) -> Node:
         inputs = [as_size(x, self) for x in (start, stop, step)]
         return self.apply_to(inputs, self.dtype, broadcastable={0: False})
@@ -199,6 +211,9 @@ class ARange(Generator):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return [None, disconnected(), None]  # integers change only in steps
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors | None:
+        return ops.vmap.indexing.batch_range(node, batch)
 
     def lower_to(self, ctx: Lowering, node: Node, *_: None) -> View:
         start = ctx.rule.size(0)

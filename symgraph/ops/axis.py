@@ -10,7 +10,7 @@ from symgraph import dim
 from symgraph.dim import Dim, Dims, Require
 from symgraph.graph.basic import Constant, Variable
 from symgraph.ops.elemwise import normalize_axis
-from symgraph.ops.math import add, eq
+from symgraph.ops.math import add, eq, switch
 from symgraph.ops.methods import Tensor, TensorLike
 from symgraph.ops.shape import Shape_i, as_int64
 from symgraph.ops.type import as_tensor_variable, constant
@@ -65,3 +65,11 @@ def length_along(flags: Dims, shape: Sequence[Dim]) -> Dim:
 def with_length(flags: Dims, shape: Sequence[Dim], length: Dim) -> list[Dim]:
     """`shape`, with another size on the flagged axis."""
     return [dim.select(flag, length, size) for flag, size in zip(flags, shape, strict=True)]
+
+
+def axis_in_stack(axis: Tensor, ndim: int) -> Tensor:
+    """An axis of an array of rank `ndim`, as that of a stack of those. One that is out of bounds stays so."""
+    if isinstance(axis, Constant):
+        return constant(normalize_axis(axis, ndim) + 1)
+    axis = as_int64(axis)
+    return switch(axis < -ndim, axis - 1, switch(axis < 0, axis, axis + 1))

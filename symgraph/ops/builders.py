@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
+from symgraph import ops
 from symgraph.config import config
 from symgraph.errors import MissingInputError, ShapeError
 from symgraph.graph.basic import Apply, Constant, Type, Variable, building, on_behalf_of, toposort
+from symgraph.graph.batch import Batch
 from symgraph.graph.interpret import Interpreter
 from symgraph.graph.op import Cell, Op, SymbolicShape, compute_test_values
 from symgraph.graph.shared import SharedVariable
@@ -135,6 +137,9 @@ class OpFromGraph(Op):
             else:
                 rows.append(connected)
         return rows
+
+    def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
+        return ops.vmap.inner_graphs.batch_graph(node, batch)
 
     def _override(self, position: int) -> Override:
         if position >= self.nin:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms.prefix import prefix
 from symgraph.kernel.expr import COMBINE, Expr, where
 from symgraph.kernel.lowering import Lowering
@@ -72,6 +73,9 @@ class CumOp(TensorOp):
             return [_backwards(cumsum(_backwards(g, axis), axis), axis)]
         return [weighted(_sent_back(x, g, axis), _delayed(outputs[0], axis, ones_like))]  # nothing divides by a zero
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [CumOp(normalize_axis(self.axis, node.out.ndim) + 1, self.mode)(*batch.inputs)]
+
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> Sequence[View]:
         combine = COMBINE[self.mode]
         axis = normalize_axis(self.axis, x.ndim)
@@ -108,6 +112,9 @@ class Recurrence(TensorOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         back = _sent_back(inputs[0], output_grads[0], self.axis)
         return [masked_mul(back, _delayed(outputs[0], self.axis, zeros_like)), back]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [Recurrence(self.axis + 1)(batch.stacked(0), batch.stacked(1))]
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
         _, y = prefix(ctx, [a, b], self.axis, _composed)

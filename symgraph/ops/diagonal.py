@@ -9,6 +9,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.graph.batch import Batch
 from symgraph.kernel.expr import Affine, Expr, along, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -58,6 +59,10 @@ class Diagonal(TensorOp):
         """Of an item for each axis of the full array, all but those of the rows and the columns."""
         own = self.axes(len(items))
         return [item for axis, item in enumerate(items) if axis not in own]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        rows, columns = self.axes(max(node.inputs[0].ndim, node.out.ndim))
+        return [type(self)(self.offset, rows + 1, columns + 1)(*batch.inputs)]
 
 
 class ExtractDiag(Diagonal):

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.graph.batch import Batch
 from symgraph.graph.op import Op
 from symgraph.kernel.algorithms.half_products import product as lower_matmul
 from symgraph.kernel.lowering import Lowering
@@ -71,6 +72,16 @@ class Dot(TensorOp):
             for_y = x * g
         return [for_x, for_y]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, y = batch.inputs
+        if all(batch.mapped):
+            return [batched_dot(x, y)]
+        if batch.mapped[0]:
+            return [dot(x, y)]
+        # It is worked out transposed, so that the axis of examples leads.
+        product = dot(y if y.ndim == 2 else swapaxes(y, 1, 2), x.T)
+        return [swapaxes(product, 1, 2) if y.ndim == 3 and x.ndim == 2 else product]
+
     def lower_to(self, ctx: Lowering, node: Node, x: View, y: View) -> View:
         kept = [axis for axis, operand in ((1, x), (2, y)) if operand.ndim == 2]
         return lower_matmul(ctx, *_as_batch(x, y)).shuffle(kept)
@@ -104,6 +115,10 @@ class Gemm(TensorOp):
         z, alpha, x, y, beta = inputs
         [g] = output_grads
         return [beta * g, (g * dot(x, y)).sum(), alpha * dot(g, y.T), alpha * dot(x.T, g), (g * z).sum()]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        z, alpha, x, y, beta = node.inputs
+        return batch.of(beta * z + alpha * dot(x, y))
 
     def lower_to(self, ctx: Lowering, node: Node, z: View, alpha: View, x: View, y: View, beta: View) -> View:
         known_alpha = uniform_value(node.inputs[1])
@@ -142,6 +157,14 @@ class BatchedDot(TensorOp):
         [g] = output_grads
         return [BatchedDot()(g, swapaxes(y, 1, 2)), BatchedDot()(swapaxes(x, 1, 2), g)]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, y = batch.inputs
+        if all(batch.mapped):
+            return [contract(x, y, [[3], [2]], batch=2)]
+        if batch.mapped[0]:  # the examples are more rows
+            return [contract(swapaxes(x, 0, 1), y, [[3], [1]], batch=1).dimshuffle(1, 0, 2, 3)]
+        return [contract(x, swapaxes(y, 0, 1), [[2], [2]], batch=1).dimshuffle(2, 0, 1, 3)]
+
     def lower_to(self, ctx: Lowering, node: Node, x: View, y: View) -> View:
         return lower_matmul(ctx, x, y)
 
@@ -173,6 +196,10 @@ class SameSize(TensorOp):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return [output_grads[0], None]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        left, right = [axis + flag for axis, flag in zip((self.left, self.right), batch.mapped, strict=True)]
+        return [SameSize(left, right)(*batch.inputs)]
 
     def lower_to(self, ctx: Lowering, node: Node, a: View, b: View) -> View:
         return a

@@ -12,6 +12,7 @@ from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, HALVES, INT32, INT64, convert
 from symgraph.graph.basic import Constant
+from symgraph.graph.batch import Batch
 from symgraph.graph.widening import widen
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -108,6 +109,9 @@ class DimShuffle(TensorOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         order = [self.new_order.index(k) if k in self.shuffle else "x" for k in range(inputs[0].ndim)]
         return [output_grads[0].dimshuffle(order)]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [batch.inputs[0].dimshuffle([0, *[k if k == "x" else k + 1 for k in self.new_order]])]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return x.shuffle(self.new_order)
@@ -268,6 +272,10 @@ class Elemwise(TensorOp):
             unbroadcast_gradient(term, x) if isinstance(term, TensorVariable) else term
             for term, x in zip(terms, inputs, strict=True)
         ]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        inputs = [batch.aligned(position) for position in range(node.nin)]
+        return self.apply_to(inputs, node.out.dtype).outputs  # a quotient keeps the floatX of its time
 
     def lowers(self, node: Node, device: Target) -> bool:
         return super().lowers(node, device) and self._scalar_op_lowers(node)

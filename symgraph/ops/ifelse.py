@@ -6,14 +6,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
 
 from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.batch import Batch
 from symgraph.graph.op import Cell, Op, fits
 from symgraph.kernel.target import Target
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import is_disconnected
+from symgraph.ops.inferred_sizes import common_size
 from symgraph.ops.listed import OneOrMany, listed, shaped_like
-from symgraph.ops.math import cast, eq, neq
+from symgraph.ops.math import cast, eq, neq, switch
 from symgraph.ops.methods import Tensor, TensorLike
-from symgraph.ops.shape import patternbroadcast, with_axes_of
+from symgraph.ops.shape import patternbroadcast, sizes_of, specify_shape, with_axes_of
 from symgraph.ops.tensor_op import Gradients
 from symgraph.ops.type import as_tensor_variable, common_shape, constant, is_tensor
 
@@ -32,6 +34,7 @@ class IfElse(Op):
     """
 
     __props__ = ("n_outs", "live")
+    batches_size_inputs = True
 
     def __init__(self, n_outs: int = 1, live: bool | None = None, name: str | None = None) -> None:
         self.n_outs = n_outs
@@ -64,6 +67,20 @@ class IfElse(Op):
     def size_inputs(self, node: Apply) -> Sequence[int]:
         return (0,)
 
+    def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
+        pairs = [(1 + k, 1 + k + self.n_outs) for k in range(self.n_outs)]
+        if not all(is_tensor(x) and x.type.device is None for x in node.outputs):
+            return None
+        if batch.mapped[0]:
+            return batch.of(*[_both_computed(*[node.inputs[k] for k in (0, a, b)]) for a, b in pairs])
+        values = list(batch.inputs)
+        for a, b in pairs:
+            if batch.mapped[a] or batch.mapped[b]:
+                values[a] = batch.stacked(a)
+                values[b] = batch.stacked(b)
+        outputs: list[Variable] = self(*values, return_list=True)
+        return outputs
+
     def lowers(self, node: Apply, device: Target) -> bool:
         """The linker only passes the values on, so they may stay on any device."""
         return all(fits(x, device) for x in node.outputs)
@@ -83,6 +100,14 @@ class IfElse(Op):
             for x, g in zip(branch, output_grads, strict=True):
                 grads.append(g if is_disconnected(g) else guarded(guard, g, x))
         return grads
+
+
+def _both_computed(condition: Variable, a: Variable, b: Variable) -> Tensor:
+    """The choice as a switch, for examples whose conditions differ."""
+    message = "where examples choose between them, branches must have one shape; but axis %d has {} and {}."
+    pairs = enumerate(zip(sizes_of(as_tensor_variable(a)), sizes_of(as_tensor_variable(b)), strict=True))
+    sizes = [common_size("ifelse", pair, [message % axis]) for axis, pair in pairs]
+    return switch(condition, specify_shape(a, sizes) if sizes else a, b)
 
 
 def _alike(first: TensorLike, second: TensorLike) -> tuple[Variable, Variable]:

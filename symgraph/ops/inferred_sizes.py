@@ -86,6 +86,13 @@ class SizeFormula(SizedOp):
         return ctx.map((), lambda: index(result))
 
 
+def common_size(blamed: str, sizes: Tensors, messages: Sequence[str]) -> Tensor:
+    """The first of `sizes`, behind a check that each other equals it. Each has a message, with a `{}` for both."""
+    terms: list[Term] = [("==", (0, k)) for k in range(1, len(sizes))]
+    conditions = [(len(sizes) + k, ValueError, message, (0, 1 + k)) for k, message in enumerate(messages)]
+    return SizeFormula(blamed, terms, 0, conditions)(*sizes)
+
+
 def _parts(check: Check) -> list[Dim]:
     groups = [value if isinstance(value, tuple) else (value,) for value in check.values]
     return [check.holds, *(part for group in groups for part in group)]

@@ -9,11 +9,12 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.graph.basic import Constant
+from symgraph.graph.batch import Batch
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected, is_disconnected
-from symgraph.ops.axis import as_axis, axis_flags, is_symbolic, length_along, size_of, with_length
+from symgraph.ops.axis import as_axis, axis_flags, axis_in_stack, is_symbolic, length_along, size_of, with_length
 from symgraph.ops.elemwise import as_int, normalize_axis
 from symgraph.ops.math import cast, switch
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
@@ -90,6 +91,10 @@ class Join(TensorOp):
     def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim]:
         return [size for part in inputs[1:] for size in part]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        axis = axis_in_stack(batch.inputs[0], node.out.ndim)
+        return [self(axis, *[batch.stacked(position) for position in range(1, node.nin)])]
+
     def lower_to(self, ctx: Lowering, node: Node, _: None, *parts: View) -> View:
         flags = axis_flags(ctx.rule, 0, parts[0].ndim)
         out = ctx.empty(ctx.shapes[0], parts[0].dtype)
@@ -146,6 +151,10 @@ class Split(SizedOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         grads = [zeros_like(out) if is_disconnected(g) else g for out, g in zip(outputs, output_grads, strict=True)]
         return self.with_sizes([join(inputs[1], *grads)], inputs)
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, axis, sizes = batch.inputs
+        return self.results(x, axis_in_stack(axis, x.ndim - 1), sizes)
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, *_: None) -> list[View]:
         flags = axis_flags(ctx.rule, 1, x.ndim)

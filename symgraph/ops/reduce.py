@@ -10,6 +10,7 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import COMPLEX64, DTYPES, FLOAT32, FLOAT64, INT64, DType, convert
+from symgraph.graph.batch import Batch
 from symgraph.kernel.expr import Expr, from_bits, identity, index, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -75,6 +76,11 @@ class Reduction(TensorOp):
             for axis in axes:
                 require(dim.less(0, x[axis]), EMPTY % axis, x)
         return [[size for axis, size in enumerate(x) if axis not in axes]]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        shifted = object.__new__(type(self))
+        vars(shifted).update(vars(self), axis=tuple([axis + 1 for axis in self.axes]))
+        return shifted.apply_to(batch.inputs, node.out.dtype).outputs
 
 
 class CAReduce(Reduction):

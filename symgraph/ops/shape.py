@@ -9,11 +9,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from symgraph import dim
+from symgraph import dim, ops
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import INT64, UINT64
 from symgraph.errors import ShapeError
 from symgraph.graph.basic import Apply, Variable, dense_type
+from symgraph.graph.batch import Batch
 from symgraph.graph.compound import is_compound
 from symgraph.graph.op import SymbolicShape
 from symgraph.kernel.expr import Expr, index, where
@@ -22,10 +23,10 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.elemwise import normalize_axes, normalize_axis, pad_left
-from symgraph.ops.math import cast, minimum
+from symgraph.ops.math import cast, maximum, minimum, switch
 from symgraph.ops.methods import Axes, Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.static import get_vector_length, static_elements
-from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
+from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp, made_by
 from symgraph.ops.type import Pattern, Sizes, TensorType, as_pattern, as_static_shape, as_tensor_variable, constant
 
 UNEXPECTED = "expected shape {}, got {}."
@@ -114,6 +115,9 @@ class Shape(ShapeReader):
     def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim]:
         return inputs[0]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [self(*batch.inputs)[1:]]
+
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return _vector(ctx, [index(size) for size in x.shape], "int64")
 
@@ -143,6 +147,9 @@ class Shape_i(ShapeReader):
 
     def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim]:
         return [inputs[0][self.i]]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [Shape_i(self.i + 1)(*batch.inputs)]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return ctx.map((), lambda: index(x.shape[self.i]))
@@ -195,6 +202,9 @@ class MakeVector(TensorOp):
     def as_sizes(self, node: Node, inputs: Sequence[Sequence[Dim]]) -> Sequence[Dim]:
         return [value for [value] in inputs]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [ops.join.stack([batch.stacked(position) for position in range(node.nin)], axis=1)]
+
     def lower_to(self, ctx: Lowering, node: Node, *scalars: View) -> View:
         if len(scalars) <= self.MOST_SELECTED:
             return _vector(ctx, [x[()] for x in scalars], self.dtype)
@@ -214,6 +224,21 @@ def as_shape_vector(value: TensorLike, op: object) -> Tensor:
             raise TypeError(f"{op}: a shape must be of integers, not {vector.dtype}.")
         return as_int64(vector) if vector.type.element.is_unsigned else vector
     return make_vector(*as_sizes(value, op))
+
+
+def sizes_of(x: Tensor) -> list[Tensor]:
+    """The size of each axis."""
+    return [Shape_i(axis)(x) for axis in range(x.ndim)]
+
+
+def _elements(sizes: Tensor, count: int) -> list[Tensor]:
+    """The elements of a vector that must have `count`."""
+    packing = made_by(sizes, MakeVector)
+    if packing is not None and packing.nin == count:
+        return [as_int64(size) for size in packing.inputs]
+    if len(static_elements(sizes) or ()) != count:
+        sizes = specify_shape(sizes, [count])
+    return [as_int64(sizes[k]) for k in range(count)]
 
 
 class Reshape(SizedOp):
@@ -254,6 +279,17 @@ class Reshape(SizedOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return self.with_sizes([reshape(output_grads[0], shape(inputs[0]), inputs[0].ndim)], inputs)
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, new_shape = batch.inputs
+        sizes = _elements(new_shape, self.ndim)
+        # A -1 is worked out here, since a stack of no examples would leave it open.
+        total = functools.reduce(operator.mul, sizes_of(x)[1:], constant(1, dtype="int64"))
+        others = functools.reduce(operator.mul, [maximum(size, -size) for size in sizes], constant(1, dtype="int64"))
+        rest = total // maximum(others, 1)
+        is_known = [size is not None and size >= 0 for size in static_elements(new_shape) or [None] * self.ndim]
+        filled = [n if known else switch(n < 0, -n * rest, n) for n, known in zip(sizes, is_known, strict=True)]
+        return [reshape(x, [batch.size, *filled])]
+
     def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
         # The rule has checked this. Knowing it lets the two share memory, however the new sizes were worked out.
         find = ctx.facts.find
@@ -293,6 +329,18 @@ def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -
     return patternbroadcast(reshape(x, [*sizes[:kept], joined]), pattern)
 
 
+def join_axes(x: Tensor, axis: int) -> Tensor:
+    """`x` with `axis` and the next as one."""
+    sizes = sizes_of(x)
+    return reshape(x, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
+
+
+def split_axis(x: Tensor, axis: int, outer: Tensor, inner: Tensor) -> Tensor:
+    """`x` with two axes of the given sizes in place of one."""
+    sizes = sizes_of(x)
+    return reshape(x, [*sizes[:axis], outer, inner, *sizes[axis + 1 :]])
+
+
 class Rebroadcast(TensorOp):
     """Change which axes are broadcastable, given as (axis, flag) pairs. One that becomes so must have size 1."""
 
@@ -321,6 +369,9 @@ class Rebroadcast(TensorOp):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return [patternbroadcast(output_grads[0], inputs[0].broadcastable)]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [patternbroadcast(batch.inputs[0], (False, *node.out.broadcastable))]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return x
@@ -386,6 +437,10 @@ class SpecifyShape(SizedOp):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return self.with_sizes(output_grads, inputs)
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, expected = batch.inputs
+        return [self(x, [None, *_elements(expected, node.out.ndim)])]
+
     def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
         return x
 
@@ -418,6 +473,10 @@ class WithSizes(TensorOp):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return output_grads
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        [x] = batch.inputs
+        return [WithSizes((x.type.shape[0], *self.shape))(x)]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
         return x
@@ -464,6 +523,10 @@ class Assert(TensorOp):
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         return [output_grads[0], *(disconnected() for _ in inputs[1:])]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        value, *conditions = batch.inputs
+        return [self(value, *[x.all() if x.ndim else x for x in conditions])]
 
     def lower_to(self, ctx: Lowering, node: Node, value: View, *conditions: View) -> View:
         for condition in conditions:

@@ -18,7 +18,7 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import grad_undefined
-from symgraph.ops.axis import as_axis, axis_flags, is_axis, is_symbolic, length_along, with_length
+from symgraph.ops.axis import as_axis, axis_flags, axis_in_stack, is_axis, is_symbolic, length_along, with_length
 from symgraph.ops.elemwise import normalize_axis
 from symgraph.ops.indexing import all_positions, cut, inc_subtensor, take_along_axis, with_axis
 from symgraph.ops.math import cast, eq, switch
@@ -74,6 +74,10 @@ class Sorting(Ordering):
 
     def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[True], [False]]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        x, axis = batch.inputs
+        return [self(x, axis_in_stack(axis, x.ndim - 1))]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, _: None) -> View:
         flags = axis_flags(ctx.rule, 1, x.ndim)
@@ -252,6 +256,9 @@ class SearchsortedOp(Ordering):
         if x.dtype != v.dtype:  # Python's integers hold both
             x, v = x.astype(object), v.astype(object)
         output_storage[0][0] = np.asarray(x.searchsorted(v, "left" if self.side == "left" else "right"))
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors | None:
+        return None if batch.mapped[0] else [self(*batch.inputs)]
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, v: View) -> View:
         out = ctx.empty(ctx.shapes[0], INT64)

@@ -12,9 +12,11 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from symgraph import dim
+from symgraph import dim, ops
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import FLOAT32, INT64, UINT64
+from symgraph.graph.basic import Variable
+from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms.scattering import set_whole
 from symgraph.kernel.expr import Affine, Expr, along
 from symgraph.kernel.lowering import Lowering
@@ -22,7 +24,7 @@ from symgraph.kernel.view import View
 from symgraph.ops.alloc import fitted_gradient, is_nonzero, range_length, require_fit, stretched, zeros_like
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.math import cast
-from symgraph.ops.methods import TensorLike, Tensors
+from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
 from symgraph.ops.type import as_tensor_variable
 
@@ -167,6 +169,7 @@ class Indexing(TensorOp):
 
     __props__: tuple[str, ...] = ("idx_list",)
     first_index = 1
+    batches_size_inputs = True
     takes_halves = True
 
     def __init__(self, idx_list: Sequence[Entry | slice]) -> None:
@@ -189,11 +192,14 @@ class Indexing(TensorOp):
     def connection_pattern(self, node: Node) -> list[list[bool]]:
         return [[k < self.first_index] for k in range(len(node.inputs))]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Sequence[Variable] | None:
+        return ops.vmap.indexing.batch_indexing(node, batch)
+
     def _picks(self) -> list[int]:
         """Which entries are integers or arrays."""
         return [k for k, entry in enumerate(self.idx_list) if entry is not None and not isinstance(entry, Cut)]
 
-    def _first_array_axis(self) -> int:
+    def first_array_axis(self) -> int:
         """NumPy's rule: the arrays' axes come first if slices or new axes separate the arrays and integers."""
         picks = self._picks()
         adjacent = picks[-1] - picks[0] < len(picks)
@@ -234,7 +240,7 @@ class Indexing(TensorOp):
             window.append(size)
 
         common = _broadcast_shape(require, arrays) if arrays else ()
-        first = self._first_array_axis() if arrays else 0
+        first = self.first_array_axis() if arrays else 0
         rest = [size for axis, size in enumerate(window) if axis not in gathered]
         shape = (*rest[:first], *common, *rest[first:])
         return Location(tuple(window), position, gathered, common, first, shape)
@@ -269,7 +275,7 @@ class Reading(Indexing):
     def _doubtful_axes(self, indices: Tensors) -> list[int]:
         """The part's axes that, as in Theano, are not broadcastable even where their slices can only give size 1."""
         array_rank = max([index.ndim for index in indices], default=0)
-        first = self._first_array_axis() if array_rank else 0
+        first = self.first_array_axis() if array_rank else 0
         kept = [entry for entry in self.idx_list if entry is None or isinstance(entry, Cut)]
         doubtful = [k for k, entry in enumerate(kept) if entry is not None and not entry.keeps_broadcastable()]
         return [k if k < first else k + array_rank for k in doubtful]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.batch import Batch
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.gradient_ops import ViewOp
@@ -43,6 +44,9 @@ class GradShare(ViewOp):
         count = maximum(inputs[1], 1)  # nothing equals a NaN
         share = g / cast(count, upcast(g.dtype, "float32"))
         return [cast(share, g.dtype), disconnected()]
+
+    def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
+        return [self(batch.stacked(0), batch.aligned(1))]
 
     def lower_to(self, ctx: Lowering, node: Apply, x: View, *_: View) -> View:
         return x

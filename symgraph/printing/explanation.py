@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from symgraph.compile.function import Function
@@ -19,7 +19,8 @@ from symgraph.link.stretches import stretch_device
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scalar import Composite
-from symgraph.ops.scan.op import is_loop
+from symgraph.ops.scan.op import Scan, is_loop
+from symgraph.ops.vmap.examples import looped_op
 from symgraph.printing.describe import counted, device_of, graph_nodes, inner_graph, numbered, output_names, shortened
 from symgraph.printing.history import History, Origin, Rewritten
 from symgraph.printing.listing import all_steps, mention
@@ -41,6 +42,14 @@ def _obstacle(node: Apply) -> str:
     return f"the op has no kernel for these settings and types: {', '.join(types)}"
 
 
+def _loops(outputs: Sequence[Variable]) -> list[Apply[Scan]]:
+    """Those in the bodies of others too."""
+    found = [node for node in toposort(outputs) if is_loop(node)]
+    for node in found:
+        found += [inner for inner in toposort(node.op.outputs) if is_loop(inner)]
+    return found
+
+
 def _is_composite(node: Apply) -> bool:
     return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Composite)
 
@@ -57,7 +66,8 @@ class Explanation:
 
     `rewrites` lists each firing in order, with its `name`, `before`, `after`, `line` and `in_loop`.
     `fused` lists the nodes of each kernel that fuses several ops. `on_host` maps each node that missed a GPU, or
-    runs in Python, to the reason. `transfers` maps each transfer to its cause.
+    runs in Python, to the reason. `transfers` maps each transfer to its cause. `looped` maps each loop that `vmap`
+    fell back on to the reason.
     """
 
     def __init__(self, function: Function) -> None:
@@ -72,6 +82,11 @@ class Explanation:
         self.fused = [list(nodes) for nodes in dict.fromkeys(map(tuple, groups))]
         self.on_host = {node: reason for node in self._numbers if (reason := self._host_reason(node))}
         self.transfers = {node: self._cause(node) for node in self._numbers if isinstance(node.op, Transfer)}
+        self.looped = {
+            node: f"vmap runs {op} for one example at a time: it has no rule for these inputs, or sizes may differ"
+            for node in _loops(self._graph.outputs)
+            if (op := looped_op(node.op))
+        }
 
     def lines(self, node: Apply) -> list[Line]:
         """All the lines of the user's code that an optimised node stands for."""
@@ -132,6 +147,10 @@ class Explanation:
                 yield from ("", title)
             for node, reason in reasons.items():
                 yield from self._entry(f"#{self._numbers[node]} {shortened(node.op, 80)}: {reason}", node)
+        if self.looped:
+            yield from ("", "Not batched:")
+        for node, reason in self.looped.items():
+            yield from self._entry(reason, node)
 
     def __repr__(self) -> str:
         return "\n".join(self._text())

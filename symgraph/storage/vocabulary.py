@@ -17,6 +17,7 @@ from symgraph.graph import shared
 from symgraph.ops import (
     alloc,
     builders,
+    checkpoint,
     cumulative,
     diagonal,
     dot,
@@ -37,7 +38,7 @@ from symgraph.ops import (
 )
 from symgraph.ops import type as tensor_type
 from symgraph.ops.autodiff import gradient_ops, markers
-from symgraph.ops.linalg import decompose, fft, solve
+from symgraph.ops.linalg import decompose, fft, fourier, solve
 from symgraph.ops.nnet import conv, softmax, windows
 from symgraph.ops.rng import host as host_random
 from symgraph.ops.rng import philox
@@ -72,6 +73,7 @@ CLASSES: dict[str, type] = {
     "AllocEmpty": alloc.AllocEmpty,
     "FromFunctionOp": builders.FromFunctionOp,
     "OpFromGraph": builders.OpFromGraph,
+    "Barrier": checkpoint.Barrier,
     "AbstractConv": conv.AbstractConv,
     "AbstractConv_gradInputs": conv.AbstractConv_gradInputs,
     "AbstractConv_gradWeights": conv.AbstractConv_gradWeights,
@@ -95,9 +97,11 @@ CLASSES: dict[str, type] = {
     "SameSize": dot.SameSize,
     "DimShuffle": elemwise.DimShuffle,
     "Elemwise": elemwise.Elemwise,
+    "FFT": fourier.FFT,
     "IRFFTOp": fft.IRFFTOp,
     "RFFTOp": fft.RFFTOp,
     "RandomFunction": host_random.RandomFunction,
+    "SpawnStates": host_random.SpawnStates,
     "RandomStateType": host_random.RandomStateType,
     "IfElse": ifelse.IfElse,
     "SizeFormula": inferred_sizes.SizeFormula,

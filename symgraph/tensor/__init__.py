@@ -41,9 +41,10 @@ from symgraph.ops.arrange import (
 from symgraph.ops.arrays import *  # noqa: F403  # the functions of NumPy's that Theano lacks
 from symgraph.ops.arrays.elementwise import clip, round
 from symgraph.ops.arrays.padding import pad
-from symgraph.ops.autodiff.derivatives import Lop, Rop, hessian, jacobian
+from symgraph.ops.autodiff.derivatives import Lop, Rop
 from symgraph.ops.autodiff.grad import grad
 from symgraph.ops.autodiff.gradient_ops import zero_grad as consider_constant
+from symgraph.ops.autodiff.jacobians import hessian, jacobian
 from symgraph.ops.constructors import *  # noqa: F403  # `matrix`, `ivector`, `dscalars` and the rest
 from symgraph.ops.cumulative import cumprod, cumsum
 from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, diagonal

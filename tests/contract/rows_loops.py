@@ -91,4 +91,19 @@ ROWS = [
         [rand(3) + 2, rand(3, seed=1)],
         special_values=False,
     ),
+    Row(
+        "ifelse_of_one_shape",
+        lambda x, y: ifelse(x[0] > 0.98, T.log(x) * y, y - x),
+        lambda x, y: np.log(x) * y if x[0] > 0.98 else y - x,
+        [np.array([1.0, 2.0, 3.0]), rand(3)],
+        special_values=False,
+    ),
+    Row(
+        "checkpoint",
+        sg.checkpoint(lambda x, w: T.tanh(x @ w)),
+        lambda x, w: np.tanh(x @ w),
+        [rand(2, 3), rand(3, 3, seed=1)],
+        empty=[rand(0, 3), rand(3, 3)],
+        special_values=False,
+    ),
 ]

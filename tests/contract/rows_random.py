@@ -3,6 +3,7 @@
 import numpy as np
 
 import symgraph as sg
+from symgraph.ops.rng.host import SpawnStates
 from symgraph.ops.rng.philox import PhiloxUniform
 from symgraph.tensor import raw_random
 from tests.contract.row import Row
@@ -19,6 +20,11 @@ def philox_uniform(state, element):
     return ((c1 * 2**32 + c0) // 2**12 + 0.5) / 2**52
 
 
+def spawned(seed, number):
+    words = np.random.RandomState(seed).randint(2**32, size=4, dtype="uint32")
+    return np.random.RandomState([*words, number])
+
+
 ROWS = [
     Row(
         "philox",
@@ -31,6 +37,12 @@ ROWS = [
         "host",
         lambda low: raw_random.uniform(sg.shared(np.random.RandomState(1)), low=low, high=9)[1],
         lambda low: np.random.RandomState(1).uniform(low, 9),
+        [np.arange(4)],
+    ),
+    Row(
+        "spawned",
+        lambda low: raw_random.uniform(SpawnStates()(sg.shared(np.random.RandomState(1)), 2)[0], low=low, high=9)[1],
+        lambda low: spawned(1, 0).uniform(low, 9),
         [np.arange(4)],
     ),
 ]

@@ -22,7 +22,10 @@ from tests.storage.test_files import SAVED, row_graph, training_step
 HERE = Path(__file__).parent
 
 # The names of ops that no file can hold. Each that is added here needs its reason.
-UNSAVED = ["_TransposedRop"]  # it holds a user's function, and `Rop` leaves none in its result
+UNSAVED = [
+    "Checkpoint",  # a file holds its graph in its place
+    "_TransposedRop",  # it holds a user's function, and `Rop` leaves none in its result
+]
 
 
 def concrete_ops():

@@ -1,4 +1,4 @@
-"""Products with a Jacobian, and whole Jacobians, all made from `grad`.
+"""Products with a Jacobian, all made from `grad`.
 
 Each result is a variable, a list or a tuple, as the argument that it mirrors is. Hence the `Any`s here.
 """
@@ -11,17 +11,14 @@ from typing import Any
 from symgraph.graph.basic import Variable, toposort
 from symgraph.graph.op import has_hook
 from symgraph.graph.walk import substitute
-from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.grad import KeyT, Terms, as_variable, check_choice, grad, report_disconnected, zero_gradient
 from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.builders import following_rop_overrides
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.listed import OneOrMany, listed, shaped_like
-from symgraph.ops.math import add, eq
+from symgraph.ops.math import add
 from symgraph.ops.mention import mentioning
 from symgraph.ops.methods import Tensor, TensorLike
-from symgraph.ops.scan.interface import scan
-from symgraph.ops.shape import flatten, reshape, shape
 from symgraph.ops.static_shapes import pattern_of
 from symgraph.ops.tensor_op import made_by
 from symgraph.ops.type import as_tensor_variable, is_tensor
@@ -148,42 +145,6 @@ def _forward(outputs: Sequence[Variable], points: Terms, settled: Sequence[Varia
     closed = substitute(list(products.values()), dict(zip(vectors, zeros, strict=True)))
     found = dict(zip(products, closed, strict=True))
     return [found.get(x) for x in outputs]
-
-
-def jacobian(
-    expression: TensorLike,
-    wrt: OneOrMany[Variable],
-    consider_constant: Iterable[Variable] | None = None,
-    disconnected_inputs: str = "raise",
-) -> Any:
-    """The gradient of each element of `expression`. Its axes come first, and then those of the variable."""
-    expression = as_tensor_variable(expression)
-    if not expression.ndim:
-        return grad(expression, wrt, consider_constant, disconnected_inputs)
-    variables: list[Variable] = listed(wrt)
-    flat = flatten(expression)
-    positions = arange(flat.shape[0])
-
-    def gradients_of(position: Tensor) -> list[Variable]:
-        grads: list[Variable] = Lop(flat, variables, eq(positions, position), consider_constant, disconnected_inputs)
-        return grads
-
-    stacks, _ = scan(gradients_of, [positions], return_list=True)
-    results = [reshape(rows, [*expression.shape, *shape(x)]) for rows, x in zip(stacks, variables, strict=True)]
-    return shaped_like(wrt, results)
-
-
-def hessian(
-    cost: Variable,
-    wrt: OneOrMany[Variable],
-    consider_constant: Iterable[Variable] | None = None,
-    disconnected_inputs: str = "raise",
-) -> Any:
-    """The second derivatives of the scalar `cost` with respect to `wrt`, or to each of a list on its own."""
-    variables: list[Variable] = listed(wrt)
-    slopes = grad(cost, variables, consider_constant, disconnected_inputs)
-    results = [jacobian(slope, x, consider_constant, "ignore") for slope, x in zip(slopes, variables, strict=True)]
-    return shaped_like(wrt, results)
 
 
 def subgraph_grad(

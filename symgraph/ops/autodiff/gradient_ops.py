@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.batch import Batch
 from symgraph.graph.op import Cell
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -38,6 +39,9 @@ class ViewOp(ShapedOp[Variable]):
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], output_grads: Sequence[Variable]
     ) -> Gradients:
         return output_grads
+
+    def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
+        return [self(*batch.inputs)]
 
     def lower_to(self, ctx: Lowering, node: Apply, x: View) -> View:
         return x

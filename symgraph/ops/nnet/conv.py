@@ -11,6 +11,7 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.graph.basic import Variable
+from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import convolution
 from symgraph.kernel.algorithms.convolution import Geometry
 from symgraph.kernel.lowering import Lowering
@@ -19,7 +20,7 @@ from symgraph.ops.elemwise import as_int
 from symgraph.ops.math import cast
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.nnet.conv_numpy import Convolution
-from symgraph.ops.shape import Shape_i, SizedOp, as_shape_vector
+from symgraph.ops.shape import Shape_i, SizedOp, as_shape_vector, join_axes, split_axis, swapaxes
 from symgraph.ops.static import static_elements
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, OnArrays, Storage
 from symgraph.ops.type import as_tensor_variable, upcast
@@ -158,6 +159,17 @@ class BaseAbstractConv(SizedOp):
     def _to_images(self, filters: Tensor, gradient: Tensor, images: Tensor) -> Tensor:
         return self._sibling(family(self.convdim).to_images)(filters, gradient, _spatial_sizes(images))
 
+    # Many examples at once
+
+    def _folded(self, batch: Batch[Tensor], own_axis: int, result_axis: int) -> Tensors:
+        """The rule where one operand is mapped, and each place along its `own_axis` gives one along `result_axis`."""
+        position = batch.mapped.index(True)
+        inputs = list(batch.inputs)
+        stack = inputs[position]
+        inputs[position] = join_axes(swapaxes(stack, 0, own_axis), own_axis)
+        result = split_axis(self(*inputs), result_axis, batch.size, Shape_i(1 + own_axis)(stack))
+        return [swapaxes(result, 0, result_axis)]
+
     # Sizes
 
     def _geometry(self, require: Require, images: Dims, filters: Dims, gradient: Dims | None = None) -> Geometry:
@@ -220,6 +232,11 @@ class AbstractConv(BaseAbstractConv):
         [g] = output_grads
         return [self._to_images(filters, g, images), self._to_filters(images, g, filters)]
 
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors | None:
+        if not batch.mapped[1]:
+            return self._folded(batch, own_axis=0, result_axis=0)
+        return None if batch.mapped[0] or self.num_groups > 1 else self._folded(batch, own_axis=0, result_axis=1)
+
     def lower_to(self, ctx: Lowering, node: Node, images: View, filters: View) -> View:
         return convolution.forward(ctx, self._geometry(ctx.rule, images.shape, filters.shape), images, filters)
 
@@ -249,6 +266,11 @@ class AbstractConv_gradWeights(BaseAbstractConv):
         images, gradient, _ = inputs
         [g] = output_grads
         return self.with_sizes([self._to_images(g, gradient, images), self._forward(images, g)], inputs)
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors | None:
+        if all(batch.mapped[:2]) or self.num_groups > 1:
+            return None
+        return self._folded(batch, own_axis=1, result_axis=1 if batch.mapped[0] else 0)
 
     def lower_to(self, ctx: Lowering, node: Node, images: View, gradient: View, _: None) -> View:
         return convolution.filter_gradient(ctx, self._sizes(ctx.rule, images.shape, gradient.shape), images, gradient)
@@ -282,6 +304,11 @@ class AbstractConv_gradInputs(BaseAbstractConv):
         filters, gradient, _ = inputs
         [g] = output_grads
         return self.with_sizes([self._to_filters(g, gradient, filters), self._forward(g, filters)], inputs)
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors | None:
+        if not batch.mapped[0]:
+            return self._folded(batch, own_axis=0, result_axis=0)
+        return None if batch.mapped[1] or self.num_groups > 1 else self._folded(batch, own_axis=1, result_axis=1)
 
     def lower_to(self, ctx: Lowering, node: Node, filters: View, gradient: View, _: None) -> View:
         return convolution.image_gradient(ctx, self._sizes(ctx.rule, filters.shape, gradient.shape), filters, gradient)

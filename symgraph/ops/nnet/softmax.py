@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
+from symgraph.graph.batch import Batch
 from symgraph.kernel.expr import Expr, call, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -56,6 +57,9 @@ class Normalizing(TensorOp):
 
     def _along(self, ctx: Lowering, x: View, combine: str, element: Callable[..., Expr]) -> View:
         return ctx.reduce(x.shape, [self.axis % x.ndim], combine, element, keepdims=True)
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [type(self)(self.axis if self.axis < 0 else self.axis + 1)(*batch.inputs)]
 
 
 class Softmax(Normalizing):

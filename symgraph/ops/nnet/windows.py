@@ -12,6 +12,7 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import DType, as_dtype
+from symgraph.graph.batch import Batch
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import COMBINE, Expr, along, index, where
 from symgraph.kernel.lowering import Lowering
@@ -187,6 +188,10 @@ class WindowOp(TensorOp):
 
     def _on_device(self, ctx: Lowering, node: Node, x: View) -> Windows:
         return self._windows(ctx.rule, x.shape, len(node.inputs))
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        arrays = [batch.stacked(position) for position in range(node.nin - SIZES)]
+        return [type(self)(self.axis + 1, self.ignore_border)(*arrays, *batch.inputs[-SIZES:])]
 
 
 def _same_shape(require: Require, given: Dims, expected: Dims) -> None:

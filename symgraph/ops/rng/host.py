@@ -16,11 +16,13 @@ import numpy as np
 from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.basic import Apply, Variable
-from symgraph.graph.op import Cell
+from symgraph.graph.batch import Batch
+from symgraph.graph.op import Cell, Op
 from symgraph.graph.shared import Generic, SharedVariable, shared, shared_constructor
 from symgraph.ops import math
 from symgraph.ops.alloc import arange
 from symgraph.ops.autodiff.markers import disconnected, grad_undefined
+from symgraph.ops.elemwise import pad_left
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
 from symgraph.ops.rng.streams import Seed, Update, float_dtype, note_state, sample_shape
 from symgraph.ops.shape import Shape_i, as_int64, as_size, shape_padright
@@ -110,6 +112,26 @@ _DRAWS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
+class SpawnStates(Op):
+    """`op(state, count)`: the next state, and a list of `count` more. The numbers of all of them are unrelated."""
+
+    __props__ = ()
+
+    def make_node(self, state: Variable, count: TensorLike) -> Apply:
+        inputs = [random_state_type.filter_variable(state), as_size(count, self)]
+        return Apply(self, inputs, [random_state_type(), Generic()()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
+        state, count = inputs
+        seed = copy.deepcopy(state).randint(2**32, size=4, dtype="uint32")
+        following, *spawned = [np.random.RandomState([*seed, number]) for number in range(1 + int(count))]
+        output_storage[0][0] = following
+        output_storage[1][0] = spawned
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False, False], [False, False]]
+
+
 class RandomFunction(ShapedOp[Variable]):
     """`op(state, *shape, *parameters)`: the next state, and a sample of rank `ndim` from the distribution `name`."""
 
@@ -161,6 +183,24 @@ class RandomFunction(ShapedOp[Variable]):
     ) -> Gradients:
         reason = "A host draw has none; those of MRG_RandomStreams do."
         return [grad_undefined(self, k, x, reason) if k > self.ndim else disconnected() for k, x in enumerate(inputs)]
+
+    def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
+        """One draw can serve all the examples, from the state that theirs would have been spawned from."""
+        spawning = batch.inputs[0].owner
+        if not batch.mapped[0] or spawning is None or not isinstance(spawning.op, SpawnStates):
+            return None
+        if self.name == "choice":  # without replacement, it would make one sample of all the examples'
+            return None
+        first = 1 + self.ndim
+        parameters = list(batch.inputs[first:])
+        for k, is_mapped in enumerate(batch.mapped[first:]):
+            if is_mapped and self.name not in ELEMENTWISE:
+                return None
+            if is_mapped:
+                [parameters[k]] = batch.of(pad_left(as_tensor_variable(node.inputs[first + k]), self.ndim))
+        op = RandomFunction(self.name, self.dtype, 1 + self.ndim)
+        following, sample = op(spawning.inputs[0], batch.size, *batch.inputs[1:first], *parameters)
+        return [SpawnStates()(following, batch.size)[1], sample]
 
 
 def _shape(size: Size, ndim: int | None, *parameters: TensorLike) -> list[Tensor]:

@@ -99,7 +99,7 @@ def _placeholder(value: Variable, name: str) -> Variable:
     return inner
 
 
-def _row_placeholder(sequence: Tensor, name: str) -> Tensor:
+def row_placeholder(sequence: Tensor, name: str) -> Tensor:
     """The body's variable for one row of `sequence`."""
     kind = sequence.type
     inner = kind.clone(broadcastable=kind.broadcastable[1:], shape=kind.shape[1:])(name)
@@ -124,7 +124,7 @@ def _read_sequences(entries: Sequence[Entry], go_backwards: bool) -> dict[Variab
             if go_backwards:
                 part = part[::-1]
             offset = f"{tap:+}" if tap else ""
-            found[_row_placeholder(part, f"{name}[t{offset}]")] = part
+            found[row_placeholder(part, f"{name}[t{offset}]")] = part
     return found
 
 

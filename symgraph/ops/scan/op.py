@@ -7,9 +7,11 @@ from typing import Any, TypeAlias, TypedDict, TypeGuard, Unpack
 
 import numpy as np
 
+from symgraph import ops
 from symgraph.dim import NEGATIVE, Dims, Require, Shapes
 from symgraph.forks import cached_property
 from symgraph.graph.basic import Apply, ArrayType, StaticShape, Variable, toposort
+from symgraph.graph.batch import Batch
 from symgraph.graph.compound import parts_fit
 from symgraph.graph.interpret import Interpreter
 from symgraph.graph.op import Cell, Evaluator, InnerGraphOp, Linker, SymbolicShape, fits, has_kernels
@@ -63,6 +65,7 @@ class Scan(InnerGraphOp):
 
     heads: tuple[tuple[int, ...], ...] = ()
     trimmed = False
+    batches_size_inputs = True
 
     def __init__(
         self,
@@ -288,6 +291,9 @@ class Scan(InnerGraphOp):
     ) -> Gradients:
         gradient = buffers_gradient if self.heads else loop_gradient
         return [disconnected(), *gradient(self, inputs, outputs, output_grads)]
+
+    def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
+        return ops.vmap.scans.batch_loop(node, batch)
 
     # Kernels
 

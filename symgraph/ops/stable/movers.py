@@ -11,6 +11,7 @@ from symgraph.ops import math, subtensor
 from symgraph.ops.alloc import Alloc
 from symgraph.ops.autodiff.gradient_ops import GradScale, ViewOp
 from symgraph.ops.builders import OpFromGraph
+from symgraph.ops.checkpoint import Checkpoint
 from symgraph.ops.diagonal import ExtractDiag
 from symgraph.ops.elemwise import DimShuffle, pad_left
 from symgraph.ops.ifelse import IfElse
@@ -98,7 +99,7 @@ def _repeated(model: Tensor, values: Tensors) -> Tensor:
 
 def _is_only_a_name(op: OpFromGraph) -> bool:
     overrides = (op.overrides, op.rop_overrides)
-    return type(op) is OpFromGraph and op.pattern is None and all(isinstance(x, str) for x in overrides)
+    return type(op) in (OpFromGraph, Checkpoint) and op.pattern is None and all(isinstance(x, str) for x in overrides)
 
 
 def _moved_inputs(x: Tensor, node: Node) -> Sequence[int]:

@@ -1,25 +1,31 @@
-"""Do one step's work for all steps at once, along a new leading axis."""
+"""Which of a step's work to do for all steps at once, by the rules that `vmap` uses."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.op import has_batch_rule
 from symgraph.ops.dot import Dot, dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise
-from symgraph.ops.methods import Tensor, Tensors
-from symgraph.ops.nnet.softmax import LogSumExp, Normalizing
-from symgraph.ops.reduce import CAReduce
-from symgraph.ops.shape import Shape_i, patternbroadcast, reshape, swapaxes
-from symgraph.ops.subtensor import ARRAY, SCALAR, Cut, Reading, Subtensor, reader
-from symgraph.ops.type import as_tensor_variable, is_tensor
+from symgraph.ops.methods import Tensor
+from symgraph.ops.nnet.softmax import Normalizing
+from symgraph.ops.reduce import Reduction
+from symgraph.ops.shape import as_int64, join_axes, swapaxes
+from symgraph.ops.subtensor import ARRAY, SCALAR, Reading, Subtensor
+from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.vmap.graph import Batcher, is_stackable
+from symgraph.opt.loops.draft import Draft
 
 
-def can_batch(node: Apply, varying: Container[Variable]) -> bool:
-    """Whether `batched` knows the node, given which of its inputs differ by step."""
+def is_worth_batching(node: Apply, varying: Container[Variable]) -> bool:
+    """Whether to stack the node's result, given which of its inputs differ by step.
+
+    Far more ops have a rule. But people also write a loop to save memory, so only these few are taken out of it.
+    """
     op = node.op
     varies = [x in varying for x in node.inputs]
-    if not any(varies) or not all(is_tensor(x) and x.type.device is None for x in (*node.inputs, *node.outputs)):
+    if not (any(varies) and has_batch_rule(op) and all(map(is_stackable, (*node.inputs, *node.outputs)))):
         return False
     if isinstance(op, Reading):
         if varies[0]:  # the same part of each step's array
@@ -27,56 +33,14 @@ def can_batch(node: Apply, varying: Container[Variable]) -> bool:
         return op.idx_list in ((SCALAR,), (ARRAY,))  # each step's rows of one table
     if isinstance(op, Dot):
         return not all(varies)
-    return isinstance(op, Elemwise | DimShuffle | CAReduce | LogSumExp | Normalizing)
+    return isinstance(op, Elemwise | DimShuffle | Reduction | Normalizing)
 
 
-def batched(variable: Variable, known: dict[Variable, Variable], fixed: Mapping[Variable, Variable]) -> Variable:
-    """The stack of a body's `variable`. `known` has the stacks so far, and `fixed` the values of the constants."""
-    for node in toposort([variable], known):
-        inputs = [as_tensor_variable(known[x] if x in known else fixed.get(x, x)) for x in node.inputs]
-        stack = _batched_node(node, inputs, first_varies=node.inputs[0] in known)
-        out = as_tensor_variable(node.outputs[0])
-        known[out] = patternbroadcast(stack, (False, *out.broadcastable))
-    return known[variable]
-
-
-def _batched_node(node: Apply, inputs: Tensors, *, first_varies: bool) -> Tensor:
-    op = node.op
-    x = inputs[0]
-    dtype = as_tensor_variable(node.outputs[0]).dtype
-    if isinstance(op, DimShuffle):
-        return x.dimshuffle([0, *[k if k == "x" else k + 1 for k in op.new_order]])
-    if isinstance(op, CAReduce | LogSumExp):
-        return _batched_reduction(op, x, as_tensor_variable(node.outputs[0]))
-    if isinstance(op, Normalizing):
-        return type(op)(op.axis if op.axis < 0 else op.axis + 1)(x)
-    if isinstance(op, Reading):
-        reading = Subtensor((Cut(), *op.idx_list)) if first_varies else reader([ARRAY])
-        return reading(*inputs)
-    if isinstance(op, Dot):
-        return dot(x, inputs[1]) if first_varies else _times_each(x, inputs[1])
-    assert isinstance(op, Elemwise), "`can_batch` accepts no others"
-    return op.apply_to(op.make_node(*inputs).inputs, dtype).outputs[0]  # a quotient keeps the floatX of its time
-
-
-def _batched_reduction(op: CAReduce | LogSumExp, stack: Tensor, out: Tensor) -> Tensor:
-    """The op is copied, since each kind of reduction has a constructor of its own."""
-    shifted = object.__new__(type(op))
-    vars(shifted).update(vars(op), axis=tuple(k + 1 for k in op.axes))
-    return shifted.apply_to([stack], out.dtype).outputs[0]
-
-
-def _times_each(x: Tensor, stack: Tensor) -> Tensor:
-    """The stack of dot(x, stack[t]). It is worked out transposed, so that the axis of steps leads."""
-    rows = stack if stack.ndim == 2 else swapaxes(stack, 1, 2)
-    product = dot(rows, x.T)
-    return swapaxes(product, 1, 2) if product.ndim == 3 else product
+def over_steps(draft: Draft, stacks: Mapping[Variable, Variable]) -> Batcher:
+    """What gives the stack of a variable of the loop's body, from the `stacks` of those that it depends on."""
+    return Batcher(as_int64(draft.steps), stacks, {x: draft.outer[x] for x in draft.body.constants})
 
 
 def summed_products(left: Variable, right: Variable) -> Tensor:
     """The sum of dot(left[t], right[t]), as one product."""
-
-    def joined(stack: Variable) -> Tensor:
-        return reshape(stack, [Shape_i(0)(stack) * Shape_i(1)(stack), Shape_i(2)(stack)])
-
-    return dot(joined(swapaxes(left, 1, 2)).T, joined(right))
+    return dot(join_axes(swapaxes(left, 1, 2), 0).T, join_axes(as_tensor_variable(right), 0))

@@ -17,7 +17,7 @@ from symgraph.ops.scan.op import StepRows
 from symgraph.ops.shape import WithSizes, patternbroadcast
 from symgraph.ops.tensor_op import made_by
 from symgraph.ops.type import is_tensor
-from symgraph.opt.loops.batching import batched, can_batch, summed_products
+from symgraph.opt.loops.batching import is_worth_batching, over_steps, summed_products
 from symgraph.opt.loops.draft import Draft, Results
 from symgraph.opt.match import both_orders, operands, unshuffled, with_inputs
 
@@ -37,7 +37,7 @@ def _varying(body: Body) -> set[Variable]:
 
 
 def _invariants_are_inputs(body: Body, varying: set[Variable]) -> bool:
-    """It is so once they have been hoisted, and `batched` relies on it. Nothing in a branch is batched."""
+    """It is so once they have been hoisted, and batching relies on it. Nothing in a branch is batched."""
     nodes = toposort(body.outputs)
     lazy = demands(nodes, body.outputs)
     return all(node.outputs[0] in varying or node in lazy for node in nodes)
@@ -101,7 +101,7 @@ def _tail(
     nodes = toposort(stacked)
     stays = set(ancestors(inside))
     for node in reversed(nodes):
-        if not stays.isdisjoint(node.outputs) or not can_batch(node, varying):
+        if not stays.isdisjoint(node.outputs) or not is_worth_batching(node, varying):
             stays.update(node.inputs, node.outputs)
     tail: set[Variable] = set()
     for node in nodes:
@@ -138,10 +138,7 @@ def sink_products(draft: Draft) -> Results | None:
     read_after = [*factors, *(x for x in under_tail if x in varying)]
     draft.last.difference_update(read_after)
     finals, stacks = draft.build(body.carries, [x for x in (*body.stacked, *read_after) if x not in tail])
-
-    def stack_of(x: Variable) -> Variable:
-        return batched(x, stacks, draft.outer)
-
+    stack_of = over_steps(draft, stacks).stack
     for carry, pairs in products.items():
         start = draft.outer[carry] if draft.updates[carry] is carry else finals[carry]
         totals = [summed_products(stack_of(left), stack_of(right)) for left, right in pairs]
@@ -162,7 +159,8 @@ def batch_sequences(draft: Draft, carries: Sequence[Variable], stacked: Sequence
     lazy = demands(nodes, body.outputs)
     ready: set[Variable] = {x for x in body.elements if is_tensor(x)}  # what can be had before the loop
     for node in nodes:
-        if node not in lazy and can_batch(node, varying) and ready.issuperset(varying.intersection(node.inputs)):
+        has_inputs = node not in lazy and ready.issuperset(varying.intersection(node.inputs))
+        if has_inputs and is_worth_batching(node, varying):
             ready.update(node.outputs)
     finished = [x for x in stacked if x in ready and x not in draft.last]
     products = [node.out for node in nodes if isinstance(node.op, Dot) and node.out in ready]
@@ -170,7 +168,8 @@ def batch_sequences(draft: Draft, carries: Sequence[Variable], stacked: Sequence
         return None
 
     known: dict[Variable, Variable] = {x: StepRows()(draft.outer[x], draft.steps) for x in body.elements if x in ready}
-    elements = {x: draft.add_sequence(x, batched(x, known, draft.outer)) for x in products}
+    stack_of = over_steps(draft, known).stack
+    elements = {x: draft.add_sequence(x, stack_of(x)) for x in products}
     results = draft.build(carries, [x for x in stacked if x not in finished], elements)
-    results.stacks.update({x: batched(x, known, draft.outer) for x in finished})
+    results.stacks.update({x: stack_of(x) for x in finished})
     return results
