@@ -164,6 +164,7 @@ CLASSES: dict[str, type] = {
     "sparse.Take": structure.Take,
     "sparse.Transpose": structure.Transpose,
     "sparse.VStack": structure.VStack,
+    "sparse.WithData": structure.WithData,
     "sparse.SparseType": sparse_type.SparseType,
     "AdvancedIncSubtensor": subtensor.AdvancedIncSubtensor,
     "AdvancedIncSubtensor1": subtensor.AdvancedIncSubtensor1,

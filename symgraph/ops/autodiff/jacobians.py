@@ -26,7 +26,7 @@ from symgraph.ops.scan.body import dependents
 from symgraph.ops.scan.interface import scan
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.shape import flatten, join_axes, patternbroadcast, reshape, sizes_of
-from symgraph.ops.type import as_tensor_variable, constant
+from symgraph.ops.type import as_tensor_variable, constant, is_tensor
 from symgraph.ops.vmap.interface import vmap
 
 BLOCK = 256  # the most rows or columns that are worked out at once, which bounds the memory
@@ -50,10 +50,17 @@ def jacobian(
     if mode not in ("auto", "forward", "reverse"):
         raise ValueError(f'jacobian: mode must be "auto", "forward" or "reverse", not {mode!r}.')
     y = as_tensor_variable(expression)
-    if not y.ndim:
-        return grad(y, wrt, consider_constant, disconnected_inputs)
     given: list[Variable] = listed(wrt)
     constants = list(consider_constant or ())
+    if y.type.element.is_complex:
+        # A gradient is that of the real part. For a complex variable that is the derivative, if there is one.
+        of_real, of_imaginary = [
+            jacobian(part(y), given, constants, disconnected_inputs, mode=mode) for part in (math.real, math.imag)
+        ]
+        pairs = zip(of_real, of_imaginary, strict=True)
+        return shaped_like(wrt, [a if a.type.element.is_complex else math.complex(a, b) for a, b in pairs])
+    if not y.ndim:
+        return grad(y, wrt, constants, disconnected_inputs)
     flat = flatten(y)
 
     def pull_back(weights: Tensor, disconnected: str = "ignore") -> Tensors:
@@ -96,7 +103,8 @@ def hessian(
     """The second derivatives of the scalar `cost` with respect to `wrt`, or to each of a list on its own."""
     variables: list[Variable] = listed(wrt)
     constants = list(consider_constant or ())
-    slopes = grad(cost, variables, constants, disconnected_inputs)
+    is_complex = isinstance(cost, Variable) and is_tensor(cost) and cost.type.element.is_complex and not cost.ndim
+    slopes = (jacobian if is_complex else grad)(cost, variables, constants, disconnected_inputs)
     pairs = zip(slopes, variables, strict=True)
     return shaped_like(wrt, [jacobian(slope, x, constants, "ignore", mode="reverse") for slope, x in pairs])
 

@@ -86,3 +86,11 @@ def test_higher_orders():
 def test_a_bad_mode():
     with pytest.raises(ValueError, match="mode must be"):
         jacobian(T.dvector(), T.dvector(), mode="both")
+
+
+def test_complex_values():
+    x = rand(3)
+    got = run(lambda x: [jacobian(T.exp(1j * x), x), hessian(T.exp(1j * x).sum(), x)], x)
+    same(got, [np.diag(1j * np.exp(1j * x)), np.diag(-np.exp(1j * x))])
+    z = x + 2j
+    same(run(lambda z: jacobian(z**3, z), z), np.diag(3 * z**2))
