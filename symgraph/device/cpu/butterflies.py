@@ -115,6 +115,15 @@ def butterfly(part: DType, lanes: int, radix: int) -> Body:
 # Into the work array, and out of it
 
 
+def _untangled(a: Expr, b: Expr, factor: Expr) -> tuple[Expr, Expr]:
+    """A real line of length 2 h is transformed as h complex numbers. This turns that transform's elements k and h - k
+    into twice the line's own, and also goes the other way. Going forwards, `factor` is -i exp(-i pi k / h).
+    """
+    even = a + conjugate(b)
+    odd = _times(a - conjugate(b), factor)
+    return even + odd, conjugate(even - odd)
+
+
 class _Mover:
     """What the kernels that move a block have in common. At each point they take `sides` runs of `run` neighbours.
 
@@ -158,16 +167,13 @@ class _Mover:
             self.work.write(at, value)
 
     def untangled(self, low: Sequence[Expr], high: Sequence[Expr]) -> list[list[Expr]]:
-        """A real line of length 2 h is transformed as h complex numbers. This turns that transform's elements k and
-        h - k into twice the line's own, and also goes the other way. It takes one more operand: -i exp(-i pi k / h).
-        """
+        """`_untangled` for two runs that mirror each other. It takes one more operand, the factors."""
         factors = self.k.operand(self.part)
         sides: list[list[Expr]] = [[], []]
         for j, (a, b) in enumerate(zip(low, reversed(high), strict=True)):
-            even = a + conjugate(b)
-            odd = _times(a - conjugate(b), _constant(factors, j))
-            sides[0].append(even + odd)
-            sides[1].insert(0, conjugate(even - odd))
+            own, mirrored = _untangled(a, b, _constant(factors, j))
+            sides[0].append(own)
+            sides[1].insert(0, mirrored)
         return sides
 
 
@@ -216,6 +222,18 @@ def store_half_spectrum(dtype: DType, lanes: int, run: int) -> Body:
     for side, values in enumerate(mover.untangled(mover.take_work(0), mover.take_work(1))):
         mover.give(values, side)
     return mover.k.body()
+
+
+# Whole arrays, for lines that do not go through one chain
+
+
+@cache
+def untangling(dtype: DType) -> Body:
+    """operand 3 = the first of what `_untangled` gives for the others"""
+    k = BodyBuilder()
+    value, _ = _untangled(*[k.operand(dtype)[0] for _ in range(3)])
+    k.store(k.operand(dtype), 0, value)
+    return k.body()
 
 
 @cache

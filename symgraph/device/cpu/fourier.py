@@ -25,7 +25,7 @@ from symgraph.kernel.body import Body, fill_body
 from symgraph.kernel.expr import bits
 from symgraph.kernel.plan import Invocation, Launch, Nodes, Operand, Region, Rows, Tiling, copy, fill
 
-RADICES = (8, 4, 2, 3, 5, 7, 11, 13, 17, 19)
+RADICES = (8, 4, 2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43)
 MOST_WORK_BYTES = 1 << 18  # of a block's work array, which must stay in the L2 cache
 TILE_BYTES = 1 << 14  # blocks of short lines go through the passes together, in the L1 cache
 LONGEST_ALONE = 64  # a longer line is folded, unless there are enough to fill half the lanes
@@ -54,8 +54,8 @@ def radices(n: int) -> list[int] | None:
 def _roots(numerators: np.ndarray, n: int) -> np.ndarray:
     """exp(-2 pi i k / n) for integers k. The angle is measured from the nearest axis, so those on one are exact."""
     quarters, rest = np.divmod(4 * numerators + n // 2, n)
-    turns: np.ndarray = np.array([1, -1j, -1, 1j])[quarters % 4]
-    return turns * np.exp(-0.5j * np.pi * ((rest - n // 2) / n))
+    turns = np.array([1, -1j, -1, 1j])[quarters % 4]
+    return np.asarray(turns * np.exp(-0.5j * np.pi * ((rest - n // 2) / n)))
 
 
 def _as_floats(numbers: np.ndarray, part: DType) -> np.ndarray:
@@ -265,11 +265,15 @@ class _Transforms:
     def room(self, like: Region, length: int, dtype: DType | None = None) -> Region:
         return self.table.scratch.dense((*like.shape[:-1], length), dtype or self.dtype)
 
+    def copied(self, source: Region, target: Region) -> Region:
+        self.run(copy(source, target, self.nodes))
+        return target
+
     def resized(self, lines: Region, length: int) -> Region:
         if lines.shape[-1] >= length:
             return _cut(lines, 0, length)
         padded = self.room(lines, length, lines.dtype)
-        self.run(copy(lines, _cut(padded, 0, lines.shape[-1]), self.nodes))
+        self.copied(lines, _cut(padded, 0, lines.shape[-1]))
         self.run(fill(_cut(padded, lines.shape[-1], length), 0, self.nodes))
         return padded
 
@@ -286,35 +290,50 @@ class _Transforms:
         self.entries += chain.entries()
 
     def from_real(self, x: Region, out: Region, sign: int, scale: float) -> None:
-        n = x.shape[-1]
-        if n % 2 or not self.fits(x, n // 2):
+        half, is_odd = divmod(x.shape[-1], 2)
+        if is_odd:
             self.transform(x, out, _scaling(sign, scale))
             return
-        pairs = _in_pairs(x)
-        if pairs is None:
-            dense = self.room(x, n, x.dtype)
-            self.run(copy(x, dense, self.nodes))
-            pairs = _in_pairs(dense)
+        pairs = _in_pairs(x) or _in_pairs(self.copied(x, self.room(x, 2 * half, x.dtype)))
         assert pairs is not None
-        self.chain(pairs, out, n // 2, _Scaling(False, sign > 0, scale))
+        if self.fits(x, half):
+            self.chain(pairs, out, half, _Scaling(False, sign > 0, scale))
+            return
+        tangled = self.room(x, half + 1)
+        self.transform(pairs, _cut(tangled, 0, half), _scaling(sign, scale / 2))
+        self.copied(_cut(tangled, 0, 1), _cut(tangled, half, half + 1))
+        self.untangle(tangled, _cut(tangled, half, -1, -1), _untangling(half, sign, -1j, self.dtype), out)
 
     def to_real(self, x: Region, out: Region, sign: int, scale: float) -> None:
+        """The imaginary parts of the first and the last frequency must not even add a rounding error."""
         n = out.shape[-1]
-        half = x.shape[-1]
-        if n % 2 or not self.fits(x, n // 2):
+        half = n // 2
+        if n % 2:
             whole = self.room(x, n)
-            self.run(copy(x, _cut(whole, 0, half), self.nodes))
-            self.launch(butterflies.conjugation(self.dtype), _cut(x, n - half, 0, -1), _cut(whole, half, n))
-            for end in {0, half - 1} if n % 2 == 0 else {0}:  # their imaginary parts must not even add a rounding error
-                self.launch(butterflies.real_part(self.dtype), _cut(x, end, end + 1), _cut(whole, end, end + 1))
+            self.launch(butterflies.real_part(self.dtype), _cut(x, 0, 1), _cut(whole, 0, 1))
+            self.copied(_cut(x, 1, half + 1), _cut(whole, 1, half + 1))
+            self.launch(butterflies.conjugation(self.dtype), _cut(x, half, 0, -1), _cut(whole, half + 1, n))
             self.transform(whole, out, _scaling(sign, scale))
             return
         target = out if _in_pairs(out) else self.room(out, n, out.dtype)
         pairs = _in_pairs(target)
         assert pairs is not None
-        self.chain(x, pairs, n // 2, _Scaling(sign > 0, True, scale))
+        if self.fits(x, half):
+            self.chain(x, pairs, half, _Scaling(sign > 0, True, scale))
+        else:
+            ends = self.room(x, 2)
+            tangled = self.room(x, half)
+            factors = _untangling(half, sign, 1j, self.dtype)
+            self.launch(butterflies.real_part(self.dtype), _cut(x, 0, half + 1, half), ends)
+            self.untangle(_cut(ends, 0, 1), _cut(ends, 1, 2), factors, _cut(tangled, 0, 1))
+            self.untangle(_cut(x, 1, half), _cut(x, half - 1, 0, -1), factors[1:], _cut(tangled, 1, half))
+            self.transform(tangled, pairs, _scaling(sign, scale))
         if target is not out:
-            self.run(copy(target, out, self.nodes))
+            self.copied(target, out)
+
+    def untangle(self, lines: Region, mirrored: Region, factors: np.ndarray, out: Region) -> None:
+        table = _repeated(self.table.constant(factors), out)
+        self.launch(butterflies.untangling(self.dtype), lines, mirrored, table, out)
 
     def transform(self, x: Region, out: Region, scaling: _Scaling, factors: Region | None = None) -> None:
         """As many results as `out` holds, or their real parts. `factors` multiply them before the output's scaling."""
@@ -327,7 +346,7 @@ class _Transforms:
         elif out.shape[-1] < n:
             whole = self.room(x, n)
             self.by_folding(x, whole, scaling, factors)
-            self.run(copy(_cut(whole, 0, out.shape[-1]), out, self.nodes))
+            self.copied(_cut(whole, 0, out.shape[-1]), out)
         else:
             self.by_folding(x, out, scaling, factors)
 
@@ -359,6 +378,11 @@ class _Transforms:
         last = np.zeros(length, chirp.dtype)
         last[:n] = chirp.conj()  # it is applied before the conjugation that ends a backward transform
         self.transform(spectrum, out, _scaling(1, scaling.scale / length), _repeated(self.table.constant(last), padded))
+
+
+@lru_cache(4)
+def _untangling(half: int, sign: int, turn: complex, dtype: DType) -> np.ndarray:
+    return (turn * _roots(-sign * np.arange(half + 1), 2 * half)).astype(dtype.numpy)
 
 
 @lru_cache(4)

@@ -35,7 +35,7 @@ def find_runs(body: Body) -> dict[int, tuple[int, ...]]:
         return {}
     runs = {}
     for operand, dtype in body.dtypes.items():
-        if dtype is None or not dtype.is_continuous or dtype.is_half or dtype.size >= GROUP:
+        if dtype is None or not dtype.is_continuous or dtype.is_half:
             continue
         touches = {k: instr for k, instr in enumerate(body.instrs) if instr.operand == operand}
         if {instr.op for instr in touches.values()} not in ({opcodes.READ}, {opcodes.STORE}):

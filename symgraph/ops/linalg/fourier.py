@@ -12,7 +12,6 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.config import config
-from symgraph.device.cpu.runtime import wanted_threads
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES
 from symgraph.graph.batch import Batch
@@ -42,8 +41,8 @@ _THREADED = 1 << 16  # elements, below which SciPy's threads cost more than they
 
 
 def workers(x: np.ndarray) -> int:
-    """How many threads SciPy is to transform `x` with."""
-    return wanted_threads() if x.size >= _THREADED else 1
+    """How many threads SciPy is to transform `x` with; -1 is one for each core."""
+    return (config.threads or -1) if x.size >= _THREADED else 1
 
 
 def copies(n: Tensor, dtype: str) -> Tensor:

@@ -8,8 +8,8 @@ import symgraph.tensor as T
 from symgraph.ops.linalg import fourier
 from tests.helpers import rand
 
-# One element; each radix; primes with no butterfly; lines that are folded, once and twice.
-LENGTHS = [1, 2, 3, 4, 6, 8, 16, 23, 30, 46, 49, 64, 143, 250, 323, 1009, 1024, 5000, 9216]
+# One element; odd and even radices; primes with no butterfly; lines that are folded, once and twice.
+LENGTHS = [1, 2, 3, 4, 6, 8, 16, 30, 47, 49, 64, 94, 143, 250, 1009, 1024, 2018, 3375, 18432]
 
 
 def numbers(*shape):
@@ -70,7 +70,7 @@ def test_the_ends_of_a_half_spectrum_count_as_real():
     z = T.zvector()
     n = T.lscalar()
     f = sg.function([z, n], fourier.irfft(z, n))
-    for length in (8, 9, 200):
+    for length in (8, 9, 94, 200):
         given = numbers(length // 2 + 1)
         wanted = np.fft.irfft(given, length)
         given.imag[[0, -1] if length % 2 == 0 else 0] = 1e30
