@@ -9,11 +9,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symgraph.device.cpu.template import SLACK, Blocks, can_vectorise
+from symgraph.device.cpu.template import SLACK, Blocks, can_vectorise, widest
 from symgraph.kernel.plan import NO_MEMORY, Launch, simplify
 
 SHORT = 5  # an inner loop this short would leave most lanes idle
-SHORT_SUM = 32  # a row this short is quicker to transpose than to reduce across the lanes
+SHORT_SUM = 88  # a row of so few bytes is quicker to transpose than to reduce across the lanes
 FEW = 16  # rows that can be walked side by side, each a stream of its own for the prefetcher
 LARGE = 2048  # points, below which blocks are not worth their code
 IN_L1 = 8192  # points
@@ -41,7 +41,8 @@ def arranged(launch: Launch, keep_first: bool = False) -> Nest:
         return nest
     if math.prod(launch.extents) < LARGE:
         return plain(launch)
-    return _for_short_rows(launch) or _for_transposes(launch, fixed) or _for_few_rows(launch, fixed) or plain(launch)
+    nest = _for_short_rows(launch) or _for_transposes(launch, fixed) or _for_few_rows(launch, fixed)
+    return nest or _for_partial_results(plain(launch))
 
 
 def plain(launch: Launch) -> Nest:
@@ -118,6 +119,15 @@ def _for_columns(launch: Launch, fixed: int) -> Nest | None:
     return Nest(launch, down + 1, Blocks((8 if columns > 128 else 64, 0), swapped=True))
 
 
+def _for_partial_results(nest: Nest) -> Nest:
+    """Totals in memory lie in the order of the loops, so if they keep the last two, the vector loop should be last."""
+    last = len(nest.launch.extents) - 1
+    sums = _sums(nest.launch)
+    if sums and nest.vector == last - 1 > 0 and all(strides[last] and not strides[0] for strides in sums):
+        return Nest(last_two_swapped(nest.launch), last)
+    return nest
+
+
 # Short rows, and arrays that lie in different orders
 
 
@@ -129,7 +139,7 @@ def _for_short_rows(launch: Launch) -> Nest | None:
     if rows < FEW or (False, True) in kept:
         return None
     if (True, False) in kept:
-        return Nest(launch, down, Blocks((64, SHORT_SUM))) if columns <= SHORT_SUM else None
+        return Nest(launch, down, Blocks((64, 32))) if columns * widest(launch.body) <= SHORT_SUM else None
     if columns > SHORT or (columns == 4 and launch.body.cost < LIGHT_SUM and not _is_strided(launch, down + 1)):
         return None
     return Nest(launch, down, Blocks((256, 8), swapped=True))

@@ -60,10 +60,13 @@ def pad(
         if all(width == 0 for width in given[axis]):
             continue
         if mode in ("edge", "wrap", "symmetric", "reflect"):
-            x = _extended(x, axis, widths[axis], mode, reflect_type == "odd")
-            continue
-        before = _margin(x, axis, widths[axis][0], mode, options[0])
-        after = _backwards(_margin(_backwards(x, axis), axis, widths[axis][1], mode, options[1]), axis)
+            early, late = widths[axis]
+            positions = arange(-early, sizes(x)[axis] + late)
+            ends = positions[:early], positions[early + sizes(x)[axis] :]
+            before, after = [_beyond(x, axis, at, mode, reflect_type == "odd") for at in ends]
+        else:
+            before = _margin(x, axis, widths[axis][0], mode, options[0])
+            after = _backwards(_margin(_backwards(x, axis), axis, widths[axis][1], mode, options[1]), axis)
         x = join(axis, before, x, after)
     return x
 
@@ -106,10 +109,9 @@ def _first(x: Tensor, axis: int) -> Tensor:
     return patternbroadcast(cut(x, axis, 1), [one or k == axis for k, one in enumerate(x.broadcastable)])
 
 
-def _extended(x: Tensor, axis: int, widths: Pair, mode: str, is_odd: bool) -> Tensor:
-    """`x` read beyond the ends of an axis."""
+def _beyond(x: Tensor, axis: int, at: Tensor, mode: str, is_odd: bool) -> Tensor:
+    """`x` read at positions beyond the ends of an axis."""
     length = sizes(x)[axis]
-    at = arange(-widths[0], length + widths[1])
     if mode == "edge":
         return take(x, clip(at, 0, length - 1), axis)
     if mode == "wrap":
