@@ -5,13 +5,13 @@ A new flag is a `Flag` in the body of `Config`. That one line gives its type to 
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
-from symgraph.dtype import DTYPES
 from symgraph.errors import ConfigError, suggestion
 
 __all__ = ["change_flags", "config"]
@@ -70,7 +70,8 @@ def count(value: object) -> int:
 def float_name(value: object) -> str:
     """Programs hand `floatX` to NumPy, which must then know it."""
     name = one_of("float64", "float32", "float16", "bfloat16")(value)
-    DTYPES[name].load()
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")
     return name
 
 

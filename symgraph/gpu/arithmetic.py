@@ -72,6 +72,8 @@ def _operand(x: GpuArray, other: object, function: Symbolic) -> GpuArray | None:
         if function in _COMPARISONS.values() and not holds(dtype, other):  # it lies beyond every element
             return _beside(x, np.float32(np.inf if other > 0 else -np.inf))
         return _beside(x, np.array(other, dtype))
+    if type(other) is complex:
+        return _beside(x, np.array(other, np.result_type(as_dtype(x.dtype).compute.numpy, other)))
     if isinstance(other, np.ndarray | np.generic | int | float | list | tuple):
         return _beside(x, other)
     return other if isinstance(other, GpuArray) else None

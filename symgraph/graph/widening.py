@@ -62,7 +62,8 @@ def lower_widened(lower: Callable[..., object], ctx: Lowering, node: Apply, inpu
     """`lower` is the op's hook. What it should not have returned is passed on, for the linker to report."""
     given = [widen(ctx, view, FLOAT32) if view is not None and view.dtype.is_half else view for view in inputs]
     result = lower(ctx, _widened(node), *given)
-    views = list(result) if isinstance(result, list | tuple) else [result]
-    if len(views) != len(node.outputs) or not all(isinstance(view, View) for view in views):
+    results = list(result) if isinstance(result, list | tuple) else [result]
+    views = [view for view in results if isinstance(view, View)]
+    if not len(views) == len(results) == len(node.outputs):
         return result
     return [ctx.cast(view, _half_of(out) or view.dtype) for out, view in zip(node.outputs, views, strict=True)]

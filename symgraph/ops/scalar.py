@@ -258,7 +258,7 @@ def _narrowing(half: str) -> ScalarOp:
 
 
 # These give a float32 the dtype of a half. Unlike a cast, they leave it unrounded within a fused formula.
-NARROWINGS = {half: _narrowing(half) for half in sorted(HALVES)}
+NARROWINGS = {str(half): _narrowing(half) for half in sorted(HALVES)}
 
 
 class Composite(ScalarOp):

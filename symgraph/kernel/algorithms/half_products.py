@@ -74,7 +74,7 @@ class HalfGemm(Planned[A]):
     add: bool = False
     any_alpha: bool = False
 
-    def commands(self: HalfGemm[Region], planning: Planning) -> list[Command]:  # type: ignore[override]  # of regions
+    def commands(self: HalfGemm[Region], planning: Planning) -> list[Command]:
         x, y, out = self.x, self.y, self.out
         _, m, n = out.shape
         if m * n * x.shape[COLUMN] < SMALL:

@@ -47,7 +47,7 @@ def _sticky(x: Expr) -> Expr:
 def _biased(pattern: Expr, places: int) -> Expr:
     """Dropping so many `places` from this rounds `pattern` to nearest even."""
     is_odd = (pattern >> places) & 1
-    return pattern + is_odd + (2 ** (places - 1) - 1)
+    return pattern + is_odd + ((1 << (places - 1)) - 1)
 
 
 def _to_bfloat16(x: Expr) -> Expr:
