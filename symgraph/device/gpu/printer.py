@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.dtype import BOOL, FLOAT16, FLOAT32, INT32, UINT8, UINT32, UINT64, DType
 from symgraph.kernel import opcodes
-from symgraph.kernel.body import Instr, expansion
+from symgraph.kernel.body import Body, Instr, expansion
 from symgraph.kernel.expr import COMBINE, from_bits
 from symgraph.kernel.functions import halves
 from symgraph.kernel.functions.stepwise import Function
 from symgraph.kernel.functions.table import ON_GPUS
+from symgraph.kernel.opcodes import Opcode
 from symgraph.kernel.pairs import part_bits
 
 _INFIX = {
@@ -69,6 +70,23 @@ def literal(pattern: int, dtype: DType) -> str:
     return with_bits(f"{pattern}UL" if dtype.size == 8 else f"{pattern}U", dtype)
 
 
+def _is_called(op: Opcode) -> bool:
+    """Whether a function is so long that a module defines it once, rather than write it out at each use."""
+    return op.cost > 300 and op in ON_GPUS
+
+
+def definitions(bodies: Iterable[Body], dialect: Dialect) -> list[str]:
+    """The functions that the kernels of these bodies call. None of them calls another."""
+    texts = []
+    for op, dtype in dict.fromkeys((x.op, x.dtype) for body in bodies for x in body.instrs if _is_called(x.op)):
+        printer = Printer(dialect)
+        names = [f"p{k}" for k in range(len(op.operands))]
+        printer.line(f"return {printer.inline(ON_GPUS[op], names, [dtype] * len(names))};")
+        params = ", ".join(f"{ctype(dtype)} {name}" for name in names)
+        texts.append("\n".join([f"FUNCTION {ctype(dtype)} sg_{op}_{dtype}({params}) {{", *printer.lines, "}"]))
+    return texts
+
+
 class Printer:
     """Writes the lines of one kernel."""
 
@@ -119,6 +137,8 @@ class Printer:
         """An instruction whose role is COMPUTE. `dtypes` are those of `args`."""
         op = instr.op
         dtype = instr.dtype
+        if _is_called(op):
+            return self.let(f"sg_{op}_{dtype}({', '.join(args)})", dtype)
         if op in ON_GPUS:
             return self.inline(ON_GPUS[op], args, dtypes)
         if op is opcodes.CAST:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pairs import PairPrinter
-from symgraph.device.gpu.printer import Printer, ctype, literal, with_bits
+from symgraph.device.gpu.printer import Printer, ctype, definitions, literal, with_bits
 from symgraph.dtype import BOOL, FLOAT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr
@@ -459,4 +459,5 @@ def module(kernels: Sequence[tuple[str, Body | Sequence[Body], Variant | Fused]]
         else:
             assert not isinstance(code, Body)
             functions.append(variant.template(code, dialect).function(name))
-    return "\n\n".join([dialect.header, *functions]) + "\n"
+    bodies = [body for _, code, _ in kernels for body in ([code] if isinstance(code, Body) else code)]
+    return "\n\n".join([dialect.header, *definitions(bodies, dialect), *functions]) + "\n"
