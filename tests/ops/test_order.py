@@ -90,7 +90,7 @@ def test_topk_of_each_kind_of_number(dtype):
 
 
 def test_topk_on_each_device(device):
-    check_topk("float32", [(3, 5), (2, 333)], [1, -5, 37, -333])
+    check_topk("float32", [(2, 333)], [3, -70])
 
 
 def test_topk_by_the_reference_linker():

@@ -68,7 +68,8 @@ class Compressed(Compound):
             holds = ends & (outside[()] | falls[()]).eq(0)
             k.check(holds, ValueError, MALFORMED)
             k.store(valid, (), holds)
-        return Compressed(self.shape, self.by_row, self.data, self.indices, self.indptr, valid)
+        data, indices, indptr = [_in_order(ctx, part) for part in (self.data, self.indices, self.indptr)]
+        return Compressed(self.shape, self.by_row, data, indices, indptr, valid)
 
     def require_rising(self, ctx: Lowering) -> None:
         """Make the call raise if the indices of a line are out of order, or repeat."""
@@ -103,6 +104,11 @@ class Compressed(Compound):
         with self.each_entry(ctx) as (k, at, position):
             k.store(data, at, element(self.data[at], position))
         return self.with_data(data)
+
+
+def _in_order(ctx: Lowering, x: View) -> View:
+    """In C order, so that a computed index needs no multiplication, and a vector no gather."""
+    return ctx.reshape(x, x.shape)
 
 
 def to_dense(ctx: Lowering, x: Compressed) -> View:
@@ -140,8 +146,7 @@ def elements(ctx: Lowering, x: Compressed, rows: View, columns: View) -> View:
 
 def product(ctx: Lowering, x: Compressed, y: View) -> View:
     """`x @ y`, in the dtype of the dense matrix `y`. Vectors run along its rows."""
-    if y.shape[1] != 1:
-        y = ctx.reshape(y, y.shape)  # in C order
+    y = _in_order(ctx, y)
     return _gathered(ctx, x, y) if x.by_row else _scattered(ctx, x, y)
 
 

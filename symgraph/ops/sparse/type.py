@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
@@ -48,7 +48,7 @@ def check_format(format: str) -> str:
     return format
 
 
-def _fault(matrix: spmatrix) -> str | None:
+def _compressed_fault(matrix: spmatrix) -> str | None:
     data, indices, indptr = parts = matrix.data, matrix.indices, matrix.indptr
     if not all(isinstance(part, np.ndarray) and part.ndim == 1 for part in parts):
         return "its data, indices and indptr must be vectors"
@@ -67,9 +67,28 @@ def _fault(matrix: spmatrix) -> str | None:
     return None
 
 
+def _fault(matrix: spmatrix) -> str | None:
+    if matrix.format in FORMATS:
+        return _compressed_fault(matrix)
+    if matrix.format == "coo":
+        for positions, size in zip((matrix.row, matrix.col), matrix.shape, strict=True):
+            if positions.shape != matrix.data.shape:
+                return f"there are {len(matrix.data)} values and {len(positions)} indices"
+            if len(positions) and (positions.min() < 0 or positions.max() >= size):
+                return f"an index lies outside an axis of size {size}"
+    if matrix.format == "lil" and list(map(len, matrix.rows)) != list(map(len, matrix.data)):
+        return "each row must have as many values as indices"
+    if matrix.format == "bsr":
+        try:
+            matrix.check_format(full_check=True)
+        except ValueError as error:
+            return str(error)
+    return None
+
+
 def check_structure(matrix: spmatrix) -> None:
     """Raise ValueError if the arrays of a matrix do not fit together. SciPy's routines trust them, and would crash."""
-    fault = _fault(matrix) if matrix.format in FORMATS and matrix.ndim == 2 else None
+    fault = _fault(matrix) if matrix.ndim == 2 else None
     if fault:
         raise ValueError(f"A sparse matrix of shape {matrix.shape} is malformed: {fault}.")
 
@@ -77,6 +96,11 @@ def check_structure(matrix: spmatrix) -> None:
 def _is_known_canonical(matrix: spmatrix) -> bool:
     """Whether SciPy remembers so. To find it out, it would walk the arrays."""
     return bool(vars(matrix).get("_has_canonical_format"))
+
+
+@lru_cache(64)
+def _outline(size: int) -> np.ndarray:
+    return np.empty((0, size), bool)
 
 
 def _is_plain(part: object, dtype: np.dtype) -> bool:
@@ -151,7 +175,7 @@ class SparseType(CompoundType):
             data = np.require(data, self.element.numpy, "A")
             # Only those of a matrix that is too large for kernels can wrap.
             indices, indptr = indices.astype(_INT32), indptr.astype(_INT32)
-        return data, indices, indptr, np.empty((0, rows), bool), np.empty((0, columns), bool)
+        return data, indices, indptr, _outline(rows), _outline(columns)
 
     def join(self, parts: Sequence[np.ndarray]) -> spmatrix:
         data, indices, indptr, rows, columns = parts

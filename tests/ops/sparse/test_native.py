@@ -154,3 +154,19 @@ def test_a_malformed_matrix_is_an_error(format, linker):
                 damage(m)
                 with pytest.raises(ValueError, match="malformed"):
                     f(m, rand(8, 2))
+
+
+@pytest.mark.parametrize("format, part", [("coo", "row"), ("bsr", "indptr")])
+def test_a_malformed_matrix_of_another_format_is_an_error(format, part):
+    m = matrix(format, 8, 8)
+    getattr(m, part)[1] = 2**30
+    with pytest.raises(ValueError, match="malformed"):
+        sparse.csr_matrix(dtype="float64").type.filter(m)
+
+
+def test_beside_dense_work_on_each_device(device):
+    a, y = sparse.csr_matrix(dtype="float64"), T.dmatrix()
+    m, w = matrix("csr", 5, 5), rand(5, 2)
+    states, _ = sg.scan(lambda h: a @ h + 1, outputs_info=y, n_steps=2)
+    outputs = [T.tanh(a @ (y * 2)), T.ones([a.shape[0], 2]) + y, states[-1], sparse.tanh(a).toarray()]
+    same(sg.function([a, y], outputs)(m, w), [np.tanh(m @ w * 2), 1 + w, m @ (m @ w + 1) + 1, np.tanh(m.toarray())])
