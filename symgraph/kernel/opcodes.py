@@ -52,7 +52,7 @@ An offset is an int64 count of elements, added to the access. Offsets and masks 
 
 **Cost** is roughly how many additions an instruction is worth.
 
-A new function is a row here, and either an expression in kernel/functions/ or a name in every device's C library.
+A new function is a row here, and either one in kernel/functions/table.py or a name in every device's C library.
 A new `Role` is also a method of `Dispatcher`.
 """
 
@@ -258,33 +258,37 @@ RINT = _function("rint", 1, cost=1)
 COPYSIGN = _function("copysign", 2, cost=1)
 SQRT = _function("sqrt", 1, cost=4)
 
-# Maths that kernel/functions/ defines, for some devices or for all
+# Maths that kernel/functions/ defines, for some devices or for all: its cost, by arity
 EXP = _function("exp", 1, cost=14)
-DECAY = _function("decay", 1, cost=12)  # exp(x) for x <= 0
-EXPM1 = _function("expm1", 1)
-LOG = _function("log", 1, cost=22)
-LOG1P = _function("log1p", 1)
-TANH = _function("tanh", 1, cost=22)
-SIN = _function("sin", 1)
-COS = _function("cos", 1)
-ERF = _function("erf", 1)
-ERFC = _function("erfc", 1)
-ERFCX = _function("erfcx", 1)
-ERFINV = _function("erfinv", 1, cost=200)
-ERFCINV = _function("erfcinv", 1, cost=200)
-GAMMALN = _function("gammaln", 1, cost=140)
-PSI = _function("psi", 1, cost=120)
-TRI_GAMMA = _function("tri_gamma", 1, cost=100)
-I0 = _function("i0", 1, cost=90)
-I1 = _function("i1", 1, cost=90)
+_COSTS = {
+    1: {
+        "exp2": 14, "expm1": 20, "log": 22, "log2": 24, "log10": 24, "log1p": 26, "cbrt": 36, "round": 2,
+        "decay": 12,  # exp(x) for x <= 0
+        "sin": 30, "cos": 30, "tan": 36, "asin": 26, "acos": 26, "atan": 26,
+        "sinh": 24, "cosh": 20, "tanh": 22, "asinh": 40, "acosh": 36, "atanh": 32,
+        "erf": 30, "erfc": 44, "erfcx": 44, "erfinv": 60, "erfcinv": 120,
+        "ndtr": 46, "log_ndtr": 90, "normal_density": 18, "log_ndtr_slope": 50,
+        "gamma": 200, "gammaln": 140, "psi": 60, "tri_gamma": 40,
+        "i0": 60, "i1": 60, "i0e": 60, "i1e": 60, "bessel_gap": 60, "j0": 120, "j1": 120,
+    },
+    2: {
+        "pow": 70, "atan2": 34, "hypot": 16, "fmod": 20, "betaln": 200, "psi_gap": 200, "polygamma": 800,
+        "gammainc": 800, "gammaincc": 800, "gamma_density": 200,
+        "gammainc_a": 1600, "gammainc_aa": 3200,  # the letters say what it is differentiated by
+    },
+    3: {
+        "betainc": 1000, "betaincc": 1000, "beta_density": 400,
+        "betainc_a": 2000, "betainc_b": 2000, "betainc_aa": 4000, "betainc_ab": 4000, "betainc_bb": 4000,
+    },
+}  # fmt: skip
+for _arity, _costs in _COSTS.items():
+    for _name, _cost in _costs.items():
+        _function(_name, _arity, cost=_cost)
 
 # Maths that is called by name in the device's C library, by arity. Not every library has those of `_EXTENSIONS`.
-_STANDARD = {
-    1: "acos acosh asin asinh atan atanh cbrt cosh exp2 lgamma log10 log2 logb round sinh tan tgamma",
-    2: "atan2 fdim fmax fmin fmod hypot nextafter pow remainder",
-}
+_STANDARD = {1: "lgamma logb tgamma", 2: "fdim fmax fmin nextafter remainder"}
 _EXTENSIONS = {
-    1: "cospi exp10 j0 j1 nearbyint nextdown nextup roundeven rsqrt significand sinpi y0 y1",
+    1: "cospi exp10 nearbyint nextdown nextup roundeven rsqrt significand sinpi y0 y1",
     2: "drem fmaxmag fminmag",
 }
 for _arity, _names in (*_STANDARD.items(), *_EXTENSIONS.items()):

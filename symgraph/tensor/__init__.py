@@ -253,6 +253,7 @@ from symgraph.tensor import (
     shared_randomstreams,
     signal,
     slinalg,
+    special,
     vision,
     xlogx,
 )
@@ -326,7 +327,7 @@ __all__ = [
     "psi", "ptp", "rad2deg", "ravel_multi_index", "raw_random", "real", "repeat", "reshape", "rng_mrg", "roll", "round",
     "round_half_away_from_zero", "round_half_to_even", "searchsorted", "second", "set_subtensor", "sgn", "shape",
     "shape_padaxis", "shape_padleft", "shape_padright", "shared_randomstreams", "signal", "sin", "sinh", "slinalg",
-    "smallest", "sort", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std",
+    "smallest", "sort", "specify_shape", "special", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std",
     "sub", "sum", "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy", "tensordot",
     "tile", "topk", "topk_and_argtopk", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc",
     "uint_dtypes", "unbroadcast", "unravel_index", "var", "verify_grad", "vertical_stack", "vision", "where", "xlogx",

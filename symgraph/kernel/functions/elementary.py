@@ -1,22 +1,25 @@
-"""Elementary functions as branch-free expressions, so that they vectorise.
+"""Exponentials and logarithms as expressions, so that they vectorise, and the tools that other functions share.
 
-The polynomials are Taylor series, or Chebyshev interpolants of them where a shorter one is enough.
+The polynomials are Taylor series, or Chebyshev interpolants of them where a shorter one is enough. Those
+of functions whose series converge slowly are in fitted.py.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from symgraph.dtype import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
-from symgraph.kernel import opcodes
-from symgraph.kernel.expr import Expr, call, const, fma, where
-from symgraph.kernel.functions.philox import philox
-from symgraph.kernel.opcodes import Opcode
+from symgraph.kernel.expr import Expr, Scalar, call, const, fma, where
+from symgraph.kernel.functions import fitted
+
+_LN2 = Fraction("0.6931471805599453094172321214581765680755")
+_LN10 = Fraction("2.3025850929940456840179914546843642076011")
 
 
 class Format(NamedTuple):
@@ -65,11 +68,26 @@ def by_width(x: Expr, single: int, double: int) -> int:
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """coefficients[0] + coefficients[1] * x + ..."""
-    total = const(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
+    """coefficients[0] + coefficients[1] * x + ...
+
+    A long one runs its small terms as two chains, odd and even, so that a processor need not wait for each step.
+    """
+    if len(coefficients) < 10:
+        return _horner(x, coefficients[:-1], const(coefficients[-1], x.dtype))
+    square = x * x
+    even, odd = [_horner(square, part[:-1], const(part[-1], x.dtype)) for part in (coefficients[2::2], coefficients[3::2])]
+    return _horner(x, coefficients[:2], fma(odd, x, even))
+
+
+def _horner(x: Expr, coefficients: Sequence[float], total: Expr) -> Expr:
+    for coefficient in reversed(coefficients):
         total = fma(total, x, coefficient)
     return total
+
+
+def fused(a: Scalar, b: Scalar, c: Scalar) -> Expr:
+    """a * b + c, for where it matters that the product is not rounded."""
+    return call("fused", a, b, c)
 
 
 @cache
@@ -85,93 +103,190 @@ def economised(series: tuple[float, ...], low: float, high: float, terms: int) -
     return tuple(result.tolist())
 
 
-def _clamp(x: Expr, low: float | None, high: float) -> Expr:
+def clamp(x: Expr, low: float | None, high: float) -> Expr:
     """Written so that NaN passes through, in one instruction for each bound."""
     x = where(x > high, high, x)
     return x if low is None else where(x < low, low, x)
 
 
-def _shift(dtype: DType, extra: int) -> Expr:
+def exponent_shift(dtype: DType, extra: int) -> Expr:
     """Adding it rounds to an integer, and leaves that in the low bits with the exponent's bias and `extra` more."""
     form = FORMATS[dtype]
     return const(1.5 * 2.0**form.mantissa + form.bias + extra, dtype)
 
 
-def _split_exp(x: Expr, shift: Expr) -> tuple[Expr, Expr]:
+def two_to_the(shifted: Expr) -> Expr:
+    """2**(n + extra), for the sum of n and the `exponent_shift` for `extra`."""
+    form = FORMATS[shifted.dtype]
+    return (shifted.bitcast(form.integer) << form.mantissa).bitcast(shifted.dtype)
+
+
+def exp_remainder(r: Expr) -> Expr:
+    """(exp(r) - 1 - r) / r**2, for |r| up to log(2) / 2."""
+    series = tuple(1 / math.factorial(k + 2) for k in range(16))
+    return polynomial(r, economised(series, -0.347, 0.347, FORMATS[r.dtype].exp_terms))
+
+
+def split_exp(x: Expr, shift: Expr) -> tuple[Expr, Expr]:
     """A power of two p and a small m for which exp(x) * 2**extra = p * (1 + m). The caller keeps p in range.
 
-    `shift` is the `_shift` for `extra`.
+    `shift` is the `exponent_shift` for `extra`.
     """
     form = FORMATS[x.dtype]
     shifted = fma(x, 1 / math.log(2), shift)
     n = shifted - shift
     r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
-    series = tuple(1 / math.factorial(k + 2) for k in range(16))
-    m = fma(r * r, polynomial(r, economised(series, -0.347, 0.347, form.exp_terms)), r)
-    return (shifted.bitcast(form.integer) << form.mantissa).bitcast(x.dtype), m
+    return two_to_the(shifted), fma(r * r, exp_remainder(r), r)
+
+
+def headroom(x: Expr, limit: float) -> tuple[Expr, Expr]:
+    """The shift that takes an exponential of x 2**64 times nearer to 1, and the factor that takes it back.
+
+    Then only the last product can overflow or become subnormal.
+    """
+    positive = x > 0
+    shift = where(positive, exponent_shift(x.dtype, -64), exponent_shift(x.dtype, 64))
+    return shift, where(positive, 2.0**64, _scale_down(x, limit))
+
+
+def _scale_down(x: Expr, limit: float) -> Expr:
+    """2**-64, or 0 where the exponential is: a product that underflows is slow, and a masked softmax has many."""
+    return where(x < -limit, const(0, x.dtype), 2.0**-64)
 
 
 def exp(x: Expr) -> Expr:
-    """Computed 2**64 times nearer to 1, so that only the last product can overflow or become subnormal."""
     limit = FORMATS[x.dtype].exp_limit
-    positive = x > 0
-    shift = where(positive, _shift(x.dtype, -64), _shift(x.dtype, 64))
-    p, m = _split_exp(_clamp(x, -limit, limit), shift)
-    return fma(m, p, p) * where(positive, const(2.0**64, x.dtype), 2.0**-64)
+    shift, factor = headroom(x, limit)
+    p, m = split_exp(clamp(x, -limit, limit), shift)
+    return fma(m, p, p) * factor
+
+
+def exp2(x: Expr) -> Expr:
+    limit = FORMATS[x.dtype].exp_limit * 1.44
+    shift, factor = headroom(x, limit)
+    x = clamp(x, -limit, limit)
+    shifted = x + shift
+    r = x - (shifted - shift)
+    return fma(r, polynomial(r, fitted.EXP2[x.dtype]), 1) * two_to_the(shifted) * factor
 
 
 def decay(x: Expr) -> Expr:
     """exp(x) for x <= 0, as in softmax and sigmoid, which takes fewer instructions."""
     limit = FORMATS[x.dtype].exp_limit
-    p, m = _split_exp(where(x < -limit, -limit, x), _shift(x.dtype, 64))
-    return fma(m, p, p) * 2.0**-64
+    p, m = split_exp(where(x < -limit, -limit, x), exponent_shift(x.dtype, 64))
+    return fma(m, p, p) * _scale_down(x, limit)
 
 
 def expm1(x: Expr) -> Expr:
     large = x > 40
-    shift = where(large, _shift(x.dtype, -64), _shift(x.dtype, 0))
-    p, m = _split_exp(_clamp(x, -50.0, FORMATS[x.dtype].exp_limit), shift)
+    shift = where(large, exponent_shift(x.dtype, -64), exponent_shift(x.dtype, 0))
+    p, m = split_exp(clamp(x, -50.0, FORMATS[x.dtype].exp_limit), shift)
     result = where(large, fma(m, p, p) * 2.0**64, fma(m, p, p - 1))
     return where(x.eq(0), x, result)  # which keeps the sign of a zero
 
 
-def tanh(x: Expr) -> Expr:
-    a = abs(x)
-    p, m = _split_exp(_clamp(a + a, None, 44.0), _shift(x.dtype, 0))
-    t = fma(m, p, p - 1)
-    return call("copysign", t / (t + 2), x)
-
-
-def log(x: Expr) -> Expr:
+def split_float(x: Expr) -> tuple[Expr, Expr]:
+    """The e and f for which a positive x is 2**e * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
     form = FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
-    pattern = where(subnormal, x * 2.0**form.mantissa, x).bitcast(form.integer)
-    # Split x into 2**e * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-    low = const(math.sqrt(0.5), x.dtype).bitcast(form.integer)
-    one = const(1.0, x.dtype).bitcast(form.integer)
-    moved = pattern + (one - low)
-    f = ((moved & (2**form.mantissa - 1)) + low).bitcast(x.dtype) - 1
-    biased = (moved.bitcast(form.unsigned) >> form.mantissa).bitcast(form.integer)
-    # Put in the low bits of a power of two, the biased exponent becomes a float with no conversion.
+    moved = _moved(where(subnormal, x * 2.0**form.mantissa, x))
     carrier = 2.0**form.mantissa
     excess = where(subnormal, const(carrier + form.bias + form.mantissa, x.dtype), carrier + form.bias)
-    e = (biased | const(carrier, x.dtype).bitcast(form.integer)).bitcast(x.dtype) - excess
-    # log(1 + f) = 2 atanh(s), arranged so that the large terms are exact.
+    return _carried_exponent(moved, x.dtype) - excess, _fraction(moved, x.dtype)
+
+
+def _root_half(dtype: DType) -> Expr:
+    return const(math.sqrt(0.5), dtype).bitcast(FORMATS[dtype].integer)
+
+
+def _moved(x: Expr) -> Expr:
+    """The bits of x, moved so that the exponent steps at sqrt(2) rather than at 2."""
+    integer = FORMATS[x.dtype].integer
+    return x.bitcast(integer) + (const(1.0, x.dtype).bitcast(integer) - _root_half(x.dtype))
+
+
+def _fraction(moved: Expr, dtype: DType) -> Expr:
+    return ((moved & (2 ** FORMATS[dtype].mantissa - 1)) + _root_half(dtype)).bitcast(dtype) - 1
+
+
+def _carried_exponent(moved: Expr, dtype: DType) -> Expr:
+    """Put in the low bits of 2**mantissa, the biased exponent becomes a float with no conversion."""
+    form = FORMATS[dtype]
+    biased = (moved.bitcast(form.unsigned) >> form.mantissa).bitcast(form.integer)
+    return (biased | const(2.0**form.mantissa, dtype).bitcast(form.integer)).bitcast(dtype)
+
+
+def _log_shortfall(f: Expr, extra: Scalar) -> Expr:
+    """f - log(1 + f) - extra. The logarithm is 2 atanh(s), arranged so that the large terms are exact."""
     s = f / (f + 2)
     z = s * s
     half_square = f * f * 0.5
     series = tuple(2 / (2 * k + 3) for k in range(14))
-    rest = z * polynomial(z, economised(series, 0.0, 0.0295, form.log_terms))
-    result = fma(e, form.ln2_high, f - (half_square - fma(s, half_square + rest, e * form.ln2_low)))
+    rest = fma(z, polynomial(z, economised(series, 0.0, 0.0295, FORMATS[f.dtype].log_terms)), half_square)
+    return half_square - fma(s, rest, extra)
+
+
+def _joined_log(e: Expr, f: Expr) -> Expr:
+    form = FORMATS[f.dtype]
+    return fma(e, form.ln2_high, f - _log_shortfall(f, e * form.ln2_low))
+
+
+def _where_positive(x: Expr, logarithm: Expr) -> Expr:
+    """`logarithm` where x is positive and finite, and elsewhere what every logarithm gives."""
     special = where(x.eq(0), const(-math.inf, x.dtype), where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), result, special)
+    return where((x > 0) & (x < math.inf), logarithm, special)
+
+
+def log(x: Expr) -> Expr:
+    return _where_positive(x, _joined_log(*split_float(x)))
+
+
+def pieces(number: Fraction, dtype: DType, count: int = 2) -> list[float]:
+    """A number as a sum of floats."""
+    found = []
+    for _ in range(count):
+        found.append(float(dtype.numpy.type(number)))
+        number -= Fraction(found[-1])
+    return found
+
+
+def _log_in_base(f: Expr, log_of_e: Fraction, small: Scalar) -> Expr:
+    """`small` plus the logarithm of 1 + f, with only one rounding that counts."""
+    high, low = pieces(log_of_e, f.dtype)
+    return fused(f, high, fma(_log_shortfall(f, -0.0), -high, fma(f, low, small)))
+
+
+def log2(x: Expr) -> Expr:
+    e, f = split_float(x)
+    return _where_positive(x, e + _log_in_base(f, 1 / _LN2, -0.0))
+
+
+def log10(x: Expr) -> Expr:
+    """It is exact for powers of ten."""
+    e, f = split_float(x)
+    high, low = pieces(_LN2 / _LN10, x.dtype)
+    return _where_positive(x, fused(e, high, _log_in_base(f, 1 / _LN10, e * low)))
+
+
+def log1p_doubled(x: Expr, doubled: Expr | None = None) -> Expr:
+    """log(1 + x) for a finite x above -1, plus log(2) where `doubled` holds."""
+    form = FORMATS[x.dtype]
+    moved = _moved(x + 1)
+    e = _carried_exponent(moved, x.dtype) - (2.0**form.mantissa + form.bias)
+    # 1 + x was rounded, so the fraction is taken from x itself, unless the 1 is too small to count.
+    scale = ((2 * form.bias << form.mantissa) - (moved & -(2**form.mantissa))).bitcast(x.dtype)
+    f = where(x < 2.0**60, fma(x, scale, scale - 1), _fraction(moved, x.dtype))
+    return _joined_log(e if doubled is None else where(doubled, e + 1, e), f)
 
 
 def log1p(x: Expr) -> Expr:
-    u = x + 1
-    plain = call("log", u)
-    corrected = plain + (x - (u - 1)) / u  # put back what rounding 1 + x lost
-    return where(u.eq(1), x, where((u > 0) & (u < math.inf), corrected, plain))
+    return call("copysign", _where_positive(x + 1, log1p_doubled(x)), x)
+
+
+def round_away(x: Expr) -> Expr:
+    """Half itself would carry the largest float below it up to 1."""
+    nearly_half = 0.5 - 2.0 ** -(FORMATS[x.dtype].mantissa + 2)
+    return call("trunc", x + call("copysign", nearly_half, x))
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -185,74 +300,18 @@ def sigmoid_slope(x: Expr) -> Expr:
 
 
 def hypot(x: Expr, y: Expr) -> Expr:
-    """Only the ratio of the sides is squared, so nothing overflows before the result does."""
-    first_is_longer = abs(x) > abs(y)
-    long = abs(where(first_is_longer, x, y))
-    short = abs(where(first_is_longer, y, x))
-    ratio = where(short.eq(long), 1, short / long)  # two zeros or two infinities have no ratio
-    return where(long.eq(math.inf) | short.eq(math.inf), math.inf, long * call("sqrt", fma(ratio, ratio, 1)))
+    """Sides whose squares would overflow or vanish are scaled by a power of two."""
+    bias = FORMATS[x.dtype].bias
+    edge = 2.0 ** (bias * 3 // 8)
+    step = 2.0 ** (bias * 3 // 4)
+    size = abs(x) + abs(y)
+    down = const(1 / step, x.dtype)
+    scale = where(size > edge, down, where(size < 1 / edge, const(step, x.dtype), 1))
+    back = where(size > edge, step, where(size < 1 / edge, down, 1))
+    a = x * scale
+    b = y * scale
+    return where(abs(x).eq(math.inf) | abs(y).eq(math.inf), math.inf, call("sqrt", fma(a, a, b * b)) * back)
 
 
 def softplus(x: Expr) -> Expr:
     return where(x > 0, x, 0) + call("log1p", call("decay", -abs(x)))
-
-
-# A CPU uses these in place of its C library's, which take one element at a time. GPUs have their own.
-VECTORISED: dict[Opcode, Callable[..., Expr]] = {
-    opcodes.EXP: exp,
-    opcodes.DECAY: decay,
-    opcodes.EXPM1: expm1,
-    opcodes.LOG: log,
-    opcodes.LOG1P: log1p,
-    opcodes.TANH: tanh,
-}
-
-
-def _safe_divisor(b: Expr) -> Expr:
-    """Hardware division traps on 0, and on the most negative integer over -1."""
-    traps = b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0)
-    return where(traps, 1, b)
-
-
-def mod(a: Expr, b: Expr) -> Expr:
-    """The remainder with the sign of `b`."""
-    if a.is_float:
-        r = call("fmod", a, b)
-        return where(r.eq(0), call("copysign", r, b), where((r < 0) ^ (b < 0), r + b, r))
-    r = call("rem", a, _safe_divisor(b))
-    return where(r.ne(0) & ((r ^ b) < 0), r + b, r) if a.dtype.is_signed else r
-
-
-def floordiv(a: Expr, b: Expr) -> Expr:
-    """The quotient, rounded down."""
-    if a.is_float:
-        r = call("fmod", a, b)
-        q = call("rint", (a - r) / b)
-        q = where(r.ne(0) & ((r < 0) ^ (b < 0)), q - 1, q)
-        return where(b.eq(0), a / b, where(q.eq(0), call("copysign", q, a / b), q))
-    safe = _safe_divisor(b)
-    q = call("quot", a, safe)
-    if a.dtype.is_signed:
-        q = where(b.eq(-1), -a, where((q * safe).ne(a) & ((a ^ b) < 0), q - 1, q))
-    return where(b.eq(0), 0, q)
-
-
-def integer_power(base: Expr, exponent: Expr) -> Expr:
-    """Wraps like repeated multiplication. A negative exponent gives the true value rounded towards zero."""
-    result = const(1, base.dtype)
-    square = base
-    value_bits = base.dtype.bits - 1 if base.dtype.is_signed else base.dtype.bits
-    for bit in range(value_bits):
-        result = where(((exponent >> bit) & 1).ne(0), result * square, result)
-        square = square * square
-    return where((exponent < 0) & abs(base).ne(1), 0, result) if base.dtype.is_signed else result
-
-
-# No device has these as they are defined here.
-PORTABLE: dict[Opcode, Callable[..., Expr]] = {
-    opcodes.FLOORDIV: floordiv,
-    opcodes.MOD: mod,
-    opcodes.IPOW: integer_power,
-    opcodes.DECAY: lambda x: call("exp", x),
-    opcodes.PHILOX: philox,
-}

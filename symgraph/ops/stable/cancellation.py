@@ -10,7 +10,7 @@ from symgraph.ops import math
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor
 from symgraph.ops.nnet.softmax import LogSoftmax, logsumexp
-from symgraph.ops.special import erf, erfc
+from symgraph.ops.special import erf, erfc, ndtr
 from symgraph.ops.stable.analysis import Analysis, Steps
 from symgraph.ops.stable.functions import log1mexp, log_sigmoid
 from symgraph.ops.stable.movers import as_move
@@ -33,6 +33,7 @@ IDENTITIES: dict[Elemwise, dict[float, Identity]] = {
     math.tanh_slope: {0: Identity(1, math.tanh_slope)},
     erf: {1: Identity(1, lambda x: erfc(-x)), -1: Identity(-1, erfc)},
     erfc: {-1: Identity(-1, erf), -2: Identity(-1, lambda x: erfc(-x))},
+    ndtr: {-1: Identity(-1, lambda x: ndtr(-x)), -0.5: Identity(0.5, lambda x: erf(scaled(x, 0.5**0.5)))},
 }
 _ARITHMETIC = (math.plus, math.sub, math.times, math.true_div, math.sqr, math.pow)
 

@@ -17,7 +17,7 @@ from symgraph.ops.reduce import CAReduce, Max, Min, Prod, Sum
 from symgraph.ops.rows import strong_mul
 from symgraph.ops.scan.op import Scan, stack_of
 from symgraph.ops.shape import Shape_i
-from symgraph.ops.special import erfc, log_erfc, log_half_erfc
+from symgraph.ops.special import erfc, log_erfc, log_half_erfc, log_ndtr, ndtr
 from symgraph.ops.stable import split
 from symgraph.ops.stable.analysis import Analysis, Steps
 from symgraph.ops.stable.cancellation import Affines, scaled
@@ -43,6 +43,7 @@ ATOMS: dict[Elemwise, Callable[[Tensor], Split | None]] = {
     math.softplus: lambda x: Split(log_softplus(x), small=True),
     math.tanh_slope: lambda x: Split(log_sigmoid(x + x) + log_sigmoid(x * -2), scale=4, small=True),
     erfc: lambda x: Split(log_erfc(x), small=True),
+    ndtr: lambda x: Split(log_ndtr(x), small=True),
 }
 
 

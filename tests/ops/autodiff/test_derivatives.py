@@ -111,8 +111,8 @@ def test_ops_that_refuse_a_gradient():
         sg.grad(G.disconnected_grad(x), x)
     with pytest.raises(G.NullTypeGradError):
         sg.grad(G.undefined_grad(x), x)
-    with pytest.raises(G.NullTypeGradError, match="gammainc"):
-        sg.grad(T.gammainc(x, 1), x)
+    with pytest.raises(G.NullTypeGradError, match="iv"):
+        sg.grad(T.iv(x, 1), x)
     with pytest.raises(ValueError, match="lower bound"):
         G.grad_clip(x, 1, -1)
 
