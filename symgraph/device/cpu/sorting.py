@@ -16,6 +16,7 @@ import numpy as np
 from symgraph.device.binders import Binders
 from symgraph.device.cpu import jit
 from symgraph.device.cpu.calls import Calls, Native, each
+from symgraph.device.cpu.nest import last_two_swapped
 from symgraph.device.cpu.runtime import numpy_function, runtime
 from symgraph.device.cpu.table import ROWS, Entry, Table, Value, Walk
 from symgraph.dtype import INT32, INT64, UINT64, DType
@@ -243,10 +244,10 @@ class _Sorter(Calls):
     def _merge_pairs(self, source: Region, target: Region, extents: tuple[int, int], run: int, stretch: int) -> None:
         """Threads share the first loop, so that is the longer one."""
         pairs, points = extents
-        order = slice(None) if pairs >= points else slice(None, None, -1)
-        operands = [region.at._replace(strides=(2 * run, 0)[order]) for region in (source, target)]
-        operands.append(Operand(NO_MEMORY, 0, 0, (0, 1)[order]))
-        self.run(Launch(_merge(source.dtype), extents[order], operands, (run, stretch), trips=stretch))
+        operands = [region.at._replace(strides=(2 * run, 0)) for region in (source, target)]
+        operands.append(Operand(NO_MEMORY, 0, 0, (0, 1)))
+        launch = Launch(_merge(source.dtype), extents, operands, (run, stretch), trips=stretch)
+        self.run(launch if pairs >= points else last_two_swapped(launch))
 
     def pack(self, keys: Region, packed: Region, bits: int) -> None:
         """`bits` is the room for a position."""

@@ -72,13 +72,21 @@ class Compressed(Compound):
         return Compressed(self.shape, self.by_row, data, indices, indptr, valid)
 
     def require_rising(self, ctx: Lowering) -> None:
-        """Make the call raise if the indices of a line are out of order, or repeat."""
-        with ctx.kernel([self.lines]) as k:
-            start, stop = self.span(k.index[0])
-            rises = k.local(const(True, BOOL))
-            with k.loop(start + 1, stop, self.trips()) as at:
-                rises.set(rises.get() & (self.indices[at - 1] < self.indices[at]))
-            k.check(rises.get(), ValueError, "the indices of the sparse matrix are out of order.")
+        """Make the call raise if the indices of a line are out of order, or repeat.
+
+        They may fall only where a line starts. Counting both needs no loop over a line, so runs in vectors.
+        """
+
+        def falls_at_start(line: Expr) -> Expr:
+            start, stop = self.span(line)
+            follows = (start > 0) & (start < stop)
+            return (follows & (self.indices.load(start, follows) <= self.indices.load(start - 1, follows))).cast(INT32)
+
+        pairs = dim.maximum(self.entries - 1, 0)
+        falls = ctx.reduce([pairs], [0], "add", lambda at: (self.indices[at + 1] <= self.indices[at]).cast(INT32))
+        allowed = ctx.reduce([self.lines], [0], "add", falls_at_start)
+        with ctx.kernel(()) as k:
+            k.check(falls[()].eq(allowed[()]), ValueError, "the indices of the sparse matrix are out of order.")
 
     def span(self, line: Expr, exists: Expr | None = None) -> tuple[Expr, Expr]:
         """Where the entries of a line start and stop."""

@@ -113,7 +113,7 @@ def _widened(x: Expr) -> Expr:
 def _mirrored(pattern: Expr) -> Expr:
     """The bits of a float, with those of a negative one counting the other way. It is its own inverse."""
     top = pattern.dtype.bits - 1
-    return pattern ^ ((pattern >> top) & (2**top - 1))
+    return pattern ^ ((pattern >> top) & ((1 << top) - 1))
 
 
 def _turn(dtype: DType) -> int:
@@ -127,7 +127,7 @@ def _exact_key(x: Expr) -> Expr:
     if x.is_float:
         return _mirrored(_widened(x).bitcast(dtype)) - _turn(dtype)
     if x.dtype in (UINT32, UINT64):
-        return x.cast(dtype) ^ -(2 ** (dtype.bits - 1))
+        return x.cast(dtype) ^ -(1 << (dtype.bits - 1))
     return x.cast(dtype)
 
 

@@ -113,7 +113,16 @@ def test_a_shared_matrix_that_changes(native):
     same(w.get_value(), [6])
 
 
-def test_indices_out_of_order_are_left_to_scipy():
+def test_indices_out_of_order_are_left_to_scipy(native):
+    data, indices, indptr = T.dvector(), T.ivector(), T.ivector()
+    a = sparse.CSR(data, indices, indptr, [3, 3])
+    f = native([data, indices, indptr], sparse.csm_data(a))
+    same(f([1, 2, 4], [2, 0, 2], [0, 1, 1, 3]), [1, 2, 4])
+    with pytest.raises(pytest.fail.Exception, match="returned to Python"):
+        f([1, 2, 4], [0, 2, 2], [0, 1, 1, 3])
+
+
+def test_repeated_indices_add_up():
     data = T.dvector()
     a = sparse.CSR(data, [2, 0, 2], [0, 3], [1, 3])
     same(sg.function([data], [a @ np.arange(3.0), sparse.csm_data(a)])([1, 2, 4]), [[10], [2, 5]])
