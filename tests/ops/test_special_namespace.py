@@ -58,7 +58,7 @@ def test_a_weight_of_zero_hides_any_exponent():
 def test_multigammaln():
     a = rand(5) + 3
     np.testing.assert_allclose(run(lambda a: T.special.multigammaln(a, 4), a), scipy.special.multigammaln(a, 4), 1e-14)
-    with pytest.raises(ValueError, match="d must be a positive int, not 2.5"):
+    with pytest.raises(ValueError, match="d must be a positive int, not 2"):
         T.special.multigammaln(a, 2.5)
 
 

@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symgraph.dtype import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, Scalar, call, const, fma, where
 from symgraph.kernel.functions import fitted
+from symgraph.kernel.functions.stepwise import Stepwise, branch
 
 _LN2 = Fraction("0.6931471805599453094172321214581765680755")
 _LN10 = Fraction("2.3025850929940456840179914546843642076011")
@@ -33,7 +35,6 @@ class Format(NamedTuple):
     ln2_low: float
     exp_limit: float  # beyond it exp is 0 or infinite
     exp_terms: int
-    log_terms: int
 
 
 FORMATS = {
@@ -46,7 +47,6 @@ FORMATS = {
         ln2_low=math.log(2) - 0.693359375,
         exp_limit=105.0,
         exp_terms=5,
-        log_terms=3,
     ),
     FLOAT64: Format(
         integer=INT64,
@@ -57,7 +57,6 @@ FORMATS = {
         ln2_low=1.90821492927058770002e-10,
         exp_limit=750.0,
         exp_terms=11,
-        log_terms=7,
     ),
 }
 
@@ -73,14 +72,15 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     A long one runs its small terms as two chains, odd and even, so that a processor need not wait for each step.
     """
     if len(coefficients) < 10:
-        return _horner(x, coefficients[:-1], const(coefficients[-1], x.dtype))
+        return _horner(x, coefficients)
     square = x * x
-    even, odd = [_horner(square, part[:-1], const(part[-1], x.dtype)) for part in (coefficients[2::2], coefficients[3::2])]
-    return _horner(x, coefficients[:2], fma(odd, x, even))
+    rest = fma(_horner(square, coefficients[3::2]), x, _horner(square, coefficients[2::2]))
+    return fma(fma(rest, x, coefficients[1]), x, coefficients[0])
 
 
-def _horner(x: Expr, coefficients: Sequence[float], total: Expr) -> Expr:
-    for coefficient in reversed(coefficients):
+def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
 
@@ -190,9 +190,8 @@ def split_float(x: Expr) -> tuple[Expr, Expr]:
     form = FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     moved = _moved(where(subnormal, x * 2.0**form.mantissa, x))
-    carrier = 2.0**form.mantissa
-    excess = where(subnormal, const(carrier + form.bias + form.mantissa, x.dtype), carrier + form.bias)
-    return _carried_exponent(moved, x.dtype) - excess, _fraction(moved, x.dtype)
+    e = _exponent(moved, x.dtype)
+    return where(subnormal, e - form.mantissa, e), _fraction(moved, x.dtype)
 
 
 def _root_half(dtype: DType) -> Expr:
@@ -209,36 +208,58 @@ def _fraction(moved: Expr, dtype: DType) -> Expr:
     return ((moved & (2 ** FORMATS[dtype].mantissa - 1)) + _root_half(dtype)).bitcast(dtype) - 1
 
 
-def _carried_exponent(moved: Expr, dtype: DType) -> Expr:
-    """Put in the low bits of 2**mantissa, the biased exponent becomes a float with no conversion."""
+def _exponent(moved: Expr, dtype: DType) -> Expr:
     form = FORMATS[dtype]
     biased = (moved.bitcast(form.unsigned) >> form.mantissa).bitcast(form.integer)
-    return (biased | const(2.0**form.mantissa, dtype).bitcast(form.integer)).bitcast(dtype)
+    # Put in the low bits of a power of two, the biased exponent becomes a float with no conversion.
+    carrier = 2.0**form.mantissa
+    return (biased | const(carrier, dtype).bitcast(form.integer)).bitcast(dtype) - (carrier + form.bias)
 
 
 def _log_shortfall(f: Expr, extra: Scalar) -> Expr:
-    """f - log(1 + f) - extra. The logarithm is 2 atanh(s), arranged so that the large terms are exact."""
+    """f - log(1 + f) - extra. In float64 the logarithm is 2 atanh(s), arranged so that the large terms are exact."""
+    if f.dtype is FLOAT32:
+        return -fma(f * f, polynomial(f, fitted.LOG[FLOAT32]), extra)
     s = f / (f + 2)
     z = s * s
     half_square = f * f * 0.5
     series = tuple(2 / (2 * k + 3) for k in range(14))
-    rest = fma(z, polynomial(z, economised(series, 0.0, 0.0295, FORMATS[f.dtype].log_terms)), half_square)
+    rest = fma(z, polynomial(z, economised(series, 0.0, 0.0295, 7)), half_square)
     return half_square - fma(s, rest, extra)
 
 
 def _joined_log(e: Expr, f: Expr) -> Expr:
+    if f.dtype is FLOAT32:  # whose log(2) happens to be good to 28 bits
+        return fma(e, math.log(2), fma(f * f, polynomial(f, fitted.LOG[FLOAT32]), f))
     form = FORMATS[f.dtype]
     return fma(e, form.ln2_high, f - _log_shortfall(f, e * form.ln2_low))
 
 
-def _where_positive(x: Expr, logarithm: Expr) -> Expr:
-    """`logarithm` where x is positive and finite, and elsewhere what every logarithm gives."""
-    special = where(x.eq(0), const(-math.inf, x.dtype), where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), logarithm, special)
+def _log_at_edge(x: Expr) -> Expr:
+    """What every logarithm gives for an x that is not positive and finite."""
+    return where(x.eq(0), const(-math.inf, x.dtype), where(x < 0, math.nan, x))
 
 
-def log(x: Expr) -> Expr:
-    return _where_positive(x, _joined_log(*split_float(x)))
+def _is_positive(x: Expr) -> Expr:
+    return (x > 0) & (x < math.inf)
+
+
+def _split_any(k: Builder, x: Expr) -> tuple[Expr, Expr]:
+    """Like `split_float`, but quicker for a normal x. Where the logarithm is not finite, e is what it should be."""
+    form = FORMATS[x.dtype]
+    moved = _moved(x)
+    e = k.local(_exponent(moved, x.dtype))
+    f = k.local(_fraction(moved, x.dtype))
+    with k.when(~((x >= 2.0 ** (1 - form.bias)) & (x < math.inf))):
+        moved = _moved(x * 2.0**form.mantissa)
+        e.set(where(_is_positive(x), _exponent(moved, x.dtype) - form.mantissa, _log_at_edge(x)))
+        f.set(_fraction(moved, x.dtype))
+    return e.get(), f.get()
+
+
+@Stepwise
+def log(k: Builder, x: Expr) -> Expr:
+    return _joined_log(*_split_any(k, x))
 
 
 def pieces(number: Fraction, dtype: DType, count: int = 2) -> list[float]:
@@ -256,31 +277,34 @@ def _log_in_base(f: Expr, log_of_e: Fraction, small: Scalar) -> Expr:
     return fused(f, high, fma(_log_shortfall(f, -0.0), -high, fma(f, low, small)))
 
 
-def log2(x: Expr) -> Expr:
-    e, f = split_float(x)
-    return _where_positive(x, e + _log_in_base(f, 1 / _LN2, -0.0))
+@Stepwise
+def log2(k: Builder, x: Expr) -> Expr:
+    e, f = _split_any(k, x)
+    return e + _log_in_base(f, 1 / _LN2, -0.0)
 
 
-def log10(x: Expr) -> Expr:
+@Stepwise
+def log10(k: Builder, x: Expr) -> Expr:
     """It is exact for powers of ten."""
-    e, f = split_float(x)
-    high, low = pieces(_LN2 / _LN10, x.dtype)
-    return _where_positive(x, fused(e, high, _log_in_base(f, 1 / _LN10, e * low)))
+    e, f = _split_any(k, x)
+    high = math.floor(_LN2 / _LN10 * 2**20) / Fraction(2**20)  # rounded down, so that an infinite e gives no NaN
+    return fused(e, float(high), _log_in_base(f, 1 / _LN10, e * float(_LN2 / _LN10 - high)))
 
 
 def log1p_doubled(x: Expr, doubled: Expr | None = None) -> Expr:
     """log(1 + x) for a finite x above -1, plus log(2) where `doubled` holds."""
     form = FORMATS[x.dtype]
     moved = _moved(x + 1)
-    e = _carried_exponent(moved, x.dtype) - (2.0**form.mantissa + form.bias)
+    e = _exponent(moved, x.dtype)
     # 1 + x was rounded, so the fraction is taken from x itself, unless the 1 is too small to count.
     scale = ((2 * form.bias << form.mantissa) - (moved & -(2**form.mantissa))).bitcast(x.dtype)
     f = where(x < 2.0**60, fma(x, scale, scale - 1), _fraction(moved, x.dtype))
     return _joined_log(e if doubled is None else where(doubled, e + 1, e), f)
 
 
-def log1p(x: Expr) -> Expr:
-    return call("copysign", _where_positive(x + 1, log1p_doubled(x)), x)
+@Stepwise
+def log1p(k: Builder, x: Expr) -> Expr:
+    return branch(k, ~_is_positive(x + 1), _log_at_edge(x + 1), call("copysign", log1p_doubled(x), x))
 
 
 def round_away(x: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Coefficients, from the constant up, by the dtype of the result. tests/kernel/functions/fit.py writes this."""
+"""Coefficients from the constant up, by dtype. They are written by tests/kernel/functions/fit.py."""
 
 # fmt: off
 # (2**r - 1) / r
@@ -22,6 +22,11 @@ LOG2_FOR_POWER: dict[str, tuple[float, ...]] = {
 LOG_TAIL: dict[str, tuple[float, ...]] = {
     "float64": (0.39999999999999974, 0.2857142857144601, 0.22222222217345322, 0.18181818891388363, 0.15384555554747478,
         0.13336364436925202, 0.11673922655307946, 0.11996076619577606),
+}
+# (log(1 + f) - f) / f**2
+LOG: dict[str, tuple[float, ...]] = {
+    "float32": (-0.49999988470608425, 0.33333338109641014, -0.25001578582863243, 0.2000118312340433,
+        -0.16608515231522322, 0.14196429040233013, -0.13262442697002827, 0.1282156993644824, -0.07474754423407924),
 }
 # (atan(t) - t) / t**3 in t * t
 ATAN: dict[str, tuple[float, ...]] = {

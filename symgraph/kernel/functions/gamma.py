@@ -1,7 +1,7 @@
 """The gamma function and its relatives, for every device.
 
-Several rest on gamma(a + 1) = m**a exp(binet(m) - m) sqrt(2 pi m), where m = a + 1. That holds for every a from 0 up, and
-hardly notices that m is rounded.
+Several rest on gamma(a + 1) = m**a exp(binet(m) - m) sqrt(2 pi m), where m = a + 1. That holds for every a from 0 up,
+and hardly notices that m is rounded.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def _divided_difference(coefficients: Sequence[float], s: Jet, t: Jet) -> tuple[
 
 
 def rising_excess(m: Jet, step: Jet) -> Jet:
-    """log(gamma(m + step) / gamma(m)) - step log(m + step), for m from 1 up. It keeps its digits however small the step."""
+    """log(gamma(m + step) / gamma(m)) - step log(m + step), for m from 1 up, however small the step."""
     s = 1 / m
     t = 1 / (m + step)
     above, below = fitted.BINET[FLOAT64]
@@ -67,7 +67,8 @@ def gamma(k: Builder, given: Expr) -> Expr:
     a = where(abs(x) > 200, 200, abs(x))
     m = a + 1
     # The 4 is given back by a factor, so that the exponential does not overflow before the result does.
-    exponent = precise_log(m).times(a).plus(Precise.sum(-m, binet(Jet.of(m)).value)).plus(Precise.of(const(-4, FLOAT64)))
+    rest = Precise.sum(-m, binet(Jet.of(m)).value).plus(Precise.of(const(-4, FLOAT64)))
+    exponent = precise_log(m).times(a).plus(rest)
     root = call("sqrt", m) * 136.85726661562484  # sqrt(2 pi) exp(4)
     negative = x < 0
     power = precise_exp(Precise(*[where(negative, -part, part) for part in exponent]))
@@ -133,7 +134,8 @@ def betaln(k: Builder, first: Expr, second: Expr) -> Expr:
             term = call("gammaln", where(turn.eq(0), a + b, where(turn.eq(1), large, small)))
             total.set(total.get() + where(turn.eq(0), -term, term))
         at_infinity = where(small > 0, const(-math.inf, FLOAT64), math.inf)
-        result.set(where(a.eq(0) | b.eq(0), math.inf, where(large.eq(math.inf) & small.eq(small), at_infinity, total.get())))
+        value = where(large.eq(math.inf) & small.eq(small), at_infinity, total.get())
+        result.set(where(a.eq(0) | b.eq(0), math.inf, value))
     return result.get().cast(first.dtype)
 
 
@@ -172,9 +174,9 @@ def tri_gamma(k: Builder, x: Expr) -> Expr:
     return branch(k, x < 0, reflected, ahead + 1 / (x * x))
 
 
-def _scaled_zeta(k: Builder, s: Expr, x: Expr) -> Expr:
+def _scaled_zeta(k: Builder, s: Expr, x: Expr, is_rough: bool) -> Expr:
     """The sum of (x / (x + j))**s from j = 0 up: term by term, until the Euler-Maclaurin formula can finish it."""
-    enough = k.keep(fma(s, 1.25, 9))
+    enough = k.keep(fma(s, 0.55, 3.5) if is_rough else fma(s, 1.25, 9))
     total = k.local(const(0, FLOAT64))
     point = k.local(x)
     term = k.local(const(1, FLOAT64))
@@ -208,7 +210,7 @@ def polygamma(k: Builder, order: Expr, given: Expr) -> Expr:
         k.break_if(~valid | ((turn > 0) & ~negative))
         reflected = where(turn.eq(0), x - call("floor", x), where(turn.eq(1), call("ceil", x) - x, 1 - x))
         point = where(negative, reflected, x)
-        zeta = _scaled_zeta(k, s, point)
+        zeta = _scaled_zeta(k, s, point, is_rough=given.dtype is not FLOAT64)
         root = call("pow", point, s * -0.5)  # the whole power could underflow before the result does
         weight = where(turn.eq(0), sign, (3 - turn * 2).cast(FLOAT64))
         total.set(fma(root * zeta * factorial * root, weight, total.get()))

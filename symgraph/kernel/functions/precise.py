@@ -1,4 +1,4 @@
-"""Numbers with twice the digits of a float64, for exponents: an exponential magnifies their rounding up to 700 times."""
+"""Numbers with twice the digits of a float64, for exponents, whose rounding an exponential magnifies."""
 
 from __future__ import annotations
 

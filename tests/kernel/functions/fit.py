@@ -2,8 +2,8 @@
 
     python -m tests.kernel.functions.fit [NAME ...]
 
-Each is the shortest whose weighted error is within its tolerance, which is given in units of the dtype's epsilon. It is a
-least-squares fit at Chebyshev nodes, which is close to the minimax one.
+Each is the shortest whose weighted error is within its tolerance, which is given in units of the dtype's epsilon. It is
+a least-squares fit at Chebyshev nodes, which is close to the minimax one.
 """
 
 import sys
@@ -83,6 +83,10 @@ FITS = {
         "(2 atanh(s) - 2 s - 2 s**3 / 3) / s**5 in s * s",
         of_root(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5), 0, 0.0295,
         lambda z: z * z / 2, 2**-15, ("float64",),
+    ),
+    "LOG": Fit(
+        "(log(1 + f) - f) / f**2", lambda f: (mp.log1p(f) - f) / f**2, -0.293, 0.4143,
+        lambda f: f * f / mp.log1p(f), 0.1, ("float32",),
     ),
     "ATAN": Fit(
         "(atan(t) - t) / t**3 in t * t", of_root(lambda t: (mp.atan(t) - t) / t**3), 0, (1, 0.25), lambda z: z, 0.2
@@ -166,7 +170,7 @@ def shortest(name, fit, dtype):
 
 def main(names):
     mp.mp.dps = 110
-    lines = ['"""Coefficients, from the constant up, by the dtype of the result. tests/kernel/functions/fit.py writes this."""']
+    lines = ['"""Coefficients from the constant up, by dtype. They are written by tests/kernel/functions/fit.py."""']
     lines += ["", "# fmt: off"]
     for name, fit in FITS.items():
         if name in names:
