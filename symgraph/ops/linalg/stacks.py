@@ -74,7 +74,7 @@ class StackOp(TensorOp):
                 wanted = "a matrix" if len(core) == 2 else "a vector"
                 raise TypeError(f"{self}: expected {wanted}, or a stack of them, as {name}; got ranks {ranks}.")
 
-    def shapes(self, require: Require, *inputs: Dims) -> Shapes:  # type: ignore[override]
+    def shapes(self, require: Require, *inputs: Dims) -> Shapes:
         signature = self.cores([len(shape) for shape in inputs])
         sizes = self._core_sizes(require, inputs, signature.inputs)
         sizes |= self.derived_sizes(sizes)

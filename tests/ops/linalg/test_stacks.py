@@ -237,3 +237,28 @@ def test_a_product_with_whole_inverses_becomes_a_solve(product, batch, shape, be
     f = sg.function([a, b], product(nlinalg.matrix_inverse(a), b))
     same(f(x, y), product(np.linalg.inv(x), y))
     assert ("MatrixInverse" not in op_names(f)) == becomes_solve
+
+
+@pytest.mark.parametrize("in_axes", [(0, 0), (0, None), (None, 0)], ids=str)
+@pytest.mark.parametrize(("batch", "shape"), [((), (3,)), ((), (3, 3)), ((3,), (3,)), ((), (3, 3, 2)), ((3,), (3, 2))])
+def test_vmap_keeps_the_rule_for_vectors(in_axes, batch, shape):
+    """All sizes are equal, so that only the values can show which axis was taken for which."""
+    x, y = general(3, *batch, 3), rand(3, *shape)
+    want = [np.linalg.solve(x[k if in_axes[0] == 0 else 0], y[k if in_axes[1] == 0 else 0]) for k in range(3)]
+    values = [value if axis == 0 else value[0] for value, axis in zip((x, y), in_axes, strict=True)]
+    inputs = stacks(*[value.ndim for value in values])
+    f = sg.function(inputs, sg.vmap(slinalg.solve, in_axes)(*inputs), REFERENCE)
+    same(f(*values), want)
+    assert "Scan" not in op_names(f)
+
+
+def test_gradients_for_each_example_factor_a_shared_matrix_once():
+    a, b = stacks(2, 2)
+    gradients = sg.vmap(lambda row: sg.grad(slinalg.solve(a, row).sum() + nlinalg.slogdet(a)[1], a))(b)
+    with sg.change_flags(device="cpu"):
+        f = sg.function([a, b], gradients)
+    [shape] = factored(f)
+    assert shape[0] == 1
+    x, y = general(3), rand(5, 3)
+    inverse = np.linalg.inv(x)
+    same(f(x, y), [inverse.T - np.outer(inverse.sum(0), inverse @ row) for row in y])
