@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from symgraph.device.cpu.cells import Cells, as_cells
 from symgraph.device.cpu.template import SLACK, Blocks, can_vectorise, widest
 from symgraph.kernel.plan import NO_MEMORY, Launch, simplify
 
@@ -16,6 +17,7 @@ SHORT = 5  # an inner loop this short would leave most lanes idle
 SHORT_SUM = 88  # a row of so few bytes is quicker to transpose than to reduce across the lanes
 FEW = 16  # rows that can be walked side by side, each a stream of its own for the prefetcher
 LARGE = 2048  # points, below which blocks are not worth their code
+HUGE = 32768  # points, which repay code for their own inner sizes
 IN_L1 = 8192  # points
 WIDE = 4096  # columns, enough for each thread to have long runs of its own
 LIGHT_SUM = 40  # the cost of a body, below which it matters whether its totals stay in registers
@@ -28,6 +30,7 @@ class Nest(NamedTuple):
     launch: Launch
     vector: int
     blocks: Blocks | None = None
+    cells: Cells | None = None
 
 
 def arranged(launch: Launch, keep_first: bool = False) -> Nest:
@@ -37,6 +40,9 @@ def arranged(launch: Launch, keep_first: bool = False) -> Nest:
     if len(launch.extents) < 2 or body.explicit or body.scatters:
         return plain(launch)
     fixed = 1 if keep_first else 0  # how many loops must stay where they are
+    if math.prod(launch.extents) >= HUGE and (found := as_cells(launch)):
+        over_cells, cells = found
+        return Nest(over_cells, len(over_cells.extents) - 1, cells=cells)
     if _sums_columns(launch) and (nest := _for_columns(launch, fixed)):
         return nest
     if math.prod(launch.extents) < LARGE:
@@ -164,6 +170,8 @@ def _across(launch: Launch, first: int) -> int | None:
 def _for_transposes(launch: Launch, fixed: int) -> Nest | None:
     """Walk blocks that are short enough along both loops for each cache line to be used up before it is lost."""
     last = len(launch.extents) - 1
+    if fixed and any(strides[0] for strides in _sums(launch)):
+        return None  # the next kernel of a chain may need a row's total, which blocks would leave to be finished later
     across = _across(launch, min(fixed, last - 1))
     if across is None:
         return None

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from symgraph.device.cpu import jit
+from symgraph.device.cpu.cells import Cells
 from symgraph.device.cpu.layouts import MAX_CHUNKS
 from symgraph.device.cpu.nest import LARGE, SHORT, Nest, is_reread, last_two_swapped
 from symgraph.device.cpu.runtime import runtime
@@ -50,6 +51,10 @@ def work(launch: Launch) -> int:
     return math.prod(launch.extents) * launch.body.cost * trips
 
 
+def nest_work(nest: Nest) -> int:
+    return work(nest.launch) * (nest.cells.points if nest.cells else 1)
+
+
 def chunk_rows(rows: int, total_work: int, multiple: int = 1, per_thread: int = 4) -> int:
     """The rows in each chunk. Several chunks for a thread let the others make up for a slow one."""
     if total_work < 2 * GRAIN:
@@ -77,7 +82,7 @@ def step(nest: Nest) -> int:
         multiple = SLACK
     else:
         multiple = 8 if reduces_rows(launch) else 1
-    return chunk_rows(rows, work(launch), multiple)
+    return chunk_rows(rows, nest_work(nest), multiple)
 
 
 def _writes_apart(launch: Launch) -> bool:
@@ -110,14 +115,15 @@ def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
 # The order of operands in memory
 
 
-def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[Launch]]:
+def packed(nest: Nest, scratch: Scratch) -> tuple[Nest, list[Launch]]:
     """Copy each strided operand that is read again for every row, so that the vector loop finds it contiguous.
 
     It returns the launch on the copies, and the launches that make them.
     """
+    launch, vector, _, cells = nest
     body = launch.body
-    if body.explicit or math.prod(launch.extents) < TILE_ELEMENTS:
-        return launch, []
+    if body.explicit or cells or math.prod(launch.extents) < TILE_ELEMENTS:
+        return nest, []
     loads = [instr for instr in body.instrs if instr.op is opcodes.LOAD]
     indirect = {load.operand for load in loads if not load.is_direct}
     operands = list(launch.operands)
@@ -133,17 +139,20 @@ def packed(launch: Launch, vector: int, scratch: Scratch) -> tuple[Launch, list[
         copies.append(copy(Region(source, target.shape, dtype), target, launch.nodes))
         by_axis = dict(zip(order, target.at.strides, strict=True))
         operands[k] = target.at._replace(strides=tuple([by_axis.get(axis, 0) for axis in range(len(strides))]))
-    return launch._replace(operands=operands), copies
+    return nest._replace(launch=launch._replace(operands=operands)), copies
 
 
 # Lanes
 
 
-def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None, fewest_rows: int) -> Variant:
+def variant(nest: Nest, whole: bool, fewest_rows: int) -> Variant:
     """What the launch's kernel is specialised on.
 
     `whole` says that one call will cover all of loop 0, and each will cover at least `fewest_rows` of it.
     """
+    launch, vector, blocks, cells = nest
+    if cells:
+        return _over_cells(launch, cells)
     body = launch.body
     rank = len(launch.extents)
     points = math.prod(launch.extents)
@@ -186,6 +195,13 @@ def variant(launch: Launch, vector: int, whole: bool, blocks: Blocks | None, few
         woven=_woven(launch, classes) if lanes > 1 else (),
         seldom=_searches(body) and _reduced_points(launch) >= LONG,
     )
+
+
+def _over_cells(launch: Launch, cells: Cells) -> Variant:
+    rank = len(launch.extents)
+    depths = [rank if cells.moves(k) else _depth(operand.strides) for k, operand in enumerate(launch.operands)]
+    classes = tuple([STRIDED if pitch else 0 for pitch in cells.pitches])
+    return Variant(rank, rank - 1, lanes=1, short=False, classes=classes, depths=tuple(depths), partial=(), cells=cells)
 
 
 def _other_of_last_two(rank: int, loop: int) -> int:

@@ -13,7 +13,7 @@ MOST_SPACED = 4  # elements from one lane to the next, beyond which it is as qui
 GROUP = 16  # the bytes of a register within which any shuffle is cheap
 
 
-def _shuffle(printer: Printer, a: Value, b: Value, picks: Iterable[int]) -> Value:
+def shuffle(printer: Printer, a: Value, b: Value, picks: Iterable[int]) -> Value:
     """Lanes of `a` and `b`, which are numbered end to end."""
     numbers = [f"i32 {pick}" for pick in picks]
     return printer.let(f"shufflevector {a}, {b}, <{len(numbers)} x i32> <{', '.join(numbers)}>", a.dtype, len(numbers))
@@ -23,7 +23,7 @@ def _joined(printer: Printer, parts: Sequence[Value]) -> Value:
     """Vectors of one type end to end. The last is repeated until their number is a power of two."""
     while len(parts) > 1:
         pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
-        parts = [_shuffle(printer, a, b, range(2 * a.lanes)) for a, b in pairs]
+        parts = [shuffle(printer, a, b, range(2 * a.lanes)) for a, b in pairs]
     return parts[0]
 
 
@@ -31,16 +31,16 @@ def _moved(printer: Printer, pointer: Value, elements: int, dtype: DType) -> Val
     return printer.advance(pointer, literal(elements), dtype) if elements else pointer
 
 
-def _as_stored(dtype: DType) -> DType:
+def as_stored(dtype: DType) -> DType:
     return UINT8 if dtype is BOOL else dtype
 
 
 def load_spaced(printer: Printer, pointer: Value, dtype: DType, stride: int, lanes: int) -> Value:
     """Load lanes that are -1 or a few elements apart. It reads the gaps, but nothing beyond the first or last."""
-    stored = _as_stored(dtype)
+    stored = as_stored(dtype)
     if stride == -1:
         backwards = printer.load(_moved(printer, pointer, 1 - lanes, dtype), stored, 1, lanes)
-        value = _shuffle(printer, backwards, backwards, reversed(range(lanes)))
+        value = shuffle(printer, backwards, backwards, reversed(range(lanes)))
         return printer.cast(value, BOOL) if dtype is BOOL else value
 
     piece = min(lanes, (GROUP if stride % 2 else 2 * GROUP) // dtype.size)
@@ -54,7 +54,7 @@ def load_spaced(printer: Printer, pointer: Value, dtype: DType, stride: int, lan
     pieces = []
     for start in range(0, lanes * stride, piece * stride):
         a, b = [printer.load(_moved(printer, pointer, start + at, dtype), stored, 1, width) for at in (0, second)]
-        pieces.append(_shuffle(printer, a, b, picks))
+        pieces.append(shuffle(printer, a, b, picks))
     value = _joined(printer, pieces)
     return printer.cast(value, BOOL) if dtype is BOOL else value
 
@@ -62,14 +62,14 @@ def load_spaced(printer: Printer, pointer: Value, dtype: DType, stride: int, lan
 def woven(printer: Printer, values: Sequence[Value]) -> Value:
     """The first lane of each value, then the second of each, and so on."""
     lanes = values[0].lanes
-    whole = _joined(printer, [printer.cast(value, _as_stored(value.dtype)) for value in values])
-    return _shuffle(printer, whole, whole, [k * lanes + lane for lane in range(lanes) for k in range(len(values))])
+    whole = _joined(printer, [printer.cast(value, as_stored(value.dtype)) for value in values])
+    return shuffle(printer, whole, whole, [k * lanes + lane for lane in range(lanes) for k in range(len(values))])
 
 
 def store_backwards(printer: Printer, pointer: Value, value: Value, dtype: DType) -> None:
     """Store lanes at a stride of -1."""
-    value = printer.cast(value, _as_stored(value.dtype))
-    backwards = _shuffle(printer, value, value, reversed(range(value.lanes)))
+    value = printer.cast(value, as_stored(value.dtype))
+    backwards = shuffle(printer, value, value, reversed(range(value.lanes)))
     printer.store(_moved(printer, pointer, 1 - value.lanes, dtype), backwards, 1)
 
 
@@ -165,7 +165,7 @@ class _Turner(Printer):
         middle = len(vectors) // 2
         for _ in range(times):
             pairs = zip(vectors[:middle], vectors[middle:], strict=True)
-            vectors = [_shuffle(self, a, b, picks) for a, b in pairs for picks in (low, high)]
+            vectors = [shuffle(self, a, b, picks) for a, b in pairs for picks in (low, high)]
         return vectors
 
     def rows_in_vector(self, number: int) -> list[int]:
@@ -190,7 +190,7 @@ class _Turner(Printer):
         rows = self.lines_from(array, self.PITCH, self.kind.height)
         for number, vector in enumerate(self.zipped(self.load_columns(buffer), width.bit_length() - 1)):
             for k, row in enumerate(self.rows_in_vector(number)):
-                self.store(rows[row], _shuffle(self, vector, vector, range(k * width, (k + 1) * width)), 1)
+                self.store(rows[row], shuffle(self, vector, vector, range(k * width, (k + 1) * width)), 1)
 
     def weave(self, array: Value, buffer: Value) -> None:
         self.store(array, woven(self, self.load_columns(buffer)), 1)

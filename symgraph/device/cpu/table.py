@@ -268,10 +268,11 @@ class Table:
 
         `extent` and `step` are for its own entry. `whole` says that one call will cover all of loop 0.
         """
-        self.work += schedule.work(nest.launch)
-        launch, copies = schedule.packed(nest.launch, nest.vector, self.scratch)
+        self.work += schedule.nest_work(nest)
+        nest, copies = schedule.packed(nest, self.scratch)
+        launch = nest.launch
         fewest_rows = (extent - 1) % step + 1 if step else 1  # in one call; a chain gives no step
-        variant = schedule.variant(launch, nest.vector, whole, nest.blocks, fewest_rows)
+        variant = schedule.variant(nest, whole, fewest_rows)
         before: list[Entry] = []
         after: list[Entry] = []
         for copy in copies:

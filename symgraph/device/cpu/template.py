@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from symgraph.device.cpu import runs, shuffles
+from symgraph.device.cpu import cells, runs, shuffles
+from symgraph.device.cpu.cells import Cells
 from symgraph.device.cpu.layouts import FrameWords, OperandWords
 from symgraph.device.cpu.pairs import PairPrinter
 from symgraph.device.cpu.printer import POINTER, Stride, Value, lane_numbers, literal
@@ -25,6 +26,8 @@ from symgraph.kernel.opcodes import ADD, AND, LT, MUL, NE, SUB
 
 STRIDED = 99  # the class of a stride along the vector loop that is not compiled in. Any other class is the stride.
 SLACK = 16  # a last block this short joins the one before
+
+_SETTLED_BY = {"or": True, "maximum": True, "and": False, "minimum": False}  # a reduction of bools
 
 _ERROR = FrameWords._fields.index("error")  # the two values of the failed check follow it
 _BASE = OperandWords._fields.index("base")
@@ -57,6 +60,7 @@ class Variant(NamedTuple):
     overlaps: bool = False  # the vector loop has at least `lanes` points, so its partial step can overlap a whole one
     steps: int = 0  # if not 0, the vector loop is just so many whole steps, so the body needs no masked copy
     blocks: Blocks | None = None
+    cells: Cells | None = None  # then the last loop is the vector loop, and counts them
     turned: tuple[tuple[int, Turn], ...] = ()  # operands of which each block is transposed, through a buffer
     woven: tuple[tuple[int, ...], ...] = ()  # groups of stored operands, each of which fills the gaps of the others
     seldom: bool = False  # it reduces long runs, so a test that skips work is likely to come out as it did last time
@@ -108,7 +112,7 @@ def only_reduction(body: Body) -> Instr | None:
 def is_any_or_all(body: Body) -> bool:
     """Whether it does nothing but find if any or all of its points are true, which one point can settle."""
     reduce = only_reduction(body)
-    return reduce is not None and body.accumulator(reduce.operand) is BOOL and reduce.combine in ("and", "or")
+    return reduce is not None and body.accumulator(reduce.operand) is BOOL and reduce.combine in _SETTLED_BY
 
 
 def _levels(body: Body, variant: Variant) -> list[int]:
@@ -155,6 +159,7 @@ class Template(PairPrinter, Dispatcher[Value]):
         self.put_off: list[_Write] = []  # those of an overlapping step, which wait for the steps that it overlaps
         self.strides: list[list[Value]] = []  # by operand, then by loop
         self.places: list[Value] = []
+        self.offsets: dict[int, list[int]] = {}  # in a step over cells, each lane's element of the operands that move
         self.leaves_on_find = False  # the innermost loop is a search that has nothing more to find after that
         self.tail: Value | None = None  # the lanes that count, if some may not
         self.blocks: list[ExitStack] = []  # the body's own that are open
@@ -221,6 +226,8 @@ class Template(PairPrinter, Dispatcher[Value]):
     def level(self, level: int, places: list[Value], tail: Value | None) -> None:
         """Everything inside `level` loops."""
         reductions = [operand for operand in self.body.reductions if self.variant.depths[operand] == level]
+        if self.variant.cells:  # they are complete within a step
+            reductions = []
         for operand in reductions:
             dtype = self.body.accumulator(operand)
             start = literal(identity(self.body.combine(operand), dtype), dtype)
@@ -265,6 +272,15 @@ class Template(PairPrinter, Dispatcher[Value]):
             inside(counter, self.op(LT, lane_numbers(lanes, 0, INT32), self.cast(left, INT32)))
 
         start, stop = self.ranges[level]
+        if variant.cells and level == variant.vector:
+            for rows in dict.fromkeys([variant.cells.rows, 1]):  # whole steps, then one cell at a time
+                moving = filter(variant.cells.moves, range(len(places)))
+                self.offsets = {operand: variant.cells.offsets(operand, rows) for operand in moving}
+                whole = self.op(SUB, stop, self.op(AND, self.op(SUB, stop, start), literal(rows - 1)))
+                with self.loop(start, whole, rows, plain=True) as counter:
+                    inside(counter, None)
+                start = whole
+            return
         lanes = variant.lanes if level == variant.vector else 1
         if lanes > 1 and variant.steps == 1:
             inside(start, tail)
@@ -323,7 +339,7 @@ class Template(PairPrinter, Dispatcher[Value]):
     def leave_if_settled(self) -> None:
         [operand] = self.body.reductions
         total = self.state["total", operand]
-        self.leave_if(self.any_lane(total if self.body.combine(operand) == "or" else self.negated(total)))
+        self.leave_if(self.any_lane(total if _SETTLED_BY[self.body.combine(operand)] else self.negated(total)))
 
     # Blocks
 
@@ -386,6 +402,8 @@ class Template(PairPrinter, Dispatcher[Value]):
 
     def on_index(self, instr: Instr) -> Value:
         place = self.places[instr.operand]
+        if offsets := self.offsets.get(instr.operand):
+            return cells.index(self, place, offsets)
         stride = self.lane_stride(instr.operand)
         if stride == 0:
             return place
@@ -442,6 +460,8 @@ class Template(PairPrinter, Dispatcher[Value]):
         return self.runs.get(self.current, ()) if is_plain and at.lanes >= 4 else ()
 
     def on_read(self, instr: Instr) -> Value:
+        if offsets := self.offsets.get(instr.operand):
+            return cells.load(self, self.places[instr.operand], instr.dtype, offsets)
         if (pointers := self.lane_pointers(instr)) is not None:
             return self.gather(pointers, instr.dtype)
         at = self.address(instr)
@@ -460,6 +480,9 @@ class Template(PairPrinter, Dispatcher[Value]):
 
     def on_write(self, instr: Instr) -> None:
         value = self.values[instr.args[2]]
+        if offsets := self.offsets.get(instr.operand):
+            cells.store(self, self.places[instr.operand], instr.dtype, offsets, value, instr.combine)
+            return
         if (pointers := self.lane_pointers(instr)) is not None:
             self.scatter(pointers, value, instr.combine)
             return
@@ -493,6 +516,9 @@ class Template(PairPrinter, Dispatcher[Value]):
             self.store(at.pointer, value, at.stride, at.mask, instr.combine)
 
     def on_reduce(self, instr: Instr) -> None:
+        if self.offsets:
+            self.on_write(instr)
+            return
         key = "total", instr.operand
         with ExitStack() as stack:
             if self.variant.seldom and (condition := search_condition(self.body, instr)) is not None:

@@ -160,3 +160,46 @@ def test_pooling_of_many_wide_images(size, stride, pad):
     compiled, reference = sg.function([x], outputs), sg.function([x], outputs, sg.Mode("py", None))
     for shape in [(2, 7, 41, 71), (1, 2, 2, 1)]:
         same(compiled(numbers(shape, "float32")), reference(numbers(shape, "float32")))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bool"])
+@pytest.mark.parametrize("cell", [(1, 3), (3, 3), (4, 4), (5, 2)])
+def test_short_inner_axes_move_by_shuffles(dtype, cell):
+    x = numbers((11_003, *cell), dtype)
+    check(lambda _, x: x.transpose(0, 2, 1)[::-1, ::-1], [x])
+    check(lambda _, x: [x.sum(2), x.argmax(1)], [x])
+
+
+@pytest.mark.parametrize("shape", [(16, 2501), (7, 5715), (9, 33, 70)])
+def test_a_chain_finishes_each_rows_total_on_a_transposed_array(shape):
+    check(lambda _, x: [x.argmin(-1), x - x.max(-1, keepdims=True)], [np.asfortranarray(numbers(shape, "float32"))])
+
+
+def any_layout(random, shape, dtype):
+    """An array of this shape whose axes lie in any order, and may be spaced or reversed."""
+    order = random.permutation(len(shape)) if random.random() < 0.5 else np.arange(len(shape))
+    steps = random.choice([1, 1, 1, 1, 1, -1, 2, 3], len(shape))
+    whole = numbers([shape[axis] * abs(steps[axis]) for axis in order], dtype, random.integers(99))
+    return whole.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_formula_on_any_layout(seed):
+    random = np.random.default_rng(seed)
+    shape = list(random.choice([1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33, 70], random.integers(2, 5)))
+    shape[random.integers(len(shape))] = 1
+    shape[shape.index(1)] = 1 + random.choice([3000, 40_000, 150_000]) // np.prod(shape)
+    x = any_layout(random, shape, random.choice(DTYPES))
+    y = any_layout(random, [size if random.random() < 0.7 else 1 for size in shape], x.dtype)
+    axes = tuple(int(axis) for axis in np.flatnonzero(random.random(len(shape)) < 0.4))
+    last = int(random.integers(len(shape)))
+    formula = random.choice(
+        [
+            lambda xp, x, y: xp.maximum(x, y),
+            lambda xp, x, y: [(x * y).sum(axes, "float64"), x < y],
+            lambda xp, x, y: xp.minimum(x, y).max(axes, keepdims=True) > x,
+            lambda xp, x, y: [x.argmin(last), (x > y).any(axes)],
+        ]
+    )
+    inputs = [T.TensorType(array.dtype, [size == 1 for size in array.shape])() for array in (x, y)]
+    same(sg.function(inputs, formula(T, *inputs))(x, y), formula(np, x, y))
