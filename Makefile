@@ -58,6 +58,7 @@ fuzz: $(VENV)/has-dev
 	$(BIN)/python -m tests.fuzz.check 0 50000
 	SYMGRAPH_FLAGS=device=opencl0:0 POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable $(BIN)/python -m tests.fuzz.check 0 1000
 	SYMGRAPH_FLAGS=device=cuda0 $(SIMULATED) $(BIN)/python -m tests.fuzz.check 0 1000
+	$(BIN)/python -m tests.fuzz.mapped 0 10000
 	$(BIN)/python -m tests.fuzz.extremes 0 10000
 	SYMGRAPH_FLAGS=device=opencl0:0 POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable $(BIN)/python -m tests.fuzz.extremes 0 200
 	SYMGRAPH_FLAGS=device=cuda0 $(SIMULATED) $(BIN)/python -m tests.fuzz.extremes 0 200

@@ -32,5 +32,5 @@ class Batch(Protocol[VariableT]):
     def aligned(self, position: int) -> VariableT:
         """The input with the rank of its stack. If it is not mapped, the new axis is broadcastable."""
 
-    def of(self, *variables: Variable) -> list[VariableT]:
+    def of(self, *variables: Variable) -> Sequence[VariableT]:
         """The stacks of variables that were built from the node's own inputs, by the rules of their ops."""

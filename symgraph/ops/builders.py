@@ -139,7 +139,7 @@ class OpFromGraph(Op):
         return rows
 
     def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
-        return ops.vmap.inner_graphs.batch_graph(node, batch)
+        return ops.vmap.inner_graphs.batch_graph(self, node, batch)
 
     def _override(self, position: int) -> Override:
         if position >= self.nin:

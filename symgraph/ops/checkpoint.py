@@ -124,7 +124,7 @@ def _starts(inputs: Sequence[Variable], nodes: Sequence[Apply], arguments: Seque
     chosen = []
     missed = [node for node in nodes if node.op.repeats_input is None and not node.op.reads_shape_only]
     for x in sorted(candidates, key=lambda x: x.owner is None):
-        reached = {x}
+        reached: set[Variable] = {x}
         for node in nodes:
             if not reached.isdisjoint(node.inputs):
                 reached.update(node.outputs)

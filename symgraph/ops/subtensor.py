@@ -193,7 +193,7 @@ class Indexing(TensorOp):
         return [[k < self.first_index] for k in range(len(node.inputs))]
 
     def batch_node(self, node: Node, batch: Batch[Tensor]) -> Sequence[Variable] | None:
-        return ops.vmap.indexing.batch_indexing(node, batch)
+        return ops.vmap.indexing.batch_indexing(self, node, batch)
 
     def _picks(self) -> list[int]:
         """Which entries are integers or arrays."""

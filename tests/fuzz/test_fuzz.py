@@ -10,6 +10,7 @@ from symgraph.link import buffers
 from symgraph.ops import math
 from symgraph.opt import registry
 from tests.fuzz.check import check
+from tests.fuzz.mapped import check_mapped
 
 
 def test_random_programs_agree_with_numpy(device):
@@ -25,6 +26,10 @@ def test_random_programs_agree_with_numpy(device):
         check(rng)
 
     agrees()
+
+
+def test_random_programs_under_vmap_agree_with_a_loop():
+    assert sum(check_mapped(random.Random(seed)) for seed in range(200)) > 20
 
 
 def check_many():

@@ -293,7 +293,7 @@ class Scan(InnerGraphOp):
         return [disconnected(), *gradient(self, inputs, outputs, output_grads)]
 
     def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
-        return ops.vmap.scans.batch_loop(node, batch)
+        return ops.vmap.scans.batch_loop(self, node, batch)
 
     # Kernels
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES
+from symgraph.graph.batch import Batch
 from symgraph.graph.op import Cell, Op
 from symgraph.kernel.algorithms import compressed
 from symgraph.kernel.algorithms.compressed import Compressed
@@ -21,7 +22,7 @@ from symgraph.ops.dot import dot as dense_dot
 from symgraph.ops.elemwise import normalize_axes
 from symgraph.ops.methods import Axes, Tensor, TensorLike
 from symgraph.ops.reduce import restore_axes
-from symgraph.ops.shape import shape_padleft, shape_padright, specify_shape
+from symgraph.ops.shape import join_axes, shape_padleft, shape_padright, specify_shape, split_axis, swapaxes
 from symgraph.ops.sparse.methods import Operand, OperandLike, Sparse, SparseLike
 from symgraph.ops.sparse.op import Operands, ResultT, SparseNode, SparseOp
 from symgraph.ops.sparse.structure import (
@@ -169,6 +170,17 @@ class Dot(Product[Tensor]):
         x, y = inputs
         [g] = output_grads
         return [like(_any_dot(g, y.T), x), like(_any_dot(x.T, g), y)]
+
+    def batch_node(self, node: SparseNode, batch: Batch[Operand]) -> list[Tensor] | None:
+        """The examples of the dense operand are more rows of it, or more columns."""
+        x, y = batch.inputs
+        size = as_tensor_variable(batch.size)
+        if batch.mapped[0]:
+            stack = as_tensor_variable(x)
+            return [split_axis(self(join_axes(stack, 0), y), 0, size, stack.shape[1])]
+        stack = as_tensor_variable(y)
+        product = self(x, join_axes(swapaxes(stack, 0, 1), 1))
+        return [swapaxes(split_axis(product, 1, size, stack.shape[2]), 0, 1)]
 
     def lowers(self, node: SparseNode, device: Target) -> bool:
         return not all(map(is_sparse, node.inputs)) and super().lowers(node, device)

@@ -123,7 +123,8 @@ class Batcher:
             return None
         if not isinstance(results, list | tuple) or len(results) != node.nout:
             raise node_error(ValueError, node, f"batch_node must give a list of {node.nout} stacks, not {results}.")
-        return [self.padded.get(result, result) for result in results]
+        found: list[Variable | Padded] = [self.padded.get(result) or result for result in results]
+        return found
 
     def _record(self, out: Variable, result: Variable | Padded) -> None:
         """Keep what a rule gave for an output."""

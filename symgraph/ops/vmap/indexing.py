@@ -115,9 +115,7 @@ def _spread(stack: Tensor, names: Sequence[Hashable], gathered: Sequence[Hashabl
     return stack.dimshuffle([names.index(name) if name in names else "x" for name in gathered])
 
 
-def batch_indexing(node: Node, batch: Batch[Tensor]) -> Sequence[Variable] | None:
-    op = node.op
-    assert isinstance(op, Indexing)
+def batch_indexing(op: Indexing, node: Node, batch: Batch[Tensor]) -> Sequence[Variable] | None:
     graph = whole_graph(batch)
     x = node.inputs[0]
     items = _items(op, node.inputs[op.first_index :])

@@ -21,8 +21,7 @@ def _batcher(inputs: Sequence[Variable], values: Sequence[Variable], mapped: Seq
     return Batcher(as_tensor_variable(size), stacks, {x: value for x, value, flag in triples if not flag})
 
 
-def batch_graph(node: Apply[OpFromGraph], batch: Batch) -> Sequence[Variable] | None:
-    op = node.op
+def batch_graph(op: OpFromGraph, node: Apply, batch: Batch) -> Sequence[Variable] | None:
     if op.rop_overrides != "default" or not all(map(is_stackable, op.local_outputs)):
         return None
     inputs = [stack_like(x) if flag else x.type() for x, flag in zip(op.local_inputs, batch.mapped, strict=True)]

@@ -47,8 +47,7 @@ def _batched_step(body: Body, mapped: set[Variable]) -> _Step | None:
     return None
 
 
-def batch_loop(node: Apply[Scan], batch: Batch) -> Sequence[Variable] | None:
-    op = node.op
+def batch_loop(op: Scan, node: Apply, batch: Batch) -> Sequence[Variable] | None:
     body = op.body
     if batch.mapped[0]:  # the number of steps
         return None
@@ -59,7 +58,7 @@ def batch_loop(node: Apply[Scan], batch: Batch) -> Sequence[Variable] | None:
         return _outputs(op, node.inputs, step, whole_graph(batch))
     if op.truncate > 0 or op.last or not op.trimmed or not all(map(is_stackable, [*body.carries, *body.elements])):
         return None
-    return _until_all_stop(node, batch)
+    return _until_all_stop(op, node, batch)
 
 
 def _outputs(op: Scan, inputs: Sequence[Variable], step: _Step, outer: Batcher) -> list[Variable]:
@@ -90,9 +89,8 @@ def _outputs(op: Scan, inputs: Sequence[Variable], step: _Step, outer: Batcher) 
     return [*finals, *[swapaxes(x, 0, 1) if flag else x for x, flag in zip(stacks, by_example, strict=True)]]
 
 
-def _until_all_stop(node: Apply[Scan], batch: Batch) -> Sequence[Variable] | None:
+def _until_all_stop(op: Scan, node: Apply, batch: Batch) -> Sequence[Variable] | None:
     """An example that has stopped takes its last step again and again, which cannot fail and gives the same outputs."""
-    op = node.op
     starts, sequences, constants = op.body.split_inputs(node.inputs[1:])
     body, first_values = _repeating_last_step(op.body, starts, sequences)
     step = _batched_step(body, {x for x, flag in zip(op.body.inputs, batch.mapped[1:], strict=True) if flag})

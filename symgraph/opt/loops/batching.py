@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from symgraph.graph.basic import Apply, Variable
+from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.graph.op import has_batch_rule
 from symgraph.ops.dot import Dot, dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise
+from symgraph.ops.linalg.stacks import StackOp
 from symgraph.ops.methods import Tensor
 from symgraph.ops.nnet.softmax import Normalizing
 from symgraph.ops.reduce import Reduction
 from symgraph.ops.shape import as_int64, join_axes, swapaxes
+from symgraph.ops.static_shapes import pattern_of
 from symgraph.ops.subtensor import ARRAY, SCALAR, Reading, Subtensor
 from symgraph.ops.type import as_tensor_variable
 from symgraph.ops.vmap.graph import Batcher, is_stackable
@@ -33,7 +35,16 @@ def is_worth_batching(node: Apply, varying: Container[Variable]) -> bool:
         return op.idx_list in ((SCALAR,), (ARRAY,))  # each step's rows of one table
     if isinstance(op, Dot):
         return not all(varies)
+    if isinstance(op, StackOp):
+        sources = toposort(node.inputs, skip=lambda source: source.outputs[0] not in varying)
+        return not any(_repeats_step(source, varying) for source in sources)
     return isinstance(op, Elemwise | DimShuffle | Reduction | Normalizing)
+
+
+def _repeats_step(node: Apply, varying: Container[Variable]) -> bool:
+    """Whether the node makes a large array of a step's small one, as a grid search does of its parameter."""
+    patterns = [pattern_of(x) for x in node.inputs if x in varying]
+    return isinstance(node.op, Elemwise) and pattern_of(node.out) not in patterns
 
 
 def over_steps(draft: Draft, stacks: Mapping[Variable, Variable]) -> Batcher:
