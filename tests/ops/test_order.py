@@ -24,6 +24,8 @@ def patterns(shape, dtype):
     close[..., ::9] = anything[..., ::9]
     if dtype.kind == "f":
         few = rng.choice(np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1], dtype), shape)
+    if dtype.kind in "iu":
+        few[..., -3:] = np.iinfo(dtype).max  # the key that rows are padded with
     rising = np.sort(anything, kind="stable")
     return [anything, few, close, rising, rising[..., ::-1]]
 

@@ -5,14 +5,23 @@
 declare i32 @numpy_sort.KEY(ptr, i64, ptr)
 
 ; Keys that are in order already, or in reverse, take one pass. On a few keys it does not pay to look.
-define internal void @sort.KEY(ptr %keys, i64 %length) {
+define internal void @sort.KEY(ptr %keys, i64 %padded) {
 entry:
+  br label %trim
+trim:  ; the largest key, with which rows are padded, is in its place at the end
+  %length = phi i64 [%padded, %entry], [%last, %trim]
   %last = sub i64 %length, 1
+  %final_at = getelementptr KEY, ptr %keys, i64 %last
+  %final = load KEY, ptr %final_at
+  %above = add KEY %final, 1
+  %is_largest = icmp slt KEY %above, %final
+  %has_others = icmp sgt i64 %last, 0
+  %drop = and i1 %is_largest, %has_others
+  br i1 %drop, label %trim, label %trimmed
+trimmed:
   %few = icmp slt i64 %length, 16
   br i1 %few, label %library, label %look
 look:
-  %final_at = getelementptr KEY, ptr %keys, i64 %last
-  %final = load KEY, ptr %final_at
   %first = load KEY, ptr %keys
   %falls = icmp sgt KEY %first, %final
   %flip = sext i1 %falls to KEY  ; the complements of falling keys rise
