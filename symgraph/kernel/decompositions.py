@@ -1,8 +1,8 @@
 """The library routines behind `eigh`, `svd` and `qr`. routines.py says what a routine is.
 
-Every operand is a dense stack, and `info` is one int32 for each matrix, which is not 0 if the iteration failed. The
-signs of vectors depend on which way round a matrix is given, so here we do transpose: each matrix is stored column by
-column, which is to say that the operand's rows are its columns. No matrix may hold a NaN or an infinity, except for QR.
+Every operand is a dense stack. `info` is an int64 for each matrix. It starts as 0, and changes if the iteration fails.
+The signs of vectors depend on which way round a matrix is given, so here we do transpose: each matrix is stored column
+by column, which is to say that the operand's rows are its columns. Only for QR may it hold a NaN or an infinity.
 """
 
 from __future__ import annotations

@@ -1,25 +1,27 @@
 """Eigenvalues, singular values and QR on the CPU, by LAPACK. Rows and columns here are Fortran's.
 
-Threads share the matrices of a stack. Our OpenBLAS has one thread, so a few large matrices go to SciPy's LAPACK, which
-has threads of its own.
+Threads share the matrices of a stack. Our OpenBLAS has one thread, so a few large matrices go to the LAPACK that NumPy
+has loaded, which has threads of its own. Its integers may have 32 bits or 64. Numbers are passed as whole words and
+arrays of integers as int64, which suits both: such an array is scratch memory, or one `info` that starts as 0.
 """
 
 from __future__ import annotations
 
 import ctypes
+import importlib
 from functools import cache
 
 from symgraph.device.binders import REAL, Binders, blas_name
-from symgraph.device.cpu import blas
+from symgraph.device.cpu import blas, platform
 from symgraph.device.cpu.calls import Calls, Fortran, Native, each
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk, Workspace
-from symgraph.dtype import INT32, DType
+from symgraph.dtype import INT64, DType
 from symgraph.kernel.decompositions import Geqrf, Gesdd, Orgqr, Syevd
 from symgraph.kernel.plan import Invocation, Region, copy
 
 CALL_WORK = 5_000  # what LAPACK spends before it does any arithmetic, in additions
-LARGE = 512**3  # rows times columns times the fewer of them, from which a library's own threads pay
+LARGE = 256**3  # rows times columns times the fewer of them, from which a library's own threads pay
 STAGED = 64  # rows, from which the stages of one matrix's eigenvectors are called apart
 BLOCK = 64  # columns: the most that LAPACK takes at a time
 BLOCK_FACTOR = (BLOCK + 1) * BLOCK  # the elements that it needs to apply so many reflectors at once
@@ -27,15 +29,14 @@ BLOCK_FACTOR = (BLOCK + 1) * BLOCK  # the elements that it needs to apply so man
 
 @cache
 def _threaded_address(stem: str, dtype: DType) -> int:
-    """Where SciPy has the function, unless it was built with integers of another size."""
-    from scipy.linalg import cython_lapack
-
-    capsule = cython_lapack.__pyx_capi__[blas_name(dtype, stem)]
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    if not name.endswith(b" int *)"):
-        return blas.address(stem, dtype)
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
+    """Where NumPy's LAPACK has the function, or failing that our own."""
+    path = importlib.import_module("numpy.linalg._umath_linalg").__file__
+    library = ctypes.CDLL(path)  # a search goes on into the libraries that it needs
+    for pattern in ("scipy_{}_64_", "{}_64_", "scipy_{}_", "{}_"):
+        name = pattern.format(blas_name(dtype, stem))
+        if hasattr(library, name):
+            return platform.address_of(library, name)
+    return blas.address(stem, dtype)
 
 
 class Driver:
@@ -57,15 +58,15 @@ class Driver:
         return calls.entries
 
 
-SYEVD = Driver("syevd", "char jobz uplo, int n, T a, int lda, T w work, int lwork iwork liwork info")
-GESDD = Driver(
-    "gesdd", "char jobz, int m n, T a, int lda, T s u, int ldu, T vt, int ldvt, T work, int lwork iwork info"
-)
-GEQRF = Driver("geqrf", "int m n, T a, int lda, T tau work, int lwork info")
-ORGQR = Driver("orgqr", "int m n k, T a, int lda, T tau work, int lwork info")
-SYTRD = Fortran("sytrd", "char uplo, int n, T a, int lda, T d e tau work, int lwork info")
-STEDC = Fortran("stedc", "char compz, int n, T d e z, int ldz, T work, int lwork iwork liwork info")
-ORMTR = Fortran("ormtr", "char side uplo trans, int m n, T a, int lda, T tau c, int ldc, T work, int lwork info")
+_WORK = "T work, int lwork"
+_BOTH_WORKS = f"{_WORK}, pointer iwork, int liwork"
+SYEVD = Driver("syevd", f"char jobz uplo, int n, T a, int lda, T w, {_BOTH_WORKS}, pointer info")
+GESDD = Driver("gesdd", f"char job, int m n, T a, int lda, T s u, int ldu, T vt, int ldvt, {_WORK}, pointer iwork info")
+GEQRF = Driver("geqrf", f"int m n, T a, int lda, T tau, {_WORK}, pointer info")
+ORGQR = Driver("orgqr", f"int m n k, T a, int lda, T tau, {_WORK}, pointer info")
+SYTRD = Fortran("sytrd", f"char uplo, int n, T a, int lda, T d e tau, {_WORK}, pointer info")
+STEDC = Fortran("stedc", f"char compz, int n, T d e z, int ldz, {_BOTH_WORKS}, pointer info")
+ORMTR = Fortran("ormtr", f"char side uplo trans, int m n, T a, int lda, T tau c, int ldc, {_WORK}, pointer info")
 
 
 def _room(length: int, dtype: DType) -> tuple[Workspace, int]:
@@ -75,7 +76,7 @@ def _room(length: int, dtype: DType) -> tuple[Workspace, int]:
 
 def _unread_info() -> Workspace:
     """For a function that reports only bad arguments."""
-    return Workspace(1, INT32)
+    return Workspace(1, INT64)
 
 
 def syevd(table: Table, call: Invocation[Syevd[Region]]) -> list[Entry]:
@@ -90,7 +91,7 @@ def syevd(table: Table, call: Invocation[Syevd[Region]]) -> list[Entry]:
         return _in_stages(calls, routine, triangle)
     length = (BLOCK + 6) * n + BLOCK_FACTOR + (2 * n * n if routine.vectors else 0)
     matrix = "V" if routine.vectors else "N", triangle, n, each(a), n, each(routine.values)
-    rooms = *_room(length, a.dtype), *_room(5 * n + 3, INT32)
+    rooms = *_room(length, a.dtype), *_room(5 * n + 3, INT64)
     return SYEVD.over(calls, a, *matrix, *rooms, each(routine.info), weight=5)
 
 
@@ -104,7 +105,7 @@ def _in_stages(calls: Calls, routine: Syevd[Region], triangle: str) -> list[Entr
     z = scratch.dense(a.shape, a.dtype)
     blocks = _room(BLOCK * n + BLOCK_FACTOR, a.dtype)
     calls.add(SYTRD, triangle, n, a, n, routine.values, links, taus, *blocks, _unread_info(), work=n**3)
-    rooms = *_room(n * n + 4 * n + 1, a.dtype), *_room(5 * n + 3, INT32)
+    rooms = *_room(n * n + 4 * n + 1, a.dtype), *_room(5 * n + 3, INT64)
     calls.add(STEDC, "I", n, routine.values, links, z, n, *rooms, routine.info, work=2 * n**3)
     form = "L", triangle, "N", n, ROWS
     calls.add(ORMTR, *form, a, n, taus, Walk(z, n), n, *blocks, _unread_info(), work=4 * n**3, split=n)
@@ -126,7 +127,7 @@ def gesdd(table: Table, call: Invocation[Gesdd[Region]]) -> list[Entry]:
         job = "S" if u_columns == vt_rows == k else "A"
         length += 4 * k * k
     factors = each(routine.values), each(routine.u), m, each(routine.vt), max(vt_rows, 1)
-    rooms = *_room(length, a.dtype), Workspace(8 * k, INT32)
+    rooms = *_room(length, a.dtype), Workspace(8 * k, INT64)
     calls = Calls(table, call.nodes, a.dtype)
     return GESDD.over(calls, a, job, m, n, each(a), m, *factors, *rooms, each(routine.info), weight=10)
 

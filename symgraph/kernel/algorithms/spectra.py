@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from symgraph import dim
 from symgraph.dim import Dim
-from symgraph.dtype import FLOAT64, INT32, DType
+from symgraph.dtype import FLOAT64, INT32, INT64, DType
 from symgraph.kernel.algorithms import small_spectra
 from symgraph.kernel.algorithms.scaling import roomy_exponent, scale_for
-from symgraph.kernel.algorithms.stacks import Lanes, across, only_if, turned
+from symgraph.kernel.algorithms.stacks import LINE, Lanes, across, only_if, turned
 from symgraph.kernel.decompositions import Geqrf, Gesdd, Orgqr, Syevd
 from symgraph.kernel.expr import Expr, const, index, where
 from symgraph.kernel.lowering import Element, Lowering
@@ -29,17 +29,20 @@ NOT_CONVERGED = "did not converge, as happens if it holds a NaN."
 
 # The most elements in the largest matrix that a lane works on.
 MOST_IN_LANES = 64 * 64  # beyond this, a block of lanes leaves the cache
-MOST_FOR_QR = 40 * 40  # LAPACK does not iterate here, so it catches up sooner
-MOST_ALONE = 12 * 12  # with too few matrices to fill the lanes
-FEW = 4  # matrices
+MOST_UNFILLED = 24 * 24  # with too few matrices to fill a block for each thread
+MOST_ALONE = 12 * 12  # with hardly any
+HARDLY_ANY = 3
 GPU_ELEMENTS = 16  # for each matrix of the stack: a thread is slow, and only many of them outrun the host
 
 
-def _suits_lanes(ctx: Lowering, count: Dim, elements: Dim, most: int = MOST_IN_LANES) -> Dim:
+def _suits_lanes(ctx: Lowering, x: View, elements: Dim) -> Dim:
     """1 or 0."""
+    count = x.shape[0]
     if ctx.target.fine_grained:
-        return dim.at_most(elements, dim.minimum(GPU_ELEMENTS * count, most))
-    return dim.at_most(elements, dim.select(dim.less(count, FEW), MOST_ALONE, most))
+        return dim.at_most(elements, dim.minimum(GPU_ELEMENTS * count, MOST_IN_LANES))
+    fills = dim.at_most(LINE // x.dtype.size * ctx.target.threads, count)
+    otherwise = dim.select(dim.at_most(count, HARDLY_ANY), MOST_ALONE, MOST_UNFILLED)
+    return dim.at_most(elements, dim.select(fills, MOST_IN_LANES, otherwise))
 
 
 @contextmanager
@@ -117,7 +120,7 @@ def eigh(ctx: Lowering, x: View, lower: bool, values: View, vectors: View | None
     """Fill `values` and any `vectors`, from one triangle of `x`. It gives an int32 for each matrix: 1 if it failed."""
     count, n, _ = x.shape
     failed = ctx.empty([count], INT32)
-    small = 0 if lapack_signs else _suits_lanes(ctx, count, n * n)
+    small = 0 if lapack_signs else _suits_lanes(ctx, x, n * n)
     if small != 0:
         with _in_lanes(ctx, small, x, 2 if vectors is None else 5) as k:
             small_spectra.eigh(k, x, lower, values, vectors, failed)
@@ -128,7 +131,7 @@ def eigh(ctx: Lowering, x: View, lower: bool, values: View, vectors: View | None
     with only_if(ctx, dim.equal(small, 0)):
         a = _Prepared.of(ctx, x, element, _library_dtype(x, lapack_signs))
         found = ctx.empty(values.shape, a.columns.dtype)
-        info = ctx.full([count], 0, INT32)
+        info = ctx.full([count], 0, INT64)
         ctx.invoke(Syevd(a.columns, found, info, lower=lower, vectors=vectors is not None))
         a.finish(ctx, found, info, values, failed)
         if vectors is not None and lapack_signs:
@@ -150,7 +153,7 @@ def svd(ctx: Lowering, x: View, values: View, vectors: tuple[View, View] | None,
     u_columns, v_columns = (0, 0) if vectors is None else (side.shape[2] for side in vectors)
     failed = ctx.empty([count], INT32)
     elements = dim.maximum(m * n, dim.maximum(m * u_columns, n * v_columns))
-    small = 0 if lapack_signs else _suits_lanes(ctx, count, elements)
+    small = 0 if lapack_signs else _suits_lanes(ctx, x, elements)
     if small != 0:
         with _in_lanes(ctx, small, x, 3 if vectors is None else 10) as k:
             small_spectra.svd(k, x, values, vectors, failed)
@@ -161,7 +164,7 @@ def svd(ctx: Lowering, x: View, values: View, vectors: tuple[View, View] | None,
         found = ctx.empty(values.shape, dtype)
         u = turned(_identities(ctx, (count, u_columns, m), dtype))
         v = _identities(ctx, (count, n, v_columns), dtype)
-        info = ctx.full([count], 0, INT32)
+        info = ctx.full([count], 0, INT64)
         ctx.invoke(Gesdd(a.columns, found, turned(u), v, info))
         a.finish(ctx, found, info, values, failed)
         if vectors is not None and lapack_signs:
@@ -180,7 +183,7 @@ def svd(ctx: Lowering, x: View, values: View, vectors: tuple[View, View] | None,
 def qr(ctx: Lowering, x: View, q: View | None, r: View, taus: View | None) -> None:
     """Fill `r` and any `q`, which may be complete. If `taus` are wanted, the reflectors stay in `r`."""
     count, m, n = x.shape
-    small = _suits_lanes(ctx, count, m * dim.maximum(n, 0 if q is None else q.shape[2]), MOST_FOR_QR)
+    small = _suits_lanes(ctx, x, m * dim.maximum(n, 0 if q is None else q.shape[2]))
     with _in_lanes(ctx, small, x, 1) as k:
         small_spectra.qr(k, x, q, r, taus)
 
