@@ -152,6 +152,15 @@ def unbroadcast_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     return total.dimshuffle(range(extra, gradient.ndim))
 
 
+def _gradient_for(x: Tensor, term: Tensor, inputs: Tensors) -> Tensor:
+    """A node's term, fitted to its input `x`. Python numbers widen the gradient of a half no more than the half."""
+    gradient = unbroadcast_gradient(term, x)
+    if x.dtype in HALVES and gradient.dtype == FLOAT32:
+        only_numbers_are_wide = all(isinstance(y, Constant) for y in inputs if y.dtype == FLOAT32)
+        return NARROW[x.dtype](gradient) if only_numbers_are_wide else gradient
+    return gradient
+
+
 class Elemwise(TensorOp):
     """Apply `scalar_op` to each element. Inputs of lower rank gain leading axes; broadcastable axes are repeated."""
 
@@ -221,7 +230,7 @@ class Elemwise(TensorOp):
             return self._node(inputs)
         if all(float(convert(number, half)) == number for number in numbers.values()):
             return self._node(in_dtype(half))
-        return Elemwise(NARROWINGS[half]).make_node(self(*in_dtype(FLOAT32)))
+        return NARROW[half].make_node(self(*in_dtype(FLOAT32)))
 
     def _without_wrapping(self, narrow: list[TensorConstant]) -> list[TensorConstant]:
         """Python ints are given the smallest dtype, which their result may outgrow."""
@@ -269,7 +278,7 @@ class Elemwise(TensorOp):
         found = self.scalar_op.gradient(outputs[0], output_grads[0], *inputs)
         terms = found if isinstance(found, Sequence) else [found]
         return [
-            unbroadcast_gradient(term, x) if isinstance(term, TensorVariable) else term
+            _gradient_for(x, term, inputs) if isinstance(term, TensorVariable) else term
             for term, x in zip(terms, inputs, strict=True)
         ]
 
@@ -309,3 +318,6 @@ class Elemwise(TensorOp):
         if any(len(x) != length and not all(v.broadcastable) for x, v in zip(inputs, node.inputs, strict=True)):
             return None
         return [dim.wrapped(on_sizes(*(x[k % len(x)] for x in inputs)), element.bits) for k in range(length)]
+
+
+NARROW = {half: Elemwise(op) for half, op in NARROWINGS.items()}

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim
-from symgraph.dtype import DTYPES, as_dtype
+from symgraph.dtype import DTYPES, HALVES, as_dtype
 from symgraph.kernel import expr
 from symgraph.kernel.expr import Expr, call, const, where
 from symgraph.kernel.functions import complex as on_parts
@@ -390,7 +390,10 @@ def _widened(values: Sequence[TensorLike]) -> Sequence[TensorLike]:
     if all(type(value) is int for value in values):
         dtype = "int64"
     else:
-        dtype = upcast(*{as_tensor_variable(value).dtype for value in values})
+        dtypes = {as_tensor_variable(value).dtype for value in values if type(value) not in (int, float)}
+        if not (dtypes and dtypes <= HALVES):  # which Python numbers do not widen
+            dtypes = {as_tensor_variable(value).dtype for value in values}
+        dtype = upcast(*dtypes)
     return [cast(values[0], dtype), *values[1:]]
 
 

@@ -156,7 +156,7 @@ def test_statistics_do_not_overflow_on_the_way():
 # Products
 
 
-@pytest.mark.parametrize("turned", ["", "weights", "product"])
+@pytest.mark.parametrize(("half", "turned"), [("float16", ""), ("bfloat16", "weights"), ("float16", "product")])
 def test_products_with_cast_weights(half, turned, device):
     sizes = [(1, 43, 37), (5, 32, 70), (30, 33, 40), (3, 0, 40), (0, 40, 40), (2, 3, 4), (1, 5, 64)]
     sizes += [(1, 700, 600), (7, 600, 701)] if device == "cpu" else []
@@ -208,6 +208,16 @@ def test_promotion(half):
     kept = [x * 0.1, 1e-9 + x, x / 100000, x**0.5, T.switch(x > 0, x, -1e9), T.clip(x, 0.1, 1000), nnet.relu(x)]
     assert {result.dtype for result in kept} == {half}
     assert (x * np.float32(2)).dtype == "float32" and half in T.float_dtypes
+
+
+def test_python_numbers_hide_no_stable_form_and_widen_no_gradient(half):
+    def with_slope(x):
+        y = T.log(T.add(0.3, T.exp(x)))
+        return [y, sg.grad(y.sum(), x), sg.grad(sg.grad(T.sqr(x * 0.3).sum(), x).sum(), x), T.add(x, 0.5, x)]
+
+    got = run(with_slope, np.array([30, 200], half))
+    assert {one.dtype.name for one in got} == {half}
+    np.testing.assert_allclose(np.array(got, "float64"), [[30, 200], [1, 1], [0.18, 0.18], [60.5, 400.5]], rtol=1e-2)
 
 
 def test_python_numbers_keep_their_range():

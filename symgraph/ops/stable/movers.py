@@ -13,7 +13,7 @@ from symgraph.ops.autodiff.gradient_ops import GradScale, ViewOp
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.checkpoint import Checkpoint
 from symgraph.ops.diagonal import ExtractDiag
-from symgraph.ops.elemwise import DimShuffle, pad_left
+from symgraph.ops.elemwise import NARROW, DimShuffle, pad_left
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.join import Join, Split
 from symgraph.ops.mention import Mention
@@ -58,7 +58,7 @@ def as_move(x: Tensor, node: Node, scope: Scope) -> Move | None:
         return _stacking(x, loop, position, scope)
     if type(op) is DimShuffle:
         return Move(node.inputs, lambda values: values[0].dimshuffle(op.new_order))
-    if op in (math.identity, math.CASTS[x.dtype]):
+    if op in (math.identity, math.CASTS[x.dtype], NARROW.get(x.dtype)):
         return Move(node.inputs, lambda values: math.cast(values[0], x.dtype))
     if op in (math.switch, math.second, math.spread):
         return Move(node.inputs[1:], lambda values: math.cast(op(node.inputs[0], *values), x.dtype))
