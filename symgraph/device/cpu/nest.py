@@ -15,7 +15,8 @@ from symgraph.kernel.plan import NO_MEMORY, Launch, simplify
 
 SHORT = 5  # an inner loop this short would leave most lanes idle
 SHORT_SUM = 88  # a row of so few bytes is quicker to transpose than to reduce across the lanes
-FEW = 16  # rows that can be walked side by side, each a stream of its own for the prefetcher
+FEW = 16  # points along a loop; fewer do not fill a tile or a step
+STREAMS = 32  # rows that can be walked side by side, as far as the prefetcher can follow
 LARGE = 2048  # points, below which blocks are not worth their code
 HUGE = 32768  # points, which repay code for their own inner sizes
 IN_L1 = 8192  # points
@@ -109,7 +110,7 @@ def _for_columns(launch: Launch, fixed: int) -> Nest | None:
     *outer, rows, columns = launch.extents
     down = len(outer)
     can_swap = down >= fixed
-    fits = rows <= FEW or rows * columns <= IN_L1
+    fits = rows <= STREAMS or rows * columns <= IN_L1
     if columns <= SHORT:
         if fits and can_swap:
             return plain(last_two_swapped(launch))

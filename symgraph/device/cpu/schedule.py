@@ -95,6 +95,11 @@ def reduces_rows(launch: Launch) -> bool:
     return any(not launch.operands[k].strides[0] for k in launch.body.reductions)
 
 
+def _has_rows_side_by_side(launch: Launch) -> bool:
+    """Whether some array is transposed, so that its neighbours are along axis 0."""
+    return any(0 < abs(each.strides[0]) <= MOST_SPACED < abs(each.strides[-1]) for each in launch.operands)
+
+
 def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
     """How to run a chain so that a tile stays in the cache from kernel to kernel. None if that would gain nothing."""
     per_row = max(math.prod(launch.extents[1:]) for launch in launches)
@@ -104,6 +109,8 @@ def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
     if total >= 2 * GRAIN and rows < 2 * runtime().threads():
         return None  # each kernel alone can be shared out more evenly
     tile = max(1, TILE_ELEMENTS // per_row)
+    if tile < ROW and any(map(_has_rows_side_by_side, launches)):
+        return None  # a tile would use a few elements of each cache line
     if tile > 16:
         tile -= tile % 16  # whole vectors, should the rows be the vector loop
     step = chunk_rows(rows, total)
@@ -278,7 +285,7 @@ def _woven(launch: Launch, classes: Sequence[int]) -> tuple[tuple[int, ...], ...
     stores = [k for k, store in body.writes.items() if store.is_direct and 2 <= classes[k] <= MOST_SPACED]
     if len(stores) < 2 or body.explicit:
         return ()
-    groups = []
+    groups: list[tuple[int, ...]] = []
     for first in stores:
         start = launch.operands[first]
         group = [first]

@@ -1,5 +1,7 @@
 """The CPU's loops around a kernel body: nested loops, one of them vectorised, with reductions kept in registers.
 
+The last two loops may run in `Blocks`, and short innermost ones may be the lanes of a vector (cells.py).
+
 Every kernel is `void (i64* words, i64* frame, i64 begin, i64 end, i64 chunk)`, and runs rows begin to end of loop 0.
 `words` holds the extents; then an `OperandWords` and the strides for each operand; then the body's own.
 Bases and slots are positions in `frame`, the only thing that changes from call to call.

@@ -170,9 +170,16 @@ def test_short_inner_axes_move_by_shuffles(dtype, cell):
     check(lambda _, x: [x.sum(2), x.argmax(1)], [x])
 
 
-@pytest.mark.parametrize("shape", [(16, 2501), (7, 5715), (9, 33, 70)])
+@pytest.mark.parametrize("shape", [(16, 2501), (700, 100), (900, 3, 40)])
 def test_a_chain_finishes_each_rows_total_on_a_transposed_array(shape):
     check(lambda _, x: [x.argmin(-1), x - x.max(-1, keepdims=True)], [np.asfortranarray(numbers(shape, "float32"))])
+
+
+@pytest.mark.parametrize("columns", [3, 17, 70])
+def test_sizes_that_change_on_every_call(columns):
+    """After a few, the choice of loops is traced, and must hold for the next."""
+    cases = [[numbers((rows, columns), "float32")] for rows in range(12_001, 12_200, 13)]
+    check(lambda _, x: [x.T + 1, x.sum(0), x.argmax(1), x[:, ::-1] * x], *cases)
 
 
 def any_layout(random, shape, dtype):
