@@ -43,7 +43,7 @@ def hermitian(xp, z):
 
 def several_axes(xp, z):
     resized = [xp.ifftn(z, (3, 2), (2, 0)), xp.rfftn(z.real, (-1, 5), (0, 1), "ortho"), xp.irfftn(z, (2, 5), (1, 2))]
-    return [xp.fftn(z), xp.fft2(z), xp.ifft2(z), xp.rfft2(z.imag), xp.irfft2(z), *resized]
+    return [xp.ifft2(xp.fftn(z)), xp.irfft2(xp.fft2(xp.rfft2(z.imag))), *resized]
 
 
 def shifts(xp, z):
@@ -52,8 +52,7 @@ def shifts(xp, z):
 
 ROWS = [
     like_numpy("one axis", one_axis, (2, 5), (0, 5)),
-    like_numpy("single precision", one_axis, (2, 6), dtype="float32", gradients=1),
-    like_numpy("hermitian", hermitian, (4, 3)),
+    like_numpy("hermitian", hermitian, (4, 3), dtype="float32", gradients=1),
     like_numpy("several axes", several_axes, (2, 3, 4), gradients=1),
     like_numpy("shifts", shifts, (4, 5), gradients=1),
     row("rfft-even", fft.rfft, forward, [rand(2, 6)], empty=[rand(0, 6)]),

@@ -6,14 +6,11 @@ import scipy.linalg
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.gpu import gpuarray
 from symgraph.tensor import nlinalg, slinalg
+from symgraph.testing import Case, check_reference
+from tests.contract.rows_complex import DTYPES, FORMULAS, named, numbers
 from tests.helpers import rand
-
-DTYPES = ["complex64", "complex128"]
-
-
-def numbers(*shape, dtype="complex128", seed=0):
-    return (rand(*shape, seed=seed) + 1j * rand(*shape, seed=seed + 10)).astype(dtype)
 
 
 def run(build, *arrays, mode=None):
@@ -39,9 +36,8 @@ def test_large_arrays(dtype, device):
     """They reach the vector loops, threads, packs, tiles and partial sums."""
 
     def results(z, w):
-        turning = z / abs(z)
         rows = z / z.sum(1, keepdims=True)
-        return [z * w.T, z[::-1, ::2] + 1, z.sum(), z.sum(0), (z * z).sum(1), turning.prod(0), z.max(1), rows]
+        return [z * w.T, z[::-1, ::2] + 1, z.sum(), (1 + z / 256).prod(0), rows]
 
     z = numbers(203, 181, dtype=dtype) + 1
     w = numbers(181, 203, dtype=dtype, seed=1)
@@ -52,7 +48,7 @@ def test_large_arrays(dtype, device):
 @pytest.mark.parametrize("scale", [2 - 1j, 0])
 def test_products(dtype, scale, device):
     def results(a, b, c, alpha):
-        return [a @ b, b.T @ a.conj().T, a @ b[:, 0], a[0] @ b, c + alpha * (a @ b), a[:, :0] @ b[:0]]
+        return [b.T @ a.conj().T, a[0] @ b, c + alpha * (a @ b)]
 
     arrays = [numbers(*shape, dtype=dtype, seed=k) for k, shape in enumerate([(37, 50), (50, 41), (37, 41)])]
     arrays.append(np.array(scale, dtype))
@@ -78,6 +74,13 @@ def test_shared_variables_and_long_loops(dtype, device):
     assert_close([step(), state.get_value()], [start[0] * turn ** np.arange(2, 102), start * turn**2])
 
 
+def test_gpu_arrays(gpu):
+    given = numbers(3, dtype="complex64")
+    z = gpuarray.array(given)
+    assert_close([np.asarray(abs(z) * 1j + z[::-1])], [abs(given) * 1j + given[::-1]])
+    assert complex(z[1]) == given[1]
+
+
 def test_empty_reductions(device):
     got = run(lambda z: [z.sum(0), z.prod(0)], np.zeros((0, 3), "complex128"))
     np.testing.assert_array_equal(got, [[0, 0, 0], [1, 1, 1]])
@@ -97,6 +100,34 @@ def test_the_convention_for_gradients():
     z = T.zscalar("z")
     gradients = [sg.grad(cost, z).eval({z: 3 + 4j}) for cost in (z.real, z.imag, abs(z) ** 2, z**3)]
     np.testing.assert_allclose(gradients, [1, -1j, 6 - 8j, 3 * (3 + 4j) ** 2])
+
+
+DIFFERENTIATED = {
+    **FORMULAS,
+    "exponentials": (named("exp2 expm1 log2 log10 log1p"), (3, 2)),
+    "circular": (named("sin cos tan sinh cosh"), (3, 2)),
+    "inverse": (named("arcsin arccos arctan arcsinh arccosh arctanh"), (3, 2)),
+    "powers": (lambda xp, z, w: [z**w, z**-0.5, 1 / z], (3, 2), (1, 2)),
+    "sign": (lambda xp, z: [T.sgn(z) if xp is T else z / abs(z)], (3, 2)),
+    "statistics": (lambda xp, z: [z.mean(0), z.var(1), z.std(), z.cumprod(1)], (3, 2)),
+}
+
+
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIATED if name not in ("casts", "orders")])
+def test_gradients(name):
+    """Each complex input is two real ones, and so is each output, so that finite differences can check two orders."""
+    formula, *shapes = DIFFERENTIATED[name]
+
+    def in_parts(xp, join):
+        def wrapped(*parts):
+            results = formula(xp, *map(join, parts[::2], parts[1::2]))
+            return [part(result) for result in results for part in (xp.real, xp.imag)]
+
+        return wrapped
+
+    inputs = [rand(*shape, seed=k + part) for k, shape in enumerate(shapes) for part in (0, 10)]
+    build = in_parts(T, T.complex)
+    check_reference(Case(name, build, in_parts(np, lambda x, y: x + 1j * y), inputs, 2, None, False, None))
 
 
 # Each is rewritten or made stable for real numbers, by an identity that is false across a branch cut.

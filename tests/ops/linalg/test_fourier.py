@@ -98,3 +98,17 @@ def test_bad_arguments():
         T.fft.fft2(x, s=[3])
     with pytest.raises(ValueError, match="at least 1, but is 0"):
         T.fft.fft(x).eval({x: np.zeros((2, 0))})
+
+
+def test_vmap():
+    def results(x):
+        return [fourier.rfft(x, 8, axis=0), fourier.ifft2(x), T.fft.irfft(T.fft.rfft(x) ** 2)]
+
+    x = T.dmatrix()
+    stack = T.dtensor3()
+    given = rand(3, 5, 6)
+    mapped = sg.function([stack], sg.vmap(results)(stack))
+    assert not any("Scan" in type(node.op).__name__ for node in mapped.maker.fgraph.toposort())
+    one_by_one = map(sg.function([x], results(x), mode=sg.Mode("py")), given)
+    for got, wanted in zip(mapped(given), zip(*one_by_one, strict=True), strict=True):
+        assert_accurate(got, np.array(wanted))
