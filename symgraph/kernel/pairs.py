@@ -1,7 +1,7 @@
 """Split arithmetic on complex numbers into arithmetic on their parts. A kernel goes through this as it is flattened.
 
 What is left for a printer is to hold a complex value whole: in memory, in a local, or as a reduction's total. Apart
-from `pair`, `real` and `imag`, it computes on one only by `PARTWISE` opcodes.
+from `pair`, `real` and `imag`, it computes on one only by the opcodes in `KEPT_WHOLE`.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from symgraph.kernel.expr import Expr, const, pair, postorder, rebuild
 from symgraph.kernel.functions.complex import FUNCTIONS
 from symgraph.kernel.opcodes import COMPLEX, Role
 
-# They treat both parts alike. On operands that are held whole they stay whole, which saves a CPU its shuffles.
-PARTWISE = frozenset([opcodes.ADD, opcodes.SUB, opcodes.NEG, opcodes.CAST])
+# On operands that are held whole these stay whole, which saves a CPU its shuffles. All but `mul` treat the parts alike.
+KEPT_WHOLE = frozenset([opcodes.ADD, opcodes.SUB, opcodes.NEG, opcodes.CAST, opcodes.MUL])
 
 
 def split(roots: Sequence[Expr], exprs: Sequence[Expr] | None = None) -> Sequence[Expr]:
@@ -35,7 +35,7 @@ def _in_parts(expr: Expr) -> Expr | None:
     args = [arg for arg in expr.args if arg is not None]
     if not (expr.dtype.is_complex or args[0].dtype.is_complex):
         return None
-    if op in PARTWISE and expr.dtype.is_complex and all(map(_is_whole, args)):
+    if op in KEPT_WHOLE and expr.dtype.is_complex and all(map(_is_whole, args)):
         return None
     if op is opcodes.REAL:
         return args[0].real

@@ -85,7 +85,18 @@ class PairPrinter(Printer):
         if not dtype.is_complex:
             return super().op(op, *args)
         lanes = max([arg.lanes for arg in args])
-        return _whole(super().op(op, *[_flat(self.spread(arg, lanes)) for arg in args]), dtype)
+        floats = [_flat(self.spread(arg, lanes)) for arg in args]
+        return _whole(self._product(*floats) if op is opcodes.MUL else super().op(op, *floats), dtype)
+
+    def _product(self, a: Value, b: Value) -> Value:
+        """The arithmetic of `complex.multiply`, with shuffles only between the two parts of each number."""
+        places = range(a.lanes)
+        by_real = self.op(opcodes.MUL, a, self.shuffle(b, b, [k & ~1 for k in places]))
+        swapped = self.shuffle(a, a, [k ^ 1 for k in places])
+        by_imag = self.op(opcodes.MUL, swapped, self.shuffle(b, b, [k | 1 for k in places]))
+        difference = self.op(opcodes.SUB, by_real, by_imag)
+        total = self.op(opcodes.ADD, by_real, by_imag)
+        return self.shuffle(difference, total, [k + k % 2 * a.lanes for k in places])
 
     def cast(self, value: Value, dtype: DType) -> Value:
         if value.dtype.is_complex and dtype.is_complex:

@@ -8,6 +8,7 @@ from symgraph.device.gpu.printer import Printer, ctype
 from symgraph.dtype import DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Instr
+from symgraph.kernel.functions.complex import multiply
 from symgraph.kernel.pairs import conversion
 
 PARTS = ("real", "imag")
@@ -33,6 +34,8 @@ class PairPrinter(Printer):
             return self.pair(args, dtype)
         if not dtype.is_complex:
             return super().compute(instr, args, dtypes)
+        if op is opcodes.MUL:
+            return self.inline(multiply, args, dtypes)
         on_parts = instr._replace(dtype=dtype.part)
         sources = [source.part for source in dtypes]
         return self.pair([self.compute(on_parts, [f"{arg}.{part}" for arg in args], sources) for part in PARTS], dtype)
