@@ -8,7 +8,6 @@ lacks is refused, unless it changes nothing.
 from __future__ import annotations
 
 import inspect
-from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -22,7 +21,6 @@ from symgraph.ops.arrays.arguments import as_array, as_value, floating, operands
 from symgraph.ops.arrays.padding import pad
 from symgraph.ops.einsum import einsum
 from symgraph.ops.elemwise import normalize_axes
-from symgraph.ops.linalg import decompose
 from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike, undecided
 from symgraph.ops.numpy_ufuncs import counterpart, refuse, unboxed
 
@@ -93,18 +91,6 @@ def _ravel_multi_index(
     return positions.ravel_multi_index(coordinates, as_array(dims, 1), mode, order)
 
 
-def _one_matrix(a: TensorLike) -> Tensor:
-    a = floating(a)
-    if a.ndim != 2:
-        refuse("numpy.linalg", "this has a symbolic form only for one matrix")
-    return a
-
-
-def _named(fields: str, result: Any) -> object:
-    """NumPy gives several results in a named tuple."""
-    return namedtuple("Result", fields)(*result) if isinstance(result, list | tuple) else result
-
-
 # The functions that have another meaning in symgraph.tensor, or other arguments, or are not there.
 _OWN: dict[Builder, Builder] = {
     np.all: Tensor.all,
@@ -139,13 +125,6 @@ _OWN: dict[Builder, Builder] = {
     np.unravel_index: lambda indices, shape, order="C": positions.unravel_index(indices, _counted(shape), order),
     np.where: _where,
     np.zeros_like: partial(_filled_like, 0),
-    np.linalg.eigh: lambda a, UPLO="L": _named("eigenvalues eigenvectors", decompose.eigh(_one_matrix(a), UPLO)),
-    np.linalg.eigvalsh: lambda a, UPLO="L": decompose.eigh(_one_matrix(a), UPLO)[0],
-    np.linalg.pinv: lambda a: decompose.pinv(_one_matrix(a)),
-    np.linalg.qr: lambda a, mode="reduced": _named("Q R", decompose.qr(_one_matrix(a), mode)),
-    np.linalg.svd: lambda a, full_matrices=True, compute_uv=True: _named(
-        "U S Vh", decompose.svd(_one_matrix(a), full_matrices, compute_uv)
-    ),
 }
 
 # What these give is often meant for an `if`, which a variable would always pass.

@@ -23,7 +23,6 @@ from symgraph.ops.arrays.arguments import as_array, as_value, in_dtype, operands
 from symgraph.ops.methods import COUNTERPARTS, Tensor, TensorLike, undecided
 from symgraph.ops.nnet.softmax import logsumexp
 from symgraph.ops.shape import shape_padright
-from symgraph.ops.stable.functions import log_sigmoid
 from symgraph.ops.type import dtype_name
 
 
@@ -143,7 +142,7 @@ def _builder(ufunc: np.ufunc) -> Callable[..., Any]:
     """What builds the ufunc's graph. As in NumPy, a Python number among its operands widens none of the others."""
     name = ufunc.__name__
     if ufunc is getattr(sys.modules.get("scipy.special"), name, None):
-        function = {"expit": math.sigmoid, "log_expit": log_sigmoid}.get(name) or counterpart("scipy.special", name)
+        function = counterpart("scipy.special", name)
     elif ufunc is getattr(np, name, None):
         function = _OWN.get(ufunc) or counterpart("numpy", name)
     else:

@@ -487,7 +487,7 @@ def _variance(
     if corrected:  # takes out the rounding error of the mean
         residue = sum(centred, axis, keepdims=keepdims)
         total = total - squared_size(residue) / math.cast(count, total.dtype)
-    return total / math.cast(count - ddof, total.dtype)
+    return total / math.cast(math.maximum(count - ddof, 0) if ddof else count, total.dtype)
 
 
 def _degrees_lost(ddof: float, correction: float | None) -> float:

@@ -300,7 +300,7 @@ _here = _sys.modules[__name__]
 _methods.COUNTERPARTS["numpy"] = _methods.COUNTERPARTS["numpy.lib.stride_tricks"] = [_here]
 _methods.COUNTERPARTS["numpy.fft"] = [fft]
 _methods.COUNTERPARTS["numpy.linalg"] = [linalg]
-_methods.COUNTERPARTS["scipy.special"] = [_here]
+_methods.COUNTERPARTS["scipy.special"] = [special, _here]
 
 __all__ = [
     "ARange", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", "AdvancedSubtensor", "AdvancedSubtensor1", "All",
@@ -327,12 +327,11 @@ __all__ = [
     "psi", "ptp", "rad2deg", "ravel_multi_index", "raw_random", "real", "repeat", "reshape", "rng_mrg", "roll", "round",
     "round_half_away_from_zero", "round_half_to_even", "searchsorted", "second", "set_subtensor", "sgn", "shape",
     "shape_padaxis", "shape_padleft", "shape_padright", "shared_randomstreams", "signal", "sin", "sinh", "slinalg",
-    "smallest", "sort", "specify_shape", "special", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists",
-    "std",
-    "sub", "sum", "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy", "tensordot",
-    "tile", "topk", "topk_and_argtopk", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc",
-    "uint_dtypes", "unbroadcast", "unravel_index", "var", "verify_grad", "vertical_stack", "vision", "where", "xlogx",
-    "xor", "zeros", "zeros_like",
+    "smallest", "sort", "special", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists",
+    "std", "sub", "sum", "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor_copy",
+    "tensordot", "tile", "topk", "topk_and_argtopk", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div",
+    "trunc", "uint_dtypes", "unbroadcast", "unravel_index", "var", "verify_grad", "vertical_stack", "vision", "where",
+    "xlogx", "xor", "zeros", "zeros_like",
 ]  # fmt: skip
 __all__ += _arrays.__all__
 __all__ += _constructors.__all__

@@ -91,6 +91,7 @@ CALLS = """
     nanquantile(gaps,[0.2,1],1) nanpercentile(gaps,40,0,method='nearest') percentile(i,40,method='lower') nansum(gaps,1)
     nanprod(gaps,0) nansum(small) nanmean(gaps,1) nanmean(i) nanvar(gaps,1,ddof=2) nanstd(gaps[::2],1) nanmax(gaps,1)
     nanmin(gaps,keepdims=True) nanmax(i) nanargmax(gaps,0) nanargmin(gaps) nancumsum(gaps) nancumprod(gaps,1)
+    median(none) nanquantile(none,0.5) histogram(none,2) var(none,ddof=1) std(m,0,where=m>9,ddof=1)
 
     cumulative_sum(small) cumulative_sum(m,axis=-1,include_initial=True) cumulative_prod(i,axis=0,include_initial=True)
     diff(c,2,1) diff(b) diff(m,prepend=0,append=n) diff(i,axis=0,prepend=0.5) ediff1d(m,u,9) gradient(m) gradient(j,0.5)
@@ -99,8 +100,9 @@ CALLS = """
     interp(m*3,up,v) interp(odd,up,v,9,-9) interp(s,up[:1],v[:1]) interp(m*9,v,w,period=2) interp(j,j*0+[0,1,2,3,4],j)
     interp(f,up[:3],z) convolve(v,u) convolve(u,v,'same') convolve(v,w[:4],'same') convolve(u,v,'valid') convolve(j,j)
     convolve(s,v) convolve(b[0],b[1]) correlate(v,u) correlate(u,v,'same') correlate(v,u,'same') correlate(v,z,'full')
-    inner(c,m) inner(s,v) vdot(z,z) vdot(m,n) vecdot(c,m) vecdot(m,n,axis=0) matvec(c,m[0]) vecmat(v[:4],c) kron(u,m)
+ inner(c,m) inner(s,v) vdot(z,z) vdot(m,n) vecdot(c,m) vecdot(m,n,axis=0) matvec(c,m[0]) vecmat(v[:4],c) kron(u,m)
     kron(s,s) cross(m,n) cross(m.T,one[0],axisa=0,axisc=0)
+    convolve(v,[1,2]) convolve(u,[1,2,4,7],'same') correlate(u,[1,2,4,7],'same') correlate(u,[1,2,4])
 
     unique(i) unique(odd) unique(none) unique(i,True,True,True) unique(odd,return_counts=True,equal_nan=False)
     unique(i,return_inverse=True,axis=1) unique_all(odd) unique_counts(i) unique_inverse(i) unique_values(j[::3])

@@ -45,7 +45,10 @@ JOINS = {np.block, np.column_stack, np.concatenate, np.dstack, np.hstack, np.sta
 # These take any Python object for an item, and never ask it. `like` is the only argument that would be asked.
 CONVERSIONS = "array asanyarray asarray ascontiguousarray asfortranarray full require".split()
 NOT_OF_NUMBERS = ("save", "load", "from", "genfromtxt", "may_share_memory", "shares_memory", "empty")
+UP_TO_SIGN = np.linalg.eig, np.linalg.eigh, np.linalg.svd  # of each vector
 EXCUSED = {
+    "eig": "m c",  # a real matrix with complex eigenvalues, since the data cannot choose the dtype
+    "eigvals": "m c",
     "cross": "m,(1,0) v,[0,1]",  # NumPy has deprecated vectors of two elements
     "trapezoid": "h b,b m,(1,0) m,(1,2),(0,1) v,[0,1]",  # NumPy adds in int8 and bool, and repeats any axis of size 1
     "unique_values": "z",  # their order is left open
@@ -96,7 +99,10 @@ def outcome(function, call):
         except Exception as error:
             return repr(error)[:80]
         try:
-            return "right" if agree(evaluated(got), want) else "wrong"
+            got = evaluated(got)
+            if function in UP_TO_SIGN and isinstance(want, tuple):
+                got, want = ([abs(x) for x in result] for result in (got, want))
+            return "right" if agree(got, want) else "wrong"
         except Exception as error:
             return "on evaluation, " + repr(error)[:80]
 
@@ -126,8 +132,8 @@ def test_every_method_of_a_ufunc_is_right_or_refuses():
 
 
 def test_every_special_function_is_right_or_refuses():
-    ufuncs = {f for f in vars(scipy.special).values() if isinstance(f, np.ufunc) and f.nin <= 2}
-    found = {f.__name__: faults(f, ["s", "v", "i", "odd", "s,w", "2,v"]) for f in ufuncs}
+    ufuncs = {f for f in vars(scipy.special).values() if isinstance(f, np.ufunc) and f.nin <= 3}
+    found = {f.__name__: faults(f, ["s", "v", "i", "odd", "s,w", "2,v", "2,s,s"]) for f in ufuncs}
     assert {name: calls for name, calls in found.items() if calls} == {}
     assert [outcome(f, "v") for f in (scipy.special.erf, scipy.special.expit, scipy.special.digamma)] == ["right"] * 3
 

@@ -84,14 +84,14 @@ def sizes(x: Tensor) -> list[Tensor]:
 
 def known_length(caller: str, x: Tensor, axis: int) -> int:
     """The size of an axis that decides how many variables there are."""
-    length = _visible_length(x, axis)
+    length = visible_length(x, axis)
     if length is None:
         fault = f"the size of axis {axis} of {x} must be known as the graph is built: give it with specify_shape"
         raise bad(caller, fault, TypeError)
     return length
 
 
-def _visible_length(x: Tensor, axis: int) -> int | None:
+def visible_length(x: Tensor, axis: int) -> int | None:
     """What the type says, or a constant, or the reshape that made the axis."""
     while x.type.shape[axis] is None and (shuffled := made_by(x, DimShuffle)):
         x, axis = shuffled.inputs[0], int(shuffled.op.new_order[axis])

@@ -10,12 +10,14 @@ import numpy as np
 
 from symgraph.graph.basic import Constant
 from symgraph.ops import math
+from symgraph.ops.alloc import alloc
 from symgraph.ops.arrays.arguments import as_array, floating, in_dtype, inexact, need_choice, sizes
 from symgraph.ops.arrays.axes import expand_dims, moveaxis
 from symgraph.ops.checks import bad
 from symgraph.ops.elemwise import normalize_axes
 from symgraph.ops.halves import widely
 from symgraph.ops.indexing import take, take_along_axis
+from symgraph.ops.join import join
 from symgraph.ops.methods import Axes, Tensor, TensorLike
 from symgraph.ops.shape import Assert, flatten, reshape, shape_padright
 from symgraph.ops.sort import sort
@@ -49,6 +51,8 @@ def _sorted_rows(a: Tensor, axis: Axes, skips_nan: bool) -> _Rows:
     moved = moveaxis(a, axes, range(kept, a.ndim))
     ordered = sort(flatten(moved, kept + 1) if axes else shape_padright(moved))
     count = (~math.isnan(ordered)).sum(-1, keepdims=True) if skips_nan else sizes(ordered)[-1]
+    if ordered.type.element.is_float:  # this is all that an empty row has to read
+        ordered = join(-1, ordered, alloc(in_dtype(np.nan, ordered.dtype), *sizes(ordered)[:-1], 1))
     return _Rows(ordered, count, axes)
 
 

@@ -18,13 +18,15 @@ from symgraph.ops.arrays.arguments import (
     need_rank,
     ordered_axes,
     sizes,
+    visible_length,
 )
 from symgraph.ops.arrays.stacking import unstack
 from symgraph.ops.checks import bad, checked_size
 from symgraph.ops.elemwise import normalize_axis
+from symgraph.ops.halves import widely
 from symgraph.ops.indexing import cut, set_subtensor
 from symgraph.ops.join import join
-from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike
+from symgraph.ops.methods import Axes, DTypeLike, Integer, Tensor, TensorLike
 from symgraph.ops.nnet.conv_functions import conv1d
 from symgraph.ops.rows import strong_mul
 from symgraph.ops.shape import flatten, shape_padleft
@@ -35,6 +37,8 @@ __all__ = [
     "convolve", "correlate", "cumulative_prod", "cumulative_sum", "diff", "ediff1d", "gradient", "interp", "polyval",
     "trapezoid", "unwrap",
 ]  # fmt: skip
+
+_FEW_TAPS = 256
 
 
 def _slab(x: Tensor, axis: int, value: TensorLike) -> Tensor:
@@ -145,7 +149,10 @@ def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, 
 
 def unwrap(p: TensorLike, discont: float | None = None, axis: int = -1, *, period: float = 2 * pi) -> Tensor:
     """Phases with whole periods added, so that no step along `axis` exceeds half a period, or `discont`."""
-    p, turn = inexact(p, period)
+    p = floating(p)
+    if p.type.element.is_half:
+        return widely(lambda wide: unwrap(wide, discont, axis, period=period), p)
+    turn = in_dtype(period, p.dtype)
     axis = normalize_axis(axis, p.ndim)
     steps = cumulative.diff(p, 1, axis)
     half = turn / 2
@@ -206,27 +213,35 @@ def _convolved(caller: str, a: TensorLike, v: TensorLike, mode: str) -> Tensor:
     v = as_array(v, 1)
     for x in a, v:
         need_rank(caller, x, 1, 1)
-    both = join(0, a, v if caller == "convolve" else math.conj(v[::-1]))
+    has_few_taps = (visible_length(v, 0) or _FEW_TAPS) < _FEW_TAPS
+    if caller == "correlate":
+        v = math.conj(v[::-1])
     m = a.shape[0]
     n = v.shape[0]
-    short = math.minimum(m, n)
-    short = checked_size(
-        short, math.gt(short, 0), caller, "the arrays cannot be empty, but have lengths {} and {}", m, n
-    )
-    long = math.maximum(m, n)
+    fault = "the arrays cannot be empty, but have lengths {} and {}"
+    short = checked_size(math.minimum(m, n), math.gt(math.minimum(m, n), 0), caller, fault, m, n)
+    is_v_longer = math.cast(math.gt(n, m), "int64")
 
-    # The shorter is the filter, whichever it turns out to be, so that the work is m * n and not the square of one.
-    is_swapped = math.cast(math.gt(n, m), "int64")
-    wide = math.cast(both, "int64") if both.type.element.is_bool else both
-    signal = wide[is_swapped * m :][:long]
-    taps = wide[(1 - is_swapped) * m :][:short]
-    if mode != "valid":
-        margins = short - 1 if mode == "same" else 2 * (short - 1)
-        before = short - 1
-        if mode == "same":  # NumPy centres an even filter to one side, and a swapped correlation to the other
-            before = (short - is_swapped) // 2 if caller == "correlate" else short // 2
-        signal = set_subtensor(zeros([long + margins], wide.dtype)[before : before + long], signal)
-    return math.cast(conv1d(shape_padleft(signal, 2), shape_padleft(taps, 2))[0, 0], both.dtype)
+    # The result is `length` elements of the full convolution, from `start`.
+    start: Integer = 0
+    length = math.maximum(m, n) + short - 1
+    if mode == "valid":
+        start = short - 1
+        length -= 2 * start
+    elif mode == "same":  # NumPy centres an even filter to one side, but to the other if it has swapped a correlation
+        start = (short - 1 + (is_v_longer if caller == "correlate" else 0)) // 2
+        length -= short - 1
+
+    dtype = upcast(a.dtype, v.dtype)
+    signal, taps = [math.cast(x, "int64" if dtype == "bool" else dtype) for x in (a, v)]
+    if not has_few_taps:  # the shorter must be the filter, or the work would be the square of the longer
+        both = join(0, signal, taps)
+        signal = both[is_v_longer * m :][: m + n - short]
+        taps = both[(1 - is_v_longer) * m :][:short]
+    reach = taps.shape[0] - 1
+    before = reach - start
+    padded = set_subtensor(zeros([length + reach], signal.dtype)[before : before + signal.shape[0]], signal)
+    return math.cast(conv1d(shape_padleft(padded, 2), shape_padleft(taps, 2))[0, 0], dtype)
 
 
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:

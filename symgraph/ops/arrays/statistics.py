@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from symgraph.config import config
 from symgraph.ops import math, reduce
-from symgraph.ops.alloc import zeros
+from symgraph.ops.alloc import arange, zeros
 from symgraph.ops.arrays.arguments import as_array, in_dtype, inexact, need_rank, ordered_axes, sizes, truth
 from symgraph.ops.arrays.creation import linspace
 from symgraph.ops.checks import bad
@@ -153,7 +153,10 @@ def histogram(
 
 
 def _even_edges(values: Tensor, count: Tensor, limits: Sequence[TensorLike] | None) -> Tensor:
-    first, last = (values.min(), values.max()) if limits is None else limits
+    if limits is None:
+        some = join(0, values, math.cast(arange(2 * math.eq(values.size, 0)), values.dtype))  # for none, 0 and 1
+        limits = some.min(), some.max()
+    first, last = limits
     _, low, high = inexact(values, first, last)
     is_sound = (low <= high) & ~math.isinf(high - low) & (count > 0)
     low = Assert("histogram: it needs a finite range that rises, and at least one bin.", ValueError)(low, is_sound)
