@@ -90,11 +90,17 @@ def _require_regular(ctx: Lowering, batch: Dims, stack: View, singular: View) ->
 # LU
 
 
-def lu(ctx: Lowering, a: View, symmetric: bool = False) -> Factors:
-    """The factors of `a`. Every op that asks about these matrices or their transposes gets the same ones."""
+def lu(ctx: Lowering, a: View, symmetric: bool = False, unless: Dim = 0) -> Factors:
+    """The factors of `a`. Every op that asks about these matrices or their transposes gets the same ones.
+
+    The caller will not read them for the sizes that make `unless` 1, so they are then made only if another asks.
+    """
     symmetric = symmetric and a.ndim == 2
     key = "lu", symmetric, frozenset([_identity(a), _identity(turned(a))])
-    first, factors = ctx.once(key, lambda: (a, (_lu_by_cholesky if symmetric else _lu)(ctx, a)))
+    factorise = partial(_lu_by_cholesky, ctx, a) if symmetric else partial(_lu, ctx, a, _otherwise(unless))
+    first, skipped, factors = ctx.once(key, lambda: (a, unless, factorise()))
+    if skipped not in (0, unless):
+        ctx.once((key, "skipped"), lambda: _fill(ctx, flat(ctx, first, 2), factors, skipped))
     return factors._replace(batch=a.shape[:-2], transposed=_identity(first) != _identity(a))
 
 
@@ -105,23 +111,27 @@ def _identity(a: View) -> tuple[object, ...]:
     return squeezed.access, squeezed.shape
 
 
-def _lu(ctx: Lowering, a: View) -> Factors:
+def _lu(ctx: Lowering, a: View, needed: Dim) -> Factors:
     stack = flat(ctx, a, 2)
     pivots = ctx.empty(stack.shape[:2], INT32)
-    own = _own(ctx, Getrf, stack)
-    if own == 0:
+    if _own(ctx, Getrf, stack) == 0:
         packed = flat(ctx, ctx.copy(a), 2)
         _getrf(ctx, None, packed, pivots)
         return Factors(packed, pivots, _has_zero_pivot(ctx, packed), a.shape[:-2])
-    packed = ctx.empty(stack.shape, a.dtype)
-    singular = ctx.empty(stack.shape[:1], BOOL)
-    with only_if(ctx, own):
-        small.lu(ctx, stack, packed, pivots, singular)
-    with only_if(ctx, _otherwise(own)):
-        ctx.assign(packed, stack)
-        _getrf(ctx, None, packed, pivots)
-        ctx.assign(singular, _has_zero_pivot(ctx, packed))
-    return Factors(packed, pivots, singular, a.shape[:-2])
+    factors = Factors(ctx.empty(stack.shape, a.dtype), pivots, ctx.empty(stack.shape[:1], BOOL), a.shape[:-2])
+    _fill(ctx, stack, factors, needed)
+    return factors
+
+
+def _fill(ctx: Lowering, stack: View, factors: Factors, needed: Dim) -> None:
+    """Write the factors, for the sizes that make `needed` 1."""
+    own = _own(ctx, Getrf, stack)
+    with only_if(ctx, needed * own):
+        small.lu(ctx, stack, factors.lu, factors.pivots, factors.singular)
+    with only_if(ctx, needed * _otherwise(own)):
+        ctx.assign(factors.lu, stack)
+        _getrf(ctx, None, factors.lu, factors.pivots)
+        ctx.assign(factors.singular, _has_zero_pivot(ctx, factors.lu))
 
 
 def _getrf(ctx: Lowering, needed: View | None, a: View, pivots: View) -> None:
@@ -275,6 +285,26 @@ def sign_and_logarithm(ctx: Lowering, factors: Factors) -> tuple[View, View]:
     logarithm = ctx.reduce(terms.shape, [1], "add", lambda *at: call("log", abs(terms[at]).cast("float64")))
     signs = ctx.reduce(terms.shape, [1], "mul", sign)
     return _unflat(ctx, signs, factors.batch), _unflat(ctx, logarithm, factors.batch)
+
+
+def determinant(ctx: Lowering, a: View) -> View:
+    """That of each matrix. With two rows, to store the factors would take much longer than to find them."""
+    stack = flat(ctx, a, 2)
+    two_rows = 0 if stack.shape[0] == 1 else dim.equal(stack.shape[1], 2) * _own(ctx, Getrf, stack)
+    factors = lu(ctx, a, unless=two_rows)._replace(batch=stack.shape[:1])
+
+    def by_factors() -> View:
+        sign, logarithm = sign_and_logarithm(ctx, factors)
+        return ctx.map(sign.shape, lambda m: sign[m] * call("exp", logarithm[m]).cast(a.dtype))
+
+    if two_rows == 0:
+        return _unflat(ctx, by_factors(), a.shape[:-2])
+    out = ctx.empty(stack.shape[:1], a.dtype)
+    with only_if(ctx, two_rows):
+        small.determinant_of_two(ctx, stack, out)
+    with only_if(ctx, _otherwise(two_rows)):
+        ctx.assign(out, by_factors())
+    return _unflat(ctx, out, a.shape[:-2])
 
 
 def cofactors(ctx: Lowering, a: View) -> View:

@@ -105,6 +105,21 @@ def _swap_rows(k: Builder, a: Own, one: Expr, other: Expr) -> None:
         a[one, column] = second
 
 
+def determinant_of_two(ctx: Lowering, stack: View, out: View) -> None:
+    """The product of the two pivots, which unlike the plain formula overflows only if the determinant does."""
+    with ctx.kernel(out.shape) as k:
+        [m] = k.index
+        swaps = abs(stack[m, 0, 1]) > abs(stack[m, 0, 0])
+        pivot, beside = _swapped(swaps, stack[m, 0, 0], stack[m, 0, 1])
+        below, corner = _swapped(swaps, stack[m, 1, 0], stack[m, 1, 1])
+        rest = fma(-beside / where(pivot.eq(0), 1, pivot), below, corner)
+        k.store(out, m, where(swaps, -pivot, pivot) * rest + 0)  # no -0
+
+
+def _swapped(condition: Expr, one: Expr, other: Expr) -> tuple[Expr, Expr]:
+    return where(condition, other, one), where(condition, one, other)
+
+
 def cholesky(ctx: Lowering, stack: View, roots: View, failed: View) -> None:
     """Lower triangles give lower triangular `roots`. That of a matrix that is not positive definite is all NaN."""
     count, n, _ = stack.shape

@@ -13,7 +13,6 @@ from symgraph.dtype import DTYPES, Kind, find_dtype
 from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import factor
 from symgraph.kernel.algorithms.stacks import failure, turned
-from symgraph.kernel.expr import call
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -379,8 +378,7 @@ class Det(Factoring):
         return factor.FOR_LU
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> View:
-        sign, logarithm = factor.sign_and_logarithm(ctx, factor.lu(ctx, x))
-        return ctx.map(sign.shape, lambda *i: sign[i] * call("exp", logarithm[i]).cast(x.dtype))
+        return factor.determinant(ctx, x)
 
 
 def _total(x: Tensor) -> Tensor:

@@ -181,6 +181,25 @@ def test_bad_shapes_name_the_argument_and_both_sizes(mode):
         slinalg.solve(T.tensor("float64", shape=(5, 2, 2)), T.tensor("float64", shape=(4, 2, 1)))
 
 
+def test_determinants_of_two_rows(device):
+    """They skip the factorisation, which is still there for an op that comes before or after."""
+    [a] = stacks(3)
+    edges = [
+        [[1, 2], [2, 4]],
+        np.zeros((2, 2)),
+        np.full((2, 2), 1e200),
+        [[0, 1e200], [1e-200, 0]],
+        [[0, np.nan], [1, 1]],
+    ]
+    x = np.array([*edges, *general(4, 2)])
+    same(run(nlinalg.det, x), [0, 0, 0, -1, np.nan, *np.linalg.det(x[5:])])
+    outputs = [nlinalg.det(a), nlinalg.slogdet(turned(a))[1]]
+    for order in (1, -1):
+        f = sg.function([a], outputs[::order])
+        for x in general(9, 2), general(9, 3):
+            same(f(x)[::order], [np.linalg.det(x), np.linalg.slogdet(x)[1]])
+
+
 def factored(f):
     """The shape of what each LU factorisation in a function is given."""
     steps = leaves(f.program.thunks[0].code.steps)
