@@ -382,7 +382,7 @@ class _Transforms:
 
 @lru_cache(4)
 def _untangling(half: int, sign: int, turn: complex, dtype: DType) -> np.ndarray:
-    return (turn * _roots(-sign * np.arange(half + 1), 2 * half)).astype(dtype.numpy)
+    return np.asarray(turn * _roots(-sign * np.arange(half + 1), 2 * half), dtype.numpy)
 
 
 @lru_cache(4)
