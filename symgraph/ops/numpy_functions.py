@@ -21,6 +21,7 @@ from symgraph.ops.arrays.arguments import as_array, as_value, floating, operands
 from symgraph.ops.arrays.padding import pad
 from symgraph.ops.einsum import einsum
 from symgraph.ops.elemwise import normalize_axes
+from symgraph.ops.linalg import decompose, spectral
 from symgraph.ops.methods import Axes, DTypeLike, Tensor, TensorLike, undecided
 from symgraph.ops.numpy_ufuncs import counterpart, refuse, unboxed
 
@@ -91,6 +92,22 @@ def _ravel_multi_index(
     return positions.ravel_multi_index(coordinates, as_array(dims, 1), mode, order)
 
 
+def _eigh(a: TensorLike, UPLO: str = "L") -> spectral.EighResult:
+    """One matrix keeps NumPy's own signs."""
+    a = floating(a)
+    return spectral.EighResult(*decompose.eigh(a, UPLO.upper())) if a.ndim == 2 else spectral.eigh(a, UPLO)
+
+
+def _svd(
+    a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> spectral.SVDResult | Tensor:
+    """One matrix keeps NumPy's own signs."""
+    a = floating(a)
+    if a.ndim == 2 and compute_uv and not hermitian:
+        return spectral.SVDResult(*decompose.SVD(full_matrices).results(a))
+    return spectral.svd(a, full_matrices, compute_uv, hermitian)
+
+
 # The functions that have another meaning in symgraph.tensor, or other arguments, or are not there.
 _OWN: dict[Builder, Builder] = {
     np.all: Tensor.all,
@@ -125,6 +142,8 @@ _OWN: dict[Builder, Builder] = {
     np.unravel_index: lambda indices, shape, order="C": positions.unravel_index(indices, _counted(shape), order),
     np.where: _where,
     np.zeros_like: partial(_filled_like, 0),
+    np.linalg.eigh: _eigh,
+    np.linalg.svd: _svd,
 }
 
 # What these give is often meant for an `if`, which a variable would always pass.

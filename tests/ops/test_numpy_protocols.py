@@ -45,7 +45,8 @@ JOINS = {np.block, np.column_stack, np.concatenate, np.dstack, np.hstack, np.sta
 # These take any Python object for an item, and never ask it. `like` is the only argument that would be asked.
 CONVERSIONS = "array asanyarray asarray ascontiguousarray asfortranarray full require".split()
 NOT_OF_NUMBERS = ("save", "load", "from", "genfromtxt", "may_share_memory", "shares_memory", "empty")
-UP_TO_SIGN = np.linalg.eig, np.linalg.eigh, np.linalg.svd  # of each vector
+# In a stack, vectors have our signs. This is the rank of the second result for one matrix.
+UP_TO_SIGN = {np.linalg.eigh: 2, np.linalg.svd: 1}
 EXCUSED = {
     "eig": "m c",  # a real matrix with complex eigenvalues, since the data cannot choose the dtype
     "eigvals": "m c",
@@ -100,7 +101,7 @@ def outcome(function, call):
             return repr(error)[:80]
         try:
             got = evaluated(got)
-            if function in UP_TO_SIGN and isinstance(want, tuple):
+            if function in UP_TO_SIGN and isinstance(want, tuple) and want[1].ndim > UP_TO_SIGN[function]:
                 got, want = ([abs(x) for x in result] for result in (got, want))
             return "right" if agree(got, want) else "wrong"
         except Exception as error:

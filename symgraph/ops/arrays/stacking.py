@@ -113,7 +113,7 @@ def _split(caller: str, ary: TensorLike, places: TensorLike, axis: int, must_div
     if isinstance(places, Tensor) and places.ndim:
         places = unstack(places)
     if isinstance(places, Sequence) or (isinstance(places, np.ndarray) and places.ndim):
-        bounds: list[Integer | None] = [None, *places, None]  # type: ignore[list-item]  # slicing checks them
+        bounds: list[Integer | None] = [None, *places, None]
         return [cut(x, axis, bounds[k], bounds[k + 1]) for k in range(len(bounds) - 1)]
     count = as_int(places, f"{caller}: the number of sections")
     if count < 1:
