@@ -262,17 +262,14 @@ SQRT = _function("sqrt", 1, cost=4)
 EXP = _function("exp", 1, cost=14)
 _COSTS = {
     1: {
-        "exp2": 14, "expm1": 20, "log": 22, "log2": 24, "log10": 24, "log1p": 26, "cbrt": 36, "round": 2,
         "decay": 12,  # exp(x) for x <= 0
-        "sin": 30, "cos": 30, "tan": 36, "asin": 26, "acos": 26, "atan": 26,
-        "sinh": 24, "cosh": 20, "tanh": 22, "asinh": 40, "acosh": 36, "atanh": 32,
-        "erf": 30, "erfc": 44, "erfcx": 44, "erfinv": 60, "erfcinv": 120,
+        "log": 22, "tanh": 22, "round": 2, "erf": 40, "erfc": 44, "erfcx": 44, "erfinv": 60, "erfcinv": 120,
         "ndtr": 46, "log_ndtr": 90, "normal_density": 18, "log_ndtr_slope": 50,
-        "gamma": 200, "gammaln": 140, "psi": 60, "tri_gamma": 40,
+        "gamma": 200, "gammaln": 140, "psi": 60, "tri_gamma": 60,
         "i0": 60, "i1": 60, "i0e": 60, "i1e": 60, "bessel_gap": 60, "j0": 120, "j1": 120,
     },
     2: {
-        "pow": 70, "atan2": 34, "hypot": 16, "fmod": 20, "betaln": 200, "psi_gap": 200, "polygamma": 800,
+        "pow": 70, "betaln": 200, "psi_gap": 200, "polygamma": 800,
         "gammainc": 800, "gammaincc": 800, "gamma_density": 200,
         "gammainc_a": 1600, "gammainc_aa": 3200,  # the letters say what it is differentiated by
     },
@@ -285,8 +282,12 @@ for _arity, _costs in _COSTS.items():
     for _name, _cost in _costs.items():
         _function(_name, _arity, cost=_cost)
 
-# Maths that is called by name in the device's C library, by arity. Not every library has those of `_EXTENSIONS`.
-_STANDARD = {1: "lgamma logb tgamma", 2: "fdim fmax fmin nextafter remainder"}
+# Maths that is called by name in the device's C library, by arity, unless kernel/functions/table.py has it for that
+# device. Not every library has those of `_EXTENSIONS`.
+_STANDARD = {
+    1: "acos acosh asin asinh atan atanh cbrt cos cosh exp2 expm1 lgamma log10 log1p log2 logb sin sinh tan tgamma",
+    2: "atan2 fdim fmax fmin fmod hypot nextafter remainder",
+}
 _EXTENSIONS = {
     1: "cospi exp10 nearbyint nextdown nextup roundeven rsqrt significand sinpi y0 y1",
     2: "drem fmaxmag fminmag",

@@ -25,7 +25,7 @@ def normal_density(x: np.ndarray) -> np.ndarray:
 
 def log_ndtr_slope(x: np.ndarray) -> np.ndarray:
     left = math.sqrt(2 / math.pi) / from_scipy("erfcx", x.astype("float64") / -math.sqrt(2))
-    return np.where(x > 0, normal_density(x) / from_scipy("ndtr", x), left)
+    return np.asarray(np.where(x > 0, normal_density(x) / from_scipy("ndtr", x), left))
 
 
 def psi_gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -40,7 +40,8 @@ def bessel_gap(x: np.ndarray) -> np.ndarray:
     for k in range(1, 30):
         terms = np.array([term * ((2 * k - 1) ** 2 - 4 * n) / (8 * k * a) for n, term in enumerate(terms)])
         far += terms[0] - terms[1]
-    return np.where(a > 25, far / np.sqrt(2 * math.pi * a), from_scipy("i0e", a) - from_scipy("i1e", a))
+    near = from_scipy("i0e", a) - from_scipy("i1e", a)
+    return np.asarray(np.where(a > 25, far / np.sqrt(2 * math.pi * a), near))
 
 
 def _differenced(function: Callable[..., np.ndarray], k: int, step: np.ndarray, *point: np.ndarray) -> np.ndarray:
@@ -74,7 +75,7 @@ def derivative(name: str, by: str, *arrays: np.ndarray) -> np.ndarray:
         return function(*parameters)
 
     relative = log_slope(by) if len(by) == 1 else log_slope(by) + log_slope(by[0]) * log_slope(by[1])
-    return np.where(np.isfinite(relative), np.where(is_lower, tail, -tail) * relative, lower * 0)
+    return np.asarray(np.where(np.isfinite(relative), np.where(is_lower, tail, -tail) * relative, lower * 0))
 
 
 def gamma_density(a: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -173,12 +173,14 @@ def logsumexp(
 
 def log_softmax(x: TensorLike, axis: Axes = None) -> Tensor:
     """x - logsumexp(x), over `axis`."""
-    return _over_axes(rows.logsoftmax, *_floats("log_softmax", x), axis)
+    [x] = _floats("log_softmax", x)
+    return _over_axes(rows.logsoftmax, x, axis)
 
 
 def softmax(x: TensorLike, axis: Axes = None) -> Tensor:
     """exp(x), scaled to sum to 1 over `axis`."""
-    return _over_axes(rows.softmax, *_floats("softmax", x), axis)
+    [x] = _floats("softmax", x)
+    return _over_axes(rows.softmax, x, axis)
 
 
 def _over_axes(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: Axes) -> Tensor:

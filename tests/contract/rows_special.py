@@ -23,5 +23,5 @@ ROWS = [
     functions("ndtri", "ndtri", X * 0.45 + 0.5),
     functions("betaln", "betaln", A, B, special_values=False),
     functions("incomplete gamma", "gammainc gammaincc", A, B),
-    functions("incomplete beta", "betainc betaincc", A, B, X * 0.45 + 0.5),
+    functions("incomplete beta", "betainc betaincc", A, B, X * 0.45 + 0.5, gradients=1),  # slow to compile twice
 ]

@@ -62,6 +62,15 @@ def test_multigammaln():
         T.special.multigammaln(a, 2.5)
 
 
+def test_scipys_ufuncs_take_variables():
+    x = rand(5) * 0.4 + 0.5
+
+    def formula(x):
+        return scipy.special.betainc(2, 3, x) + scipy.special.log_ndtr(x) + scipy.special.logit(x)
+
+    np.testing.assert_allclose(run(formula, x), formula(x), 1e-13)
+
+
 def test_complex_numbers_are_refused_by_name():
     with pytest.raises(TypeError, match="logit: it is not defined on complex"):
         T.special.logit(T.zvector())

@@ -72,13 +72,13 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     A long one runs its small terms as two chains, odd and even, so that a processor need not wait for each step.
     """
     if len(coefficients) < 10:
-        return _horner(x, coefficients)
+        return horner(x, coefficients)
     square = x * x
-    rest = fma(_horner(square, coefficients[3::2]), x, _horner(square, coefficients[2::2]))
+    rest = fma(horner(square, coefficients[3::2]), x, horner(square, coefficients[2::2]))
     return fma(fma(rest, x, coefficients[1]), x, coefficients[0])
 
 
-def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     total = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
@@ -205,7 +205,7 @@ def _moved(x: Expr) -> Expr:
 
 
 def _fraction(moved: Expr, dtype: DType) -> Expr:
-    return ((moved & (2 ** FORMATS[dtype].mantissa - 1)) + _root_half(dtype)).bitcast(dtype) - 1
+    return ((moved & ((1 << FORMATS[dtype].mantissa) - 1)) + _root_half(dtype)).bitcast(dtype) - 1
 
 
 def _exponent(moved: Expr, dtype: DType) -> Expr:

@@ -182,10 +182,10 @@ def _scaled_zeta(k: Builder, s: Expr, x: Expr, is_rough: bool) -> Expr:
     term = k.local(const(1, FLOAT64))
     with k.loop(1, 100) as counter:
         k.break_if(~(point.get() < enough) | (term.get() < 1e-18))
-        j = counter.cast(FLOAT64)
+        step = counter.cast(FLOAT64)
         total.set(total.get() + term.get())
-        point.set(x + j)
-        term.set(call("decay", -s * call("log1p", j / x)))
+        point.set(x + step)
+        term.set(call("decay", -s * call("log1p", step / x)))
     y = point.get()
     inverse = 1 / y
     series = const(0, FLOAT64)

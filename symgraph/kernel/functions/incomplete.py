@@ -13,9 +13,12 @@ They work in float64, and stop sooner for a float32 result. Derivatives come fro
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from symgraph.dtype import BOOL, FLOAT32, FLOAT64, DType
 from symgraph.kernel.builder import Builder
@@ -121,47 +124,48 @@ def _is_central(size: Jet, shortfall: Jet) -> Expr:
     return (size.value > _NEARLY_NORMAL) & (abs(shortfall.value) < call("sqrt", size.value) * _CENTRE)
 
 
-def _convolved(a: Sequence[_Number], b: Sequence[_Number]) -> _Number:
-    """The sum of a[0] b[-1], a[1] b[-2] and so on."""
-    total: _Number = 0.0
-    for x, y in zip(a, reversed(b), strict=True):
-        total = x.fma(y, total) if isinstance(x, Jet) else x * y + total
-    return total
+@cache
+def _temme_series() -> list[list[float]]:
+    """The powers of w in w / v, where v dv = w (1 + q v) (1 - p v) dw. Each is a polynomial in q - p."""
+    skew = np.polynomial.Polynomial([0, 1])
+    zero = skew * 0
+    v = [zero, zero + 1]
+    square = [zero, zero, zero + 1]
+    inverse = [zero + 1]
+    for n in range(2, 13):
+        square.append((skew * v[n - 1] - (1 - skew**2) / 4 * square[n - 1]) * (2 / (n + 1)))
+        v.append((square[n + 1] - sum(map(operator.mul, v[2:], v[:1:-1]), zero)) / 2)
+        inverse.append(-sum(map(operator.mul, v[2:], inverse[::-1]), zero))
+    return [term.coef.astype(float).tolist() for term in inverse]
 
 
-def _temme_series(p: _Number, q: _Number, terms: int) -> list[_Number]:
-    """The powers of w in w / v, where v dv = w (1 + q v) (1 - p v) dw."""
-    v: list[_Number] = [0.0, 1.0]
-    square: list[_Number] = [0.0, 0.0, 1.0]
-    for n in range(2, terms + 1):
-        square.append(((q - p) * v[n - 1] - p * q * square[n - 1]) * (2 / (n + 1)))
-        v.append((square[n + 1] - _convolved(v[2:], v[2:])) * 0.5)
-    inverse: list[_Number] = [1.0]
-    for n in range(1, terms):
-        inverse.append(-_convolved(v[2 : n + 2], inverse))
-    return inverse
+def _temme_term(n: int, skew: _Number) -> _Number:
+    """Those of odd n are odd in the skew, and the others even."""
+    coefficients = _temme_series()[n]
+    if not isinstance(skew, Jet):
+        return math.fsum([coefficient * skew**k for k, coefficient in enumerate(coefficients)])
+    even = (skew * skew).polynomial(coefficients[n % 2 :: 2])
+    return even * skew if n % 2 else even
 
 
 def _central(size: Jet, shortfall: Jet, p: _Number, q: _Number) -> _Tails:
     """The mean is p, or 1 - q, and x = p + p q v. In a variable w the density is exp(-size w**2 / 2) w / v."""
     v = -shortfall / size
-    p_power = p
-    q_power = q
-    stretch = []  # the powers of v in (w / v)**2
-    for n in range(16):
-        stretch.append((p_power + q_power * (-1) ** n) * (2 / (n + 2)))
-        p_power = p_power * p
-        q_power = q_power * q
-    w = v * v.polynomial([1.0, *stretch[1:]]).sqrt()
+    logarithm = [2 / n for n in range(3, 18)]
+    stretch = (v * p).polynomial(logarithm) * (p * p) - (v * -q).polynomial(logarithm) * (q * q)
+    w = v * v.fma(stretch, 1).sqrt()
     # Integration by parts leaves erfc, and the density times a polynomial.
     inverse = 1 / size
-    parts = _temme_series(p, q, 12)[1:]
+    parts = [_temme_term(n, q - p) for n in range(1, len(_temme_series()))]
     for n in reversed(range(len(parts) - 2)):
         parts[n] = (inverse * (n + 2)).fma(parts[n + 2], parts[n])
     root = size.sqrt()
     z = w * root
     density = (z * z * -0.5).exp() * (1 / ROOT_TWO_PI)
-    rest = density * w.polynomial(parts) / (root * inverse.fma(parts[1], 1))
+    series = w.constant(0)
+    for part in reversed(parts):
+        series = series.fma(w, part)
+    rest = density * series / (root * inverse.fma(parts[1], 1))
     tail = call("ndtr", -abs(z.value))
     is_lower = z.value < 0
     normal = z.through(where(is_lower, tail, 1 - tail), density.value, -z.value * density.value)

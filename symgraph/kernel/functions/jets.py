@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, Scalar, call, const, fma, lift, where
+from symgraph.kernel.functions.elementary import horner
 
 Operand: TypeAlias = "Jet | Expr | float"
 
@@ -120,9 +121,13 @@ class Jet:
         root = call("sqrt", self.value)
         return self.through(root, 0.5 / root, -0.25 / root / self.value)
 
-    def polynomial(self, coefficients: Sequence[Operand]) -> Jet:
-        """coefficients[0] + coefficients[1] * self + ..."""
-        return reduce(lambda total, term: total.fma(self, term), coefficients[-2::-1], self._lifted(coefficients[-1]))
+    def polynomial(self, coefficients: Sequence[float]) -> Jet:
+        """Each derivative is a polynomial of its own. Sharing steps would hold a register for every one of them."""
+        values = []
+        for _ in range(3):
+            values.append(horner(self.value, coefficients or [0.0]))
+            coefficients = [k * coefficient for k, coefficient in enumerate(coefficients)][1:]
+        return self.through(*values)
 
     def kept(self, k: Builder) -> Jet:
         """Computed here, and not in each block or step that uses it."""
@@ -149,5 +154,6 @@ class LocalJet:
         return Jet({key: local.get() for key, local in self._locals.items()})
 
     def set(self, value: Jet) -> None:
-        for key, local in self._locals.items():
+        # A derivative goes first. After the value, it would keep all of that one's steps in registers.
+        for key, local in reversed(self._locals.items()):
             local.set(value.part(key))
