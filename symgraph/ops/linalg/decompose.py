@@ -49,7 +49,7 @@ from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.rows import divided
 from symgraph.ops.shape import Shape_i, shape_padaxis, shape_padright
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, TensorOp
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.type import as_tensor_variable, upcast
 
 
 class MatrixFunction(HostOp[Tensor], StackOp):
@@ -165,17 +165,23 @@ def _require_converged(ctx: Lowering, x: View, failed: View) -> None:
 
 
 class Eig(MatrixFunction):
-    """The eigenvalues and right eigenvectors of a square matrix. For complex ones, give a complex matrix."""
+    """The eigenvalues and right eigenvectors of a square matrix. Those of a real one are real, unless `as_complex`."""
 
+    __props__: tuple[str, ...] = ("as_complex",)
     signature = "(n,n)->(n),(n,n)"
+    as_complex = False
+
+    def __init__(self, as_complex: bool = False) -> None:
+        self.as_complex = bool(as_complex)
 
     def make_node(self, x: TensorLike) -> Node:
         [x] = operands(self, x)
-        return self._node([x], x.dtype, x.dtype)
+        dtype = upcast(x.dtype, "complex64") if self.as_complex else x.dtype
+        return self._node([x], dtype, dtype)
 
     def compute(self, x: np.ndarray) -> Arrays:
         values, vectors = each_matrix(np.linalg.eig, x, "did not converge, or holds infs or NaNs.")
-        if np.iscomplexobj(x):
+        if np.iscomplexobj(x) or self.as_complex:
             return values, vectors
         is_complex = np.asarray(values.imag.any(-1))  # the dtype says nothing: from NumPy 2.5 it is always complex
         if is_complex.any():
@@ -187,6 +193,8 @@ class Eig(MatrixFunction):
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         w, v = outputs
         w_grad, v_grad = output_grads
+        if self.as_complex and not is_disconnected(v_grad):
+            return [grad_not_implemented(self, 0, inputs[0], "The eigenvectors are complex.")]
         inner = switch(eq(depth(v), 0), as_row(_or_zeros(w_grad, w)), 0)
         if not is_disconnected(v_grad):  # the vectors keep their length
             inner += over_gaps(matmul(transposed(v), v_grad - v * _down(v * v_grad)), w)

@@ -126,9 +126,9 @@ def cho_solve(
 def eig(a: TensorLike) -> EigResult:
     """The eigenvalues of each matrix, and its eigenvectors as columns. It runs on the host.
 
-    A dtype cannot depend on values, so a real matrix has real results, and raises if they would be complex. Cast it.
+    A dtype cannot depend on values, so both are complex. Only the eigenvalues of a real matrix have a gradient.
     """
-    return EigResult(*decompose.eig.results(matrices("eig", a)))
+    return EigResult(*decompose.Eig(as_complex=True).results(matrices("eig", a)))
 
 
 def eigvals(a: TensorLike) -> Tensor:

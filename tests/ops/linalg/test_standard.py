@@ -33,7 +33,7 @@ CALLS = """
     vecdot(a,v) vecdot(x,x,axis=1) vecdot(z,z*z) vecdot(i//9,i//9) matmul(a,x) tensordot(a,a,axes=((0,2),(0,1)))
     matrix_transpose(x) multi_dot([v,m,m.T,x[0]]) multi_dot([m,i,m,v]) multi_dot([v,m,v]) multi_dot([m,v])
     cond(x) cond(a,-2) matrix_rank(x) matrix_rank(x,v[:2]+1) matrix_rank(s,hermitian=True) matrix_norm(x,ord=2)
-    norm(x,'nuc',(0,2)) svdvals(x) eigvalsh(s) pinv(x) qr(x).R eigvals(s) eig(s).eigenvalues lstsq(x[0].T,x[1].T)[0]
+    norm(x,'nuc',(0,2)) svdvals(x) eigvalsh(s) pinv(x) qr(x).R eigvals(x[...,:3]) eig(z)[1] lstsq(x[0].T,x[1].T)[0]
     lstsq(x[0].T,x[1].T)[1] lstsq(x[0].T,x[1,0])[1] lstsq(x[0],v)[0] lstsq(x[0],v)[1] lstsq(x[0],v)[3] lstsq(m,v,0.9)[0]
     lstsq(x[0].T[:,[0,0]],x[1,0])[1] lstsq(z[0],v,-1)[0] lstsq(m,v,0.9)[2]+np.int64(0)
     tensorinv(m,1) tensorsolve(m,v)
@@ -64,6 +64,16 @@ def test_triangular_solves_are_scipys(lower, name):
     a[:, range(3), range(3)] = a.diagonal(0, 1, 2).real
     want = zip(*[solutions(scipy.linalg, a[k], v, x[k]) for k in range(2)], strict=True)
     same(run(lambda *xs: solutions(linalg, *xs), a, v, x, mode=REFERENCE), list(want))
+
+
+def test_the_gradient_of_complex_eigenvalues():
+    def cost(values):
+        return (abs(values) ** 3).sum() + (values.imag**2 * values.real).sum()
+
+    x, step = np.array([[0.5, -2, 0.3], [1, 0.2, 0], [0.1, 0.4, 3]]), 1e-6 * rand(3, 3)
+    gradient = run(lambda a: sg.grad(cost(linalg.eigvals(a)), a), x)
+    change = cost(np.linalg.eigvals(x + step)) - cost(np.linalg.eigvals(x - step))
+    assert np.isclose(2 * (gradient * step).sum(), change, rtol=1e-6, atol=0)
 
 
 def test_the_older_functions_take_stacks():
