@@ -298,9 +298,17 @@ class Reshape(SizedOp):
 
 
 def reshape(
-    x: TensorLike, newshape: TensorLike | None = None, ndim: int | None = None, *, shape: TensorLike | None = None
+    x: TensorLike,
+    newshape: TensorLike | None = None,
+    ndim: int | None = None,
+    *,
+    shape: TensorLike | None = None,
+    copy: bool | None = None,
 ) -> Tensor:
-    """`x` in `newshape`, which NumPy calls `shape`. `ndim` is needed only when that is a vector of unknown length."""
+    """`x` in `newshape`, which NumPy calls `shape`. `ndim` is needed only when that is a vector of unknown length.
+
+    `copy` has no effect, since no variable is ever changed.
+    """
     given = [value for value in (newshape, shape) if value is not None]
     if len(given) != 1:
         raise TypeError(f"reshape: expected one shape, but got {len(given)}.")

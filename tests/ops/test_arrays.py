@@ -57,6 +57,7 @@ CALLS = """
     rot90(m) rot90(c,2,(2,0)) rot90(c,-1,(1,2)) broadcast_to(one,(2,4,3)) broadcast_to(s,k) broadcast_arrays(one,c,s)
     atleast_1d(s) atleast_2d(s,v,c) atleast_3d(s,v,m) squeeze(one,0) squeeze(one[...,None],axis=(0,-1))
     reshape(m,shape=(2,-1)) roll(m,(1,-2),(0,1)) roll(m,1,(0,1)) roll(m,(1,2)) concatenate([m,v],None)
+    reshape(m,(6,2),copy=True)
 
     astype(v,'int32') empty_like(i).shape empty((k,3)).shape full((k,2),s) full(3,1) full((2,3),one[0],'float32')
     full(2,True) full_like(i,2.7) full_like(f,0.1) full_like(m,s,shape=(2,)) identity(3) asarray([[s,1],[2,s]])
@@ -285,6 +286,8 @@ def test_partitions_are_sorts():
 
 def test_clip_is_still_an_op():
     x = T.dvector()
+    with pytest.raises(TypeError, match="up to two limits"):
+        T.clip(x, 0, 1, 2)
     assert T.clip(x, 0, 1).owner.op == T.clip and T.clip(x, 0, 1, name="y").name == "y"
     same(run(lambda x: round(x, 1), np.array([0.26])), [0.3])
 

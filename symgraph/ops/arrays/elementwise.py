@@ -218,6 +218,8 @@ class Clip(Elemwise):
         return math.clip.make_node(*values)
 
     def __call__(self, *inputs: TensorLike | None, **options: Any) -> Tensor:
+        if not 1 <= len(inputs) <= 3:
+            raise bad("clip", f"expected a tensor and up to two limits, but got {len(inputs)} inputs", TypeError)
         limits = {name: options.pop(name) for name in ("min", "max", "a_min", "a_max") if name in options}
         x, low, high = _clip_arguments(*inputs, **{name.removeprefix("a_"): value for name, value in limits.items()})
         if low is not None and high is not None:
