@@ -134,9 +134,10 @@ class Getrs(Routine[A]):
 
 @dataclass(eq=False, repr=False)
 class Potrf(Routine[A]):
-    """Replace the lower triangle of the dense, square `a` with the L of a = L L.T. The rest becomes undefined.
+    """Replace the lower triangle of the dense, square `a` with the L of a = L L.T.
 
-    The int32 `info` is not 0 if `a` is not positive definite.
+    The rest becomes undefined, but see the target's `potrf_keeps_zeros`. The int32 `info` is not 0 if `a` is not
+    positive definite.
     """
 
     name = "potrf"

@@ -33,6 +33,7 @@ class Target(NamedTuple):
     - `deterministic`: scatters must add in index order, as the flag `deterministic=more` asks.
     - `checks_gemm_scale`: its GEMM is right for an alpha that is zero or not finite.
     - `lu_hides_nan`: its LU factorisation may give finite factors for a matrix that holds a NaN.
+    - `potrf_keeps_zeros`: if the triangle that its Cholesky factorisation does not read holds zeros, they stay.
 
     What is fast:
 
@@ -63,6 +64,7 @@ class Target(NamedTuple):
     atomic_scatters: bool
     launch_cost: int
     borrowed: frozenset[tuple[str, DType]] = frozenset()
+    potrf_keeps_zeros: bool = False
 
     def supports(self, routine: type[Routine[A]], dtype: str) -> bool:
         """Whether `Lowering.invoke` may be given this routine for `dtype`, with no fallback."""

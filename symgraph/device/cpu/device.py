@@ -39,6 +39,7 @@ class Cpu(Device):
         deterministic=False,
         checks_gemm_scale=True,
         lu_hides_nan=False,
+        potrf_keeps_zeros=True,
         threads=1,
         fine_grained=False,
         vectorises=True,

@@ -27,6 +27,7 @@ TRSV = Fortran("trsv", "char uplo trans diag, int n, T a, int lda, T x, int incx
 LASWP = Fortran("laswp", "int n, T a, int lda k1 k2 ipiv incx")
 GETRF = Fortran("getrf", "int m n, T a, int lda ipiv info")
 GETRS = Fortran("getrs", "char trans, int n nrhs, T a, int lda ipiv, T b, int ldb info")
+LASET = Fortran("laset", "char uplo, int m n, T alpha beta a, int lda")
 POTRF = Fortran("potrf", "char uplo, int n, T a, int lda info")
 
 
@@ -47,18 +48,13 @@ def _shares_each(count: int, work: int) -> bool:
     return count < 2 * threads and count % threads != 0
 
 
-def _panel_width(n: int) -> int:
-    return 64 if n < 1500 else 128
-
-
 class Panels(Calls):
     """A blocked factorisation of the dense matrix `a`. Each panel reports to its own element of `infos`."""
 
-    def __init__(self, table: Table, nodes: Nodes, a: Region, info: Region) -> None:
+    def __init__(self, table: Table, nodes: Nodes, a: Region, info: Region, width: int) -> None:
         super().__init__(table, nodes, a.dtype)
         self.a = a
         self.n = a.shape[0]
-        width = _panel_width(self.n)
         self.spans = [(start, min(width, self.n - start)) for start in range(0, self.n, width)]
         self.info = info
         self.infos = table.scratch.dense([len(self.spans)], INT32) if len(self.spans) > 1 else info
@@ -96,8 +92,8 @@ def _work(n: int, columns: int) -> int:
 
 def _getrf_in_panels(table: Table, call: Invocation[Getrf[Region]]) -> list[Entry]:
     """Factor a panel, swap the same rows of the other columns, and update those to its right."""
-    panels = Panels(table, call.nodes, call.routine.a, call.routine.info)
-    n = panels.n
+    n = call.routine.a.shape[0]
+    panels = Panels(table, call.nodes, call.routine.a, call.routine.info, 64 if n < 1500 else 128)
     for number, (k, width) in enumerate(panels.spans):
         end = k + width
         rest = n - end
@@ -128,8 +124,8 @@ def potrf(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
 
 def _potrf_in_panels(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
     """Update a band of rows from those above it, factor its diagonal block, and solve for the rest of the band."""
-    panels = Panels(table, call.nodes, call.routine.a, call.routine.info)
-    n = panels.n
+    n = call.routine.a.shape[0]
+    panels = Panels(table, call.nodes, call.routine.a, call.routine.info, 64 if n < 800 else 96 if n < 1500 else 128)
     for number, (k, width) in enumerate(panels.spans):
         rest = n - k - width
         corner = panels.at(k, k)
@@ -137,6 +133,8 @@ def _potrf_in_panels(table: Table, call: Invocation[Potrf[Region]]) -> list[Entr
             product = width, ROWS, k, panels.minus_one, panels.at(0, k), n, panels.columns(0, k), n
             band = panels.columns(k, k)
             panels.add(GEMM, *"TN", *product, panels.one, band, n, work=width * (n - k) * k, split=n - k)
+            zero = panels.dtype.numpy.type(0)  # for the part of the diagonal block that the product should have left
+            panels.add(LASET, "L", width - 1, width - 1, zero, zero, panels.at(k + 1, k), n, work=width**2)
         panels.add(POTRF, "U", width, corner, n, panels.infos.moved(number), work=width**3)
         right = panels.columns(k, k + width)
         panels.add(TRSM, *"LUTN", width, ROWS, panels.one, corner, n, right, n, work=rest * width**2, split=rest)

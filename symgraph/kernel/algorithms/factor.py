@@ -349,7 +349,10 @@ def _adjugate_row(k: Builder, packed: View, rows: View) -> None:
 
 
 def _potrf(ctx: Lowering, a: View) -> tuple[View, View]:
-    roots = flat(ctx, ctx.copy(a), 2)
+    if ctx.target.potrf_keeps_zeros:
+        roots = flat(ctx, ctx.map(a.shape, lambda *at: where(at[-1] <= at[-2], a[at], 0)), 2)
+    else:
+        roots = flat(ctx, ctx.copy(a), 2)
     info = _new_info(ctx, roots)
     ctx.invoke(Potrf(roots, info))
     return roots, info
@@ -367,6 +370,8 @@ def _cholesky_in_turn(ctx: Lowering, a: View, on_error: str) -> tuple[View, View
         return has_rows & ~succeeded
 
     failed = ctx.map([count], fails)
+    if on_error == "raise" and ctx.target.potrf_keeps_zeros:
+        return roots, failed
 
     def element(m: Expr, i: Expr, j: Expr) -> Expr:
         value = where(j <= i, roots[m, i, j], 0)
