@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from symgraph.dim import Dims, Require
 from symgraph.dtype import DTYPES, Kind, find_dtype
 from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import factor
@@ -33,7 +32,6 @@ from symgraph.ops.type import as_tensor_variable, upcast
 TRIANGULAR = ("lower_triangular", "upper_triangular")
 MATRIX_STRUCTURES = ("general", "symmetric", *TRIANGULAR, "hermitian", "banded", "diagonal", "toeplitz")
 ON_ERROR = ("raise", "nan")
-NOT_SQUARE = "expected a square matrix, but the shape is {}."
 
 T = TypeVar("T")
 OpT = TypeVar("OpT", bound=TensorOp)
@@ -65,15 +63,6 @@ def real_dtype(x: Tensor) -> str:
     """The dtype of the real part of `x`, which is not discrete."""
     element = x.type.element
     return str(find_dtype(Kind.FLOAT, element.size // 2)) if element.is_complex else x.dtype
-
-
-def square(require: Require, a: Dims) -> Dims:
-    """Require a matrix to be square, and give its shape. Each size is known if either was."""
-    rows, columns = a
-    return (
-        require.same(rows, columns, NOT_SQUARE, a, kind=np.linalg.LinAlgError),
-        require.same(columns, rows, NOT_SQUARE, a, kind=np.linalg.LinAlgError),
-    )
 
 
 def depth(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from tests.ops.linalg.test_degenerate import SINGULAR, by_minors, slope_by_minor
 REFERENCE = sg.Mode("py", None)
 MODES = [None, REFERENCE]
 # Counts and sides: too few for the lanes, a last block that overlaps, several shares, too large, and nothing at all.
-SIZES = [(1, 3), (3, 2), (21, 1), (21, 5), (16, 17), (2, 35), (0, 3), (17, 0)]
+SIZES = [(1, 3), (3, 2), (21, 1), (21, 5), (16, 17), (2, 49), (0, 3), (17, 0)]
 
 
 def turned(x):
@@ -39,22 +39,29 @@ def stacks(*ranks, dtype="float64"):
     return [T.tensor(dtype, [False] * rank) for rank in ranks]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_one_function_serves_every_size(device, dtype):
+def test_one_function_serves_every_size(device):
+    check_every_size("float64")
+
+
+def test_float32_has_twice_the_lanes():
+    check_every_size("float32")
+
+
+def check_every_size(dtype):
     a, s, b = stacks(3, 3, 3, dtype=dtype)
     outputs = [slinalg.solve(a, b), slinalg.solve(turned(a), b), nlinalg.matrix_inverse(a), *nlinalg.slogdet(a)]
     outputs += [slinalg.cholesky(s), slinalg.Cholesky(lower=False)(s)]
     outputs += [slinalg.solve_lower_triangular(s, b), slinalg.solve_upper_triangular(s, b)]
     f = sg.function([a, s, b], outputs)
     assert len(f.program.segments) == 1
-    for (count, n), columns in zip(SIZES, [2, 1, 3, 2, 35, 1, 2, 2], strict=True):
+    for (count, n), columns in zip(SIZES, [2, 1, 3, 2, 49, 1, 2, 2], strict=True):
         x, y, z = general(count, n, dtype=dtype), definite(count, n, dtype=dtype), rand(count, n, columns, dtype=dtype)
         want = [np.linalg.solve(x, z), np.linalg.solve(turned(x), z), np.linalg.inv(x), *np.linalg.slogdet(x)]
         want += [np.linalg.cholesky(y), np.linalg.cholesky(y, upper=True)]
         same(f(x, y, z), [*want, np.linalg.solve(np.tril(y), z), np.linalg.solve(np.triu(y), z)])
 
 
-@pytest.mark.parametrize(("count", "n"), [(3001, 8), (40, 40), (1, 260), (2, 260), (7, 260)])
+@pytest.mark.parametrize(("count", "n"), [(3001, 8), (40, 50), (1, 260), (2, 260), (7, 260)])
 def test_threads_share_a_stack(count, n):
     a, s, b = general(count, n), definite(count, n), rand(count, n, 20)
 
@@ -77,7 +84,7 @@ def test_threads_share_a_stack(count, n):
     ],
     ids=str,
 )
-def test_batch_axes_broadcast(device, batch, shape):
+def test_batch_axes_broadcast(batch, shape):
     values = [general(*batch, 3) + 3 * np.eye(3), rand(*shape)]
     inputs = [T.tensor("float64", [size == 1 for size in x.shape]) for x in values]
 
