@@ -30,8 +30,7 @@ NOT_CONVERGED = "did not converge, as happens if it holds a NaN."
 # The most elements in the largest matrix that a lane works on.
 MOST_IN_LANES = 64 * 64  # beyond this, a block of lanes leaves the cache
 MOST_UNFILLED = 24 * 24  # with too few matrices to fill a block for each thread
-MOST_ALONE = 12 * 12  # with hardly any
-HARDLY_ANY = 3
+MOST_MASKED = 12 * 12  # with two or three, which cost as much as a whole register. One alone needs no vectors.
 GPU_ELEMENTS = 16  # for each matrix of the stack: a thread is slow, and only many of them outrun the host
 
 
@@ -41,7 +40,7 @@ def _suits_lanes(ctx: Lowering, x: View, elements: Dim) -> Dim:
     if ctx.target.fine_grained:
         return dim.at_most(elements, dim.minimum(GPU_ELEMENTS * count, MOST_IN_LANES))
     fills = dim.at_most(LINE // x.dtype.size * ctx.target.threads, count)
-    otherwise = dim.select(dim.at_most(count, HARDLY_ANY), MOST_ALONE, MOST_UNFILLED)
+    otherwise = dim.select(dim.less(1, count) * dim.at_most(count, 3), MOST_MASKED, MOST_UNFILLED)
     return dim.at_most(elements, dim.select(fills, MOST_IN_LANES, otherwise))
 
 

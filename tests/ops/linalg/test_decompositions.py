@@ -265,7 +265,7 @@ def test_inside_a_scan(device):
     def build(xs, q):
         return sg.scan(lambda x, q: linalg.eigh(x + q).eigenvectors, xs, q)[0]
 
-    for n in 3, 14:
+    for n in 3, 25:
         xs = rand(4, n, n)
         same(run(build, xs, np.eye(n)), run(build, xs, np.eye(n), mode=REFERENCE), rtol=1e-8)
 
