@@ -6,13 +6,14 @@ import inspect
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MODULES = """symgraph symgraph.compile symgraph.gradient symgraph.ifelse symgraph.printing symgraph.testing
-    symgraph.errors symgraph.tensor symgraph.tensor.extra_ops symgraph.tensor.nlinalg symgraph.tensor.slinalg
-    symgraph.tensor.fft symgraph.tensor.nnet symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg
-    symgraph.tensor.shared_randomstreams symgraph.tensor.vision symgraph.sparse symgraph.gpu symgraph.gpu.gpuarray
-    symgraph.data symgraph.distributed symgraph.compat symgraph.kernel symgraph.dim symgraph.dtype""".split()
+MODULES = """symgraph symgraph.compile symgraph.gradient symgraph.ifelse symgraph.optim symgraph.printing
+    symgraph.testing symgraph.errors symgraph.tensor symgraph.tensor.extra_ops symgraph.tensor.linalg
+    symgraph.tensor.nlinalg symgraph.tensor.slinalg symgraph.tensor.fft symgraph.tensor.special symgraph.tensor.nnet
+    symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg symgraph.tensor.shared_randomstreams
+    symgraph.tensor.vision symgraph.sparse symgraph.gpu symgraph.gpu.gpuarray symgraph.data symgraph.distributed
+    symgraph.compat symgraph.kernel symgraph.dim symgraph.dtype""".split()
 # Writers of ops call these classes' methods, so those are listed too.
-WITH_METHODS = {"Builder", "Expr", "Local", "Lowering", "Require", "TensorOp", "View"}
+WITH_METHODS = {"Batch", "Builder", "Expr", "Local", "Lowering", "Require", "TensorOp", "View"}
 HEAD = """# API reference
 
 Generated from the docstrings by `python -m tests.api_reference`. Each name has its first paragraph; `help(name)` has

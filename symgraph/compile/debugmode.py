@@ -10,9 +10,9 @@ import numpy as np
 from symgraph.compile.mode import MODES, Mode, Optimizer
 from symgraph.compile.state import Arguments
 from symgraph.device.base import Results
-from symgraph.dtype import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, widened
+from symgraph.dtype import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, HALVES, widened
 from symgraph.errors import built_at
-from symgraph.graph.basic import Apply, Constant, Variable, toposort
+from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op, defines
 from symgraph.link.program import Program, Recorder
@@ -50,9 +50,9 @@ class Replacement(NamedTuple):
     old: Variable
     new: Variable
 
-    def check(self, expected: Expected) -> None:
+    def check(self, expected: Expected, rounding: float) -> None:
         stabilises = self.rewrite in REWRITES and REWRITES[self.rewrite].phases == ("stabilize",)
-        tolerance = STABILISED if stabilises else 0.0
+        tolerance = max(STABILISED if stabilises else 0.0, rounding)
         change = _difference(expected[self.old], expected[self.new], tolerance, may_mend=True)
         if change:
             node = self.old.owner
@@ -118,8 +118,9 @@ class Checked:
         rewritten = [variable for step in self.replacements for variable in (step.old, step.new)]
         expected: Expected = dict(zip(self.fgraph.inputs, arrays, strict=True))
         _perform_all([*rewritten, *self.fgraph.outputs], expected)
+        rounding = _rounding_of_halves(rewritten)
         for replacement in self.replacements:
-            replacement.check(expected)
+            replacement.check(expected, rounding.get(replacement.old, 0.0))
         for output, result in zip(self.fgraph.outputs, results, strict=True):
             if change := _difference(expected[output], result):
                 raise self._blame(output, change, expected, arrays)
@@ -143,6 +144,17 @@ class Checked:
         return BadThunkOutput(
             f"The kernel that computes {node.op} disagrees with its perform. {change}{built_at(node)}"
         )
+
+
+def _rounding_of_halves(roots: Sequence[Variable]) -> dict[Variable, float]:
+    """For each variable, the tolerance of the coarsest half computed on the way to it, which fusion need not round."""
+    found: dict[Variable, float] = {}
+    for node in toposort(roots):
+        inherited = max((found.get(x, 0.0) for x in node.inputs), default=0.0)
+        for output in node.outputs:
+            dtype = output.type.dtype if isinstance(output.type, ArrayType) else None
+            found[output] = max(inherited, TOLERANCES[dtype] if dtype in HALVES else 0.0)
+    return found
 
 
 def _perform_all(roots: Sequence[Variable], expected: Expected) -> None:

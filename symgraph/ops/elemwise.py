@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from symgraph import dim
+from symgraph.config import config
 from symgraph.dim import Dim, Dims, Require, Shapes
-from symgraph.dtype import DTYPES, FLOAT32, FLOAT64, HALVES, INT32, INT64, convert
-from symgraph.graph.basic import Constant
+from symgraph.dtype import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, convert
+from symgraph.graph.basic import Constant, building
 from symgraph.graph.batch import Batch
 from symgraph.graph.widening import widen
 from symgraph.kernel.lowering import Lowering
@@ -161,6 +162,20 @@ def _gradient_for(x: Tensor, term: Tensor, inputs: Tensors) -> Tensor:
     return gradient
 
 
+def _absorbs_numbers(values: Sequence[TensorLike], inputs: Tensors) -> bool:
+    """Whether some of `values` are Python numbers, beside a half that those do not widen.
+
+    Programs count on Theano's promotion for float16. The compiler's own formulas, such as gradients, do not.
+    """
+    halves = {x.type.dtype for x in inputs if x.type.dtype in HALVES}
+    if not halves:
+        return False
+    numbers = {type(value) for value in values} & {int, float}
+    if BFLOAT16 in halves or building.line is not None:
+        return bool(numbers)
+    return float in numbers and config.floatX == FLOAT16
+
+
 class Elemwise(TensorOp):
     """Apply `scalar_op` to each element. Inputs of lower rank gain leading axes; broadcastable axes are repeated."""
 
@@ -197,8 +212,7 @@ class Elemwise(TensorOp):
         else:
             plain = _PLAIN_OPERANDS.get(self.scalar_op.name, ())
             inputs = [as_tensor_variable(plain_value(x) if k in plain else x) for k, x in enumerate(values)]
-        has_halves = any(x.type.dtype in HALVES for x in inputs)
-        if has_halves and type(self.scalar_op) is ScalarOp and any(type(x) in (int, float) for x in values):
+        if type(self.scalar_op) is ScalarOp and _absorbs_numbers(values, inputs):
             return self._with_python_numbers(values, inputs)
         return self._node(inputs)
 

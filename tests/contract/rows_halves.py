@@ -36,7 +36,7 @@ def rows(dtype):
         return Row(f"{name} in {dtype}", build, in_float64, given, gradients, gpu_gradients=0, **options)
 
     return [
-        row("formula", lambda x, y: T.tanh(x) * y + x * 0.3, lambda x, y: np.tanh(x) * y + x * 0.3, X, Y),
+        row("formula", lambda x, y: T.tanh(x) * y + x / 3, lambda x, y: np.tanh(x) * y + x / 3, X, Y),
         row(
             "reductions",
             lambda x: [x.sum(0), x.prod(1), x.mean(), T.cumsum(x, 1), nnet.softmax(x)],
@@ -67,7 +67,7 @@ def rows(dtype):
             rand(1, 1, 2, 3, seed=1),
             special_values=False,
         ),
-        row("loop", lambda x: sg.scan(lambda a, h: T.tanh(h * 0.5 + a), x, x[0])[0], recurrence, X),
+        row("loop", lambda x: sg.scan(lambda a, h: T.tanh(h / 2 + a), x, x[0])[0], recurrence, X),
         row("casts", lambda x: x.astype("float32").astype(dtype), lambda x: x, X),
     ]
 

@@ -100,8 +100,8 @@ def test_large_integers_round_once(device):
 def test_a_formula_is_rounded_once_but_a_cast_always_rounds(half, device):
     x, y = rand(200, dtype=half), rand(200, dtype=half, seed=1)
     a, b = x.astype("float32"), y.astype("float32")
-    got = run(lambda x, y: [(x + y - x) / 0.1, (x.astype("float32") / 3).astype(half) - y, T.eq(x * y, y * y)], x, y)
-    identical(got[0], ((a + b - a) / np.float32(0.1)).astype(half))
+    got = run(lambda x, y: [(x + y - x) / 3, (x.astype("float32") / 3).astype(half) - y, T.eq(x * y, y * y)], x, y)
+    identical(got[0], ((a + b - a) / 3).astype(half))
     identical(got[1], ((a / 3).astype(half).astype("float32") - b).astype(half))
     identical(got[2], x * y == y * y)
 
@@ -205,9 +205,19 @@ def test_promotion(half):
     wanted = {"bool": half, "uint8": half, "int16": "float32", "int32": "float64", other: "float32"}
     wanted |= {"float32": "float32", "float64": "float64", "complex64": "complex64"}
     assert {dtype: (x + T.vector(dtype=dtype)).dtype for dtype in wanted} == wanted
-    kept = [x * 0.1, 1e-9 + x, x / 100000, x**0.5, T.switch(x > 0, x, -1e9), T.clip(x, 0.1, 1000), nnet.relu(x)]
-    assert {result.dtype for result in kept} == {half}
     assert (x * np.float32(2)).dtype == "float32" and half in T.float_dtypes
+    assert {result.dtype for result in (x * 2, np.multiply(x, 0.1), nnet.relu(x), nnet.gelu(x))} == {half}
+
+
+def test_python_numbers_do_not_widen_bfloat16():
+    x = T.vector(dtype="bfloat16")
+    kept = [x * 0.1, 1e-9 + x, x / 100000, x**0.5, T.switch(x > 0, x, -1e9), T.clip(x, 0.1, 1000)]
+    assert {result.dtype for result in kept} == {"bfloat16"}
+
+
+def test_python_numbers_widen_float16_as_in_theano():
+    x = T.vector(dtype="float16")
+    assert [(x * number).dtype for number in (0.5, 0.1, 1000, 10**6)] == ["float32", "float64", "float32", "float64"]
 
 
 def test_python_numbers_hide_no_stable_form_and_widen_no_gradient(half):
@@ -215,14 +225,17 @@ def test_python_numbers_hide_no_stable_form_and_widen_no_gradient(half):
         y = T.log(T.add(0.3, T.exp(x)))
         return [y, sg.grad(y.sum(), x), sg.grad(sg.grad(T.sqr(x * 0.3).sum(), x).sum(), x), T.add(x, 0.5, x)]
 
-    got = run(with_slope, np.array([30, 200], half))
+    with sg.change_flags(floatX="float16" if half == "float16" else "float64"):
+        got = run(with_slope, np.array([30, 200], half))
     assert {one.dtype.name for one in got} == {half}
     np.testing.assert_allclose(np.array(got, "float64"), [[30, 200], [1, 1], [0.18, 0.18], [60.5, 400.5]], rtol=1e-2)
 
 
 def test_python_numbers_keep_their_range():
     for mode in (None, REFERENCE):
-        identical(run(lambda x: x * 131072.0, np.array([2.0**-20], "float16"), mode=mode), np.array([0.125], "float16"))
+        with sg.change_flags(floatX="float16"):
+            got = run(lambda x: x * 131072.0, np.array([2.0**-20], "float16"), mode=mode)
+        identical(got, np.array([0.125], "float16"))
 
 
 def test_floatx_may_be_a_half(half):

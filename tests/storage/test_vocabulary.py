@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 # The names of ops that no file can hold. Each that is added here needs its reason.
 UNSAVED = [
     "Checkpoint",  # a file holds its graph in its place
+    "Clip",  # it builds a plain Elemwise
     "_TransposedRop",  # it holds a user's function, and `Rop` leaves none in its result
 ]
 
@@ -71,8 +72,12 @@ def test_a_program_without_sizes_uses_only_the_first_releases_vocabulary_and_the
     sg.save([training_step(), unsized], tmp_path / "model.sg")
     used = {(name, tuple(named)) for name, named in objects(tmp_path / "model.sg")}
     exact = {name: {"exact"} for name in ("Alloc", "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")}
-    newer = {"Scan": {"heads", "trimmed"}, **exact}  # docs/files.md lists them
+    on_error = {name: {"on_error"} for name in ("Solve", "MatrixInverse")}
+    signs = {name: {"fixed_signs"} for name in ("Eigh", "SVD")}
+    # docs/files.md lists them.
+    newer = {"Scan": {"heads", "trimmed"}, "MatrixPinv": {"hermitian"}, **exact, **on_error, **signs}
     added = {"Cofactors", "CofactorsSlope", "GradShare", "LogSumExp", "Mention", "Resolvent", "SumTo"}
+    added |= {"ArgTopK", "Barrier", "FFT", "SpawnStates", "sparse.WithData"}
     for name, arguments in {entry for entry in used if entry[0] not in added}:
         assert set(arguments) - newer.get(name, set()) <= set(surface.parse(released[name]).parameters), name
 
