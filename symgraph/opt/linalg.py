@@ -52,12 +52,17 @@ def _keeps_sides(fgraph: FunctionGraph, node: Node, count: int) -> bool:
     return asked is not None and all(size in sides for size in asked[-count:])
 
 
+def _move_behind(x: Tensor) -> Node | None:
+    """The node that computes `x`, if it only rearranges its first input."""
+    return made_by(x, DimShuffle) or made_by(x, SameSize) or made_by(x, Reshape)
+
+
 def _as_inverse(fgraph: FunctionGraph, x: Tensor) -> Inverse | None:
     """`x` as an inverse that nothing else needs, seen through the ops that move matrices only as wholes."""
     moves: list[Node] = []
-    while used_once(fgraph, x) and x.owner and isinstance(x.owner.op, DimShuffle | SameSize | Reshape):
-        moves.append(x.owner)
-        x = x.owner.inputs[0]
+    while used_once(fgraph, x) and (move := _move_behind(x)):
+        moves.append(move)
+        x = move.inputs[0]
     inverse = made_by(x, MatrixInverse)
     if inverse is None or not used_once(fgraph, x):
         return None
