@@ -98,8 +98,10 @@ class Case:
         empty: Sequence[ArrayLike] | None,
         special_values: bool,
         rtol: float | None,
+        repeated_rows: bool = True,
     ) -> None:
         self.name = name
+        self.repeated_rows = repeated_rows
         self.reference = reference
         self.special_values = special_values
         self.sample = [np.array(value) for value in inputs]
@@ -171,7 +173,7 @@ class Case:
             trials[EMPTY] = self.trial(self.empty, gradients=True)
         if self.special_values:
             trials.update(self._special_trials())
-        if repeated := self._repeated():
+        if self.repeated_rows and (repeated := self._repeated()):
             trials["zero strides"] = repeated
         return trials
 

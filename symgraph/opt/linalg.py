@@ -15,9 +15,9 @@ from symgraph.ops.methods import Tensor
 from symgraph.ops.shape import MakeVector, Reshape, Shape_i, patternbroadcast, reshape
 from symgraph.ops.static import static_elements
 from symgraph.ops.tensor_op import Node, is_node_of, made_by
+from symgraph.opt.inferred_shapes import InferredShapes
 from symgraph.opt.match import used_once, with_inputs
 from symgraph.opt.registry import rewrite
-from symgraph.opt.shapes import InferredShapes
 
 
 class Inverse(NamedTuple):

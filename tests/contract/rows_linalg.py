@@ -40,7 +40,9 @@ def substitution(lower, trans):
 def like_numpy(name, inputs, function=None, **keywords):
     label = "-".join([name, "x".join(map(str, inputs[0].shape)), *map(str, keywords.values())])
     build = partial(function or getattr(nlinalg, name), **keywords)
-    return row(label, build, partial(getattr(np.linalg, name), **keywords), inputs)
+    # Rounding alone settles the vectors of a matrix of rank 1. test_decompositions.py checks what is determined.
+    is_determined = name not in ("svd", "qr") or keywords.get("mode") == "r" or keywords.get("compute_uv") is False
+    return row(label, build, partial(getattr(np.linalg, name), **keywords), inputs, repeated_rows=is_determined)
 
 
 def norms(x, orders):
@@ -119,7 +121,14 @@ ON_HOST = [
     like_numpy("svd", [A]),
     like_numpy("svd", [TALL], full_matrices=True, compute_uv=False),
     *(like_numpy("qr", [x], mode=mode) for x in (TALL, WIDE) for mode in ("reduced", "r")),
-    row("qr-raw", partial(nlinalg.qr, mode="raw"), partial(np.linalg.qr, mode="raw"), [TALL], gradients=0),
+    row(
+        "qr-raw",
+        partial(nlinalg.qr, mode="raw"),
+        partial(np.linalg.qr, mode="raw"),
+        [TALL],
+        gradients=0,
+        repeated_rows=False,
+    ),
     row(
         "null-spaces",
         lambda x: [null_projector(q) for q in (nlinalg.svd(x)[0], nlinalg.svd(x.T)[2].T, nlinalg.qr(x, "complete")[0])],

@@ -29,6 +29,11 @@ def graph(row, known):
     return inputs, outputs, grads
 
 
+def tolerance(row):
+    """bfloat16 has 8 bits, so one rounding alone may exceed what serves for the other dtypes."""
+    return row.rtol or (4e-2 if row.name.endswith("bfloat16") else 1e-3)
+
+
 def results(row, inputs, outputs, mode):
     return sg.function(inputs, outputs, mode, no_default_updates=True, on_unused_input="ignore")(*row.inputs)
 
@@ -43,7 +48,7 @@ def test_sizes_are_right_and_change_nothing_else(name, known):
     for sized, plain, value in zip(outputs + grads, plain_outputs + plain_grads, wanted, strict=True):
         assert (sized.dtype, sized.broadcastable) == (plain.dtype, plain.broadcastable)
         assert all(size in (None, actual) for size, actual in zip(sized.type.shape, value.shape, strict=True))
-    same(results(row, inputs, outputs + grads, sg.Mode("py", "fast_run")), wanted, rtol=row.rtol or 1e-3)
+    same(results(row, inputs, outputs + grads, sg.Mode("py", "fast_run")), wanted, rtol=tolerance(row))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -52,7 +57,7 @@ def test_kernels_with_sizes(family):
         inputs, outputs, _ = graph(row, "all")
         want = row.reference(*map(np.array, row.inputs))
         want = list(want) if isinstance(want, list | tuple) else [want]
-        same(results(row, inputs, outputs, None), want, rtol=row.rtol or 1e-3)
+        same(results(row, inputs, outputs, None), want, rtol=tolerance(row))
 
 
 def test_a_program_that_gives_no_sizes_has_none():
@@ -65,7 +70,7 @@ def test_a_program_that_gives_no_sizes_has_none():
 
 def test_every_op_has_one_shape_rule():
     """But for those whose shapes are another graph's or a function's, or that must run whatever is asked of them."""
-    own_ways = {"Assert", "FromFunctionOp", "IfElse", "Mention", "OpFromGraph", "Print", "Scan"}
+    own_ways = {"Assert", "Checkpoint", "FromFunctionOp", "IfElse", "Mention", "OpFromGraph", "Print", "Scan"}
     ops = {type(node.op).__name__: node.op for node in all_nodes() if gives_tensors(node)}
     assert {name for name, op in ops.items() if not has_rule(op)} <= own_ways
     assert {name for name, op in ops.items() if has_rule(op) and defines(op, ShapedOp.infer_shape)} <= own_ways

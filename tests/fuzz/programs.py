@@ -230,7 +230,7 @@ class Program(PositionSteps):
         )
 
         def symbolic(a, w):
-            states, _ = sg.scan(lambda *given: step(T, *given), a, a[0], w, go_backwards=backwards)
+            states, _ = sg.scan(lambda *given: step(T, *given).astype(a.dtype), a, a[0], w, go_backwards=backwards)
             return states[-1] if only_last else states
 
         def numpy(dtype, a, w):
