@@ -50,7 +50,7 @@ class Device:
 
     - `name`, and `memory`: the bytes beyond which an array is refused at once.
     - `traits`, the Target that describes it. Set it on the class, so that it can be read without the hardware.
-      `target()` fills in the name, the threads and `deterministic`.
+      `target()` fills in the name, the threads, the size of a vector, and what flags decide.
     - `prepare`, which must take every kind of `plan.Command`. For each of `traits.routines` that takes a binder: see
       device/binders.py. Only a profile uses a `Mark`.
     - `stopwatch`, for `profile=True`.
@@ -70,7 +70,12 @@ class Device:
 
     def target(self) -> Target:
         """The device as the compiler sees it, under the flags as they stand."""
-        return _settled(self.traits, self.name, self.threads(), config.deterministic == "more")
+        deterministic = config.deterministic == "more"
+        return _settled(self.traits, self.name, self.threads(), self.vector_bytes(), deterministic, config.winograd)
+
+    def vector_bytes(self) -> int:
+        """The size of a vector register, if `traits` says that it has those."""
+        return self.traits.vector_bytes
 
     def threads(self) -> int:
         """How many runs of a parallel loop can take place at once."""
@@ -102,8 +107,10 @@ class Device:
 
 
 @cache
-def _settled(traits: Target, name: str, threads: int, deterministic: bool) -> Target:
-    return traits._replace(name=name, threads=threads, deterministic=deterministic)
+def _settled(traits: Target, name: str, threads: int, vector_bytes: int, deterministic: bool, winograd: bool) -> Target:
+    return traits._replace(
+        name=name, threads=threads, vector_bytes=vector_bytes, deterministic=deterministic, winograd=winograd
+    )
 
 
 class Compiled:

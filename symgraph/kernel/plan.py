@@ -46,6 +46,29 @@ class Region(NamedTuple):
     def moved(self, elements: int) -> Region:
         return self._replace(at=self.at._replace(offset=self.at.offset + elements))
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.at.strides
+
+    def walked(self, *strides: int) -> Operand:
+        """Its first element as the operand of a launch."""
+        return self.at._replace(strides=strides)
+
+    def seen_as(self, shape: Sequence[int], strides: Sequence[int]) -> Region:
+        """Another array that starts at the same element."""
+        return Region(self.walked(*strides), tuple(shape), self.dtype)
+
+    def shuffled(self, order: Sequence[int]) -> Region:
+        return self.seen_as([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def narrowed(self, axis: int, start: int, length: int, step: int = 1) -> Region:
+        """With `length` elements of `axis`, `step` apart from `start` on."""
+        shape = list(self.shape)
+        strides = list(self.strides)
+        shape[axis] = length
+        strides[axis] *= step
+        return self.moved(start * self.strides[axis]).seen_as(shape, strides)
+
     def transposed(self) -> Region:
         """With its last two axes swapped."""
         *batch, rows, columns = self.shape

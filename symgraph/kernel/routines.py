@@ -34,6 +34,7 @@ class Routine(Generic[A]):
     """A routine with its operands and options. Its dtype is that of the first operand that it writes.
 
     `reads` and `writes` name the operands, in order, and give the rank of each. Rank 0 is any single element.
+    A routine that takes operands of any rank says 0 too.
     A written operand may also be read. Every operand of a higher rank has `batch_axes` more axes in front, along which
     the routine is repeated. An operand of rank 0 has them too if there is one for each item, as `info` is.
     """

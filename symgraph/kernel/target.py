@@ -31,6 +31,7 @@ class Target(NamedTuple):
       value, such as a loop's stop flag, the host must wait.
     - `shares_host_memory`: it reads NumPy arrays where they lie. Otherwise they are uploaded, in C order.
     - `deterministic`: scatters must add in index order, as the flag `deterministic=more` asks.
+    - `winograd`: convolutions may give up some digits for speed, as the flag of that name allows.
     - `checks_gemm_scale`: its GEMM is right for an alpha that is zero or not finite.
     - `lu_hides_nan`: its LU factorisation may give finite factors for a matrix that holds a NaN.
     - `potrf_keeps_zeros`: if the triangle that its Cholesky factorisation does not read holds zeros, they stay.
@@ -40,6 +41,7 @@ class Target(NamedTuple):
     - `threads` is how many runs of a parallel loop can take place at once.
     - `fine_grained`: it takes thousands of points to keep it busy, so each should do little.
     - `vectorises`: neighbouring points of a kernel share vector registers, a lane each.
+    - `vector_bytes` is the size of such a register.
     - `private_cache`: each thread has a cache, in which small scratch arrays stay between kernels.
     - `atomic_scatters`: each add of a scatter is atomic, so it is cheaper to skip a zero than to add it.
     - `launch_cost` is the time that it takes to start a kernel, in additions.
@@ -65,6 +67,8 @@ class Target(NamedTuple):
     launch_cost: int
     borrowed: frozenset[tuple[str, DType]] = frozenset()
     potrf_keeps_zeros: bool = False
+    vector_bytes: int = 32
+    winograd: bool = False
 
     def supports(self, routine: type[Routine[A]], dtype: str) -> bool:
         """Whether `Lowering.invoke` may be given this routine for `dtype`, with no fallback."""

@@ -59,6 +59,10 @@ def transpose_flag(transposed: bool) -> str:
 
 def gemm(table: Table, call: Invocation[Gemm[Region]]) -> list[Entry] | None:
     routine = call.routine
+    if os.environ.get("OWN"):
+        from symgraph.device.cpu.contraction import binder
+        from symgraph.kernel.contraction import matrices_of
+        return binder.entries_of(table, matrices_of(routine).simplified(), call.nodes)
     if routine.any_alpha and routine.out.dtype.is_complex:
         return _scaled_afterwards(table, routine, call.nodes)
     usual = _product(table, routine, call.nodes)

@@ -26,6 +26,7 @@ class Host(NamedTuple):
     machine: TargetMachine
     identity: str  # everything that the machine code depends on, besides its source
     register_bits: int
+    registers: int  # how many vector registers there are
     converts_float16: bool
 
 
@@ -45,7 +46,14 @@ def _set_up() -> Host:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(name, features.flatten(), opt=1, reloc="pic", codemodel="small")
     identity = f"{llvm.llvm_version_info} {target.triple} {name} {features.flatten()}"
-    return Host(llvm, machine, identity, platform.register_bits(features.get), platform.converts_float16(features.get))
+    return Host(
+        llvm,
+        machine,
+        identity,
+        register_bits=platform.register_bits(features.get),
+        registers=platform.registers(features.get),
+        converts_float16=platform.converts_float16(features.get),
+    )
 
 
 class Library:

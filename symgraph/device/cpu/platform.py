@@ -49,9 +49,18 @@ def register_bits(has_feature: Callable[[str], bool | None]) -> int:
     return 256 if has_feature("avx2") else 128
 
 
+def registers(has_feature: Callable[[str], bool | None]) -> int:
+    """How many vector registers there are."""
+    return 32 if has_feature("avx512bw") or _is_arm() else 16
+
+
+def _is_arm() -> bool:
+    return platform.machine().lower() in ("aarch64", "arm64")
+
+
 def converts_float16(has_feature: Callable[[str], bool | None]) -> bool:
     """Whether there are instructions between float16 and float32. Without them LLVM would call a library."""
-    return bool(has_feature("f16c")) or platform.machine().lower() in ("aarch64", "arm64")
+    return bool(has_feature("f16c")) or _is_arm()
 
 
 # Threads

@@ -53,7 +53,7 @@ def find_runs(body: Body) -> dict[int, tuple[int, ...]]:
     return runs
 
 
-def _transposed(printer: PairPrinter, vectors: list[Value]) -> list[Value]:
+def transposed(printer: PairPrinter, vectors: list[Value]) -> list[Value]:
     """Transpose the square that the vectors have in each group of lanes."""
     side = len(vectors)
     lanes = vectors[0].lanes
@@ -73,7 +73,7 @@ def load_run(printer: PairPrinter, first: Value, stride: Value, dtype: DType, la
     """The values of a run. `first` points to its first element in lane 0."""
     side = GROUP // dtype.part.size
     rows = [printer.load(row, dtype.part, 1, side) for row in _rows(printer, first, stride, dtype, lanes)]
-    columns = _transposed(printer, [printer.end_to_end(rows[k::side]) for k in range(side)])
+    columns = transposed(printer, [printer.end_to_end(rows[k::side]) for k in range(side)])
     if not dtype.is_complex:
         return columns
     return [printer.pair(real, imag, dtype) for real, imag in zip(columns[::2], columns[1::2], strict=True)]
@@ -83,7 +83,7 @@ def store_run(printer: PairPrinter, first: Value, stride: Value, values: Sequenc
     _, dtype, lanes = values[0]
     columns = [printer.part(value, which) for value in values for which in range(2)] if dtype.is_complex else values
     side = len(columns)
-    vectors = _transposed(printer, list(columns))
+    vectors = transposed(printer, list(columns))
     for lane, row in enumerate(_rows(printer, first, stride, dtype, lanes)):
         vector = vectors[lane % side]
         start = lane - lane % side

@@ -101,9 +101,11 @@ class Chunk(Enum):
     """An argument of a foreign function that differs from chunk to chunk."""
 
     ROWS = "the number of rows"
+    FIRST_ROW = "the number of the first"
 
 
 ROWS = Chunk.ROWS
+FIRST_ROW = Chunk.FIRST_ROW
 
 
 class Workspace(NamedTuple):
@@ -143,7 +145,7 @@ class Table:
         self.work = 0
         self.blocks: list[array.array[int]] = []  # all the words
         self._constants: list[np.ndarray] = []
-        self._on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
+        self.on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
         self._launched: list[_Launched] = []
 
         frame = [*_EMPTY_FRAME, *[0] * len(plan.inputs), *[constant.ctypes.data for constant in plan.constants]]
@@ -219,7 +221,7 @@ class Table:
         values: list[int] = [*ListWords(len(entries))]
         for function, words, extent, step, _ in entries:
             known = function if isinstance(function, int) else 0
-            values += EntryWords(function=known, words=words, extent=extent, step=extent if self._on_worker else step)
+            values += EntryWords(function=known, words=words, extent=extent, step=extent if self.on_worker else step)
         address = self.words(values)
         for k, entry in enumerate(entries):
             if not isinstance(entry.function, int):
@@ -247,7 +249,7 @@ class Table:
             elif isinstance(command, Rows):
                 entries += self.chain(command)
             elif isinstance(command, Repeat):
-                shared = command.parallel and command.times <= MAX_CHUNKS and not self._on_worker
+                shared = command.parallel and command.times <= MAX_CHUNKS and not self.on_worker
                 entries.append(self._share(command) if shared else self._repeat(command))
             else:
                 entries.append(self._mark(command))
@@ -337,7 +339,7 @@ class Table:
         else:
             base = FIRST_BASE + loop.stop.base
             offset = loop.stop.offset
-        patience = loop.times + 1 if self._on_worker else 1 + POLL_WORK // each_run
+        patience = loop.times + 1 if self.on_worker else 1 + POLL_WORK // each_run
         header = RepeatWords(table=self.table(body), patience=patience, stop_base=base, stop_offset=offset)
         words = self.words([*header, *self._advances(loop.advances)])
         return Entry(runtime().commands["repeat"], words, loop.times, loop.times, loop.nodes)
@@ -345,9 +347,9 @@ class Table:
     def _share(self, loop: Repeat) -> Entry:
         runtime().threads()  # the pool must have its size, even if no kernel inside asks for it
         outside = self.work
-        self._on_worker = True
+        self.on_worker = True
         header = ShareWords(table=self.table(self.encode(loop.body)), frame_length=self._frame_length)
-        self._on_worker = False
+        self.on_worker = False
         self.work = outside + (self.work - outside) * loop.times
         words = self.words([*header, *self._advances(loop.advances)])
         return Entry(runtime().commands["share"], words, loop.times, 1, loop.nodes)
@@ -405,7 +407,7 @@ class Table:
             return self._address(argument.region, _ROW, argument.stride)
         if isinstance(argument, Value):
             if isinstance(argument.number, Chunk):
-                return AddressWords(source=_ROWS, scale=1)
+                return AddressWords(source=_ROWS if argument.number is ROWS else _ROW, scale=1)
             return AddressWords(offset=argument.number)
         if isinstance(argument, np.generic):
             words = array.array("q", argument.tobytes().ljust(WORD, b"\0"))  # a complex128 takes two
@@ -413,7 +415,7 @@ class Table:
         return AddressWords(offset=self.words([ord(argument) if isinstance(argument, str) else argument]))
 
     def _workspace(self, wanted: Workspace, chunks: int) -> AddressWords:
-        if self._on_worker:
+        if self.on_worker:
             raise ValueError("A routine that takes a workspace must say so in `needs_workspace`.")
         size = wanted.dtype.size
         stride = aligned(wanted.length * size) // size  # threads must not share a cache line

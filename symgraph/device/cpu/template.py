@@ -591,5 +591,10 @@ def module(kernels: Sequence[tuple[str, Body, Variant]], register_bits: int = 25
         template = Template(body, variant)
         parts[template.function(name)] = None
         parts |= template.declarations
+    return "\n".join([*parts, attributes(register_bits), ""])
+
+
+def attributes(register_bits: int) -> str:
+    """The definition of `#0`, which every function that we print has."""
     widths = f'"min-legal-vector-width"="{register_bits}" "prefer-vector-width"="{register_bits}"'
-    return "\n".join([*parts, f'attributes #0 = {{ nounwind "no-builtins" {widths} }}', ""])
+    return f'attributes #0 = {{ nounwind "no-builtins" {widths} }}'

@@ -12,8 +12,8 @@ from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.graph.basic import Variable
 from symgraph.graph.batch import Batch
-from symgraph.kernel.algorithms import convolution
-from symgraph.kernel.algorithms.convolution import Geometry
+from symgraph.kernel.algorithms.convolution import lowering as convolution
+from symgraph.kernel.algorithms.convolution.geometry import Geometry
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import as_int

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgraph import dim
-from symgraph.kernel.algorithms.convolution import Geometry
+from symgraph.kernel.algorithms.convolution.geometry import Geometry
 
 
 class Tap(NamedTuple):

@@ -1,0 +1,220 @@
+"""Choose how a product is tiled, blocked and shared among threads. Times are counted in vector multiplications."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from symgraph.device.binders import REAL, Binders
+from symgraph.device.cpu import schedule
+from symgraph.device.cpu.contraction import driver, packing, tiles
+from symgraph.device.cpu.contraction.driver import ProductWords
+from symgraph.device.cpu.contraction.tiles import Tile
+from symgraph.device.cpu.runtime import runtime
+from symgraph.device.cpu.table import FIRST_ROW, Argument, Entry, Table, Value, Workspace
+from symgraph.dtype import UINT8, DType
+from symgraph.kernel.body import copy_body
+from symgraph.kernel.contraction import Axis, Contraction, Matrices, length
+from symgraph.kernel.formulas import typical
+from symgraph.kernel.plan import Invocation, Launch, Nodes, Region
+from symgraph.kernel.view import dense_strides
+
+PANELS_BYTES = 6 * 1024  # for each byte of a register. Wider registers come with a larger second cache.
+DEPTH = 256  # of a block, unless it is narrow. A strip of x then stays in the first cache.
+MOST_DEPTH = 2048
+MOST_COLUMNS = 1024  # of a task
+MOST_ROWS = 4096
+SHORT_RUN = 4  # columns; runs shorter than this are quicker to gather
+
+# The time for each element.
+PACK = 0.6
+PACK_TRANSPOSED = 1.0
+GATHER = 3.0
+STREAM = 0.6  # of x, into the first cache
+SCATTER = 3.0
+ADD_PARTS = 2.0
+
+
+class Sizes(NamedTuple):
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+
+class Blocking(NamedTuple):
+    """The extents of a task and the depth of each of its blocks, with the time that all should take."""
+
+    time: float
+    tile: Tile
+    rows: int
+    columns: int
+    parts: int  # of the depth
+    block_depth: int
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _rounded_up(a: int, multiple: int) -> int:
+    return _ceil_div(a, multiple) * multiple
+
+
+def _counts(fewest: int, threads: int) -> list[int]:
+    """Numbers of pieces that are worth trying."""
+    more = [2**k for k in range(threads.bit_length()) if fewest < 2**k]
+    return sorted({fewest, _rounded_up(fewest, threads), *more})
+
+
+@lru_cache(1024)
+def _blocking(sizes: Sizes, dtype: DType, packing: float, is_scattered: bool, threads: int) -> Blocking:
+    """The best of a few ways to cut up a product. `packing` is the time for each element of y."""
+    lanes = tiles.lanes_of(dtype)
+    room = PANELS_BYTES * lanes
+    found = []
+    for tile in tiles.choices():
+        width = tile.vectors * lanes
+        widest = max(min(room // min(sizes.depth, DEPTH), MOST_COLUMNS) // width, 1) * width
+        for across in _counts(_ceil_div(sizes.columns, widest), threads):
+            columns = _rounded_up(_ceil_div(sizes.columns, across), width)
+            deepest = max(DEPTH, min(room // columns, MOST_DEPTH))
+            for down in _counts(_ceil_div(sizes.rows, MOST_ROWS), threads):
+                rows = _rounded_up(_ceil_div(sizes.rows, down), 2)
+                for parts in (1, threads) if sizes.depth >= DEPTH * threads else (1,):
+                    depth = _ceil_div(sizes.depth, parts)
+                    blocks = _ceil_div(depth, deepest)
+                    time = max(rows, tile.short) * columns * depth * tile.cost / lanes
+                    time += depth * (columns * packing + rows * STREAM)
+                    time += blocks * rows * columns * (SCATTER if is_scattered else STREAM)
+                    tasks = sizes.batch * _ceil_div(sizes.rows, rows) * _ceil_div(sizes.columns, columns) * parts
+                    time *= _ceil_div(tasks, threads)
+                    if parts > 1:
+                        time += sizes.batch * sizes.rows * sizes.columns * ADD_PARTS * parts
+                    block_depth = _rounded_up(_ceil_div(depth, blocks), driver.GROUP)
+                    found.append(Blocking(time, tile, rows, columns, parts, block_depth))
+    return min(found)
+
+
+def _run_stride(product: Matrices) -> int | None:
+    """The stride of y's columns, if they lie in runs that can be loaded as vectors."""
+    last = product.columns[-1]
+    if typical(last.extent) >= SHORT_RUN and typical(last.y) in (1, 2):
+        return typical(last.y)
+    return None
+
+
+def _best_blocking(product: Matrices) -> Blocking:
+    groups = product.batch, product.rows, product.columns, product.depth
+    sizes = Sizes(*[max(1, typical(length(axes))) for axes in groups])
+    if _run_stride(product):
+        packing = PACK
+    else:
+        packing = PACK_TRANSPOSED if typical(product.depth[-1].y) == 1 else GATHER
+    threads = runtime().threads() if math.prod(sizes) >= 8 * schedule.GRAIN else 1
+    return _blocking(sizes, product.out.dtype, packing, typical(product.columns[-1].out) != 1, threads)
+
+
+def _axes_words(table: Table, axes: Sequence[Axis], operand: str) -> int:
+    """The address of the axes as `locate` takes them. Those that the operand walks evenly are joined."""
+    words: list[int] = []
+    for axis in reversed(axes):
+        stride = getattr(axis, operand)
+        if words and stride == words[-2] * words[-1]:
+            words[-2] *= axis.extent
+        else:
+            words += axis.extent, stride
+    return table.words([len(words) // 2, *words])
+
+
+def _packer(product: Matrices) -> int:
+    dtypes = product.y.dtype, product.out.dtype
+    lanes = tiles.lanes_of(product.out.dtype)
+    if stride := _run_stride(product):
+        return packing.along_rows(*dtypes, lanes, stride).address
+    return packing.down_columns(*dtypes, lanes).address
+
+
+def _tasks(table: Table, product: Matrices, blocking: Blocking, task_depth: int, part_stride: int, nodes: Nodes) -> Entry:
+    dtype = product.out.dtype
+    lanes = tiles.lanes_of(dtype)
+    tile = blocking.tile
+    batch, rows, columns, depth = map(length, (product.batch, product.rows, product.columns, product.depth))
+    words = ProductWords(
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        add=product.add,
+        y_size=product.y.dtype.size,
+        task_rows=blocking.rows,
+        task_columns=blocking.columns,
+        task_depth=task_depth,
+        block_depth=blocking.block_depth,
+        part_stride=part_stride,
+        pack=_packer(product),
+        multiply=tiles.multiply(dtype, lanes, tile.rows, tile.vectors).address,
+        multiply_short=tiles.multiply(dtype, lanes, tile.short, tile.vectors).address,
+        tile_rows=tile.rows,
+        short_rows=tile.short,
+        width=tile.vectors * lanes,
+        x_batch_axes=_axes_words(table, product.batch, "x"),
+        y_batch_axes=_axes_words(table, product.batch, "y"),
+        out_batch_axes=_axes_words(table, product.batch, "out"),
+        x_row_axes=_axes_words(table, product.rows, "x"),
+        out_row_axes=_axes_words(table, product.rows, "out"),
+        y_column_axes=_axes_words(table, product.columns, "y"),
+        out_column_axes=_axes_words(table, product.columns, "out"),
+        x_depth_axes=_axes_words(table, product.depth, "x"),
+        y_depth_axes=_axes_words(table, product.depth, "y"),
+    )
+    room = driver.workspace_bytes(dtype, blocking.rows, blocking.columns, blocking.block_depth)
+    alpha: Region | np.generic = product.alpha or dtype.numpy.type(1)
+    arguments: list[Argument] = [Value(table.words(words)), Value(FIRST_ROW), product.x, product.y, product.out]
+    arguments += [alpha, Workspace(room, UINT8)]
+    tasks = batch * _ceil_div(rows, blocking.rows) * _ceil_div(columns, blocking.columns) * _ceil_div(depth, task_depth)
+    work = batch * rows * columns * depth
+    step = schedule.chunk_rows(tasks, work // 2)
+    return table.foreign(driver.run_task(dtype).address, arguments, work, nodes, tasks, step)
+
+
+def _in_parts(table: Table, product: Matrices, blocking: Blocking, nodes: Nodes) -> list[Entry]:
+    """Each thread takes a part of the depth, and a kernel adds up their results."""
+    kept = [*product.batch, *product.rows, *product.columns]
+    shape = [axis.extent for axis in kept]
+    depth = length(product.depth)
+    task_depth = _ceil_div(depth, blocking.parts)
+    parts = _ceil_div(depth, task_depth)
+    sums = table.scratch.dense([parts + product.add, *shape], product.out.dtype)
+    part_stride, *strides = dense_strides(sums.shape)
+    out = product.out.at._replace(strides=tuple([axis.out for axis in kept]))
+
+    entries = []
+    if product.add:  # what is there counts as one more part
+        last = sums.moved(parts * part_stride).at._replace(strides=tuple(strides))
+        entries += table.launch(Launch(copy_body(sums.dtype, sums.dtype), tuple(shape), [out, last], [], nodes))
+    into_sums = product.with_out(sums, strides)._replace(add=False)
+    entries.append(_tasks(table, into_sums, blocking, task_depth, part_stride, nodes))
+    operands = [sums.at, out._replace(strides=(0, *out.strides))]
+    return entries + table.launch(Launch(copy_body(sums.dtype, sums.dtype, "add"), sums.shape, operands, [], nodes))
+
+
+def entries_of(table: Table, product: Matrices, nodes: Nodes) -> list[Entry]:
+    """For a product with no empty axis. Only what is packed can be widened, so one operand must be like the result."""
+    ways = [way for way in (product, product.transposed()) if way.x.dtype is way.out.dtype]
+    product = min(ways, key=lambda way: _best_blocking(way).time)
+    blocking = _best_blocking(product)
+    if blocking.parts > 1:
+        return _in_parts(table, product, blocking, nodes)
+    return [_tasks(table, product, blocking, length(product.depth), 0, nodes)]
+
+
+def contraction(table: Table, call: Invocation[Contraction[Region]]) -> list[Entry]:
+    return entries_of(table, call.routine.matrices(), call.nodes)
+
+
+BINDERS: Binders[Table, Entry] = Binders()
+BINDERS.add(Contraction, REAL, contraction)

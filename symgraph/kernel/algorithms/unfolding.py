@@ -1,0 +1,115 @@
+"""Products over many axes on any device. Where none is built in, the operands are unfolded into plain matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgraph.kernel.algorithms.matmul import tiled
+from symgraph.kernel.contraction import Axis, Contraction, Matrices, joined, length
+from symgraph.kernel.formulas import typical
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.plan import Command, Invocation, Region, blas_layout, copy, fill
+from symgraph.kernel.planned import Planning, Span, launch_of, pieces
+from symgraph.kernel.routines import Gemm
+from symgraph.kernel.view import View, dense_strides
+
+MOST_ELEMENTS = 2**24  # in an unfolded matrix
+
+
+def contract(planning: Planning, product: Matrices) -> list[Command]:
+    """The commands of a product that has no alpha. Only a device that has `Contraction` can add it to anything."""
+    product = product.simplified()
+    out = _region(product.out, "out", product.batch, product.rows, product.columns)
+    if 0 in out.shape:
+        return []
+    if length(product.depth) == 0:
+        return [fill(out, 0, planning.nodes)]
+    if planning.target.supports(Contraction, out.dtype):
+        routine = Contraction(product.x, product.y, product.out, product=product)
+        return [Invocation(routine, list, planning.nodes)]
+    return _Unfolding(planning).commands(product)
+
+
+def _region(first: Region, operand: str, *groups: Sequence[Axis]) -> Region:
+    axes = [axis for group in groups for axis in group]
+    return first.seen_as([axis.extent for axis in axes], [getattr(axis, operand) for axis in axes])
+
+
+def _piece(product: Matrices, group: str, spans: Sequence[Span]) -> Matrices:
+    """The product over a part of one group of axes."""
+    axes = getattr(product, group)
+    x, y, out = product.x, product.y, product.out
+    for axis, (start, _) in zip(axes, spans, strict=True):
+        x = x.moved(start * axis.x)
+        y = y.moved(start * axis.y)
+        out = out.moved(start * axis.out)
+    shorter = [axis._replace(extent=span.length) for axis, span in zip(axes, spans, strict=True)]
+    add = group == "depth" and any(span.start for span in spans)
+    return product._replace(x=x, y=y, out=out, add=add, **{group: shorter})
+
+
+def _store(ctx: Lowering, x: View, y: View, out: View) -> None:
+    tiled(ctx, Gemm(x, y, None, out))
+
+
+def _add(ctx: Lowering, x: View, y: View, out: View) -> None:
+    tiled(ctx, Gemm(x, y, None, out, add=True))
+
+
+class _Unfolding:
+    """Takes the longest group of axes a piece at a time, so that scratch memory is bounded."""
+
+    def __init__(self, planning: Planning) -> None:
+        self.planning = planning
+        self.rooms: dict[str, Region] = {}  # by operand. The first piece is the largest, so the others fit.
+
+    def commands(self, product: Matrices) -> list[Command]:
+        lengths = {group: typical(length(getattr(product, group))) for group in ("rows", "columns", "depth")}
+        _, second, longest = sorted(lengths, key=lengths.__getitem__)
+        extents = [axis.extent for axis in getattr(product, longest)]
+        commands: list[Command] = []
+        for spans in pieces(extents, MOST_ELEMENTS // (lengths[second] * typical(length(product.batch)))):
+            commands += self._multiply(_piece(product, longest, spans))
+        return commands
+
+    def _multiply(self, product: Matrices) -> list[Command]:
+        planning = self.planning
+        commands: list[Command] = []
+        factors = []
+        for name, first, down, across in [
+            ("x", product.x, product.rows, product.depth),
+            ("y", product.y, product.depth, product.columns),
+        ]:
+            matrices, copied = self._as_matrices(name, first, product.batch, down, across)
+            factors.append(matrices)
+            if copied is not None:
+                commands.append(copy(copied, _like(copied, matrices), planning.nodes))
+        out, copied = self._as_matrices("out", product.out, product.batch, product.rows, product.columns)
+
+        def in_a_kernel() -> list[Command]:
+            return [launch_of(_add if product.add else _store, planning, *factors, out)]
+
+        if planning.target.supports(Gemm, out.dtype):
+            gemm = Gemm(factors[0], factors[1], None, out, add=product.add)
+            commands.append(Invocation(gemm, in_a_kernel, planning.nodes))
+        else:
+            commands += in_a_kernel()
+        if copied is not None:
+            commands.append(copy(_like(copied, out), copied, planning.nodes))
+        return commands
+
+    def _as_matrices(self, name: str, first: Region, *groups: Sequence[Axis]) -> tuple[Region, Region | None]:
+        """An operand as (batch, rows, columns). If that is scratch memory, also the operand with all its axes."""
+        own = [joined([Axis(axis.extent, x=getattr(axis, name)) for axis in axes]) for axes in groups]
+        whole = _region(first, "x", *own)
+        layout = blas_layout(whole) if len(whole.shape) == len(groups) else None
+        if layout is not None and not (name == "out" and layout.turned):
+            return whole, None
+        shape = [length(axes) for axes in groups]
+        if name not in self.rooms:
+            self.rooms[name] = self.planning.room(shape, first.dtype)
+        return self.rooms[name].seen_as(shape, dense_strides(shape)), whole
+
+
+def _like(model: Region, dense: Region) -> Region:
+    return dense.seen_as(model.shape, dense_strides(model.shape))
