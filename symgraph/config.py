@@ -158,6 +158,7 @@ class Config(Section):
     profile = Flag(False, boolean, "Profile every function, and print the tables when the program ends.")
     threads = Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core.")
     deterministic = Flag("default", one_of("default", "more"), "`more` makes GPU scatter sums repeatable.")
+    winograd = Flag(True, boolean, "Large 3 by 3 convolutions in float32 may give up about a digit for speed.")
     gpuarray = GpuArraySection()
 
     @staticmethod

@@ -268,6 +268,23 @@ class Lowering(Generic[Variable]):
         self.depth -= 1
 
     @contextmanager
+    def only_if(self, condition: Dim) -> Iterator[None]:
+        """Run the block's steps for the sizes that make `condition` 1, and not for those that make it 0.
+
+        They pass on their results by writing to arrays that were made before the block.
+        """
+        if isinstance(condition, int) and condition:
+            yield
+            return
+        node = self.node
+        self.depth += 1
+        with self.aside() as body:
+            yield
+        if condition != 0:
+            self.steps.append(Loop(condition, body, self.depth, None, node, at_most_once=True))
+        self.depth -= 1
+
+    @contextmanager
     def parallel(self, count: Dim) -> Iterator[Affine]:
         """A `loop` whose runs write different elements, so that a CPU may give each to a thread.
 

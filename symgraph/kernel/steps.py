@@ -99,6 +99,7 @@ class Loop(Step):
         node: Blamed | None,
         carries: int = 0,
         parallel: bool = False,
+        at_most_once: bool = False,
     ) -> None:
         self.count = count
         self.body = body
@@ -111,7 +112,8 @@ class Loop(Step):
         self.writes = self._outer(buffer for step in body for buffer in step.writes)
         if stop is not None:
             self.reads.append(stop.buffer)
-        self.can_fail = True  # it can be interrupted
+        self.at_most_once = at_most_once
+        self.can_fail = not at_most_once or any(step.can_fail for step in body)  # a true loop can be interrupted
 
     def _outer(self, buffers: Iterable[Buffer]) -> list[Buffer]:
         return [buffer for buffer in dict.fromkeys(buffers) if buffer.root.depth < self.depth]

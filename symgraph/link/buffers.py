@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from symgraph.dim import Facts
 from symgraph.kernel import verify
 from symgraph.kernel.routines import Call
-from symgraph.kernel.steps import Chain, Kernel, Step
+from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.kernel.view import Buffer
 from symgraph.link.group import dependencies
 from symgraph.link.inline import alike, copied, last_reads
@@ -19,7 +19,7 @@ def mark_commits(steps: Sequence[Step], updates: Collection[Buffer], queued: boo
     guards = queued and any(step.can_fail for step in steps)  # a library call cannot test the error word
     too_early: set[Step] = set()
     for step in reversed(steps):
-        if step.can_fail or step in too_early or (guards and isinstance(step, Call)):
+        if step.can_fail or step in too_early or (guards and isinstance(step, Call | Loop)):
             too_early.update(needs[step], [step])
     late = set(updates).difference(buffer.root for step in too_early for buffer in step.writes)
     for step in steps:

@@ -15,7 +15,7 @@ from symgraph.link import buffers
 from symgraph.link.carry import carry_in_place
 from symgraph.link.group import group
 from symgraph.link.in_place import find_in_place
-from symgraph.link.inline import alike, copied, inline, prune, skip_copies
+from symgraph.link.inline import alike, inline, prune, skip_copies
 from symgraph.link.lower import GraphLowering
 from symgraph.link.partition import Segment
 
@@ -84,15 +84,9 @@ def generate(
     if options.inplace:
         buffers.donate(steps, wanted, 0, facts)
     overwrites = buffers.overwritable(steps, replaces, facts)
-    steps = [step for step in steps if not _copies_onto_itself(step, overwrites, facts)]
+    steps = buffers.without_self_copies(steps, overwrites, facts)
     in_place = find_in_place(ctx.working_copies, ctx.steps, steps)
     return Code(segment, device, target, steps, facts, ctx.inputs, outputs, overwrites, in_place)
-
-
-def _copies_onto_itself(step: Step, overwrites: Mapping[Buffer, Buffer], facts: Facts) -> bool:
-    """Whether the step only copies an input to the output that is computed in that input's memory."""
-    source = copied(step, facts)
-    return source is not None and overwrites.get(step.writes[0].root) is source.buffer
 
 
 class _Passes:
@@ -132,4 +126,5 @@ class _Passes:
             body, carries = carry_in_place(body, carries, self.facts)
             buffers.donate(body, wanted, loop.depth, self.facts)
         carries = self.order(carries, loop.writes)
-        return Loop(loop.count, [*body, *carries], loop.depth, loop.stop, loop.nodes[0], parallel=loop.parallel)
+        kind = {"parallel": loop.parallel, "at_most_once": loop.at_most_once}
+        return Loop(loop.count, [*body, *carries], loop.depth, loop.stop, loop.nodes[0], **kind)

@@ -11,10 +11,11 @@ from symgraph.dim import Dims, Require, Shapes
 from symgraph.graph.batch import Batch
 from symgraph.graph.op import Op
 from symgraph.kernel.algorithms.half_products import product as lower_matmul
+from symgraph.kernel.algorithms.stacked_products import stacked_product
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.elemwise import normalize_axis, pad_left
-from symgraph.ops.math import cast, mul, second
+from symgraph.ops.math import cast, mul
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.shape import Shape_i, flatten, patternbroadcast, reshape, shape_padleft, shape_padright, swapaxes
 from symgraph.ops.static import uniform_value
@@ -169,6 +170,41 @@ class BatchedDot(TensorOp):
         return lower_matmul(ctx, x, y)
 
 
+class StackedDot(BatchedDot):
+    """`numpy.matmul` of two stacks of one rank. Their broadcastable batch axes are repeated."""
+
+    def make_node(self, x: TensorLike, y: TensorLike) -> Node:
+        x = as_tensor_variable(x)
+        inputs = _operands(self, (max(x.ndim, 3),), x, y)
+        return self.apply_to(inputs, inputs[0].dtype)
+
+    def shapes(self, require: Require, x: Dims, y: Dims) -> Shapes:
+        require.same(x[-1], y[-2], MISALIGNED, x, y)
+        batch = []
+        for a, b, *repeated in zip(x[:-2], y, require.broadcastable(0), require.broadcastable(1), strict=False):
+            if any(repeated):
+                batch.append(b if repeated[0] else a)
+            else:
+                batch.append(require.same(a, b, MISALIGNED, x, y))
+        return [[*batch, x[-2], y[-1]]]
+
+    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
+        x, y = inputs
+        [g] = output_grads
+        return [_batch_summed(self(g, swapaxes(y, -1, -2)), x), _batch_summed(self(swapaxes(x, -1, -2), g), y)]
+
+    def batch_node(self, node: Node, batch: Batch[Tensor]) -> Tensors:
+        return [self(batch.aligned(0), batch.aligned(1))]
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View, y: View) -> View:
+        return stacked_product(ctx, x, y)
+
+
+def _batch_summed(gradient: Tensor, x: Tensor) -> Tensor:
+    axes = [axis for axis in range(x.ndim - 2) if x.broadcastable[axis] and not gradient.broadcastable[axis]]
+    return gradient.sum(axes, keepdims=True) if axes else gradient
+
+
 class SameSize(TensorOp):
     """Pass the first input through, after checking that its axis `left` is as long as the second's axis `right`."""
 
@@ -254,19 +290,22 @@ def contract(a: TensorLike, b: TensorLike, axes: SummedAxes, batch: int) -> Tens
     if len(left) > 1:
         for i, j in zip(left, right, strict=True):
             a = SameSize(i, j)(a, b)
-    if batch > 1:
-        for k in range(batch):
+    for k in range(batch):
+        if batch > 1 and a.broadcastable[k] != b.broadcastable[k]:  # it would repeat one of them
             a = SameSize(k, k)(a, b)
 
     rows = [k for k in range(batch, a.ndim) if k not in left]
     columns = [k for k in range(batch, b.ndim) if k not in right]
     if batch:
-        product = BatchedDot()(_grouped(a, range(batch), rows, left), _grouped(b, range(batch), right, columns))
+        leading = [[k] for k in range(batch)]
+        op = BatchedDot() if batch == 1 else StackedDot()
+        product = op(_grouped(a, *leading, rows, left), _grouped(b, *leading, right, columns))
     else:
         product = Dot()(_grouped(a, rows, left), _grouped(b, right, columns))
     kept = [(a, k) for k in (*range(batch), *rows)] + [(b, k) for k in columns]
-    result = reshape(product, [Shape_i(k)(x) for x, k in kept])
-    return patternbroadcast(result, [x.broadcastable[k] for x, k in kept])
+    if len(rows) != 1 or len(columns) != 1:
+        product = reshape(product, [Shape_i(k)(x) for x, k in kept])
+    return patternbroadcast(product, [x.broadcastable[k] for x, k in kept])
 
 
 def tensordot(a: TensorLike, b: TensorLike, axes: SummedAxes = 2) -> Tensor:
@@ -294,11 +333,6 @@ def batched_dot(a: TensorLike, b: TensorLike) -> Tensor:
     return contract(a, b, [[-1], [max(b.ndim - 2, 1)]], batch=1)
 
 
-def _repeated_like(x: Tensor, model: Tensor) -> Tensor:
-    """A stack of matrices, repeated along its broadcastable batch axes to fit those of another."""
-    return second(model.sum((-2, -1), keepdims=True), x)  # only the sum's shape is ever worked out
-
-
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """`a @ b`: matrix products over the last two axes, broadcasting over the rest."""
     a = as_tensor_variable(a)
@@ -310,9 +344,8 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     rank = max(a.ndim, b.ndim)
     a = pad_left(a, rank)
     b = pad_left(b, rank)
-    if a.broadcastable[:-2] != b.broadcastable[:-2]:
-        a, b = _repeated_like(a, b), _repeated_like(b, a)
-    return BatchedDot()(a, b) if rank == 3 else contract(a, b, [[-1], [-2]], batch=rank - 2)
+    is_plain = rank == 3 and a.broadcastable[0] == b.broadcastable[0]
+    return BatchedDot()(a, b) if is_plain else StackedDot()(a, b)
 
 
 def outer(x: TensorLike, y: TensorLike) -> Tensor:

@@ -2,6 +2,7 @@
 
 from symgraph.opt import (  # noqa: F401
     algebra,
+    attention,
     blas,
     decompositions,
     folding,

@@ -60,7 +60,7 @@ def local_lift_transpose_through_dot(fgraph: FunctionGraph, node: Apply[DimShuff
     product: Apply[Dot | BatchedDot, Tensor] | None = None
     if order == (1, 0):
         product = made_by(x, Dot)
-    elif order == (0, 2, 1):
+    elif order == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2):
         product = made_by(x, BatchedDot)
     if product is None or x.ndim != len(order) or not used_once(fgraph, x):
         return None

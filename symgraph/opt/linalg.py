@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from symgraph.graph.basic import Constant
 from symgraph.graph.fgraph import FunctionGraph
-from symgraph.ops.alloc import Alloc
 from symgraph.ops.dot import BatchedDot, Dot, SameSize
 from symgraph.ops.elemwise import DimShuffle
 from symgraph.ops.linalg.solve import MatrixInverse, Solve
@@ -76,15 +75,6 @@ def _as_inverse(fgraph: FunctionGraph, x: Tensor) -> Inverse | None:
     return Inverse(a, inverse.op.on_error)
 
 
-def _unrepeated(fgraph: FunctionGraph, x: Tensor) -> Tensor:
-    """The one matrix that `x` repeats to fit a stack, which a solve does by itself. Otherwise `x`."""
-    node = made_by(x, Alloc)
-    if node is None or not node.op.exact or not used_once(fgraph, x):
-        return x
-    value = node.inputs[0]
-    return value if value.broadcastable == (True, False, False) else x
-
-
 def _stack_as_rows(fgraph: FunctionGraph, left: Tensor, right: Tensor) -> Tensor | None:
     """A stack times one matrix or vector is a plain product, with the rows of all its matrices on the left."""
     node = made_by(left, Reshape)
@@ -102,9 +92,9 @@ def inv_as_solve(fgraph: FunctionGraph, node: Node) -> Tensor | None:
     """A product with an inverse that nothing else needs is a solve, which is quicker and more accurate."""
     left, right = node.inputs
     solution: Tensor | None
-    if inverse := _as_inverse(fgraph, _unrepeated(fgraph, left)):
+    if inverse := _as_inverse(fgraph, left):
         solution = inverse.times(right)
-    elif inverse := _as_inverse(fgraph, _unrepeated(fgraph, right)):
+    elif inverse := _as_inverse(fgraph, right):
         solution = inverse.after(left)
     else:
         solution = _stack_as_rows(fgraph, left, right)

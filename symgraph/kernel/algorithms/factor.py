@@ -15,7 +15,7 @@ from symgraph.dim import Dim, Dims
 from symgraph.dtype import BOOL, INT32, INT64
 from symgraph.kernel.algorithms import small
 from symgraph.kernel.algorithms.small import System, Triangle
-from symgraph.kernel.algorithms.stacks import LINE, flat, merged, only_if, parted, require_each, turned
+from symgraph.kernel.algorithms.stacks import LINE, flat, merged, parted, require_each, turned
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, call, const, index, where
 from symgraph.kernel.lowering import Lowering
@@ -126,9 +126,9 @@ def _lu(ctx: Lowering, a: View, needed: Dim) -> Factors:
 def _fill(ctx: Lowering, stack: View, factors: Factors, needed: Dim) -> None:
     """Write the factors, for the sizes that make `needed` 1."""
     own = _own(ctx, Getrf, stack)
-    with only_if(ctx, needed * own):
+    with ctx.only_if(needed * own):
         small.lu(ctx, stack, factors.lu, factors.pivots, factors.singular)
-    with only_if(ctx, needed * _otherwise(own)):
+    with ctx.only_if(needed * _otherwise(own)):
         ctx.assign(factors.lu, stack)
         _getrf(ctx, None, factors.lu, factors.pivots)
         ctx.assign(factors.singular, _has_zero_pivot(ctx, factors.lu))
@@ -222,9 +222,9 @@ def _substitute(
     out = ctx.empty(b.shape, b.dtype)
     if ctx.target.vectorises:
         own = own * dim.at_most(b.shape[2], SMALL)
-    with only_if(ctx, own):
+    with ctx.only_if(own):
         (small.solve_by_matrices if ctx.target.vectorises else small.solve_by_columns)(ctx, system, b, out)
-    with only_if(ctx, _otherwise(own)):
+    with ctx.only_if(_otherwise(own)):
         ctx.assign(out, masked(by_library()))
     return out
 
@@ -300,9 +300,9 @@ def determinant(ctx: Lowering, a: View) -> View:
     if two_rows == 0:
         return _unflat(ctx, by_factors(), a.shape[:-2])
     out = ctx.empty(stack.shape[:1], a.dtype)
-    with only_if(ctx, two_rows):
+    with ctx.only_if(two_rows):
         small.determinant_of_two(ctx, stack, out)
-    with only_if(ctx, _otherwise(two_rows)):
+    with ctx.only_if(_otherwise(two_rows)):
         ctx.assign(out, by_factors())
     return _unflat(ctx, out, a.shape[:-2])
 
@@ -393,9 +393,9 @@ def cholesky(ctx: Lowering, a: View, lower: bool, on_error: str) -> View:
     else:
         roots = as_lower(ctx.empty(stack.shape, a.dtype))
         failed = ctx.empty(stack.shape[:1], BOOL)
-        with only_if(ctx, own):
+        with ctx.only_if(own):
             small.cholesky(ctx, stack, roots, failed)
-        with only_if(ctx, _otherwise(own)):
+        with ctx.only_if(_otherwise(own)):
             for target, source in zip((roots, failed), _cholesky_in_turn(ctx, stack, on_error), strict=True):
                 ctx.assign(target, source)
     if on_error == "raise":

@@ -19,7 +19,7 @@ from symgraph.dim import Dim
 from symgraph.dtype import FLOAT64, INT32, INT64, DType
 from symgraph.kernel.algorithms import small_spectra
 from symgraph.kernel.algorithms.scaling import roomy_exponent, scale_for
-from symgraph.kernel.algorithms.stacks import LINE, Lanes, across, only_if, turned
+from symgraph.kernel.algorithms.stacks import LINE, Lanes, across, turned
 from symgraph.kernel.decompositions import Geqrf, Gesdd, Orgqr, Syevd
 from symgraph.kernel.expr import Expr, const, index, where
 from symgraph.kernel.lowering import Element, Lowering
@@ -48,7 +48,7 @@ def _suits_lanes(ctx: Lowering, x: View, elements: Dim) -> Dim:
 def _in_lanes(ctx: Lowering, chosen: Dim, x: View, weight: int) -> Iterator[Lanes]:
     """A kernel for the sizes that make `chosen` 1. It takes about `weight` times n**3 additions for each matrix."""
     count, m, n = x.shape
-    with only_if(ctx, chosen), across(ctx, count, x.dtype, weight * (m + 2) * (n + 2) * dim.minimum(m, n)) as k:
+    with ctx.only_if(chosen), across(ctx, count, x.dtype, weight * (m + 2) * (n + 2) * dim.minimum(m, n)) as k:
         yield k
 
 
@@ -127,7 +127,7 @@ def eigh(ctx: Lowering, x: View, lower: bool, values: View, vectors: View | None
     def element(item: Expr, i: Expr, j: Expr) -> Expr:
         return where(i >= j if lower else i <= j, x[item, i, j], 0)
 
-    with only_if(ctx, dim.equal(small, 0)):
+    with ctx.only_if(dim.equal(small, 0)):
         a = _Prepared.of(ctx, x, element, _library_dtype(x, lapack_signs))
         found = ctx.empty(values.shape, a.columns.dtype)
         info = ctx.full([count], 0, INT64)
@@ -157,7 +157,7 @@ def svd(ctx: Lowering, x: View, values: View, vectors: tuple[View, View] | None,
         with _in_lanes(ctx, small, x, 3 if vectors is None else 10) as k:
             small_spectra.svd(k, x, values, vectors, failed)
 
-    with only_if(ctx, dim.equal(small, 0)):
+    with ctx.only_if(dim.equal(small, 0)):
         a = _Prepared.of(ctx, x, lambda *at: x[at], _library_dtype(x, lapack_signs))
         dtype = a.columns.dtype
         found = ctx.empty(values.shape, dtype)
@@ -186,7 +186,7 @@ def qr(ctx: Lowering, x: View, q: View | None, r: View, taus: View | None) -> No
     with _in_lanes(ctx, small, x, 1) as k:
         small_spectra.qr(k, x, q, r, taus)
 
-    with only_if(ctx, dim.equal(small, 0)):
+    with ctx.only_if(dim.equal(small, 0)):
         columns = ctx.copy(turned(x))
         found = ctx.empty((count, dim.minimum(m, n)), x.dtype)
         ctx.invoke(Geqrf(columns, found))

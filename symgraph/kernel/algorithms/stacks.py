@@ -5,11 +5,11 @@ own kernels run the plain scalar algorithm on several matrices at once. Sizes ar
 serves them all. The choice is made when sizes are bound, and only the side that is chosen is ever compiled:
 
     small = dim.at_most(n, 32)
-    with only_if(ctx, small), across(ctx, count, dtype, work=n * n * n) as k:
+    with ctx.only_if(small), across(ctx, count, dtype, work=n * n * n) as k:
         a = k.copy(k.matrix(stack))
         ...
         k.assign(k.matrix(result), a)
-    with only_if(ctx, dim.equal(small, 0)):
+    with ctx.only_if(dim.equal(small, 0)):
         ctx.invoke(...)
 """
 
@@ -70,19 +70,6 @@ def flat(ctx: Lowering, x: View, core_rank: int) -> View:
 def turned(x: View) -> View:
     """Each matrix transposed."""
     return x.shuffle([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
-
-
-@contextmanager
-def only_if(ctx: Lowering, condition: Dim) -> Iterator[None]:
-    """Run the block's steps for the sizes that make `condition` 1, and not for those that make it 0.
-
-    They pass on their results by writing to arrays that were made before the block.
-    """
-    if isinstance(condition, int) and condition:
-        yield
-        return
-    with ctx.aside() if condition == 0 else ctx.loop(condition):
-        yield
 
 
 def subject(batch_rank: int) -> str:

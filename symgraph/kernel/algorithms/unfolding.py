@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import cache
 
+from symgraph.dtype import DType
+from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.algorithms.matmul import tiled
 from symgraph.kernel.contraction import Axis, Contraction, Matrices, joined, length
 from symgraph.kernel.formulas import typical
 from symgraph.kernel.lowering import Lowering
-from symgraph.kernel.plan import Command, Invocation, Region, blas_layout, copy, fill
+from symgraph.kernel.plan import Command, Invocation, Launch, Region, blas_layout, copy, fill
 from symgraph.kernel.planned import Planning, Span, launch_of, pieces
 from symgraph.kernel.routines import Gemm
 from symgraph.kernel.view import View, dense_strides
 
 MOST_ELEMENTS = 2**24  # in an unfolded matrix
+SMALL = 4096  # multiplications. Smaller matrices take less time to copy than to look up in tables.
 
 
 def contract(planning: Planning, product: Matrices) -> list[Command]:
@@ -24,10 +29,28 @@ def contract(planning: Planning, product: Matrices) -> list[Command]:
         return []
     if length(product.depth) == 0:
         return [fill(out, 0, planning.nodes)]
-    if planning.target.supports(Contraction, out.dtype):
+    if length(product.batch) > 1 and 1 in (length(product.rows), length(product.columns)) and not product.add:
+        return [_reduction(planning, product)]
+    sizes = [typical(length(axes)) for axes in (product.rows, product.columns, product.depth)]
+    if planning.target.supports(Contraction, out.dtype) and (math.prod(sizes) >= SMALL or product.add):
         routine = Contraction(product.x, product.y, product.out, product=product)
         return [Invocation(routine, list, planning.nodes)]
     return _Unfolding(planning).commands(product)
+
+
+@cache
+def _reduction_body(dtype: DType) -> Body:
+    k = BodyBuilder()
+    term = k.operand(dtype)[0] * k.operand(dtype)[0]
+    k.reduce(k.operand(dtype), "add", term)
+    return k.body()
+
+
+def _reduction(planning: Planning, product: Matrices) -> Launch:
+    """Matrices times vectors use each element once, so gain nothing from tiles."""
+    groups = product.batch, product.rows, product.columns, product.depth
+    x, y, out = (_region(getattr(product, name), name, *groups) for name in ("x", "y", "out"))
+    return Launch(_reduction_body(out.dtype), out.shape, [x.at, y.at, out.at], [], planning.nodes)
 
 
 def _region(first: Region, operand: str, *groups: Sequence[Axis]) -> Region:

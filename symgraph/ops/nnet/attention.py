@@ -9,10 +9,10 @@ from symgraph.ops.alloc import arange
 from symgraph.ops.arrays.arguments import in_dtype
 from symgraph.ops.checks import bad, checked_size
 from symgraph.ops.dot import matmul
-from symgraph.ops.methods import Integer, Tensor, TensorLike
+from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.nnet.softmax import softmax
 from symgraph.ops.scalar import real_floating
-from symgraph.ops.shape import Shape_i, as_size, patternbroadcast, reshape, shape_padright, swapaxes
+from symgraph.ops.shape import Shape_i, as_size, join_axes, patternbroadcast, shape_padaxis, shape_padright, split_axis, swapaxes
 from symgraph.ops.type import as_tensor_variable
 
 
@@ -45,48 +45,66 @@ def attention(
 
     if scale is None:
         scale = math.inv(math.sqrt(math.cast(Shape_i(query.ndim - 1)(query), wide)))
-    scores = _by_groups(math.cast(query, wide) * in_dtype(scale, wide), swapaxes(math.cast(key, wide), -1, -2))
+    query = math.cast(query, wide) * in_dtype(scale, wide)
+    key = math.cast(key, wide)
+    value = math.cast(value, wide)
+    masks = [] if mask is None else [_checked_mask(as_tensor_variable(mask), query.ndim)]
+    diagonal = as_size(offset, "attention") if causal else None
+    if query.ndim == 2:
+        return math.cast(_attend(query, key, value, masks, diagonal), dtype)
 
+    # The heads of a group get an axis of their own, along which its keys and values are repeated.
+    axis = query.ndim - 3
+    heads = Shape_i(axis)(query)
+    groups = Shape_i(axis)(key)
+    each = heads // groups
+    fault = "{} heads of queries cannot be shared out among {} heads of keys and values"
+    each = checked_size(each, math.eq(each * groups, heads), "attention", fault, heads, groups)
+    grouped, *masks = [_in_groups(x, groups, each, key.broadcastable[axis]) for x in (query, *masks)]
+    result = _attend(grouped, shape_padaxis(key, -3), shape_padaxis(value, -3), masks, diagonal)
+    pattern = [*result.broadcastable[:axis], query.broadcastable[axis], *result.broadcastable[-2:]]
+    return math.cast(patternbroadcast(join_axes(result, axis), pattern), dtype)
+
+
+def _in_groups(x: Tensor, groups: Tensor, each: Tensor, is_one_group: bool) -> Tensor:
+    """With the axis of heads as two."""
+    axis = x.ndim - 3
+    if x.broadcastable[axis] or is_one_group:
+        return shape_padaxis(x, axis)
+    pattern = [*x.broadcastable[:axis], False, *x.broadcastable[axis:]]
+    return patternbroadcast(split_axis(x, axis, groups, each), pattern)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, masks: Tensors, diagonal: Tensor | None) -> Tensor:
+    scores = matmul(query, swapaxes(key, -1, -2))
     visible = None
-    if mask is not None:
-        scores, visible = _with_mask(scores, as_tensor_variable(mask))
-    if causal:
-        in_order = _in_order(scores, as_size(offset, "attention"))
+    for mask in masks:
+        scores, visible = _with_mask(scores, mask)
+    if diagonal is not None:
+        in_order = _in_order(scores, diagonal)
         visible = in_order if visible is None else visible & in_order
     if visible is None:
-        return _by_groups(math.cast(softmax(scores, -1), dtype), value)
+        return matmul(softmax(scores, -1), value)
 
     sees_any = visible.any(-1, keepdims=True)
-    hidden_score = math.switch(sees_any, in_dtype(-np.inf, wide), 0)  # a row of -inf would have no softmax
+    hidden_score = math.switch(sees_any, in_dtype(-np.inf, scores.dtype), 0)  # a row of -inf would have no softmax
     weights = softmax(math.switch(visible, scores, hidden_score), -1)
-    return math.switch(sees_any, _by_groups(math.cast(weights, dtype), value), 0)
+    return math.switch(sees_any, matmul(weights, value), 0)
 
 
-def _by_groups(heads: Tensor, groups: Tensor) -> Tensor:
-    """Each head's matrix times its group's. The heads of a group are laid end to end, so no group is copied."""
-    if heads.ndim == 2:
-        return matmul(heads, groups)
-    *batch, head_count, rows, inner = [Shape_i(k)(heads) for k in range(heads.ndim)]
-    group_count = Shape_i(groups.ndim - 3)(groups)
-    each = head_count // group_count
-    fault = "{} heads of queries cannot be shared out among {} heads of keys and values"
-    each = checked_size(each, math.eq(each * group_count, head_count), "attention", fault, head_count, group_count)
-    product = matmul(reshape(heads, [*batch, group_count, each * rows, inner]), groups)
-    *batch, _, _, columns = [Shape_i(k)(product) for k in range(product.ndim)]
-    pattern = [*product.broadcastable[:-3], *heads.broadcastable[-3:-1], groups.broadcastable[-1]]
-    return patternbroadcast(reshape(product, [*batch, head_count, rows, columns]), pattern)
+def _checked_mask(mask: Tensor, rank: int) -> Tensor:
+    if mask.ndim > rank:
+        raise bad("attention", f"the mask has rank {mask.ndim}, but the scores only {rank}")
+    if not (mask.type.element.is_bool or mask.type.element.is_float):
+        advice = "for one of zeros and ones, pass mask > 0"
+        raise bad("attention", f"the mask must be of bools or of floats, not {mask.dtype}; {advice}", TypeError)
+    return as_tensor_variable(mask, ndim=rank)
 
 
 def _with_mask(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """The scores with what the mask adds to them, and where it lets them count."""
-    if mask.ndim > scores.ndim:
-        raise bad("attention", f"the mask has rank {mask.ndim}, but the scores only {scores.ndim}")
-    mask = as_tensor_variable(mask, ndim=max(mask.ndim, 1))
     if mask.type.element.is_bool:
         return scores, mask
-    if not mask.type.element.is_float:
-        advice = "for one of zeros and ones, pass mask > 0"
-        raise bad("attention", f"the mask must be of bools or of floats, not {mask.dtype}; {advice}", TypeError)
     added = math.cast(mask, scores.dtype)
     return scores + added, math.neq(added, in_dtype(-np.inf, scores.dtype))
 

@@ -1,0 +1,378 @@
+"""Attention and its gradients, in tiles, so that the scores are never stored (Dao and others, 2022).
+
+One kernel serves all of it. Its lanes are neighbouring rows of the scores. They walk along the columns a block at a
+time: they form the products, apply a formula to those, and add the results times some matrix to their totals. For a
+sum down the columns the scores are transposed, and so are formed a second time. That needs no atomic additions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from symgraph import dim
+from symgraph.dim import Dim, Dims
+from symgraph.dtype import INT32, INT64, DType
+from symgraph.kernel.algorithms.stacked_products import stacked_product
+from symgraph.kernel.builder import Builder
+from symgraph.kernel.expr import Expr, along, call, const, fma, index, minimum, where
+from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.view import View
+
+Formula: TypeAlias = Callable[[Sequence[Expr]], Expr]  # of one element of each product, and then of each extra
+
+BLOCK = 48  # columns; a whole number of tiles
+WARP = 32
+MOST_WARPS = 4096
+FEWEST_COLUMNS = 32  # with fewer, the scores take no more room than the operands
+FEWEST_ON_GPUS = 2**22  # scores. Below this the library's products are worth the memory.
+
+# A score is masked if the mask alone takes it below HIDDEN, in a row where it leaves another above VISIBLE.
+HIDDEN = -1e8
+VISIBLE = -1e7
+
+
+class Scores(NamedTuple):
+    """What formulas are applied to. All have the rank of `shape`, and are repeated along axes of size 1.
+
+    A pair of `factors`, (..., rows, depth) and (..., columns, depth), stands for its product. `mask`, if there is one,
+    is the formula of the softmax's argument, and every sum is unchanged without the scores that it hides.
+    """
+
+    shape: Dims
+    factors: Sequence[tuple[View, View]]
+    extras: Sequence[View]
+    mask: Formula | None
+
+    @property
+    def dtype(self) -> DType:
+        return self.factors[0][0].dtype
+
+    def transposed(self) -> Scores:
+        *batch, rows, columns = self.shape
+        factors = [(right, left) for left, right in self.factors]
+        return Scores((*batch, columns, rows), factors, [_turned(x) for x in self.extras], self.mask)
+
+
+class Sum(NamedTuple):
+    """formula(scores) @ matrix, or if it is `down` the columns, formula(scores)' @ matrix."""
+
+    formula: Formula
+    matrix: View
+    down: bool = False
+
+
+class Softmax(NamedTuple):
+    """The result of attention. Each weight is exp(score - top) * scale."""
+
+    out: View
+    top: View
+    scale: View
+
+
+def _turned(x: View) -> View:
+    return x.shuffle([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def _lanes(ctx: Lowering, dtype: DType) -> int:
+    return 2 * ctx.target.vector_bytes // dtype.size if ctx.target.vectorises else WARP
+
+
+def _in_tiles(ctx: Lowering, scores: Scores) -> Dim:
+    """1 for the sizes that go in tiles, and 0 for those of which the scores are stored."""
+    *_, rows, columns = scores.shape
+    lanes = _lanes(ctx, scores.dtype)
+    fewest = FEWEST_ON_GPUS if ctx.target.fine_grained else 1
+    sizes = (lanes, rows), (max(lanes, FEWEST_COLUMNS), columns), (fewest, dim.product(scores.shape))
+    return dim.product(dim.at_most(least, size) for least, size in sizes)
+
+
+def attend(ctx: Lowering, scores: Scores, formula: Formula, values: View) -> Softmax:
+    """softmax(formula(scores)) @ values"""
+    leading = scores.shape[:-1]
+    result = Softmax(*[ctx.empty((*leading, width), scores.dtype) for width in (values.shape[-1], 1, 1)])
+    in_tiles = _in_tiles(ctx, scores)
+    with ctx.only_if(in_tiles):
+        _attend_in_tiles(ctx, scores, formula, values, result)
+    with ctx.only_if(dim.equal(in_tiles, 0)):
+        _attend_at_once(ctx, scores, formula, values, result)
+    return result
+
+
+def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
+    """The value of each sum."""
+    *batch, rows, columns = scores.shape
+    results = [ctx.empty((*batch, columns if each.down else rows, each.matrix.shape[-1]), scores.dtype) for each in sums]
+    in_tiles = _in_tiles(ctx, scores)
+    with ctx.only_if(in_tiles):
+        is_hidden = _hiding(ctx, scores)
+        for down in (False, True):
+            if wanted := [(each, out) for each, out in zip(sums, results, strict=True) if each.down == down]:
+                _add_up_in_tiles(ctx, scores.transposed() if down else scores, _reach(ctx, is_hidden, down), wanted)
+    with ctx.only_if(dim.equal(in_tiles, 0)):
+        operands = _stored(ctx, scores)
+        terms = {each.formula: _applied(ctx, scores, each.formula, operands) for each in sums}
+        for each, out in zip(sums, results, strict=True):
+            stacked_product(ctx, _turned(terms[each.formula]) if each.down else terms[each.formula], each.matrix, out)
+    return results
+
+
+# All at once
+
+
+def _stored(ctx: Lowering, scores: Scores) -> list[View]:
+    return [*[stacked_product(ctx, left, _turned(right)) for left, right in scores.factors], *scores.extras]
+
+
+def _applied(ctx: Lowering, scores: Scores, formula: Formula, operands: Sequence[View]) -> View:
+    return ctx.map(scores.shape, lambda *i: formula([x.element(i) for x in operands]))
+
+
+def _attend_at_once(ctx: Lowering, scores: Scores, formula: Formula, values: View, result: Softmax) -> None:
+    x = _applied(ctx, scores, formula, _stored(ctx, scores))
+    last = [x.ndim - 1]
+    top = ctx.reduce(x.shape, last, "maximum", lambda *i: x[i], keepdims=True)
+    powers = ctx.map(x.shape, lambda *i: call("decay", x[i] - top.element(i)))
+    total = ctx.reduce(x.shape, last, "add", lambda *i: powers[i], keepdims=True)
+    ctx.assign(result.top, top)
+    ctx.assign(result.scale, ctx.map(total.shape, lambda *i: 1 / total[i]))
+    weights = ctx.map(x.shape, lambda *i: powers[i] * (1 / total.element(i)))
+    stacked_product(ctx, weights, values, result.out)
+
+
+# What a mask hides
+
+
+class _Hiding(NamedTuple):
+    shape: Dims  # that of the scores, with 1 for the axes along which the mask is repeated
+    test: Callable[..., Expr]  # given a position, whether that score is hidden
+    lanes: int
+
+
+class _Reach(NamedTuple):
+    """For each block of rows, the first column that any of them sees, and the one after the last."""
+
+    start: View
+    stop: View
+
+
+def _hiding(ctx: Lowering, scores: Scores) -> _Hiding | None:
+    mask = scores.mask
+    if mask is None:
+        return None
+    sizes = zip(scores.shape, *[x.shape for x in scores.extras], strict=True)
+    shape = tuple([whole if any(size != 1 for size in own) else 1 for whole, *own in sizes])
+
+    def floor(*i: Expr) -> Expr:
+        return mask([*[const(0, scores.dtype) for _ in scores.factors], *[x.element(i) for x in scores.extras]])
+
+    best = ctx.reduce(shape, [len(shape) - 1], "maximum", floor, keepdims=True)
+    return _Hiding(shape, lambda *i: (floor(*i) <= HIDDEN) & (best.element(i) > VISIBLE), _lanes(ctx, scores.dtype))
+
+
+def _reach(ctx: Lowering, hiding: _Hiding | None, down: bool) -> _Reach | None:
+    """With `down`, that of the transposed scores."""
+    if hiding is None:
+        return None
+    shape, test, lanes = hiding
+    walked = len(shape) - 2 if down else len(shape) - 1
+    if shape[walked] == 1:
+        return None
+    beyond = np.iinfo(INT32).max
+    first = ctx.reduce(shape, [walked], "minimum", lambda *i: where(test(*i), beyond, i[walked].cast(INT32)))
+    last = ctx.reduce(shape, [walked], "maximum", lambda *i: where(test(*i), -1, i[walked].cast(INT32)))
+
+    def by_blocks(x: View, combine: str, shift: int) -> View:
+        *batch, rows = x.shape
+        if rows == 1:
+            return ctx.map(x.shape, lambda *i: x[i].cast(INT64) + shift)
+
+        def element(*i: Expr) -> Expr:
+            return x[*i[:-2], minimum(i[-2] * lanes + i[-1], index(rows - 1))].cast(INT64) + shift
+
+        return ctx.reduce((*batch, dim.ceil_div(rows, lanes), lanes), [x.ndim], combine, element)
+
+    return _Reach(by_blocks(first, "minimum", 0), by_blocks(last, "maximum", 1))
+
+
+# In tiles
+
+
+class _Sweep:
+    """Writes the kernel. A *worker* is a row of its points, and takes one block of rows after another.
+
+    The last block overlaps the one before, rather than overhang. Scratch arrays have a line of lanes for each index.
+    """
+
+    def __init__(self, ctx: Lowering, scores: Scores, reach: _Reach | None) -> None:
+        self.ctx = ctx
+        self.scores = scores
+        self.reach = reach
+        self.lanes = _lanes(ctx, scores.dtype)
+        self.tile = 6 if ctx.target.vectorises and ctx.target.vector_bytes < 64 else 8  # sums that fit the registers
+        self.blocks = dim.ceil_div(scores.shape[-2], self.lanes)
+        self.items = dim.product(scores.shape[:-2]) * self.blocks
+        self.workers = dim.minimum(self.items, MOST_WARPS if ctx.target.fine_grained else 4 * ctx.target.threads)
+        self.lefts = [self.scratch(left.shape[-1]) for left, _ in scores.factors]
+        self.products = [self.scratch(BLOCK) for _ in scores.factors]
+
+    def scratch(self, lines: Dim) -> View:
+        return self.ctx.empty((self.workers, lines, self.lanes), self.scores.dtype)
+
+    def totals_for(self, matrix: View) -> View:
+        return self.scratch(dim.ceil_div(matrix.shape[-1], self.tile) * self.tile)
+
+    def read(self, scratch: View, line: Expr) -> Expr:
+        return self.k.read(scratch, (self.worker, line, self.lane))
+
+    def write(self, scratch: View, line: Expr, value: Expr) -> None:
+        self.k.store(scratch, (self.worker, line, self.lane), value)
+
+    def by_lanes(self, x: View) -> View:
+        """With the axis of rows as two: the block's first, and the lane."""
+        rank = x.ndim
+        x = x.broadcast((*self.scores.shape[:-1], x.shape[-1]))
+        row = along(rank - 2).plus(along(rank - 1))
+        return x.reindex((*x.shape[:-1], self.lanes, x.shape[-1]), [*map(along, range(rank - 2)), row, along(rank)])
+
+    def in_row(self, x: View, column: Expr) -> Expr:
+        """The element of each lane's own row."""
+        return self.by_lanes(x)[*self.batch, self.first_row, self.lane, column]
+
+    @contextmanager
+    def each_block_of_rows(self, totals: Sequence[View]) -> Iterator[Builder]:
+        *batch, rows, columns = self.scores.shape
+        depth = sum([x.shape[1] for x in (*self.lefts, *totals)])
+        share = dim.ceil_div(self.items, self.workers)
+        with self.ctx.kernel((self.workers, self.lanes)) as k:
+            self.k = k
+            self.worker, self.lane = k.index
+            stop = minimum((self.worker + 1) * share, index(self.items))
+            with k.loop(self.worker * share, stop, trips=share * columns * depth // 256) as item:
+                # Blocks come from each end in turn, so that under a causal mask all workers have as much to do.
+                turn = item % self.blocks
+                self.block = where((turn & 1).eq(0), turn >> 1, index(self.blocks - 1) - (turn >> 1))
+                self.first_row = minimum(self.block * self.lanes, index(rows - self.lanes))
+                self.batch: list[Expr] = []
+                rest = item // self.blocks
+                for size in reversed(batch):
+                    self.batch.insert(0, rest % size)
+                    rest //= size
+                self._start(totals)
+                yield k
+
+    def _start(self, totals: Sequence[View]) -> None:
+        for (left, _), lines in zip(self.scores.factors, self.lefts, strict=True):
+            with self.k.loop(0, left.shape[-1]) as p:
+                self.write(lines, p, self.in_row(left, p))
+        for lines in totals:
+            with self.k.loop(0, lines.shape[1]) as line:
+                self.write(lines, line, const(0, self.scores.dtype))
+
+    @contextmanager
+    def each_block_of_columns(self) -> Iterator[None]:
+        """Within it, `products` hold `count` columns from `first_column` on."""
+        start, stop = const(0, INT64), index(self.scores.shape[-1])
+        if self.reach is not None:
+            start, stop = (x.element([*self.batch, self.block]) for x in self.reach)
+        with self.k.loop(0, (stop - start + (BLOCK - 1)) // BLOCK) as number:
+            self.first_column = start + number * BLOCK
+            self.count = minimum(stop - self.first_column, BLOCK)
+            for (_, right), left, product in zip(self.scores.factors, self.lefts, self.products, strict=True):
+                self._multiply(left, right, product)
+            yield
+
+    def _multiply(self, left: View, right: View, product: View) -> None:
+        k = self.k
+        with k.loop(0, (self.count + (self.tile - 1)) // self.tile) as number:
+            lines = [number * self.tile + r for r in range(self.tile)]
+            columns = [self.first_column + minimum(line, self.count - 1) for line in lines]
+            sums = [k.local(const(0, left.dtype)) for _ in lines]
+            with k.loop(0, left.shape[1]) as p:
+                factor = self.read(left, p)
+                for column, total in zip(columns, sums, strict=True):
+                    total.set(fma(factor, right.element([*self.batch, column, p]), total.get()))
+            for line, total in zip(lines, sums, strict=True):
+                self.write(product, line, total.get())
+
+    def operands(self, line: Expr) -> list[Expr]:
+        """Those of a formula, for one column of the block."""
+        column = self.first_column + line
+        return [*[self.read(x, line) for x in self.products], *[self.in_row(x, column) for x in self.scores.extras]]
+
+    def accumulate(self, terms: View, matrix: View, totals: View, rescale: Expr | None = None) -> None:
+        """totals = totals * rescale + terms @ the block's rows of the matrix"""
+        k = self.k
+        width = matrix.shape[-1]
+        with k.loop(0, dim.ceil_div(width, self.tile)) as number:
+            lines = [number * self.tile + r for r in range(self.tile)]
+            sums = [k.local(const(0, totals.dtype)) for _ in lines]
+            with k.loop(0, self.count) as j:
+                term = self.read(terms, j)
+                for line, total in zip(lines, sums, strict=True):
+                    factor = matrix.element([*self.batch, self.first_column + j, minimum(line, index(width - 1))])
+                    total.set(fma(term, factor, total.get()))
+            for line, total in zip(lines, sums, strict=True):
+                old = self.read(totals, line)
+                self.write(totals, line, old + total.get() if rescale is None else fma(old, rescale, total.get()))
+
+    def store(self, out: View, element: Callable[[Expr], Expr]) -> None:
+        """Write the rows that no other block has."""
+        k = self.k
+        overlap = self.block * self.lanes - self.first_row
+        for condition, mask in (overlap.eq(0), None), (overlap.ne(0), self.lane >= overlap):
+            with k.when(condition), k.loop(0, out.shape[-1]) as line:
+                k.store(self.by_lanes(out), (*self.batch, self.first_row, self.lane, line), element(line), mask)
+
+
+def _attend_in_tiles(ctx: Lowering, scores: Scores, formula: Formula, values: View, result: Softmax) -> None:
+    """Each block's weights are taken against the top score so far, and the totals are rescaled as that rises."""
+    sweep = _Sweep(ctx, scores, _reach(ctx, _hiding(ctx, scores), down=False))
+    totals = sweep.totals_for(values)
+    terms = sweep.products[0]
+    with sweep.each_block_of_rows([totals]) as k:
+        top = k.local(const(-np.inf, scores.dtype))
+        mass = k.local(const(0, scores.dtype))
+        with sweep.each_block_of_columns():
+            earlier = top.get()
+            with k.loop(0, sweep.count) as j:
+                score = k.keep(formula(sweep.operands(j)))
+                sweep.write(terms, j, score)
+                highest = top.get()
+                top.set(where(score > highest, score, highest))  # a NaN is passed on by its exponential
+            highest = top.get()
+            shift = k.keep(where(highest.eq(-np.inf), 0, highest))
+            rescale = k.keep(call("decay", earlier - shift))
+            added = k.local(const(0, scores.dtype))
+            with k.loop(0, sweep.count) as j:
+                power = k.keep(call("decay", sweep.read(terms, j) - shift))
+                sweep.write(terms, j, power)
+                added.set(added.get() + power)
+            mass.set(fma(mass.get(), rescale, added.get()))
+            sweep.accumulate(terms, values, totals, rescale)
+        scale = k.keep(1 / mass.get())
+        highest = top.get()
+        sweep.store(result.out, lambda line: sweep.read(totals, line) * scale)
+        is_own = sweep.lane >= sweep.block * sweep.lanes - sweep.first_row
+        for out, value in (result.top, highest), (result.scale, scale):
+            k.store(sweep.by_lanes(out), (*sweep.batch, sweep.first_row, sweep.lane, 0), value, is_own)
+
+
+def _add_up_in_tiles(ctx: Lowering, scores: Scores, reach: _Reach | None, sums: Sequence[tuple[Sum, View]]) -> None:
+    sweep = _Sweep(ctx, scores, reach)
+    totals = [sweep.totals_for(each.matrix) for each, _ in sums]
+    terms = {each.formula: sweep.scratch(BLOCK) for each, _ in sums}
+    with sweep.each_block_of_rows(totals) as k:
+        with sweep.each_block_of_columns():
+            with k.loop(0, sweep.count) as j:
+                operands = sweep.operands(j)
+                for formula, lines in terms.items():
+                    sweep.write(lines, j, formula(operands))
+            for (each, _), lines in zip(sums, totals, strict=True):
+                sweep.accumulate(terms[each.formula], each.matrix, lines)
+        for (_, out), lines in zip(sums, totals, strict=True):
+            sweep.store(out, partial(sweep.read, lines))
