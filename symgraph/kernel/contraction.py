@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, NamedTuple, TypeVar
 
 from symgraph.kernel.plan import Region
@@ -82,6 +82,11 @@ class Matrices(NamedTuple):
         return self._replace(out=out, batch=batch, rows=rows, columns=columns)
 
 
+def transposed(gemm: Gemm[Region]) -> Gemm[Region]:
+    """The same work, as out' = y' x'."""
+    return replace(gemm, x=gemm.y.transposed(), y=gemm.x.transposed(), out=gemm.out.transposed())
+
+
 def matrices_of(gemm: Gemm[Region]) -> Matrices:
     batch, m, n = gemm.out.shape
     x, y, out = gemm.x.at.strides, gemm.y.at.strides, gemm.out.at.strides
@@ -111,6 +116,3 @@ class Contraction(Routine[A]):
     out: A
     _: KW_ONLY
     product: Matrices
-
-    def matrices(self) -> Matrices:
-        return self.product

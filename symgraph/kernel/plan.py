@@ -15,6 +15,7 @@ from symgraph.kernel.expr import identity
 from symgraph.kernel.pairs import part_bits
 from symgraph.kernel.routines import Routine
 from symgraph.kernel.steps import Failure
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import dense_strides
 
 ARENA = 0  # the base of temporaries; bases from 1 up are a call's inputs, then the constants, then the outputs
@@ -169,6 +170,7 @@ class Plan(NamedTuple):
     """
 
     commands: list[Command]
+    target: Target  # that the commands were chosen for
     arena: int  # bytes
     inputs: list[Port | None]  # None for those of which only the shape or value was needed
     constants: list[np.ndarray]

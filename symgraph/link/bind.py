@@ -125,6 +125,7 @@ class _Binding:
         commands += self.commands([step for step in code.steps if step.commits])
         return Plan(
             commands=commands,
+            target=code.target,
             arena=self.arena.size,
             inputs=inputs,
             constants=self.constants,

@@ -12,12 +12,11 @@ from functools import cache
 
 import numpy as np
 
-from symgraph.device.binders import REAL, Binders, blas_name
+from symgraph.device.binders import blas_name
 from symgraph.device.cpu import platform, schedule
 from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
-from symgraph.dtype import COMPLEX64, COMPLEX128, DType
-from symgraph.kernel.body import Body, BodyBuilder
-from symgraph.kernel.plan import Invocation, Launch, Nodes, Region, blas_layout
+from symgraph.dtype import DType
+from symgraph.kernel.plan import Nodes, Region, blas_layout
 from symgraph.kernel.routines import Gemm
 
 SMALL = 40_000  # multiplications; below this, packing the operands costs more than the tiled kernel loses
@@ -57,47 +56,6 @@ def transpose_flag(transposed: bool) -> str:
     return "T" if transposed else "N"
 
 
-def gemm(table: Table, call: Invocation[Gemm[Region]]) -> list[Entry] | None:
-    routine = call.routine
-    if os.environ.get("OWN"):
-        from symgraph.device.cpu.contraction import binder
-        from symgraph.kernel.contraction import matrices_of
-        return binder.entries_of(table, matrices_of(routine).simplified(), call.nodes)
-    if routine.any_alpha and routine.out.dtype.is_complex:
-        return _scaled_afterwards(table, routine, call.nodes)
-    usual = _product(table, routine, call.nodes)
-    if usual is None:
-        return None
-    if routine.alpha is None or not routine.any_alpha:
-        return [usual]
-
-    with table.rarely():
-        careful = _scaled_afterwards(table, routine, call.nodes)
-        assert careful is not None  # only the output differs, and it is dense
-    return [table.if_ordinary(routine.alpha, [usual], otherwise=careful)]
-
-
-def _scaled_afterwards(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] | None:
-    """For an alpha that BLAS might mishandle, the product goes to scratch memory, and a kernel scales it."""
-    out = routine.out
-    product = table.scratch.dense(out.shape, out.dtype)
-    unscaled = _product(table, Gemm(routine.x, routine.y, None, product), nodes)
-    if unscaled is None or routine.alpha is None:
-        return None
-    operands = [product.at, routine.alpha.at._replace(strides=(0, 0, 0)), out.at]
-    return [unscaled, *table.launch(Launch(_scaling_body(out.dtype, routine.add), out.shape, operands, [], nodes))]
-
-
-@cache
-def _scaling_body(dtype: DType, add: bool) -> Body:
-    """operand 2 = operand 0 * operand 1, plus operand 2 itself with `add`"""
-    k = BodyBuilder()
-    product, alpha, out = (k.operand(dtype) for _ in range(3))
-    scaled = product[0] * alpha[0]
-    k.store(out, 0, scaled + out[0] if add else scaled)
-    return k.body()
-
-
 def _scales(routine: Gemm[Region]) -> tuple[Region | np.generic, np.generic]:
     """Alpha and beta."""
     number = routine.out.dtype.numpy.type
@@ -109,7 +67,7 @@ def _real_products(dtype: DType) -> int:
     return 4 if dtype.is_complex else 1
 
 
-def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
+def gemm(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     """One call of gemm or gemv, cut up for threads. None if BLAS cannot do it, or a kernel would be quicker."""
     x = routine.x
     y = routine.y
@@ -174,7 +132,3 @@ def _gemv(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     work = 4 * m * k * _real_products(out.dtype)
     step = schedule.chunk_rows(m, work, 16, per_thread=1)
     return table.foreign(address("gemv", out.dtype), arguments, work, nodes, m, step)
-
-
-BINDERS: Binders[Table, Entry] = Binders()
-BINDERS.add(Gemm, (*REAL, COMPLEX64, COMPLEX128), gemm)

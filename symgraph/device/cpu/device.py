@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 
 from symgraph.device.base import Blueprint, Compiled, Device, KernelStore
 from symgraph.device.binders import Binders
-from symgraph.device.cpu import blas, decompositions, fourier, jit, lapack, platform, schedule, sorting, template
+from symgraph.device.cpu import decompositions, fourier, jit, lapack, platform, products, schedule, sorting, template
 from symgraph.device.cpu.blueprint import blueprint
-from symgraph.device.cpu.contraction import binder as contraction
 from symgraph.device.cpu.entry import LoadedTable
 from symgraph.device.cpu.runtime import release_arena, wanted_threads
 from symgraph.device.cpu.stopwatch import HostStopwatch
@@ -29,9 +28,7 @@ class Cpu(Device):
     """The host's processor. It turns each plan into a `Table`. There is one instance, `CPU`."""
 
     name = "cpu"
-    binders = Binders(
-        blas.BINDERS, contraction.BINDERS, decompositions.BINDERS, fourier.BINDERS, lapack.BINDERS, sorting.BINDERS
-    )
+    binders = Binders(decompositions.BINDERS, fourier.BINDERS, lapack.BINDERS, products.BINDERS, sorting.BINDERS)
     traits = Target(
         name=name,
         dtypes=IN_KERNELS,

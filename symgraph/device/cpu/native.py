@@ -112,9 +112,9 @@ class Pointer:
         self.function.store(self.value, value, 1)
 
     def prefetch(self) -> None:
-        """Start to bring its line into the second cache. The address need not be valid."""
+        """Start to bring its line into the cache. The address need not be valid."""
         self.function.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
-        self.function.lines.append(f"call void @llvm.prefetch.p0({self.value}, i32 0, i32 2, i32 1)")
+        self.function.lines.append(f"call void @llvm.prefetch.p0({self.value}, i32 0, i32 3, i32 1)")
 
     def as_dtype(self, dtype: DType) -> Pointer:
         return Pointer(self.function, self.value, dtype)

@@ -140,6 +140,7 @@ class Table:
 
     def __init__(self, plan: Plan, kernels: KernelStore[Variant], binders: Binders[Table, Entry]) -> None:
         self.plan = plan
+        self.target = plan.target
         self.binders = binders
         self.scratch = Scratch(plan.arena)
         self.work = 0

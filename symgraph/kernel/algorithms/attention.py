@@ -106,7 +106,9 @@ def attend(ctx: Lowering, scores: Scores, formula: Formula, values: View) -> Sof
 def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
     """The value of each sum."""
     *batch, rows, columns = scores.shape
-    results = [ctx.empty((*batch, columns if each.down else rows, each.matrix.shape[-1]), scores.dtype) for each in sums]
+    results = [
+        ctx.empty((*batch, columns if each.down else rows, each.matrix.shape[-1]), scores.dtype) for each in sums
+    ]
     in_tiles = _in_tiles(ctx, scores)
     with ctx.only_if(in_tiles):
         is_hidden = _hiding(ctx, scores)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from symgraph.dtype import DType
-from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.algorithms.matmul import tiled
+from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.contraction import Axis, Contraction, Matrices, joined, length
 from symgraph.kernel.formulas import typical
 from symgraph.kernel.lowering import Lowering

@@ -12,7 +12,16 @@ from symgraph.ops.dot import matmul
 from symgraph.ops.methods import Integer, Tensor, TensorLike, Tensors
 from symgraph.ops.nnet.softmax import softmax
 from symgraph.ops.scalar import real_floating
-from symgraph.ops.shape import Shape_i, as_size, join_axes, patternbroadcast, shape_padaxis, shape_padright, split_axis, swapaxes
+from symgraph.ops.shape import (
+    Shape_i,
+    as_size,
+    join_axes,
+    patternbroadcast,
+    shape_padaxis,
+    shape_padright,
+    split_axis,
+    swapaxes,
+)
 from symgraph.ops.type import as_tensor_variable
 
 

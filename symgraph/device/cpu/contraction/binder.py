@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symgraph.device.binders import REAL, Binders
 from symgraph.device.cpu import schedule
 from symgraph.device.cpu.contraction import driver, packing, tiles
 from symgraph.device.cpu.contraction.driver import ProductWords
@@ -18,17 +17,19 @@ from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.table import FIRST_ROW, Argument, Entry, Table, Value, Workspace
 from symgraph.dtype import UINT8, DType
 from symgraph.kernel.body import copy_body
-from symgraph.kernel.contraction import Axis, Contraction, Matrices, length
+from symgraph.kernel.contraction import Axis, Matrices, length
 from symgraph.kernel.formulas import typical
-from symgraph.kernel.plan import Invocation, Launch, Nodes, Region
+from symgraph.kernel.plan import Launch, Nodes, Region, copy
 from symgraph.kernel.view import dense_strides
 
-PANELS_BYTES = 6 * 1024  # for each byte of a register. Wider registers come with a larger second cache.
-DEPTH = 256  # of a block, unless it is narrow. A strip of x then stays in the first cache.
+PANELS_BYTES = 8 * 1024  # for each byte of a register. Wider registers come with a larger second cache.
+DEPTH = 512  # of a block, unless it is narrow. A strip of x then stays in the first cache.
 MOST_DEPTH = 2048
 MOST_COLUMNS = 1024  # of a task
 MOST_ROWS = 4096
 SHORT_RUN = 4  # columns; runs shorter than this are quicker to gather
+SAME_SETS = 1024  # bytes
+REREAD = 64  # columns
 
 # The time for each element.
 PACK = 0.6
@@ -55,6 +56,7 @@ class Blocking(NamedTuple):
     columns: int
     parts: int  # of the depth
     block_depth: int
+    is_staged: bool  # the tasks write to scratch memory
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -90,13 +92,14 @@ def _blocking(sizes: Sizes, dtype: DType, packing: float, is_scattered: bool, th
                     blocks = _ceil_div(depth, deepest)
                     time = max(rows, tile.short) * columns * depth * tile.cost / lanes
                     time += depth * (columns * packing + rows * STREAM)
-                    time += blocks * rows * columns * (SCATTER if is_scattered else STREAM)
+                    is_staged = parts > 1 or (is_scattered and blocks > 1)
+                    time += blocks * rows * columns * (SCATTER if is_scattered and not is_staged else STREAM)
                     tasks = sizes.batch * _ceil_div(sizes.rows, rows) * _ceil_div(sizes.columns, columns) * parts
                     time *= _ceil_div(tasks, threads)
-                    if parts > 1:
+                    if is_staged:
                         time += sizes.batch * sizes.rows * sizes.columns * ADD_PARTS * parts
                     block_depth = _rounded_up(_ceil_div(depth, blocks), driver.GROUP)
-                    found.append(Blocking(time, tile, rows, columns, parts, block_depth))
+                    found.append(Blocking(time, tile, rows, columns, parts, block_depth, is_staged))
     return min(found)
 
 
@@ -106,6 +109,12 @@ def _run_stride(product: Matrices) -> int | None:
     if typical(last.extent) >= SHORT_RUN and typical(last.y) in (1, 2):
         return typical(last.y)
     return None
+
+
+def _strips_collide(product: Matrices) -> bool:
+    """Whether the elements of a row of x lie so as to compete for a few cache lines, and are read often."""
+    step = abs(typical(product.depth[-1].x)) * product.x.dtype.size
+    return step > 0 and step % SAME_SETS == 0 and typical(length(product.columns)) >= REREAD
 
 
 def _best_blocking(product: Matrices) -> Blocking:
@@ -139,7 +148,9 @@ def _packer(product: Matrices) -> int:
     return packing.down_columns(*dtypes, lanes).address
 
 
-def _tasks(table: Table, product: Matrices, blocking: Blocking, task_depth: int, part_stride: int, nodes: Nodes) -> Entry:
+def _tasks(
+    table: Table, product: Matrices, blocking: Blocking, task_depth: int, part_stride: int, nodes: Nodes
+) -> Entry:
     dtype = product.out.dtype
     lanes = tiles.lanes_of(dtype)
     tile = blocking.tile
@@ -177,12 +188,13 @@ def _tasks(table: Table, product: Matrices, blocking: Blocking, task_depth: int,
     arguments += [alpha, Workspace(room, UINT8)]
     tasks = batch * _ceil_div(rows, blocking.rows) * _ceil_div(columns, blocking.columns) * _ceil_div(depth, task_depth)
     work = batch * rows * columns * depth
-    step = schedule.chunk_rows(tasks, work // 2)
+    is_fine = typical(tasks) >= 32 * runtime().threads()  # otherwise several chunks for each thread would be uneven
+    step = schedule.chunk_rows(tasks, work // 2, per_thread=4 if is_fine else 1)
     return table.foreign(driver.run_task(dtype).address, arguments, work, nodes, tasks, step)
 
 
-def _in_parts(table: Table, product: Matrices, blocking: Blocking, nodes: Nodes) -> list[Entry]:
-    """Each thread takes a part of the depth, and a kernel adds up their results."""
+def _staged(table: Table, product: Matrices, blocking: Blocking, nodes: Nodes) -> list[Entry]:
+    """Each part of the depth gives a dense result of its own, and a kernel adds those up."""
     kept = [*product.batch, *product.rows, *product.columns]
     shape = [axis.extent for axis in kept]
     depth = length(product.depth)
@@ -194,27 +206,31 @@ def _in_parts(table: Table, product: Matrices, blocking: Blocking, nodes: Nodes)
 
     entries = []
     if product.add:  # what is there counts as one more part
-        last = sums.moved(parts * part_stride).at._replace(strides=tuple(strides))
-        entries += table.launch(Launch(copy_body(sums.dtype, sums.dtype), tuple(shape), [out, last], [], nodes))
+        last = sums.moved(parts * part_stride).seen_as(shape, strides)
+        entries += table.launch(copy(Region(out, tuple(shape), sums.dtype), last, nodes))
     into_sums = product.with_out(sums, strides)._replace(add=False)
     entries.append(_tasks(table, into_sums, blocking, task_depth, part_stride, nodes))
     operands = [sums.at, out._replace(strides=(0, *out.strides))]
     return entries + table.launch(Launch(copy_body(sums.dtype, sums.dtype, "add"), sums.shape, operands, [], nodes))
 
 
+def _with_dense_x(table: Table, product: Matrices, nodes: Nodes) -> tuple[list[Entry], Matrices]:
+    """The product on a copy of x that lies row by row, and the entries that make the copy."""
+    axes = [*product.batch, *product.rows, *product.depth]
+    x = product.x.seen_as([axis.extent for axis in axes], [axis.x for axis in axes])
+    dense = table.scratch.dense(x.shape, x.dtype)
+    return table.launch(copy(x, dense, nodes)), product.for_x().with_out(dense, dense.strides).for_x()
+
+
 def entries_of(table: Table, product: Matrices, nodes: Nodes) -> list[Entry]:
     """For a product with no empty axis. Only what is packed can be widened, so one operand must be like the result."""
     ways = [way for way in (product, product.transposed()) if way.x.dtype is way.out.dtype]
-    product = min(ways, key=lambda way: _best_blocking(way).time)
-    blocking = _best_blocking(product)
-    if blocking.parts > 1:
-        return _in_parts(table, product, blocking, nodes)
-    return [_tasks(table, product, blocking, length(product.depth), 0, nodes)]
-
-
-def contraction(table: Table, call: Invocation[Contraction[Region]]) -> list[Entry]:
-    return entries_of(table, call.routine.matrices(), call.nodes)
-
-
-BINDERS: Binders[Table, Entry] = Binders()
-BINDERS.add(Contraction, REAL, contraction)
+    chosen = min(ways, key=lambda way: _best_blocking(way).time)
+    blocking = _best_blocking(chosen)
+    entries: list[Entry] = []
+    if _strips_collide(chosen):
+        entries, dense = _with_dense_x(table, chosen, nodes)
+        chosen = dense._replace(alpha=product.alpha, add=product.add)
+    if blocking.is_staged:
+        return entries + _staged(table, chosen, blocking, nodes)
+    return [*entries, _tasks(table, chosen, blocking, length(chosen.depth), 0, nodes)]

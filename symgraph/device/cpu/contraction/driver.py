@@ -51,7 +51,7 @@ class ProductWords(NamedTuple):
 
 def workspace_bytes(dtype: DType, task_rows: int, task_columns: int, block_depth: int) -> int:
     """What `_Task` divides up. `task_columns` must be a whole number of panels."""
-    words = 2 * (task_rows + 2 * MOST_ROWS) + (3 + RUN_WORDS) * task_columns + 3 * block_depth
+    words = 2 * (task_rows + MOST_ROWS) + (3 + RUN_WORDS) * task_columns + 3 * block_depth
     return task_columns * block_depth * dtype.size + WORD * words
 
 
@@ -122,7 +122,9 @@ class _Task(Function):
         self.alpha = self.takes_pointer(dtype)
         self.panels = self.takes_pointer(dtype)
 
-        self.spill = self.on_stack(MOST_ROWS * MOST_BYTES // dtype.size, dtype)  # for a tile that cannot go straight out
+        self.spill = self.on_stack(
+            MOST_ROWS * MOST_BYTES // dtype.size, dtype
+        )  # for a tile that cannot go straight out
         self.spill_rows = self.on_stack(MOST_ROWS)
         self.width = self.word("width")
         with self.range(0, MOST_ROWS) as row:
@@ -137,7 +139,7 @@ class _Task(Function):
         self.y += self._batch_offset("y_batch_axes") * self.word("y_size")
         self.out += self._batch_offset("out_batch_axes") + first // self.word("task_depth") * self.word("part_stride")
 
-        self.locate("x_row_axes", first_row, self.rows, self.rows + 2 * MOST_ROWS, self.x_rows)
+        self.locate("x_row_axes", first_row, self.rows, self.rows + MOST_ROWS, self.x_rows)
         self.locate("out_row_axes", first_row, self.rows, self.rows, self.out_rows)
         self.locate("y_column_axes", first_column, self.columns, self.word("task_columns"), self.y_columns)
         self.locate("out_column_axes", first_column, self.columns, self.columns, self.out_columns)
@@ -153,7 +155,7 @@ class _Task(Function):
         self.call(self._locate, self.address(self.word(axes)), first, count, length, table)
 
     def _divide_workspace(self) -> None:
-        rows = self.word("task_rows") + 2 * MOST_ROWS
+        rows = self.word("task_rows") + MOST_ROWS
         columns = self.word("task_columns")
         depth = self.word("block_depth")
         self.x_depth = (self.panels + columns * depth).as_dtype(self.words.dtype)
@@ -202,7 +204,6 @@ class _Task(Function):
             is_short = (left <= short) | ((left > tall) & (left <= short * 2))
             height = is_short.choose(short, tall)
             multiply = self.address(is_short.choose(self.word("multiply_short"), self.word("multiply")))
-            ahead = Variable(self, 0)
             with self.steps(0, self.columns, self.width) as column:
                 is_direct = self.is_dense[column].ne(0) & (left >= height)
                 self.call(
@@ -216,9 +217,7 @@ class _Task(Function):
                     self.either(is_direct, self.out_rows + row, self.spill_rows),
                     self.alpha,
                     is_direct.choose(add, 0),
-                    self.x + self.x_rows[row + height + ahead.get()],
                 )
-                ahead.set((ahead.get() + 1).at_most(tall - 1))
                 with self.provided(~is_direct):
                     rows = self.out_rows + row, left.at_most(height)
                     columns = self.out_columns + column, (self.columns - column).at_most(self.width)

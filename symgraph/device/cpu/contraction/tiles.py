@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from symgraph.device.cpu import jit, native
-from symgraph.device.cpu.native import Function, Int, Number
+from symgraph.device.cpu.native import Function, Int
 from symgraph.device.cpu.printer import Value
 from symgraph.dtype import DType
 from symgraph.kernel.opcodes import ADD, FMA, MUL
@@ -49,7 +49,6 @@ def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded
     out_rows = f.takes_pointer()
     alpha = f.takes_pointer(dtype)
     add = f.takes_int()
-    ahead = f.takes_pointer(dtype)  # a row of x that a later tile will need
 
     width = vectors * lanes
     sums = [(r, v) for r in range(rows) for v in range(vectors)]
@@ -60,7 +59,7 @@ def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded
         (out + out_rows[r] + (width - 1)).prefetch()
     lines = [x + x_rows[r] for r in range(rows)]
 
-    def step(first: Int, later: Number) -> None:
+    def step(first: Int, later: int) -> None:
         offset = (x_depth + first)[later]
         right = [(panel + first * width + later * width + v * lanes).load(lanes) for v in range(vectors)]
         for r, line in enumerate(lines):
@@ -70,7 +69,6 @@ def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded
 
     whole = depth & -UNROLL
     with f.range(0, whole, UNROLL) as p:
-        (ahead + x_depth[p]).prefetch()
         for later in range(UNROLL):
             step(p, later)
     with f.range(whole, depth) as p:

@@ -177,7 +177,9 @@ def _scatter_piece(planning: Planning, sliding: Sliding, owed: Region) -> list[C
         depth=[Axis(sliding.filter_count, x=filters[1], y=out[2])],
     )
 
-    targets = sliding.images.seen_as(owed.shape, [*images[1:SPATIAL], *sliding.tap_steps, images[0], *sliding.pixel_steps])
+    targets = sliding.images.seen_as(
+        owed.shape, [*images[1:SPATIAL], *sliding.tap_steps, images[0], *sliding.pixel_steps]
+    )
     apart = sorted([0, 1, batch_axis], key=lambda axis: -typical(owed.shape[axis]))  # no two of these collide
     order = [*apart, *[axis for axis in range(len(owed.shape)) if axis not in apart]]
     owed = owed.shuffled(order)

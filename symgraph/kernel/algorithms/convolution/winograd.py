@@ -72,7 +72,12 @@ def best_tile(target: Target, sliding: Sliding) -> int | None:
     """The side of the tile with which this is quickest; None if the direct sum is about as quick."""
     if not (target.winograd and target.supports(Contraction, FLOAT32) and sliding.out.dtype is FLOAT32):
         return None
-    if sliding.stride != (1, 1) or sliding.dilation != (1, 1) or sliding.window != (WINDOW, WINDOW) or sliding.groups != 1:
+    if (
+        sliding.stride != (1, 1)
+        or sliding.dilation != (1, 1)
+        or sliding.window != (WINDOW, WINDOW)
+        or sliding.groups != 1
+    ):
         return None
     batch, channels, filters, height, width = map(
         typical, (sliding.batch, sliding.channels, sliding.filter_count, *sliding.pixels)
