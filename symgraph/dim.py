@@ -275,6 +275,21 @@ def postorder(root: Dim, known: Container[Dim]) -> list[Dim]:
     return list(order)
 
 
+def atoms(dims: Iterable[Dim]) -> list[Sym]:
+    """The Syms that are read from the inputs, and on which `dims` are only arithmetic."""
+    seen: set[Dim] = set()
+    found = []
+    pending = list(dims)
+    for size in pending:
+        if isinstance(size, Sym) and size not in seen:
+            seen.add(size)
+            if size.op in OPERATIONS or size.op == "wrap":
+                pending += size.args
+            else:
+                found.append(size)
+    return found
+
+
 class Require:
     """What a shape rule checks sizes with, and asks about its node.
 

@@ -223,6 +223,9 @@ class Timed:
             profile.downloaded += sum(downloads)
         return results
 
+    def resized(self, unknowns: Sequence[int], arrays: Arrays, slots: Sequence[int]) -> None:
+        """A profile counts bytes, so it has a plan for each size."""
+
     def shortcut(self, arrays: Arrays) -> None:
         return None
 

@@ -32,15 +32,14 @@ class Executable(Protocol):
     def __call__(self, arrays: Arrays, slots: Sequence[int]) -> Results:
         """The outputs, for inputs of the layout that the plan was bound to."""
 
+    def resized(self, unknowns: Sequence[int], arrays: Arrays, slots: Sequence[int]) -> Results | None:
+        """Likewise for a plan with a sheet; None if its conditions fail. Only one thread at a time may call this."""
+
     def shortcut(self, arrays: Arrays) -> Shortcut | None:
         """A faster way to run it on arguments that are laid out like `arrays`, if there is one."""
 
     def sources(self) -> list[tuple[Nodes, str]]:
         """For each kernel launched, its graph nodes and its source code."""
-
-
-# Runs a plan for sizes, inputs and slots. It returns None for sizes that would have been bound differently.
-Blueprint = Callable[[Sequence[int], Arrays, Sequence[int]], Results | None]
 
 
 class Device:
@@ -88,12 +87,6 @@ class Device:
     def stopwatch(self, marks: int) -> Stopwatch:
         """A stopwatch for a plan with so many marks."""
         raise NotImplementedError
-
-    def generalise(
-        self, bind: Callable[[Sequence[int]], Plan], sizes: Sequence[int], varies: Sequence[bool]
-    ) -> Blueprint | None:
-        """A quicker way to run other sizes that differ only where `varies`, if the device has one."""
-        return None
 
     def release_scratch(self) -> None:
         """Give back working memory that is kept between calls, because a function has gone."""

@@ -14,6 +14,7 @@ from symgraph.graph.fgraph import OUTPUT, FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.sizes import size_nodes
 from symgraph.ops.methods import Tensor
+from symgraph.ops.scan.op import is_loop
 from symgraph.ops.type import as_tensor_variable
 from symgraph.opt.registry import rewrite
 
@@ -132,7 +133,8 @@ class Placement:
             name = self.choose(node)
             if name != HOST:
                 context = get_context(name)
-                if op.lowers(node, context.target()):
+                target = context.target()
+                if op.lowers(node, target) or (is_loop(node) and node.op.goes_step_by_step(node, target)):
                     return self.on_device(node, name).outputs
                 _on_host(node, f"it has no kernel for {context}")
         copy = Apply(op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])

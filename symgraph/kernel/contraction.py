@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, NamedTuple, TypeVar
 
-from symgraph.kernel.plan import Region
+from symgraph.kernel.plan import Region, continues
 from symgraph.kernel.routines import Gemm, Routine
 
 A = TypeVar("A")
@@ -35,7 +35,7 @@ def joined(axes: Sequence[Axis]) -> list[Axis]:
     for axis in axes:
         if axis.extent == 1:
             continue
-        if found and found[-1][1:] == tuple([stride * axis.extent for stride in axis[1:]]):
+        if found and continues(found[-1][1:], axis.extent, axis[1:]):
             axis = axis._replace(extent=found.pop().extent * axis.extent)
         found.append(axis)
     return found or [Axis(1)]

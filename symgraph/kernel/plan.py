@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,13 +12,14 @@ from symgraph.dtype import DType, as_dtype
 from symgraph.errors import Blamed, node_error
 from symgraph.kernel.body import Body, copy_body, fill_body
 from symgraph.kernel.expr import identity
+from symgraph.kernel.formulas import Sheet, larger, typical
 from symgraph.kernel.pairs import part_bits
 from symgraph.kernel.routines import Routine
 from symgraph.kernel.steps import Failure
-from symgraph.kernel.target import Target
 from symgraph.kernel.view import dense_strides
 
 ARENA = 0  # the base of temporaries; bases from 1 up are a call's inputs, then the constants, then the outputs
+FIRST_INPUT = ARENA + 1
 NO_MEMORY = -1  # the base of an index operand
 ALIGNMENT = 64
 
@@ -162,15 +163,29 @@ class Port(NamedTuple):
     reuses: int | None = None  # the input that an output overwrites
 
 
+class Cursor(NamedTuple):
+    """The start of the first input, a vector of int64, of a plan that is one step of a loop. Each step moves it on."""
+
+    row: int
+    left: int  # steps
+    stopped: int
+
+
+class Stepping(NamedTuple):
+    """What lets a device go on to further steps by itself, if it can."""
+
+    sources: Mapping[int, int]  # for each of the sheet's unknowns that changes, its position in the cursor
+    slots: Sequence[int]  # the formula of each given slot
+
+
 class Plan(NamedTuple):
-    """One segment's work for one layout of its inputs: all that `Device.prepare` is told.
+    """One segment's work for one layout of its inputs, or with a `sheet` for many: all that `Device.prepare` is told.
 
     It holds no addresses, so it serves any call with that layout. A call gives the inputs and the first slots. The
     device provides the arena and the outputs, which are dense, and runs `commands` in order.
     """
 
     commands: list[Command]
-    target: Target  # that the commands were chosen for
     arena: int  # bytes
     inputs: list[Port | None]  # None for those of which only the shape or value was needed
     constants: list[np.ndarray]
@@ -179,6 +194,8 @@ class Plan(NamedTuple):
     given_slots: int  # slots 1 to this one are passed to each call; the others start at 0
     failures: list[Failure]  # a failed check reports its position here, plus 1
     first_commit: int | None = None  # the commands from this one on may overwrite inputs
+    sheet: Sheet | None = None  # that of its formulas. A device seals it, once it has added its own.
+    stepping: Stepping | None = None
 
     def error(self, code: int, first: int, second: int) -> Exception:
         """What to raise for the three words that a failed check leaves."""
@@ -205,7 +222,7 @@ class Scratch:
         size = as_dtype(dtype).size
         offset = self.next
         self.next += aligned(count * size)
-        self.end = max(self.end, self.next)
+        self.end = larger(self.end, self.next)
         return offset // size
 
     def dense(self, shape: Sequence[int], dtype: DType) -> Region:
@@ -223,17 +240,28 @@ def aligned(size: int) -> int:
 
 def _sort_by_stride(order: list[int], operands: Sequence[Operand]) -> None:
     """Move the axes with the smallest strides last. It is an insertion sort, on which the operands vote."""
-    memory = [operand.strides for operand in operands if operand.base != NO_MEMORY]
+    memory = [[abs(typical(n)) for n in operand.strides] for operand in operands if operand.base != NO_MEMORY]
     for end in range(1, len(order)):
         for k in range(end, 0, -1):
             outer, inner = order[k - 1], order[k]
             votes = 0
             for strides in memory:
                 if strides[outer] and strides[inner]:
-                    votes += 1 if abs(strides[outer]) < abs(strides[inner]) else -1
+                    votes += 1 if strides[outer] < strides[inner] else -1
             if votes <= 0:
                 break
             order[k - 1], order[k] = inner, outer
+
+
+def continues(outer: Sequence[int], extent: int, inner: Sequence[int]) -> bool:
+    """Whether operands with strides `outer` along one axis and `inner` along the next walk both as one axis.
+
+    Formulas that merely happen to differ set no condition, since it is never wrong to keep axes apart.
+    """
+    for between, within in zip(outer, inner, strict=True):
+        if typical(between) != typical(extent) * typical(within):
+            return False
+    return all(between == extent * within for between, within in zip(outer, inner, strict=True))
 
 
 def simplify(launch: Launch, keep_first: bool = False) -> Launch:
@@ -253,7 +281,7 @@ def simplify(launch: Launch, keep_first: bool = False) -> Launch:
     for axis in order:
         extent = launch.extents[axis]
         strides = by_axis[axis] if by_axis else ()
-        if extents and by_loop[-1] == tuple([extent * stride for stride in strides]):  # it joins the last loop
+        if extents and continues(by_loop[-1], extent, strides):
             extents[-1] *= extent
             by_loop[-1] = strides
         else:
@@ -326,6 +354,6 @@ def blas_layout(region: Region) -> BlasLayout | None:
 
 def _lead(lines: int, length: int, between: int, within: int) -> int | None:
     """The leading dimension of `lines` of `length` elements, given the strides `between` and `within` them."""
-    lead = between if lines > 1 else max(length, 1)  # the stride of an axis of size 1 means nothing
+    lead = between if lines > 1 else larger(length, 1)  # the stride of an axis of size 1 means nothing
     contiguous = within == 1 or length <= 1
-    return lead if contiguous and max(length, 1) <= lead < 2**31 and lines < 2**31 else None
+    return lead if contiguous and larger(length, 1) <= lead < 2**31 and lines < 2**31 else None

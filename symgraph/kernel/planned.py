@@ -34,7 +34,7 @@ class Planned(Routine[A]):
     """A routine that needs no binder, since it turns itself into commands for any device.
 
     It suits an op with several algorithms: only the one that its sizes call for is ever built. Like all of binding,
-    `commands` may be run on `Traced` ints.
+    `commands` may be given formulas for sizes.
     """
 
     def needs_workspace(self) -> bool:

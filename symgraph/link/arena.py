@@ -3,50 +3,59 @@
 from __future__ import annotations
 
 import bisect
+from typing import NamedTuple
 
+from symgraph.kernel.formulas import Sheet, larger, typical
 from symgraph.kernel.plan import aligned
 
 
-class Arena:
-    """Hands out the blocks of one plan's temporaries, each a (start, end) in bytes. It holds no memory itself.
+class Block(NamedTuple):
+    """The bytes of a temporary. `low` and `high` are its `start` and `end` in the call that the plan is made for."""
 
-    `size` is what the device must provide for a call. Like all of binding, this may be run on `Traced` ints.
+    low: int
+    high: int
+    start: int
+    end: int
+    floors: list[int]  # the end of each block that has lain just below it
+
+
+class Arena:
+    """Hands out the blocks of one plan's temporaries. It holds no memory itself.
+
+    Each goes in the first gap that fits. If sizes are formulas, that settles only the order of the blocks, and each
+    starts where the highest of those below it ends.
     """
 
-    def __init__(self) -> None:
-        self.size = 0
-        self._gaps: list[tuple[int, int]] = []  # in order, and never adjacent
+    def __init__(self, sheet: Sheet | None = None) -> None:
+        self.sheet = sheet
+        self._live: list[Block] = []  # in order
+        self._all: list[Block] = []
 
-    def take(self, size: int) -> tuple[int, int]:
-        """The first gap that fits, or that can grow because it is at the end; else new space."""
-        size = aligned(max(size, 1))
-        for position, (start, end) in enumerate(self._gaps):
-            room = end - start
-            if room >= size or end == self.size:
-                if room > size:
-                    self._gaps[position] = start + size, end
-                else:
-                    del self._gaps[position]
+    def take(self, size: int) -> Block:
+        size = aligned(larger(size, 1))
+        room = typical(size)
+        low = 0
+        position = 0
+        for above in self._live:
+            if above.low - low >= room:
                 break
-        else:
-            start = self.size
-        self.size = max(self.size, start + size)
-        return start, start + size
+            low = above.high
+            position += 1
+        start = low if self.sheet is None else self.sheet.promise(low)
+        block = Block(low, low + room, start, start + size, [self._live[position - 1].end] if position else [])
+        if position < len(self._live):
+            self._live[position].floors.append(block.end)
+        self._live.insert(position, block)
+        self._all.append(block)
+        return block
 
-    def free(self, block: tuple[int, int]) -> None:
-        """Make a gap of the block, joined to any gap on either side."""
-        gaps = self._gaps
-        start, end = block
-        position = bisect.bisect(gaps, block)
-        if position > 0:
-            earlier_start, earlier_end = gaps[position - 1]
-            if earlier_end == start:
-                start = earlier_start
-                position -= 1
-                del gaps[position]
-        if position < len(gaps):
-            later_start, later_end = gaps[position]
-            if later_start == end:
-                end = later_end
-                del gaps[position]
-        gaps.insert(position, (start, end))
+    def free(self, block: Block) -> None:
+        del self._live[bisect.bisect_left(self._live, block.low, key=lambda each: each.low)]
+
+    def finish(self) -> int:
+        """What the device must provide for a call. No block may be taken after this."""
+        if self.sheet is None:
+            return max([block.high for block in self._all], default=0)
+        for block in self._all:
+            self.sheet.fulfil(block.start, larger(0, *block.floors))
+        return larger(0, *[block.end for block in self._all])

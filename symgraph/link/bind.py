@@ -1,8 +1,6 @@
 """The half of binding that is done for each new set of sizes: fill in a segment's forms, which gives a plan.
 
-Any size here, and any int that is worked out from one, may really be a `Traced` (device/cpu/trace.py): the CPU runs
-this code once on those, to record the arithmetic for other sizes. So use sizes only with + - * // % and comparisons.
-Whatever needs a true int, such as `range`, an index or a hash, ties the recording to that one value.
+Any size here may be a formula: see kernel/formulas.py.
 """
 
 from __future__ import annotations
@@ -16,8 +14,10 @@ from symgraph.dtype import DType
 from symgraph.errors import node_error
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.expr import identity
+from symgraph.kernel.formulas import Sheet, larger, typical
 from symgraph.kernel.plan import (
     ARENA,
+    FIRST_INPUT,
     NO_MEMORY,
     Command,
     Invocation,
@@ -29,15 +29,16 @@ from symgraph.kernel.plan import (
     Repeat,
     Rows,
     Tiling,
+    continues,
     fill,
 )
 from symgraph.kernel.planned import Planned, Planning
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.kernel.view import Buffer, dense_strides
-from symgraph.link.arena import Arena
+from symgraph.link.arena import Arena, Block
 from symgraph.link.code import Code
-from symgraph.link.forms import FIRST_INPUT, Forms, KernelForm, OperandForm
+from symgraph.link.forms import Forms, KernelForm, OperandForm
 from symgraph.link.unroll import LoopLaunch, unroll
 
 # Offsets and counters are int64, and must not overflow even for an empty array.
@@ -49,36 +50,40 @@ LONG_ROW = 8192  # points; a chain with more in a row takes further axes into it
 class Planner:
     """Stands between a segment's `Code`, which serves any sizes, and its `Plan`s, which each serve one set.
 
-    `evaluate(arrays)` makes the checks on sizes. It returns the sizes to `bind`, and the slots to pass to the plan.
+    `evaluate(arrays)` makes the checks on sizes. It returns the sizes to `bind`, the slots to pass to the plan, and
+    the values of the `atoms`, on which the others are only arithmetic.
     """
 
     def __init__(self, code: Code) -> None:
         self.code = code
         self.forms = forms = Forms(code)
         self.constants = [buffer.data for buffer in forms.constants if buffer.data is not None]
+        given = enumerate(zip(code.segment.inputs, code.inputs, strict=True))
+        self._shared = [k for k, (x, buffer) in given if isinstance(x, SharedVariable) and buffer in forms.shapes]
         checks = list(code.facts.checks.values())
-        self.evaluate = dim.evaluator([forms.dims, forms.slot_starts], checks)
         evaluated = [*forms.dims, *forms.slot_starts, *(check.holds for check in checks)]
+        self.atoms = dim.atoms(evaluated)
+        self.evaluate = dim.evaluator([forms.dims, forms.slot_starts, self.atoms], checks)
         self.dynamic = any(map(dim.is_dynamic, evaluated))  # the inputs' values matter, and not only their layouts
 
     def check_shared(self, arrays: Arrays) -> None:
         """Raise if a borrowed value was given another rank or dtype in place. No filter sees that happen."""
-        for variable, buffer, array in zip(self.code.segment.inputs, self.code.inputs, arrays, strict=True):
-            if not isinstance(variable, SharedVariable) or buffer not in self.forms.shapes:
-                continue
+        for k in self._shared:
+            variable, buffer, array = self.code.segment.inputs[k], self.code.inputs[k], arrays[k]
             if array.ndim != len(buffer.shape) or array.dtype != buffer.dtype:
                 found = f"{array.dtype} of shape {array.shape}"
                 raise TypeError(f"Shared variable {variable} is {variable.type}, but its array was changed to {found}.")
 
-    def bind(self, sizes: Sequence[int]) -> Plan:
-        """The plan for one value of each of `forms.dims`."""
-        return _Binding(self, sizes).plan()
+    def bind(self, sizes: Sequence[int], sheet: Sheet | None = None) -> Plan:
+        """The plan for one value of each of `forms.dims`. Some may be formulas of the `sheet`."""
+        return _Binding(self, sizes, sheet).plan()
 
 
 def _leading_axes_joined(launch: Launch) -> Launch | None:
     """The launch with axes 0 and 1 as one. None if some operand does not move evenly through them."""
     outer, inner, *others = launch.extents
-    if outer != 1 and any(operand.strides[0] != inner * operand.strides[1] for operand in launch.operands):
+    between, within = ([operand.strides[axis] for operand in launch.operands] for axis in (0, 1))
+    if outer != 1 and not continues(between, inner, within):
         return None
     operands = [operand._replace(strides=operand.strides[1:]) for operand in launch.operands]
     return launch._replace(extents=(outer * inner, *others), operands=operands)
@@ -96,13 +101,13 @@ class _Binding:
     A kernel becomes a `Launch`, a chain `Rows`, a library call an `Invocation`, and a loop a `Repeat`.
     """
 
-    def __init__(self, planner: Planner, sizes: Sequence[int]) -> None:
+    def __init__(self, planner: Planner, sizes: Sequence[int], sheet: Sheet | None) -> None:
         self.code = planner.code
         self.forms = planner.forms
         self.constants = planner.constants
         self.sizes = sizes
-        self.arena = Arena()
-        self.blocks: dict[Buffer, tuple[int, int]] = {}  # where each temporary starts and ends in the arena
+        self.arena = Arena(sheet)
+        self.blocks: dict[Buffer, Block] = {}  # where each temporary is in the arena
 
     def plan(self) -> Plan:
         code = self.code
@@ -125,8 +130,7 @@ class _Binding:
         commands += self.commands([step for step in code.steps if step.commits])
         return Plan(
             commands=commands,
-            target=code.target,
-            arena=self.arena.size,
+            arena=self.arena.finish(),
             inputs=inputs,
             constants=self.constants,
             outputs=outputs,
@@ -134,6 +138,7 @@ class _Binding:
             given_slots=len(forms.slot_starts),
             failures=forms.failures,
             first_commit=first_commit,
+            sheet=self.arena.sheet,
         )
 
     # Memory
@@ -144,7 +149,7 @@ class _Binding:
     def checked_bytes(self, buffer: Buffer, shape: Sequence[int]) -> int:
         """The bytes of `shape`, which is all or a part of the buffer. MemoryError if the device cannot hold them."""
         size = math.prod(shape) * buffer.dtype.size
-        if size > self.code.device.memory or math.prod([n or 1 for n in shape]) >= MOST_ELEMENTS:
+        if size > self.code.device.memory or math.prod([larger(n, 1) for n in shape]) >= MOST_ELEMENTS:
             message = f"a {buffer.dtype} array of shape {self.shape(buffer)} is too large for {self.code.device}."
             raise node_error(MemoryError, buffer.node, message)
         return size
@@ -157,8 +162,7 @@ class _Binding:
             base = NO_MEMORY
         elif root.kind == "temporary":
             base = ARENA
-            start, _ = self.blocks[root]
-            offset = offset + start // root.dtype.size
+            offset = offset + self.blocks[root].start // root.dtype.size
         else:
             base = self.forms.bases[root]
         return Operand(base, form.slot, offset, tuple([sizes[k] for k in form.strides]))
@@ -245,7 +249,7 @@ class _Binding:
             return None, 1
         row_axes = 1
         while self.code.target.private_cache and row_axes < chain.row_axes:
-            is_long = any(math.prod(outline.extents[1:]) > LONG_ROW for outline in outlines)
+            is_long = any(typical(math.prod(outline.extents[1:])) > LONG_ROW for outline in outlines)
             if not (is_long and (joined := _all_joined(outlines))):
                 break
             outlines = joined
@@ -282,8 +286,7 @@ class _Binding:
 
         def room(shape: Sequence[int], dtype: DType) -> Region:
             blocks.append(self.arena.take(math.prod(shape) * dtype.size))
-            start, _ = blocks[-1]
-            return Region(Operand(ARENA, 0, start // dtype.size, dense_strides(shape)), tuple(shape), dtype)
+            return Region(Operand(ARENA, 0, blocks[-1].start // dtype.size, dense_strides(shape)), tuple(shape), dtype)
 
         commands = routine.commands(Planning(self.code.target, room, lambda: self.commands(call.fallback), call.nodes))
         for block in blocks:

@@ -75,7 +75,7 @@ def generate(
 
     kept = [entry.operand for entry in ctx.working_copies if entry.keeps_operand or not options.inplace]
     wanted = [*outputs, *kept]
-    passes = _Passes(facts, target, options)
+    passes = Passes(facts, target, options)
     steps = passes.simplify(ctx.steps, wanted, 0)
     if replaces:  # only an output that is computed once nothing can fail may overwrite its input
         late = buffers.mark_commits(steps, replaces, target.queued)
@@ -89,7 +89,7 @@ def generate(
     return Code(segment, device, target, steps, facts, ctx.inputs, outputs, overwrites, in_place)
 
 
-class _Passes:
+class Passes:
     """The passes that a segment and each of its loops go through alike.
 
     `wanted` are the buffers that are read after the steps, and `depth` is how many loops enclose the steps.

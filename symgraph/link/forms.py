@@ -11,14 +11,13 @@ from symgraph.dtype import DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, flatten
 from symgraph.kernel.expr import Affine
-from symgraph.kernel.plan import ARENA
+from symgraph.kernel.plan import FIRST_INPUT
 from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Failure, Kernel, Loop, Step, leaves
 from symgraph.kernel.view import Buffer, View
 from symgraph.link.code import Code
 
 Blank: TypeAlias = int  # a position in `Forms.dims`, and so among the sizes that a bind is given
-FIRST_INPUT = ARENA + 1  # the base of a plan's first input
 
 
 class OperandForm(NamedTuple):

@@ -149,13 +149,18 @@ class GraphLowering(Lowering[Variable]):
         return view
 
     def inline(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], views: Sequence[View | Variable]
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        views: Sequence[View | Variable],
+        sizes: Mapping[Variable, Dim] | None = None,
     ) -> list[View]:
+        """`sizes` gives the values of any single integers among `inputs` that have views and also decide sizes."""
         outer = self.node, self.rule, self.shapes, self.views, self.values
         given = list(zip(inputs, views, strict=True))
         values = {inner: self._value(x) for inner, x in given if isinstance(x, Variable)}
         self.views = {inner: self.view(x) if isinstance(x, Variable) else x for inner, x in given}
-        self.values = values
+        self.values = values | {inner: [size] for inner, size in (sizes or {}).items()}
         self.run(toposort(outputs, set(inputs)))
         results = [self.view(output) for output in outputs]
         self.node, self.rule, self.shapes, self.views, self.values = outer

@@ -15,6 +15,7 @@ from symgraph.link.compounds import CompoundThunk, in_parts
 from symgraph.link.in_place import label
 from symgraph.link.partition import Segment, has_compounds, partition
 from symgraph.link.speculation import SpeculativeThunk, speculates
+from symgraph.link.stepping import SteppingThunk, stepping_device
 from symgraph.link.stretches import StretchThunk, stretch_device
 from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
 from symgraph.ops.ifelse import IfElse
@@ -167,6 +168,8 @@ class Program:
         [node] = segment.nodes
         if is_loop(node) and (self.options.compounds or not has_compounds(node)) and (device := stretch_device(node)):
             return StretchThunk(node, segment.inputs, device, partial(self._native, replaceable={}))
+        if is_loop(node) and not has_compounds(node) and (device := stepping_device(node)):
+            return SteppingThunk(node, segment.inputs, device, self.options)
         if isinstance(node.op, IfElse):
             return ChoiceThunk(node, segment.inputs)
         if isinstance(node.op, InnerGraphOp):

@@ -37,7 +37,7 @@ def _tensor_type(variable: Variable) -> TensorType:
     return variable.type
 
 
-def _any_length(sequence: Variable) -> Variable:
+def any_length(sequence: Variable) -> Variable:
     kind = _tensor_type(sequence)
     return kind.clone(broadcastable=(False, *kind.broadcastable[1:]), shape=(None, *kind.shape[1:])).make_variable()
 
@@ -51,7 +51,7 @@ def _stretch(node: Apply[Scan], device: Device) -> Segment:
     inputs = [
         _tensor_type(node.inputs[0]).make_variable(),
         *(final.clone() for final in body.split_outputs(node.outputs).updates),
-        *map(_any_length, given.elements),
+        *map(any_length, given.elements),
         *(x.type.make_variable() for x in given.constants),
     ]
     stopped = _tensor_type(node.outputs[0]).clone("bool", (False,)).make_variable()

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from symgraph.device.base import Arrays, Blueprint, Executable, Results, Shortcut
+from symgraph.device.base import Arrays, Executable, Results, Shortcut
 from symgraph.device.gpu.context import GpuContext
+from symgraph.dim import Dim
 from symgraph.errors import node_error
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.op import Cell, Op, has_hook, is_users_op, run_node
+from symgraph.kernel.formulas import LIMIT
 from symgraph.kernel.plan import Plan
 from symgraph.link.bind import Planner
 from symgraph.link.code import Code
+from symgraph.link.size_classes import SizeClass
 
 BINDINGS = 16  # layouts remembered by each thunk
+CLASSES = 16  # and classes of sizes
 SETTLED = 16  # calls in a row, after which sizes are worth a binding of their own, since that has a shortcut
-PATIENCE = 4  # new layouts, before a thunk expects them to keep coming
+PATIENCE = 3  # layouts that get bindings of their own, before a thunk expects new ones to keep coming
 
 Perform: TypeAlias = Callable[[Apply, Sequence[object], Sequence[Cell]], None]
 
@@ -29,21 +33,24 @@ class NativeThunk:
 
     1. The `shortcut`, if the arrays are laid out like those of the latest call.
     2. The executable that was prepared for the same sizes earlier.
-    3. A blueprint, which the device made once the sizes kept changing.
-    4. Binding: the `planner` makes a plan for the sizes, and the device prepares it.
+    3. That of a class of sizes, which are made once the sizes keep changing.
+    4. Binding: the `planner` makes a plan for the sizes or for their class, and the device prepares it.
     """
 
     def __init__(self, code: Code) -> None:
         self.code = code
         self.planner = Planner(code)
-        self.binds = 0  # how many calls got past the second way
+        self.binds = 0  # how many calls took the last way
         self.latest: Executable | None = None
         self.shortcut: Shortcut | None = None
         self.prepare: Callable[[Plan], Executable] | None = None  # a profile's, in place of the device's
         self.on_entry: Callable[[], None] | None = None  # told of each call, but for direct ones of the shortcut
+        self.patience = PATIENCE
+        self.varying: set[int] = set()  # the positions of the atoms that have changed
+        self.cursor: Mapping[Dim, int] | None = None  # as `SizeClass` takes it
         self._executables: dict[tuple[int, ...], Executable] = {}  # by sizes, the most recently used last
-        self._blueprints: list[Blueprint] = []
-        self._misses = 0  # new sizes that were bound since the last blueprint was made
+        self._classes: list[SizeClass] = []  # the most recently used first
+        self._bound_atoms: tuple[int, ...] = ()  # those of the latest binding
         self._unbound: tuple[int, ...] | None = None  # the latest sizes that had no executable
         self._streak = 0  # how often in a row they came
         needed = self.planner.forms.shapes
@@ -65,20 +72,20 @@ class NativeThunk:
         for k in self._complex:  # NumPy calls such an array aligned even if its strides are not whole elements
             if any(stride % arrays[k].itemsize for stride in arrays[k].strides):
                 arrays[k] = arrays[k].copy()
-        sizes, slots = self.planner.evaluate(arrays)
+        sizes, slots, atoms = self.planner.evaluate(arrays)
 
         # There is no lock: threads that race here at worst bind the same sizes twice.
         executable = self._executables.pop(sizes, None)
         if executable is None:
-            self.binds += 1
+            self.planner.check_shared(arrays)
             self._streak = self._streak + 1 if sizes == self._unbound else 1
             self._unbound = sizes
-            if self._streak <= SETTLED and self.prepare is None:
-                for blueprint in self._blueprints:
-                    if (results := blueprint(sizes, arrays, slots)) is not None:
-                        return results
-            self.planner.check_shared(arrays)
-            executable = self._bind(sizes)
+            is_settled = self._streak > SETTLED and self.cursor is None
+            wants_class = len(self._executables) >= self.patience and not is_settled and self.prepare is None
+            if wants_class and (results := self._in_class(atoms, arrays, slots)) is not None:
+                return results
+            self._note_binding(atoms)
+            executable = (self.prepare or self.code.device.prepare)(self.planner.bind(sizes))
             if len(self._executables) >= BINDINGS:
                 oldest = list(self._executables)[0]  # noqa: RUF015 (an iterator would fail if another thread added one)
                 self._executables.pop(oldest, None)
@@ -89,18 +96,26 @@ class NativeThunk:
         self.latest = executable
         return executable(arrays, slots)
 
-    def _bind(self, sizes: tuple[int, ...]) -> Executable:
-        if self.prepare is not None:
-            return self.prepare(self.planner.bind(sizes))
-        if self._streak == 1:
-            self._misses += 1
-        # A blueprint costs several binds, so each has to be earned by twice as many as the last.
-        if self._misses >= PATIENCE << len(self._blueprints):
-            self._misses = 0
-            varies = [len(set(seen)) > 1 for seen in zip(sizes, *self._executables, strict=True)]
-            if blueprint := self.code.device.generalise(self.planner.bind, sizes, varies):
-                self._blueprints.append(blueprint)
-        return self.code.device.prepare(self.planner.bind(sizes))
+    def _note_binding(self, atoms: tuple[int, ...]) -> None:
+        self.binds += 1
+        self.varying |= {k for k, pair in enumerate(zip(atoms, self._bound_atoms, strict=False)) if pair[0] != pair[1]}
+        self._bound_atoms = atoms
+
+    def _in_class(self, atoms: tuple[int, ...], arrays: Arrays, slots: Sequence[int]) -> Results | None:
+        """Run the call in a class of sizes, which is made if need be. None if some number is too large for that."""
+        classes = self._classes
+        for size_class in classes:
+            if (results := size_class(atoms, arrays, slots)) is not None:
+                break
+        else:
+            self._note_binding(atoms)
+            free = {k for k in list(self.varying) if -LIMIT <= atoms[k] < LIMIT}
+            size_class = SizeClass(self.planner, atoms, free, self.code.device.prepare, self.cursor)
+            results = size_class(atoms, arrays, slots)
+        if not classes or classes[0] is not size_class:
+            self._classes = [size_class, *[other for other in classes if other is not size_class]][:CLASSES]
+        self.latest = size_class.executable
+        return results
 
 
 class PythonThunk:

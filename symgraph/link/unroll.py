@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from symgraph.kernel.formulas import typical, varies
 from symgraph.kernel.plan import NO_MEMORY, Command, Launch, Operand, Repeat
 from symgraph.kernel.view import Buffer
 from symgraph.link.serial import Anchor, LoopArray, RelativeLaunch, serial_loop
@@ -26,7 +27,7 @@ class LoopLaunch(NamedTuple):
 class _Relative:
     """Takes from operands their place in the arena, which changes with the number of steps although the code need not.
 
-    It also makes plain ints of sizes that may be traced, so that the launches can be the key of a cache.
+    It also makes plain ints of sizes that may be formulas, so that the launches can be the key of a cache.
     """
 
     def __init__(self) -> None:
@@ -53,7 +54,9 @@ def unroll(
 
     `stop` is the root buffer of `loop.stop`. `launch_cost` is how many additions a launch is worth on the device.
     """
-    if sum(math.prod(launch.extents) for launch, _ in body) > MOST_POINTS:
+    if sum(math.prod(map(typical, launch.extents)) for launch, _ in body) > MOST_POINTS:
+        return []
+    if any(varies(extent) for launch, _ in body for extent in launch.extents):  # each value would need a kernel
         return []
     relative = _Relative()
     launches = tuple([relative.launch(launch, roots) for launch, roots in body])

@@ -11,6 +11,7 @@ from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.link.code import Code
 from symgraph.link.program import Program, Reference
+from symgraph.link.stepping import SteppingThunk
 from symgraph.link.stretches import StretchThunk
 from symgraph.link.thunks import NativeThunk
 from symgraph.printing.describe import counted, graph_nodes, native_thunks, numbered, overwrites, shortened
@@ -49,6 +50,8 @@ def _title(step: Step) -> str:
     if isinstance(step, Call):
         return f"library call {step.name}"
     if isinstance(step, Loop):
+        if step.at_most_once:
+            return "for some sizes"
         return "parallel loop" if step.parallel else "loop"
     return "chain, a few rows at a time"
 
@@ -78,6 +81,9 @@ def listing(program: Program | Reference, source: bool | str = False) -> str:
         if isinstance(thunk, StretchThunk):
             thunk = thunk.native
             place = f"on {thunk.code.device}, in stretches"
+        elif isinstance(thunk, SteppingThunk):
+            thunk = thunk.native
+            place = f"on {thunk.code.device}, with new sizes at each step"
         if segment.lazy:
             place += ", on demand"
         lines.append(f"Segment {k}, {place}: {counted(len(segment.nodes), 'node')}")

@@ -118,7 +118,7 @@ def segment_sources(program: Program, thunk: NativeThunk, language: str | None) 
     elif isinstance(device, StandIn):
         found = _KernelsOnly(_general_plan(code), device).sources()
     else:
-        found = Table(_general_plan(code), KernelStore(_unbuilt), CPU.binders).sources()
+        found = Table(_general_plan(code), CPU.target(), KernelStore(_unbuilt), CPU.binders).sources()
     distinct = dict.fromkeys((tuple(graph_nodes(nodes)), text) for nodes, text in found)
     return [Source(list(nodes), language, text) for nodes, text in distinct]
 

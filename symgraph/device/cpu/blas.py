@@ -16,6 +16,7 @@ from symgraph.device.binders import blas_name
 from symgraph.device.cpu import platform, schedule
 from symgraph.device.cpu.table import ROWS, Argument, Entry, Table, Walk
 from symgraph.dtype import DType
+from symgraph.kernel.formulas import typical
 from symgraph.kernel.plan import Nodes, Region, blas_layout
 from symgraph.kernel.routines import Gemm
 
@@ -77,7 +78,7 @@ def gemm(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     x_layout, y_layout, out_layout = map(blas_layout, (x, y, out))
     if x_layout is None or y_layout is None or out_layout is None or out_layout.turned or not k:
         return None
-    multiplications = m * n * k * _real_products(out.dtype)
+    multiplications = typical(m * n * k) * _real_products(out.dtype)
     small = SMALL // _real_products(out.dtype)  # a tile of complex sums does not fit the registers
     if multiplications < small and n > 1 and (y.at.strides[COLUMN] == 1 or multiplications < TINY):
         return None
@@ -87,7 +88,7 @@ def gemm(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     if batch > 1:
         shared = BATCH  # the axis of `out` that threads share
     else:
-        shared = ROW if m >= n else COLUMN
+        shared = ROW if typical(m) >= typical(n) else COLUMN
     alpha, beta = _scales(routine)
     # Fortran sees the transposes, so it is asked for out' = y' x'.
     arguments: list[Argument] = [

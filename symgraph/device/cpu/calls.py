@@ -23,10 +23,10 @@ import numpy as np
 
 from symgraph.device.cpu import blas, schedule
 from symgraph.device.cpu.table import Argument, Chunk, Entry, Table, Value, Walk, Words, Workspace
-from symgraph.device.cpu.trace import Traced
 from symgraph.dtype import INT32, DType, Kind, as_dtype, find_dtype
 from symgraph.errors import node_error
 from symgraph.kernel.body import Body
+from symgraph.kernel.formulas import Formula
 from symgraph.kernel.plan import Launch, Nodes, Operand, Region
 
 _KINDS = ("char", "int", "T", "real", "value", "pointer")
@@ -51,7 +51,7 @@ class Native:
         for (kind, name), argument in zip(self.parameters, arguments, strict=True):
             if not _is_of_kind(argument, kind, dtype):
                 raise TypeError(f"{self.name} for {dtype}: {name} is declared `{kind}`, but was given {argument!r}.")
-            if isinstance(argument, int | Traced) and not -(2**31) <= argument < 2**31:
+            if isinstance(argument, int | Formula) and not -(2**31) <= argument < 2**31:
                 message = f"the arrays are too large for {self.name}, whose {name} has 32 bits."
                 raise node_error(MemoryError, nodes[-1] if nodes else None, message)
 
@@ -70,7 +70,7 @@ def _is_of_kind(argument: Argument, kind: str, dtype: DType) -> bool:
         return kind == "pointer"
     if isinstance(argument, str):
         return kind == "char" and len(argument) == 1
-    if isinstance(argument, int | Traced | Chunk):
+    if isinstance(argument, int | Formula | Chunk):
         return kind == "int"
     if kind == "pointer":
         return not isinstance(argument, np.generic)

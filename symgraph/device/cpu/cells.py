@@ -1,7 +1,7 @@
 """Kernels whose innermost loops are all short, such as pixels of three colours or tiny matrices.
 
 Those loops make a *cell*, and a vector has a lane for each point of a few cells. Their sizes and strides are compiled
-in, so each operand is one contiguous load or store and a constant shuffle. Extents and strides may be `Traced`.
+in, so each operand is one contiguous load or store and a constant shuffle.
 """
 
 from __future__ import annotations

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from symgraph.device.base import Blueprint, Compiled, Device, KernelStore
+from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.binders import Binders
 from symgraph.device.cpu import decompositions, fourier, jit, lapack, platform, products, schedule, sorting, template
-from symgraph.device.cpu.blueprint import blueprint
 from symgraph.device.cpu.entry import LoadedTable
 from symgraph.device.cpu.runtime import release_arena, wanted_threads
 from symgraph.device.cpu.stopwatch import HostStopwatch
@@ -59,15 +58,10 @@ class Cpu(Device):
         return jit.host().register_bits // 8
 
     def prepare(self, plan: Plan) -> LoadedTable:
-        return LoadedTable(Table(plan, self.kernels, self.binders))
+        return LoadedTable(Table(plan, self.target(), self.kernels, self.binders))
 
     def stopwatch(self, marks: int) -> HostStopwatch:
         return HostStopwatch(marks)
-
-    def generalise(
-        self, bind: Callable[[Sequence[int]], Plan], sizes: Sequence[int], varies: Sequence[bool]
-    ) -> Blueprint:
-        return blueprint(bind, sizes, varies, self.kernels, self.binders)
 
     def release_scratch(self) -> None:
         release_arena()

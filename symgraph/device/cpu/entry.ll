@@ -202,7 +202,7 @@ done:
   ret ptr %list
 }
 
-; METH_FASTCALL, on a Closure: the arrays, then the given slots.
+; METH_FASTCALL, on a Closure: the arrays, then any unknowns of a sheet, then the given slots.
 ; Returns the list of outputs, or None for any other layout.
 define ptr @enter(ptr %self, ptr %arguments, i64 %given) {
 entry:
@@ -221,12 +221,22 @@ entry:
   br i1 %counted, label %inputs, label %decline
 inputs:
   %fits = call i1 @read_inputs(ptr %descriptor, ptr %arguments, ptr %frame)
-  br i1 %fits, label %outputs, label %decline
+  br i1 %fits, label %numbers, label %decline
+numbers:
+  call void @read_slots(ptr %descriptor, ptr %arguments, ptr %frame)
+  %sheet = pointer %descriptor, $Descriptor.sheet
+  %fixed = icmp eq ptr %sheet, null
+  br i1 %fixed, label %outputs, label %formulas
+formulas:
+  %resize = pointer %descriptor, $Descriptor.resize
+  call void %resize(ptr %sheet, ptr %frame)
+  %verdict = word %sheet, $SheetWords.fits
+  %in_class = icmp ne i64 %verdict, 0
+  br i1 %in_class, label %outputs, label %decline
 decline:
   call void @Py_IncRef(ptr @_Py_NoneStruct)
   ret ptr @_Py_NoneStruct
 outputs:
-  call void @read_slots(ptr %descriptor, ptr %arguments, ptr %frame)
   %list = call ptr @make_outputs(ptr %descriptor, ptr %arguments, ptr %frame)
   %no_list = icmp eq ptr %list, null
   br i1 %no_list, label %failed, label %space

@@ -11,6 +11,7 @@ from symgraph.device.base import Arrays, Results, Shortcut
 from symgraph.device.cpu.layouts import Closure, Descriptor, InputWords
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.table import Table
+from symgraph.kernel.formulas import LIMIT
 from symgraph.kernel.plan import Nodes
 
 _INPUTS = Descriptor._fields.index("inputs")
@@ -26,6 +27,11 @@ class LoadedTable:
 
     def __call__(self, arrays: Arrays, slots: Sequence[int]) -> Results:
         return self._run(*arrays, *slots)
+
+    def resized(self, unknowns: Sequence[int], arrays: Arrays, slots: Sequence[int]) -> Results | None:
+        if unknowns and (min(unknowns) < -LIMIT or max(unknowns) >= LIMIT):
+            return None
+        return self._run(*arrays, *unknowns, *slots)
 
     def shortcut(self, arrays: Arrays) -> Shortcut | None:
         """The same table behind another descriptor, which has `enter` compare each argument with one of `arrays`."""

@@ -403,7 +403,7 @@ def _chirp(n: int, wanted: int, sign: int, dtype: DType) -> tuple[np.ndarray, np
 
 
 def _settled(region: Region) -> Region:
-    """With true ints for sizes that may be traced, since tables are made from them."""
+    """With true ints for sizes that may be formulas, since tables are made from them."""
     return _with(region, [int(size) for size in region.shape], [int(stride) for stride in region.at.strides])
 
 

@@ -38,6 +38,20 @@ class Descriptor(NamedTuple):
     inputs: int  # the address of a word for each input: 0 if its memory is not needed, else that of its InputWords
     outputs: int  # the address of a word for each output: that of its OutputWords
     trusts_inputs: bool  # Python has checked them, so their words need only be other than 0
+    resize: int = 0  # if the plan has formulas, the address of the function in sheets.py, and that of the SheetWords
+    sheet: int = 0
+
+
+class SheetWords(NamedTuple):
+    """A plan's formulas. A call gives the unknowns just before its slots. The last three are addresses of lists."""
+
+    fits: int  # whether the latest unknowns met the conditions
+    first_unknown: int  # where in the frame they are
+    unknown_count: int
+    cells: int  # the address of their values
+    lines: int  # of `formulas.Line`
+    patches: int  # of CopyWords, from a cell to the word at 8 times the target
+    slots: int  # and from a cell to the frame
 
 
 class InputWords(NamedTuple):

@@ -1,7 +1,4 @@
-"""Choose the order of a launch's loops, which one is vectorised, and whether the last two run block by block.
-
-As in schedule.py, extents and strides may be `Traced`.
-"""
+"""Choose the order of a launch's loops, which one is vectorised, and whether the last two run block by block."""
 
 from __future__ import annotations
 
@@ -11,7 +8,8 @@ from typing import NamedTuple
 
 from symgraph.device.cpu.cells import Cells, as_cells
 from symgraph.device.cpu.template import SLACK, Blocks, can_vectorise, widest
-from symgraph.kernel.plan import NO_MEMORY, Launch, simplify
+from symgraph.kernel.formulas import typical, varies
+from symgraph.kernel.plan import NO_MEMORY, Launch, Operand, simplify
 
 SHORT = 5  # an inner loop this short would leave most lanes idle
 SHORT_SUM = 88  # a row of so few bytes is quicker to transpose than to reduce across the lanes
@@ -38,12 +36,22 @@ def arranged(launch: Launch, keep_first: bool = False) -> Nest:
     """The best loops for a launch. With `keep_first`, loop 0 still starts with axis 0."""
     launch = simplify(launch, keep_first)
     body = launch.body
-    if len(launch.extents) < 2 or body.explicit or body.scatters:
-        return plain(launch)
-    fixed = 1 if keep_first else 0  # how many loops must stay where they are
-    if math.prod(launch.extents) >= HUGE and (found := as_cells(launch)):
+    is_free = len(launch.extents) > 1 and not body.explicit and not body.scatters
+    is_huge = math.prod(map(typical, launch.extents)) >= HUGE
+    if is_free and is_huge and not varies(launch.extents[-1]) and (found := as_cells(launch)):
         over_cells, cells = found
         return Nest(over_cells, len(over_cells.extents) - 1, cells=cells)
+
+    # Any order is right, so formulas need no conditions. One more operand, an index, shows where each loop went.
+    operands = [each._replace(strides=tuple(map(typical, each.strides))) for each in launch.operands]
+    operands.append(Operand(NO_MEMORY, 0, 0, tuple(range(len(launch.extents)))))
+    model = launch._replace(extents=tuple(map(typical, launch.extents)), operands=operands)
+    nest = _chosen(model, fixed=1 if keep_first else 0) if is_free else plain(model)
+    return nest._replace(launch=reordered(launch, nest.launch.operands[-1].strides))
+
+
+def _chosen(launch: Launch, fixed: int) -> Nest:
+    """So many loops, `fixed`, must stay where they are."""
     if _sums_columns(launch) and (nest := _for_columns(launch, fixed)):
         return nest
     if math.prod(launch.extents) < LARGE:
@@ -84,7 +92,7 @@ def last_two_swapped(launch: Launch) -> Launch:
 
 def is_reread(launch: Launch, operand: int) -> bool:
     """Whether it is the same for each of many rows of loop 0."""
-    return not launch.operands[operand].strides[0] and launch.extents[0] >= REREAD
+    return not launch.operands[operand].strides[0] and typical(launch.extents[0]) >= REREAD
 
 
 def _sums(launch: Launch) -> list[tuple[int, ...]]:

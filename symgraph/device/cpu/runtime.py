@@ -20,7 +20,7 @@ from symgraph.device.cpu import jit, platform
 from symgraph.device.cpu.layouts import MAX_ARGUMENTS, MAX_THREADS, Closure, NumpyHeader, fill_in
 from symgraph.errors import DeviceError
 
-_COMMANDS = ("repeat", "share", "chain", "foreign", "if_ordinary", "poll_signals")
+_COMMANDS = ("repeat", "share", "chain", "foreign", "if_ordinary", "poll_signals", "run_table")
 _EXPORTS = ("enter", *_COMMANDS, "set_threads", "forget_workers", "release_arena")
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API, which is stable

@@ -1,8 +1,6 @@
 """Choose how a CPU runs a launch: how wide its vectors are, how they are loaded, and how it is cut up for threads.
 
-Extents, strides and whatever is worked out from them may really be `Traced` (trace.py), while a blueprint is made.
-Each comparison of one is then a guard that later sizes must pass, so compare only what the choice depends on.
-`int`, `range`, an index or a hash ties the blueprint to one value, and a `Variant` must hold only true ints.
+Extents and strides may be formulas (kernel/formulas.py). A `Variant` must hold only true ints.
 """
 
 from __future__ import annotations
@@ -29,6 +27,7 @@ from symgraph.device.cpu.template import (
 )
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body
+from symgraph.kernel.formulas import smaller, typical, varies
 from symgraph.kernel.plan import Launch, Region, Scratch, Tiling, copy
 
 # Work and costs are counted in additions.
@@ -47,8 +46,12 @@ TILE_ELEMENTS = 8192  # a few arrays of this many stay in the L2 cache
 
 def work(launch: Launch) -> int:
     """A guess at the additions in a launch."""
-    trips = launch.trips if launch.body.has_loops else 1
-    return math.prod(launch.extents) * launch.body.cost * trips
+    trips = typical(launch.trips) if launch.body.has_loops else 1
+    return _points(launch.extents) * launch.body.cost * trips
+
+
+def _points(extents: Sequence[int]) -> int:
+    return math.prod(map(typical, extents))
 
 
 def nest_work(nest: Nest) -> int:
@@ -57,6 +60,7 @@ def nest_work(nest: Nest) -> int:
 
 def chunk_rows(rows: int, total_work: int, multiple: int = 1, per_thread: int = 4) -> int:
     """The rows in each chunk. Several chunks for a thread let the others make up for a slow one."""
+    total_work = typical(total_work)
     if total_work < 2 * GRAIN:
         return rows
     threads = runtime().threads()
@@ -76,8 +80,8 @@ def step(nest: Nest) -> int:
         return rows
     if len(launch.extents) == 1:
         multiple = 64  # so that chunks share no vector or cache line
-        if launch.body.has_loops and rows < 8 * multiple and _writes_apart(launch):  # each point may be much work
-            multiple = 16 if rows >= ROW else _few_lanes(rows)
+        if launch.body.has_loops and typical(rows) < 8 * multiple and _writes_apart(launch):  # a point may be much work
+            multiple = 16 if typical(rows) >= ROW else _few_lanes(typical(rows))
     elif (nest.vector == 0 and not launch.body.explicit) or (nest.blocks and len(launch.extents) == 2):
         multiple = SLACK
     else:
@@ -87,7 +91,7 @@ def step(nest: Nest) -> int:
 
 def _writes_apart(launch: Launch) -> bool:
     """Whether neighbouring rows of loop 0 write to different cache lines, as far as their strides tell."""
-    return not any(0 < abs(launch.operands[k].strides[0]) < 16 for k in launch.body.writes)
+    return not any(0 < abs(typical(launch.operands[k].strides[0])) < 16 for k in launch.body.writes)
 
 
 def reduces_rows(launch: Launch) -> bool:
@@ -97,16 +101,17 @@ def reduces_rows(launch: Launch) -> bool:
 
 def _has_rows_side_by_side(launch: Launch) -> bool:
     """Whether some array is transposed, so that its neighbours are along axis 0."""
-    return any(0 < abs(each.strides[0]) <= MOST_SPACED < abs(each.strides[-1]) for each in launch.operands)
+    ends = [(abs(typical(each.strides[0])), abs(typical(each.strides[-1]))) for each in launch.operands]
+    return any(0 < first <= MOST_SPACED < last for first, last in ends)
 
 
 def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
     """How to run a chain so that a tile stays in the cache from kernel to kernel. None if that would gain nothing."""
-    per_row = max(math.prod(launch.extents[1:]) for launch in launches)
+    per_row = max(_points(launch.extents[1:]) for launch in launches)
     total = sum(map(work, launches))
-    if rows * per_row <= 2 * TILE_ELEMENTS and total < 2 * GRAIN:
+    if typical(rows) * per_row <= 2 * TILE_ELEMENTS and total < 2 * GRAIN:
         return None
-    if total >= 2 * GRAIN and rows < 2 * runtime().threads():
+    if total >= 2 * GRAIN and typical(rows) < 2 * runtime().threads():
         return None  # each kernel alone can be shared out more evenly
     tile = max(1, TILE_ELEMENTS // per_row)
     if tile < ROW and any(map(_has_rows_side_by_side, launches)):
@@ -114,9 +119,9 @@ def tiling(rows: int, launches: Sequence[Launch]) -> Tiling | None:
     if tile > 16:
         tile -= tile % 16  # whole vectors, should the rows be the vector loop
     step = chunk_rows(rows, total)
-    if step < 8 and any(map(reduces_rows, launches)):
+    if typical(step) < 8 and any(map(reduces_rows, launches)):
         return None  # partial results for each chunk would cost more than the rows themselves
-    return Tiling(min(tile, step), step)
+    return Tiling(smaller(tile, step), step)
 
 
 # The order of operands in memory
@@ -129,7 +134,7 @@ def packed(nest: Nest, scratch: Scratch) -> tuple[Nest, list[Launch]]:
     """
     launch, vector, _, cells = nest
     body = launch.body
-    if body.explicit or cells or math.prod(launch.extents) < TILE_ELEMENTS:
+    if body.explicit or cells or _points(launch.extents) < TILE_ELEMENTS:
         return nest, []
     loads = [instr for instr in body.instrs if instr.op is opcodes.LOAD]
     indirect = {load.operand for load in loads if not load.is_direct}
@@ -138,7 +143,7 @@ def packed(nest: Nest, scratch: Scratch) -> tuple[Nest, list[Launch]]:
     for k in sorted({load.operand for load in loads} - indirect):
         strides = operands[k].strides
         dtype = body.dtypes[k]
-        if dtype is None or not is_reread(launch, k) or -1 <= strides[vector] <= 1 or k in body.writes:
+        if dtype is None or not is_reread(launch, k) or -1 <= typical(strides[vector]) <= 1 or k in body.writes:
             continue
         order = [axis for axis, stride in enumerate(strides) if stride and axis != vector] + [vector]
         target = scratch.dense([launch.extents[axis] for axis in order], dtype)
@@ -162,7 +167,7 @@ def variant(nest: Nest, whole: bool, fewest_rows: int) -> Variant:
         return _over_cells(launch, cells)
     body = launch.body
     rank = len(launch.extents)
-    points = math.prod(launch.extents)
+    points = _points(launch.extents)
     length = launch.extents[vector]
     is_cut = vector == 0  # chunks and tiles may make the vector loop any length
     is_swapped = blocks is not None and blocks.swapped
@@ -177,7 +182,8 @@ def variant(nest: Nest, whole: bool, fewest_rows: int) -> Variant:
     classes = tuple([1 if k in turned else _class(body, k, stride, points) for k, stride in enumerate(strides)])
 
     can_overlap = not (is_cut or body.explicit or body.scatters)
-    lanes, short = _lanes_for(body, classes, length, fitted=can_overlap and points > TILE_ELEMENTS)
+    is_fitted = can_overlap and points > TILE_ELEMENTS and not varies(length)
+    lanes, short = _lanes_for(body, classes, length, fitted=is_fitted)
     if lanes > 1 and body.cost < LIGHT and _stores_in_loop(body):
         lanes, short = _lanes_for_lines(launch, vector, lanes, short)
     is_narrow = not blocks and _is_narrow(body, classes) and points > TILE_ELEMENTS and length >= LONG
@@ -185,7 +191,9 @@ def variant(nest: Nest, whole: bool, fewest_rows: int) -> Variant:
         lanes = NARROW_LANES
         can_overlap = True
     steps = 0
-    if body.explicit and lanes > 1 and (whole or not is_cut):  # its masked copy would be slow to compile
+    if (
+        body.explicit and lanes > 1 and (whole or not is_cut) and not varies(length)
+    ):  # its masked copy would be slow to compile
         steps = next((n for n in (1, 2) if length == n * lanes), 0)
     return Variant(
         rank=rank,
@@ -242,10 +250,10 @@ def _depth(strides: Sequence[int]) -> int:
 
 def _class(body: Body, operand: int, stride: int, points: int) -> int:
     """A small stride is compiled in. Where few points would gain, only the common ones are."""
-    if 0 <= stride <= 1:
+    if 0 <= typical(stride) <= 1:
         return int(stride)
     dtype = body.dtypes[operand]
-    if dtype is None or dtype.is_complex or operand in body.reductions:
+    if dtype is None or dtype.is_complex or operand in body.reductions or (stride != 0 and varies(stride)):
         return STRIDED
     if -1 <= stride <= 2 or (0 < stride <= MOST_SPACED and points >= LARGE):
         return int(stride)
@@ -305,7 +313,7 @@ def _searches(body: Body) -> bool:
 def _reduced_points(launch: Launch) -> int:
     """How many points there are for each element of the first reduction."""
     strides = launch.operands[min(launch.body.reductions)].strides
-    return math.prod([extent for extent, stride in zip(launch.extents, strides, strict=True) if not stride])
+    return _points([extent for extent, stride in zip(launch.extents, strides, strict=True) if not stride])
 
 
 def _lanes_for(body: Body, classes: tuple[int, ...], length: int, fitted: bool) -> tuple[int, bool]:
@@ -317,9 +325,9 @@ def _lanes_for(body: Body, classes: tuple[int, ...], length: int, fitted: bool) 
         if length % lanes == 0:
             return lanes, False
         return next(n for n in (32, 16, 8, 4, 2, 1) if n <= register and n <= length), False
-    if length >= lanes:
+    if typical(length) >= lanes and length >= lanes:  # a short loop's code is right for any length
         return lanes, False
-    return (lanes if body.has_loops and length > register else register), True
+    return (lanes if body.has_loops and typical(length) > register else register), True
 
 
 @lru_cache(512)

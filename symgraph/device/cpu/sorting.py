@@ -2,7 +2,7 @@
 
 Where rows are too few for the threads, each is cut into pieces that are then merged. To find positions, each key is
 packed with its position into one integer. That is stable, and quicker than sorting by way of the positions.
-As in table.py, sizes may be `Traced`.
+As in table.py, sizes may be formulas.
 """
 
 from __future__ import annotations
@@ -299,7 +299,7 @@ def argsort(table: Table, call: Invocation[ArgSort[Region]]) -> list[Entry] | No
     is_cut = keys.dtype is INT64  # only the top of a key fits beside its position
     dtype = INT64
     bits = 31  # for a position
-    if is_cut:  # in steps of 4, so that a blueprint serves many lengths
+    if is_cut:  # in steps of 4, so that a plan serves many lengths
         bits = next((bits for bits in range(4, 31, 4) if length <= 2**bits), bits)
     elif call.routine.bits is not None and keep == length and length <= 2 ** (32 - call.routine.bits):
         dtype = INT32

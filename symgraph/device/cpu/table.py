@@ -1,4 +1,4 @@
-"""Encode a plan as the table of words that the native runtime walks. As in link/bind.py, ints may be `Traced`."""
+"""Encode a plan as the table of words that the native runtime walks. Any int in it may be a formula."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from symgraph.device.base import KernelStore
 from symgraph.device.binders import Binders
-from symgraph.device.cpu import jit, schedule, template
+from symgraph.device.cpu import jit, schedule, sheets, template
 from symgraph.device.cpu.layouts import (
     FIRST_BASE,
     MAX_ARGUMENTS,
@@ -33,15 +33,19 @@ from symgraph.device.cpu.layouts import (
     OutputWords,
     RepeatWords,
     ShareWords,
+    SheetWords,
     Varying,
 )
 from symgraph.device.cpu.nest import Nest, arranged, plain
 from symgraph.device.cpu.runtime import runtime
+from symgraph.device.cpu.sheets import CopyWords, StepWords
 from symgraph.device.cpu.stopwatch import HostStopwatch
 from symgraph.device.cpu.template import Variant
 from symgraph.dtype import DType, as_dtype
 from symgraph.kernel.body import Body
+from symgraph.kernel.formulas import Sheet, typical, varies
 from symgraph.kernel.plan import (
+    FIRST_INPUT,
     NO_MEMORY,
     Command,
     Invocation,
@@ -54,15 +58,18 @@ from symgraph.kernel.plan import (
     Repeat,
     Rows,
     Scratch,
+    Stepping,
     aligned,
     partials,
     simplify,
 )
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import dense_strides
 
 # Work is counted in additions.
 QUICK = 50_000  # less than this is over before another Python thread could use the GIL
 POLL_WORK = 200_000_000  # a loop looks for Ctrl-C after about this much
+STEPPING_ROOM = 4  # the arena of a loop's steps is made once, this many times what the first needs
 ENTRY_WORK = 200  # what it takes to start a command
 
 _EMPTY_FRAME = FrameWords()
@@ -131,6 +138,10 @@ class Words(NamedTuple):
 Argument: TypeAlias = Region | Walk | Workspace | Value | Words | Chunk | int | str | np.generic
 
 
+def _listed(items: Sequence[Sequence[int]]) -> list[int]:
+    return [*ListWords(len(items)), *[word for item in items for word in item]]
+
+
 class Table:
     """A `Plan` as native memory, which `LoadedTable` makes callable. Making one compiles any kernel that is new.
 
@@ -138,9 +149,11 @@ class Table:
     `descriptor`, from which the runtime finds all the rest. The words are valid for as long as this object lives.
     """
 
-    def __init__(self, plan: Plan, kernels: KernelStore[Variant], binders: Binders[Table, Entry]) -> None:
+    def __init__(
+        self, plan: Plan, target: Target, kernels: KernelStore[Variant], binders: Binders[Table, Entry]
+    ) -> None:
         self.plan = plan
-        self.target = plan.target
+        self.target = target
         self.binders = binders
         self.scratch = Scratch(plan.arena)
         self.work = 0
@@ -148,10 +161,13 @@ class Table:
         self._constants: list[np.ndarray] = []
         self.on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
         self._launched: list[_Launched] = []
+        self._patches: list[CopyWords] = []  # for each word that is a formula
 
         frame = [*_EMPTY_FRAME, *[0] * len(plan.inputs), *[constant.ctypes.data for constant in plan.constants]]
         first_output = len(frame)
         frame += [0] * len(plan.outputs)
+        first_unknown = len(frame)
+        frame += [0] * (0 if plan.sheet is None else len(plan.sheet.unknowns))
         first_slot = len(frame)
         self.own_slot = plan.slots + 1  # for the private buffers of a chain that a binder makes
         frame += [0] * self.own_slot
@@ -164,6 +180,13 @@ class Table:
                 entries.append(Entry(runtime().commands["poll_signals"], words=0))
             entries += self.encode(plan.commands[plan.first_commit :])
         outermost = self.table(entries)
+        arena_bytes = self.scratch.end
+        sheet = self.words(SheetWords._make([0] * len(SheetWords._fields))) if plan.sheet else 0
+        sheet_block = self.blocks[-1]
+        if plan.sheet and plan.stepping:
+            arena_bytes = STEPPING_ROOM * typical(arena_bytes) + 2**16
+            plan.sheet.require(self.scratch.end <= arena_bytes)
+            outermost = self._taking_steps(plan.stepping, outermost, sheet, first_unknown)
 
         self._compiled = kernels.get([launched.kernel for launched in self._launched])
         for launched in self._launched:
@@ -178,19 +201,45 @@ class Table:
             table=outermost,
             frame=self.words(frame),
             frame_length=len(frame),
-            first_slot=first_slot,
+            first_slot=first_unknown,
             first_output=first_output,
-            arena_bytes=self.scratch.end,
+            arena_bytes=arena_bytes,
             releases_gil=self.work > QUICK,
             input_count=len(plan.inputs),
-            slot_count=plan.given_slots,
+            slot_count=first_slot - first_unknown + plan.given_slots,
             output_count=len(plan.outputs),
             inputs=self.words([port is not None for port in plan.inputs]),
             outputs=self.words(outputs),
             trusts_inputs=True,
+            resize=sheets.resize().address if sheet else 0,
+            sheet=sheet,
         )
         self.address = self.words(descriptor)
         self.descriptor = self.blocks[-1]
+        if plan.sheet:
+            sheet_block[:] = array.array("q", self._sealed(plan.sheet, first_unknown))
+
+    def _taking_steps(self, stepping: Stepping, step: int, sheet: int, first_unknown: int) -> int:
+        """A table that runs the table `step` for as many steps as it can."""
+        header = StepWords(
+            step, runtime().commands["run_table"], sheets.resize().address, sheet, FIRST_BASE + FIRST_INPUT
+        )
+        copies = [CopyWords(position, first_unknown + number) for number, position in stepping.sources.items()]
+        return self.table([Entry(sheets.take_steps().address, self.words([*header, *_listed(copies)]))])
+
+    def _sealed(self, sheet: Sheet, first_unknown: int) -> SheetWords:
+        given = enumerate(self.plan.stepping.slots if self.plan.stepping else (), 1)
+        slots = [CopyWords(sheet.cell(start), self._slot_positions[slot]) for slot, start in given]
+        sheet.seal([copy.source for copy in (*self._patches, *slots)])
+        return SheetWords(
+            fits=0,
+            first_unknown=first_unknown,
+            unknown_count=len(sheet.unknowns),
+            cells=self.words(sheet.values),
+            lines=self.words(_listed(sheet.program)),
+            patches=self.words(_listed(self._patches)),
+            slots=self.words(_listed(slots)),
+        )
 
     def fail(self, code: int, first: int, second: int) -> None:
         """The runtime calls this when a check has failed."""
@@ -204,9 +253,16 @@ class Table:
 
     def words(self, values: Iterable[int]) -> int:
         """The address of a lasting copy of `values`."""
-        block = array.array("q", values)
-        self.blocks.append(block)
-        return block.buffer_info()[0]
+        if self.plan.sheet is None:
+            self.blocks.append(array.array("q", values))
+            return self.blocks[-1].buffer_info()[0]
+        values = list(values)
+        self.blocks.append(array.array("q", map(typical, values)))
+        address, _ = self.blocks[-1].buffer_info()
+        for position, value in enumerate(values, address // WORD):
+            if varies(value):
+                self._patches.append(CopyWords(self.plan.sheet.cell(value), position))
+        return address
 
     def constant(self, value: np.ndarray) -> Region:
         """An array that lasts as long as the table. It is found from the frame's first word, which is 0."""
@@ -296,7 +352,7 @@ class Table:
             words += OperandWords(base=base, slot=slot, offset=operand.offset, chunk_stride=chunk_stride)
             words += operand.strides
         for bits in launch.words:
-            words.append(bits - 2**64 if bits >= 2**63 else bits)  # a block holds signed words
+            words.append(bits - 2**64 if typical(bits) >= 2**63 else bits)  # a block holds signed words
         return before, Entry((launch.body, variant), self.words(words), extent, step, launch.nodes), after
 
     def _finish(self, launch: Launch) -> Entry:
@@ -333,7 +389,7 @@ class Table:
         outside = self.work
         body = self.encode(loop.body)
         each_run = self.work - outside + ENTRY_WORK * (len(body) + 1)
-        self.work = outside + each_run * loop.times + QUICK  # polling needs the GIL to have been released
+        self.work = outside + each_run * typical(loop.times) + QUICK  # polling needs the GIL to have been released
         if loop.stop is None:
             base = 0
             offset = self.words([0])  # a flag that is never set
@@ -351,7 +407,7 @@ class Table:
         self.on_worker = True
         header = ShareWords(table=self.table(self.encode(loop.body)), frame_length=self._frame_length)
         self.on_worker = False
-        self.work = outside + (self.work - outside) * loop.times
+        self.work = outside + (self.work - outside) * typical(loop.times)
         words = self.words([*header, *self._advances(loop.advances)])
         return Entry(runtime().commands["share"], words, loop.times, 1, loop.nodes)
 
@@ -382,7 +438,7 @@ class Table:
 
         Nothing here checks the arguments against the function. `Calls` in calls.py does.
         """
-        self.work += work
+        self.work += typical(work)
         # Fortran takes the length of each string by value, after all the rest.
         pending = [*arguments, *[Value(len(argument)) for argument in arguments if isinstance(argument, str)]]
         if len(pending) > MAX_ARGUMENTS:

@@ -12,17 +12,16 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TypeAlias, TypeVar
 
-import numpy as np
-
 from symgraph.config import config
 from symgraph.device.binders import Binders
 from symgraph.device.cuda.api import Handle, cu
 from symgraph.device.cuda.context import CudaContext, Resource
 from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.pool import Memory
-from symgraph.device.gpu.queue import Action, CallState, Location, Queue
+from symgraph.device.gpu.queue import Action, CallState, Location, Queue, Words
 from symgraph.device.gpu.schedule import GridLaunch
 from symgraph.device.gpu.template import BLOCK
+from symgraph.kernel.formulas import Sheet, typical, varies
 from symgraph.kernel.plan import Command, Invocation, Launch, Plan, Region, Repeat, Rows
 from symgraph.kernel.routines import Routine
 
@@ -53,8 +52,9 @@ def _any_uncaptured(actions: Sequence[Action]) -> bool:
 class Captured:
     """Consecutive actions that run as one graph, once their addresses have settled."""
 
-    def __init__(self, context: CudaContext, actions: list[Action]) -> None:
+    def __init__(self, context: CudaContext, actions: list[Action], sheet: Sheet | None) -> None:
         self.context = context
+        self.sheet = sheet  # a graph freezes its sizes too
         self.actions = actions
         self.graphs: dict[Addresses, Resource[Handle]] = {}  # the latest used last
         self.missed: dict[Addresses, None] = {}  # those of recent calls that had no graph
@@ -68,10 +68,13 @@ class Captured:
             self.enqueue(state)
             return
         addresses = tuple([memory.handle + offset for memory, offset in state.bases])
+        if self.sheet is not None:
+            addresses += tuple(map(int, self.sheet.unknowns))
         graph = self.graphs.pop(addresses, None)
         if graph is None:
             # The first run warms the libraries. Later, addresses must recur to push out those that have a graph.
-            worthwhile = addresses in self.missed if len(self.graphs) >= GRAPHS else bool(self.missed)
+            must_recur = len(self.graphs) >= GRAPHS or self.sheet is not None
+            worthwhile = addresses in self.missed if must_recur else bool(self.missed)
             if not worthwhile:
                 self.enqueue(state)
                 _remember(self.missed, addresses, None)
@@ -92,11 +95,11 @@ def _length(commands: Sequence[Command]) -> float:
     total: float = 0
     for command in commands:
         if isinstance(command, Repeat):
-            total += command.times * _length(command.body) if command.stop is None else math.inf
+            total += typical(command.times) * _length(command.body) if command.stop is None else math.inf
         elif isinstance(command, Rows):
             total += len(command.launches)
         elif isinstance(command, Launch) and command.body.has_loops and not command.extents:
-            total += 1 + command.trips * command.body.cost // SERIAL_WORK
+            total += 1 + typical(command.trips) * command.body.cost // SERIAL_WORK
         else:
             total += 1
     return total
@@ -123,7 +126,7 @@ class Replay(Queue):
             if uncaptured:
                 result += run
             else:
-                result.append(Captured(self.context, list(run)))
+                result.append(Captured(self.context, list(run), self.plan.sheet))
         return result
 
     def invoke(self, call: Invocation[Routine[Region]]) -> list[Action] | None:
@@ -160,13 +163,15 @@ class Replay(Queue):
     def grid_action(self, grid: GridLaunch) -> Action:
         """Words are passed by value, so that kernels read them as constants."""
 
+        own = Words(grid.words)
+
         def action(state: CallState) -> None:
-            words = np.array(grid.words, "int64")
+            words = own.current()
             for position in grid.slots:
                 words[position + 1] += state.shifts[words[position]]
             arguments = self.pointers(state, grid)
             arguments += (words, self.frame)
-            self.context.launch(self.kernels[grid.key], grid.groups, BLOCK, arguments, grid.launch.nodes)
+            self.context.launch(self.kernels[grid.key], int(grid.groups), BLOCK, arguments, grid.launch.nodes)
 
         return action
 
@@ -186,7 +191,7 @@ class Replay(Queue):
 
     def _unrolled(self, body: list[Action], loop: Repeat, times: int) -> list[Action]:
         """The host follows the loop's slots, and adds their shifts to the offsets that it passes."""
-        if not (times and body):
+        if not body or (not varies(times) and not times):
             return []
 
         def action(state: CallState) -> None:

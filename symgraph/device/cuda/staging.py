@@ -53,7 +53,7 @@ class Staging:
             elif isinstance(argument, np.ndarray):
                 values.append(argument.ctypes.data)
             else:
-                values.append(argument)
+                values.append(int(argument))
         return values
 
     def around(self, action: Action, capturable: bool = True) -> list[Action]:

@@ -19,6 +19,7 @@ from symgraph.device.gpu.schedule import GridLaunch, grids
 from symgraph.device.gpu.template import BLOCK, ERROR, SLOTS
 from symgraph.dtype import INT64, UINT8, as_dtype
 from symgraph.kernel.body import Body, BodyBuilder
+from symgraph.kernel.formulas import typical, varies
 from symgraph.kernel.plan import (
     ARENA,
     Command,
@@ -86,6 +87,22 @@ class Pace:
         self.steps = max(self.FEWEST, int(self.steps * growth))
 
 
+class Words:
+    """Words for a device, of which some may be formulas."""
+
+    def __init__(self, words: Sequence[int]) -> None:
+        self._array = np.array(list(map(typical, words)), INT64)
+        self._positions = [position for position, word in enumerate(words) if varies(word)]
+        self._formulas = [words[position] for position in self._positions]
+
+    def current(self) -> np.ndarray:
+        """A copy, for the sizes of the call that is under way."""
+        words = self._array.copy()
+        if self._positions:
+            words[self._positions] = list(map(typical, self._formulas))
+        return words
+
+
 class _Output(NamedTuple):
     port: Port
     outbox: int  # where in the arena one for the host is computed
@@ -132,6 +149,7 @@ class Queue:
         self.scratch = Scratch(plan.arena)
         self.grids: list[GridLaunch] = []
         self.words: list[int] = []
+        self._uploads: list[tuple[Memory, Words]] = []  # what new sizes change in the device's memory
         self.frame = context.take(WORD * (FIRST_SLOT + plan.slots))
         self._frame_holds: Sequence[int] | None = None  # the slots in it, if it is fit for another call
         self._constants = [(GpuArray.from_host(context, constant).memory, 0) for constant in plan.constants]
@@ -140,18 +158,26 @@ class Queue:
 
         self.actions = self.encode(plan.commands)
         self.kernels = context.kernels.get([grid.key for grid in self.grids])
-        self.table = GpuArray.from_host(context, np.array(self.words, INT64)) if self.words else None
+        self.table = None
+        if self.words:
+            words = Words(self.words)
+            self.table = GpuArray.from_host(context, words.current())
+            self._uploads.append((self.table.memory, words))
 
         # The device's copies of host arrays lie in the arena, above all that commands use.
         above = Scratch(self.scratch.end)
         self._inboxes = [_room(above, port) for port in plan.inputs]
         self._outputs = [_Output(port, _room(above, port), self._allocator(port)) for port in plan.outputs]
         self._arena_size = above.end
+        if plan.sheet is not None:
+            plan.sheet.seal()
 
     def _allocator(self, port: Port) -> Callable[[], GpuArray | np.ndarray]:
         if port.on_host:
             return partial(np.empty, port.shape, port.dtype.numpy)
-        return GpuArray.allocator(self.context, port.shape, port.dtype)
+        if any(map(varies, port.shape)):
+            return lambda: GpuArray.empty(self.context, tuple(map(int, port.shape)), port.dtype)
+        return GpuArray.allocator(self.context, tuple(map(int, port.shape)), port.dtype)
 
     # Encoding
 
@@ -202,7 +228,7 @@ class Queue:
 
         def action(state: CallState) -> None:
             memory, start = state.bases[ARENA]
-            offsets = {name: start + region.at.offset * region.dtype.size for name, region in staged.items()}
+            offsets = {name: start + int(region.at.offset) * region.dtype.size for name, region in staged.items()}
             arrays = {name: np.empty(region.shape, region.dtype.numpy) for name, region in staged.items()}
             self.context.download([(arrays[name], memory, offsets[name]) for name in sent])
             on_host(list(arrays.values()))
@@ -250,7 +276,7 @@ class Queue:
             assert self.table is not None
             arguments = self.pointers(state, grid)
             arguments += (self.table.memory, first_word, self.frame)
-            self.context.launch(self.kernels[grid.key], grid.groups, BLOCK, arguments, grid.launch.nodes)
+            self.context.launch(self.kernels[grid.key], int(grid.groups), BLOCK, arguments, grid.launch.nodes)
 
         return action
 
@@ -268,11 +294,14 @@ class Queue:
         """Move the slots on by `steps` runs of the loop."""
         if not loop.advances:
             return []
-        amounts = np.zeros(self.plan.slots, INT64)
+        amounts = [0] * self.plan.slots
         for slot, amount in loop.advances:
             amounts[slot - 1] = steps * amount
-        operands = [self._slots().at, self.constant(amounts).at]
-        return self.launch(Launch(_add_body(), extents=amounts.shape, operands=operands, words=[], nodes=loop.nodes))
+        words = Words(amounts)
+        operands = [self._slots().at, self.constant(words.current()).at]
+        if any(map(varies, amounts)):
+            self._uploads.append((self._extra_bases[-1][0], words))
+        return self.launch(Launch(_add_body(), extents=(len(amounts),), operands=operands, words=[], nodes=loop.nodes))
 
     def restoring(self, actions: list[Action]) -> list[Action]:
         """`actions`, after which the slots are as they were."""
@@ -302,7 +331,7 @@ class Queue:
                     queued += 1
                     continue
                 memory, offset = state.bases[stop.base]
-                self.context.download([(stopped, memory, offset + stop.offset)])
+                self.context.download([(stopped, memory, offset + int(stop.offset))])
                 if stopped[0]:
                     break
 
@@ -315,15 +344,16 @@ class Queue:
         context = self.context
         context.check_process()
         with context.current:
-            arena = context.take(self._arena_size) if self._arena_size else self.frame
+            arena = context.take(int(self._arena_size)) if self._arena_size else self.frame
             bases: list[Location] = [(arena, 0)]
             for k, port in enumerate(plan.inputs):
                 if port is None:
                     bases.append((self.frame, 0))  # no command reads it, so any fixed place will do
                 elif port.on_host:
+                    inbox = int(self._inboxes[k])
                     if 0 not in port.shape:
-                        context.upload(arena, self._inboxes[k], np.asarray(arrays[k], port.dtype, "C"))
-                    bases.append((arena, self._inboxes[k]))
+                        context.upload(arena, inbox, np.asarray(arrays[k], port.dtype, "C"))
+                    bases.append((arena, inbox))
                 else:
                     bases.append(self.locate(k, arrays[k]))
             bases += self._constants
@@ -351,6 +381,16 @@ class Queue:
             self._frame_holds = slots
             return outputs
 
+    def resized(self, unknowns: Sequence[int], arrays: Arrays, slots: Sequence[int]) -> Results | None:
+        assert self.plan.sheet is not None
+        if not self.plan.sheet.evaluate(unknowns):
+            return None
+        self.context.check_process()
+        with self.context.current:
+            for memory, words in self._uploads:
+                self.context.upload(memory, 0, words.current())
+        return self(arrays, slots)
+
     def locate(self, position: int, array: GpuArray) -> Location:
         """Where commands find a device input."""
         return array.memory, array.offset
@@ -365,7 +405,7 @@ class Queue:
             if isinstance(out, GpuArray):
                 bases.append((out.memory, out.offset))
                 continue
-            location = (bases[ARENA][0], outbox) if port.reuses is None else bases[1 + port.reuses]
+            location = (bases[ARENA][0], int(outbox)) if port.reuses is None else bases[1 + port.reuses]
             bases.append(location)
             if out.size:
                 downloads.append((out, *location))

@@ -32,6 +32,7 @@ from symgraph.device.gpu.schedule import (
 )
 from symgraph.device.gpu.template import BLOCK, WARP, Variant, direct
 from symgraph.dtype import DType
+from symgraph.kernel.formulas import larger, smaller, typical
 from symgraph.kernel.plan import NO_MEMORY, Launch, Operand, Rows, simplify
 
 MOST_OPERANDS = 56  # OpenCL promises only 1,024 bytes of parameters
@@ -77,16 +78,14 @@ def _span(launch: Launch, k: int, first_axis: int = 0) -> _Span:
     low = high = operand.offset
     for extent, stride in zip(launch.extents[first_axis:], operand.strides[first_axis:], strict=True):
         reach = (extent - 1) * stride
-        if reach < 0:
-            low += reach
-        else:
-            high += reach
+        low += smaller(reach, 0)
+        high += larger(reach, 0)
     size = element_size(launch.body, k)
     return _Span(low * size, (high + 1) * size)
 
 
 def _hull(spans: Sequence[_Span]) -> _Span:
-    return _Span(min(span.low for span in spans), max(span.high for span in spans))
+    return _Span(smaller(*[span.low for span in spans]), larger(*[span.high for span in spans]))
 
 
 # Which axes number the rows
@@ -130,7 +129,7 @@ class _Stages(NamedTuple):
 
     @property
     def is_large(self) -> bool:
-        return self.rows * self.length >= LARGE
+        return typical(self.rows * self.length) >= LARGE
 
 
 def _stages(run: Sequence[Launch], private: Collection[int]) -> _Stages:
@@ -148,7 +147,7 @@ def _stages(run: Sequence[Launch], private: Collection[int]) -> _Stages:
         inner = kept_first(simplify(permuted(launch, range(depth, len(launch.extents)))))
         operands = [own._replace(strides=next(outer_operands).strides + own.strides) for own in inner.operands]
         launches.append(launch._replace(extents=outer.extents + inner.extents, operands=operands))
-        length = max(length, math.prod(inner.extents))
+        length = larger(length, math.prod(inner.extents))
     return _Stages(launches, depth=len(outer.extents), rows=math.prod(outer.extents), length=length)
 
 
@@ -165,12 +164,12 @@ def _lanes(stages: _Stages, pack: int) -> int:
     """How many threads share a row."""
     if stages.length == 1:
         return 1
-    if stages.length <= WARP:
+    if typical(stages.length) <= WARP:
         return 8
     if pack > 1:
         return team_size(ceil_div(stages.length, pack))
     most_for_a_warp = 2 * BLOCK if stages.is_large else 2 * WARP
-    return WARP if stages.length <= most_for_a_warp else BLOCK
+    return WARP if typical(stages.length) <= most_for_a_warp else BLOCK
 
 
 def _pays(stages: _Stages, lanes: int, most_groups: int) -> bool:

@@ -10,6 +10,7 @@ from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct
 from symgraph.dtype import INT64
 from symgraph.kernel.body import Body
+from symgraph.kernel.formulas import larger, smaller, typical
 from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
 
 LARGE = 1 << 15  # points; below it the launch costs more than the memory traffic, so one plain variant serves
@@ -92,9 +93,9 @@ def kept_first(launch: Launch) -> Launch:
 def packing(launch: Launch, inner: int) -> Packing:
     """For neighbouring threads that walk the axis `inner`, PACK_BYTES at a time if they can."""
     body = launch.body
-    extent = launch.extents[inner]
+    extent = typical(launch.extents[inner])
     strides = [operand.strides[inner] for operand in launch.operands]
-    classes = tuple([stride if stride in (0, 1) else STRIDED for stride in strides])
+    classes = tuple([int(stride) if typical(stride) in (0, 1) or stride == 0 else STRIDED for stride in strides])
     plain = direct(body)
     sizes = [element_size(body, k) for k in plain if classes[k] == 1]
     longest = 16 if body.cost < 8 else 4  # the body is written out for each element of a pack
@@ -119,7 +120,7 @@ def _transpose(launch: Launch) -> _Transpose | None:
     plain = direct(body)
     if body.explicit or not body.writes or not plain.issuperset(body.writes):
         return None
-    long_axes = [axis for axis, extent in enumerate(launch.extents) if extent >= TILE // 2]
+    long_axes = [axis for axis, extent in enumerate(launch.extents) if typical(extent) >= TILE // 2]
     written = operands[next(iter(body.writes))]
     for across in long_axes:
         if written.strides[across] != 1:
@@ -139,7 +140,7 @@ def is_wide(launch: Launch, most_groups: int, other_reaches: Collection[int] = (
     for operand in launch.operands:
         if operand.base != NO_MEMORY:
             reaches.append(sum(abs(s) * n for s, n in zip(operand.strides, launch.extents, strict=True)))
-    return max(reaches) + 32 * BLOCK * WAVES * most_groups >= 2**31
+    return larger(*reaches) + 32 * BLOCK * WAVES * most_groups >= 2**31
 
 
 # Threads
@@ -147,7 +148,7 @@ def is_wide(launch: Launch, most_groups: int, other_reaches: Collection[int] = (
 
 def team_size(packs: int) -> int:
     """How many threads share a row of so many packs, where rows are plenty. It is a power of two."""
-    wanted = ceil_div(packs, TRIPS)
+    wanted = ceil_div(typical(packs), TRIPS)
     return min(max(8, 1 << (wanted - 1).bit_length()), BLOCK)
 
 
@@ -161,7 +162,7 @@ def _reduction_lanes(results: int, length: int, columns: bool) -> int:
 
 def capped(groups: int, most_groups: int) -> int:
     """How many groups to launch for the work of so many; they loop over the rest."""
-    return max(min(groups, most_groups), min(groups // 2, WAVES * most_groups))
+    return larger(smaller(groups, most_groups), smaller(groups // 2, WAVES * most_groups))
 
 
 class _Spread(NamedTuple):
@@ -181,7 +182,7 @@ def _spread(launch: Launch) -> _Spread:
     last = len(launch.extents) - 1
     points = math.prod(launch.extents)
     kept = kept_axes(launch)
-    transpose = _transpose(launch) if points >= LARGE else None
+    transpose = _transpose(launch) if typical(points) >= LARGE else None
     order = _leading(kept, launch) if transpose is None else transpose.order
     launch = permuted(launch, order)
     teams = math.prod(launch.extents[: len(kept)])
@@ -189,9 +190,9 @@ def _spread(launch: Launch) -> _Spread:
 
     lanes = 1
     columns = False
-    if launch.body.reductions and length > 8:
-        columns = last in kept and teams >= 8
-        lanes = _reduction_lanes(teams, length, columns)
+    if launch.body.reductions and typical(length) > 8:
+        columns = last in kept and typical(teams) >= 8
+        lanes = _reduction_lanes(typical(teams), typical(length), columns)
 
     threads_take_kept = columns or lanes == 1  # neighbouring threads take neighbouring results
     threads_follow_memory = (last in kept) == threads_take_kept
@@ -200,7 +201,7 @@ def _spread(launch: Launch) -> _Spread:
         packed = packing(launch, last)._replace(pack=1, tiled=transpose.tiled)
         tiles = math.prod(launch.extents[:-2]) * math.prod(ceil_div(n, TILE) for n in launch.extents[-2:])
         teams = BLOCK * tiles
-    elif points >= LARGE and threads_follow_memory:
+    elif typical(points) >= LARGE and threads_follow_memory:
         packed = packing(launch, order.index(last))
         if last in kept:
             teams = ceil_div(teams, packed.pack)
@@ -220,7 +221,7 @@ def words_of(launch: Launch, parts: int, part_strides: Mapping[int, int]) -> tup
     for k, operand in enumerate(launch.operands):
         slots.append(len(words))
         words += (operand.slot, operand.offset, part_strides.get(k, 0), *operand.strides)
-    words += [bits - 2**64 if bits >= 2**63 else bits for bits in launch.words]  # as int64
+    words += [bits - 2**64 if typical(bits) >= 2**63 else bits for bits in launch.words]  # as int64
     return words, slots
 
 
@@ -236,7 +237,7 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch
     # A reduction with too few results to fill the device is cut into parts.
     parts = 1
     if spread.lanes > 1:
-        parts = max(1, min(most_groups // groups, spread.length // (8 * spread.lanes)))
+        parts = max(1, min(most_groups // typical(groups), typical(spread.length) // (8 * spread.lanes)))
     part_strides = {}
     finishing: list[GridLaunch] = []
     if parts > 1:

@@ -19,6 +19,7 @@ from symgraph.device.gpu.template import BLOCK, Variant
 from symgraph.dtype import DType
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.expr import const, fma
+from symgraph.kernel.formulas import typical, varies
 from symgraph.kernel.plan import Command, Invocation, Launch, Nodes, Region, Rows, Scratch, copy, simplify
 from symgraph.kernel.routines import Gemm
 
@@ -51,6 +52,8 @@ def _product(gemm: Gemm[Region], nodes: Nodes, scratch: Scratch) -> list[Launch]
     y = gemm.y
     out = gemm.out
     _, terms, columns = y.shape
+    if any(map(varies, (terms, gemm.x.strides[2], y.strides[1]))):  # each value would need a kernel
+        return None
     if not 0 < terms <= MOST_TERMS or max(math.prod(out.shape), math.prod(y.shape)) > MOST_RESULTS:
         return None
     launches = []
@@ -63,17 +66,17 @@ def _product(gemm: Gemm[Region], nodes: Nodes, scratch: Scratch) -> list[Launch]
     operands = [gemm.x.at._replace(strides=(x_batch, x_row, 0)), y.at._replace(strides=(y_batch, 0, y_column)), out.at]
     if gemm.alpha is not None:
         operands.append(gemm.alpha.at._replace(strides=(0, 0, 0)))
-    body = _product_body(out.dtype, terms, x_term, y_term, scaled=gemm.alpha is not None, add=gemm.add)
+    body = _product_body(out.dtype, *map(int, (terms, x_term, y_term)), scaled=gemm.alpha is not None, add=gemm.add)
     launches.append(Launch(body, extents=out.shape, operands=operands, words=[], nodes=nodes))
     return launches
 
 
 def _is_tiny(launch: Launch) -> bool:
-    results = math.prod(launch.extents[axis] for axis in kept_axes(launch))
+    results = math.prod(typical(launch.extents[axis]) for axis in kept_axes(launch))
     if launch.guarded or launch.body.scatters or launch.body.has_loops or results > MOST_RESULTS:
         return False
     most_points = MOST_RESULTS if results == 1 else results * MOST_TERMS  # the whole group shares a single result
-    return math.prod(launch.extents) <= most_points
+    return typical(math.prod(launch.extents)) <= most_points
 
 
 def _tiny_launches(command: Command, scratch: Scratch) -> list[Launch] | None:
@@ -129,14 +132,14 @@ def _one_group(stages: Sequence[Launch]) -> GridLaunch:
 
 def joined(commands: Sequence[Command], times: int, scratch: Scratch) -> Sequence[Command | GridLaunch]:
     """The commands, which a call runs so many `times`, with one launch for each stretch that is worth it."""
-    if len(commands) * times < WORTHWHILE:
+    if len(commands) * typical(times) < WORTHWHILE:
         return commands
     stretches = list(_stretches(commands, scratch))
     grids = [_one_group(stretch.stages) if len(stretch.commands) > 1 else None for stretch in stretches]
     uses = Counter(grid.key for grid in grids if grid is not None)
     result: list[Command | GridLaunch] = []
     for stretch, grid in zip(stretches, grids, strict=True):
-        saved_by_each_use = (len(stretch.commands) - 1) * times
+        saved_by_each_use = (len(stretch.commands) - 1) * typical(times)
         if grid is not None and saved_by_each_use * uses[grid.key] >= WORTHWHILE:
             result.append(grid)
         else:

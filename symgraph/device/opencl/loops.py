@@ -121,7 +121,7 @@ class ScriptedLaunch:
         self.grid = grid
         self.first_word = np.int64(first_word)
         self.action = action
-        self.sizes = np.array([grid.groups * BLOCK, BLOCK], "int64")  # threads in all, and in a group
+        self.sizes = np.array([0, BLOCK], "int64")  # threads in all, and in a group
         self.kernel: pyopencl.Kernel | None = None
 
     def __call__(self, state: CallState) -> None:
@@ -138,6 +138,7 @@ class ScriptedLaunch:
         arguments += (queue.table.memory, self.first_word, queue.frame)
         for position, argument in enumerate(arguments):
             self.kernel.set_arg(position, argument.handle if type(argument) is Memory else argument)
+        self.sizes[0] = self.grid.groups * BLOCK
         sizes = self.sizes.ctypes.data
         ranges = (1, 0, sizes, sizes + 8)  # one axis, with no offset
         rows.append([natives.launch, queue.context.queue.int_ptr, self.kernel.int_ptr, *ranges, *_NO_EVENTS])

@@ -37,15 +37,15 @@ def reshaped(carry: Variable | str) -> str:
 
 
 class Steady(NamedTuple):
-    """A body whose sizes do not vary by step, and those of its constants whose values decide them."""
+    """A body that a device can run, and those of its inputs whose values decide sizes."""
 
     body: Body
     nodes: list[Apply]
     sizes: set[Variable]
 
 
-def steady_form(body: Body) -> Steady | None:
-    """The body with its varying indices as gathers and its cheap branches as switches; None if sizes still vary.
+def _device_form(body: Body) -> Steady | None:
+    """The body with its varying indices as gathers and its cheap branches as switches.
 
     A switch computes both its branches, so may fail in one that the loop would skip. See `link/speculation.py`.
     """
@@ -59,9 +59,24 @@ def steady_form(body: Body) -> Steady | None:
         if len(node.outputs) > 1:  # sizes are worked out one value at a time
             return None
         sources.update(node.inputs)
-    if not sources.isdisjoint((*body.carries, *body.elements)):
+    return Steady(body, nodes, sources.intersection(body.inputs))
+
+
+def steady_form(body: Body) -> Steady | None:
+    """The body for a device, if only constants decide its sizes."""
+    form = _device_form(body)
+    return form if form is not None and form.sizes.issubset(form.body.constants) else None
+
+
+def varying_form(body: Body) -> Steady | None:
+    """The body for a device, if single integers that differ by step decide its sizes too."""
+    form = _device_form(body)
+    if form is None or form.sizes.issubset(form.body.constants):
         return None
-    return Steady(body, nodes, sources.intersection(body.constants))
+    for x in form.sizes.difference(form.body.constants):
+        if not (is_tensor(x) and x.type.element.is_integer and all(x.broadcastable)):
+            return None
+    return form
 
 
 def _straightened(body: Body) -> Body:

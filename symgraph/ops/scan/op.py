@@ -28,7 +28,7 @@ from symgraph.ops.methods import TensorLike
 from symgraph.ops.scan.body import Body
 from symgraph.ops.scan.gradient import influences, loop_gradient
 from symgraph.ops.scan.heads import buffers_gradient, drops_head
-from symgraph.ops.scan.lowering import SHORT, Steady, lower_loop, reshaped, steady_form
+from symgraph.ops.scan.lowering import SHORT, Steady, lower_loop, reshaped, steady_form, varying_form
 from symgraph.ops.shape import Shape_i, SizedOp, as_size
 from symgraph.ops.static import StaticValues
 from symgraph.ops.static_shapes import pattern_of
@@ -113,7 +113,7 @@ class Scan(InnerGraphOp):
         """The body's outputs."""
         return self.body.outputs
 
-    # Pickles hold whichever of these three have been computed, under these names.
+    # Pickles hold whichever of these four have been computed, under these names.
 
     @cached_property
     def influences(self) -> list[set[Variable]]:
@@ -122,6 +122,10 @@ class Scan(InnerGraphOp):
     @cached_property
     def steady(self) -> Steady | None:
         return steady_form(self.body)
+
+    @cached_property
+    def varying(self) -> Steady | None:
+        return None if self.steady or self.has_branches else varying_form(self.body)
 
     @cached_property
     def has_steady_shapes(self) -> bool:  # costly, so worked out only when asked for
@@ -301,18 +305,27 @@ class Scan(InnerGraphOp):
         return False  # the compiled loop is far faster than `perform`
 
     def size_inputs(self, node: Apply) -> Sequence[int]:
-        sizes = self.steady.sizes if self.steady else ()
+        form = self.steady or self.varying
+        sizes = form.sizes.intersection(self.body.constants) if form else ()
         return [0, *(k for k, x in enumerate(self.inputs, 1) if x in sizes)]
 
     def lowers(self, node: Apply, device: Target) -> bool:
-        if self.heads or self.steady is None or not all(fits(x, device) for x in node.outputs):
+        return self.steady is not None and self._fits(node, self.steady, device)
+
+    def goes_step_by_step(self, node: Apply, device: Target) -> bool:
+        """Whether the device can take the loop's steps although their sizes differ. `link/stepping.py` then runs it."""
+        is_dense = all(fits(x, device) for x in node.inputs)
+        return self.varying is not None and is_dense and self._fits(node, self.varying, device)
+
+    def _fits(self, node: Apply, form: Steady, device: Target) -> bool:
+        if self.heads or not all(fits(x, device) for x in node.outputs):
             return False
         if not all(fits(x, device) or parts_fit(x, device) for x in node.inputs):
             return False
-        if any(isinstance(inner.op, Scan) and inner.op.grows for inner in self.steady.nodes):
+        if any(isinstance(inner.op, Scan) and inner.op.grows for inner in form.nodes):
             return False
         on_host = all(x.type.device is None for inner in toposort(self.outputs) for x in inner.outputs)
-        return on_host and all(inner.op.lowers(inner, device) for inner in self.steady.nodes)
+        return on_host and all(inner.op.lowers(inner, device) for inner in form.nodes)
 
     def lower_to(self, ctx: Lowering, node: Apply, _: None, *views: View | None) -> list[View]:
         return lower_loop(ctx, self, node, views)

@@ -19,7 +19,7 @@ from symgraph.dtype import UINT8, DType
 from symgraph.kernel.body import copy_body
 from symgraph.kernel.contraction import Axis, Matrices, length
 from symgraph.kernel.formulas import typical
-from symgraph.kernel.plan import Launch, Nodes, Region, copy
+from symgraph.kernel.plan import Launch, Nodes, Region, continues, copy
 from symgraph.kernel.view import dense_strides
 
 PANELS_BYTES = 8 * 1024  # for each byte of a register. Wider registers come with a larger second cache.
@@ -133,7 +133,7 @@ def _axes_words(table: Table, axes: Sequence[Axis], operand: str) -> int:
     words: list[int] = []
     for axis in reversed(axes):
         stride = getattr(axis, operand)
-        if words and stride == words[-2] * words[-1]:
+        if words and continues([stride], words[-2], words[-1:]):
             words[-2] *= axis.extent
         else:
             words += axis.extent, stride
