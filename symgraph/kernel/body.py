@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from symgraph.dim import symbol
-from symgraph.dtype import DType
+from symgraph.dtype import INT64, DType
 from symgraph.kernel import opcodes, verify
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Affine, Expr, Index, Numeral, kernel_dtype, pair, postorder
@@ -95,22 +95,46 @@ class Flattened(NamedTuple):
     words: list[int | Failure]  # the bits of each arg, and the failure of each check
 
 
-class _Numbering:
-    """Puts expressions in order, computing each value once in the block that first needs it."""
+def _end_of_block(statements: Sequence[Expr], start: int) -> int:
+    depth = 0
+    for position in range(start, len(statements)):
+        depth += statements[position].op.opens_block - (statements[position].op is opcodes.END)
+        if depth == 0:
+            return position
+    return len(statements)
 
-    def __init__(self, roots: Iterable[Expr]) -> None:
+
+class _Numbering:
+    """Puts expressions in order, computing each value once in the block that first needs it.
+
+    Arithmetic on positions that a loop does not change goes before that loop. The CPU's compiler would not move it.
+    """
+
+    def __init__(self, roots: Sequence[Expr]) -> None:
         self.instrs: list[Instr] = []
         self.operands: dict[tuple[Buffer | None, Affine], int] = {}
         self.words: list[int | Failure] = []
         self._positions: dict[Expr, int] = {}
         self._computed: dict[Instr, int] = {}
         self._blocks: list[tuple[int, int]] = []  # the lengths of those two as each open block started
-        for root in roots:
+        for position, root in enumerate(roots):
+            if root.op is opcodes.FOR:
+                self._hoist(roots[position : _end_of_block(roots, position)])
             for expr in postorder([root], self._positions):
                 if expr.op.is_statement:
                     self._add_statement(expr)
                 else:
                     self._add_value(expr)
+
+    def _hoist(self, loop: Sequence[Expr]) -> None:
+        steady: set[Expr] = set()
+        for expr in postorder(loop, self._positions):
+            can_move = expr.op.is_pure and expr.op not in (opcodes.QUOT, opcodes.REM)  # a test may guard a divisor
+            if can_move and all(arg in steady or arg in self._positions for arg in expr.args):
+                steady.add(expr)
+                if expr.dtype is INT64 and expr.args:
+                    for needed in postorder([expr], self._positions):
+                        self._add_value(needed)
 
     def _instruction(self, expr: Expr) -> Instr:
         if isinstance(expr, Numeral):
