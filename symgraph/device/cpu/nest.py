@@ -71,7 +71,7 @@ def plain(launch: Launch) -> Nest:
     others = [axis for axis in range(last) if extents[axis] > SHORT and all(strides[axis] for strides in sums)]
     if launch.body.has_loops:  # lanes must take one path, which the rows of a sparse matrix do not
         others = [axis for axis in others if can_vectorise(launch.body, _moves(launch, axis))]
-    if others and (extents[last] <= SHORT or (not _is_strided(launch, others[-1]) and _is_strided(launch, last))):
+    if others and (extents[last] <= SHORT or (_is_contiguous(launch, others[-1]) and _is_strided(launch, last))):
         return Nest(launch, others[-1])
     return Nest(launch, last)
 
@@ -102,6 +102,12 @@ def _sums(launch: Launch) -> list[tuple[int, ...]]:
 def _is_strided(launch: Launch, axis: int) -> bool:
     """Whether a vector along the axis would have to gather or scatter some operand."""
     return any(operand.base != NO_MEMORY and not -1 <= operand.strides[axis] <= 1 for operand in launch.operands)
+
+
+def _is_contiguous(launch: Launch, axis: int) -> bool:
+    """Whether a vector along the axis is plain loads and stores. If only an index moves, it would be gathers."""
+    moves_memory = any(operand.base != NO_MEMORY and operand.strides[axis] for operand in launch.operands)
+    return moves_memory and not _is_strided(launch, axis)
 
 
 # Reductions down the loop before the last

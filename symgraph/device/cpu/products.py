@@ -2,7 +2,8 @@
 
 | Product | Way |
 |---|---|
-| Tiny | the call's fallback, a tiled kernel |
+| Of many tiny matrices | tiny_products.py |
+| Small | the call's fallback, a tiled kernel |
 | A few rows by a large matrix | kernel/algorithms/few_rows.py |
 | Thin, or at strides that BLAS cannot describe | contraction/ |
 | Any other | OpenBLAS |
@@ -13,7 +14,7 @@ from __future__ import annotations
 from functools import cache
 
 from symgraph.device.binders import REAL, Binders
-from symgraph.device.cpu import blas
+from symgraph.device.cpu import blas, tiny_products
 from symgraph.device.cpu.blas import COLUMN, ROW
 from symgraph.device.cpu.contraction.binder import entries_of
 from symgraph.device.cpu.table import Entry, Table
@@ -60,6 +61,8 @@ def _suits_tiles(routine: Gemm[Region]) -> bool:
 
 def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] | None:
     if routine.out.dtype in REAL and not table.on_worker and routine.x.shape[COLUMN] > 0:
+        if (entry := tiny_products.multiply_each(table, routine, nodes)) is not None:
+            return [entry]
         _, m, n = map(typical, routine.out.shape)
         wide = routine if m <= n else transposed(routine)
         if (entries := _streamed(table, wide, nodes)) is not None:

@@ -59,6 +59,16 @@ def load_spaced(printer: Printer, pointer: Value, dtype: DType, stride: int, lan
     return printer.cast(value, BOOL) if dtype is BOOL else value
 
 
+def load_every_other(printer: Printer, pointer: Value, dtype: DType, mask: Value) -> Value:
+    """Load lanes that are 2 elements apart. It reads neither the gaps nor the lanes that are masked off."""
+    lanes = mask.lanes
+    wide_mask = shuffle(
+        printer, mask, Value("zeroinitializer", BOOL, lanes), [k // 2 + k % 2 * lanes for k in range(2 * lanes)]
+    )
+    both = printer.load(pointer, dtype, 1, 2 * lanes, wide_mask)
+    return shuffle(printer, both, both, range(0, 2 * lanes, 2))
+
+
 def woven(printer: Printer, values: Sequence[Value]) -> Value:
     """The first lane of each value, then the second of each, and so on."""
     lanes = values[0].lanes

@@ -478,6 +478,8 @@ class Template(PairPrinter, Dispatcher[Value]):
     def read(self, at: _Address, dtype: DType) -> Value:
         if isinstance(at.stride, int) and at.stride not in (0, 1) and at.mask is None and at.pointer.lanes == 1:
             return shuffles.load_spaced(self, at.pointer, dtype, at.stride, at.lanes)
+        if at.stride == 2 and at.mask is not None and at.pointer.lanes == 1 and dtype.is_float and dtype.size >= 4:
+            return shuffles.load_every_other(self, at.pointer, dtype, self.spread(at.mask, at.lanes))
         return self.load(at.pointer, dtype, at.stride, at.lanes, at.mask)
 
     def on_write(self, instr: Instr) -> None:

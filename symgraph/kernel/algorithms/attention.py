@@ -47,6 +47,7 @@ class Scores(NamedTuple):
     factors: Sequence[tuple[View, View]]
     extras: Sequence[View]
     mask: Formula | None
+    mask_extras: Sequence[int] = ()  # the positions of those that it reads
 
     @property
     def dtype(self) -> DType:
@@ -55,7 +56,7 @@ class Scores(NamedTuple):
     def transposed(self) -> Scores:
         *batch, rows, columns = self.shape
         factors = [(right, left) for left, right in self.factors]
-        return Scores((*batch, columns, rows), factors, [_turned(x) for x in self.extras], self.mask)
+        return Scores((*batch, columns, rows), factors, [_turned(x) for x in self.extras], None)
 
 
 class Sum(NamedTuple):
@@ -111,10 +112,12 @@ def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
     ]
     in_tiles = _in_tiles(ctx, scores)
     with ctx.only_if(in_tiles):
-        is_hidden = _hiding(ctx, scores)
-        for down in (False, True):
-            if wanted := [(each, out) for each, out in zip(sums, results, strict=True) if each.down == down]:
-                _add_up_in_tiles(ctx, scores.transposed() if down else scores, _reach(ctx, is_hidden, down), wanted)
+        reach = _reach(ctx, scores)
+        pairs = list(zip(sums, results, strict=True))
+        if along_rows := [(each, out) for each, out in pairs if not each.down]:
+            _add_up_in_tiles(ctx, scores, reach, along_rows)
+        if down_columns := [(each, out) for each, out in pairs if each.down]:
+            _add_up_in_tiles(ctx, scores.transposed(), _transposed_reach(ctx, scores, reach), down_columns)
     with ctx.only_if(dim.equal(in_tiles, 0)):
         operands = _stored(ctx, scores)
         terms = {each.formula: _applied(ctx, scores, each.formula, operands) for each in sums}
@@ -149,56 +152,65 @@ def _attend_at_once(ctx: Lowering, scores: Scores, formula: Formula, values: Vie
 # What a mask hides
 
 
-class _Hiding(NamedTuple):
-    shape: Dims  # that of the scores, with 1 for the axes along which the mask is repeated
-    test: Callable[..., Expr]  # given a position, whether that score is hidden
-    lanes: int
-
-
 class _Reach(NamedTuple):
-    """For each block of rows, the first column that any of them sees, and the one after the last."""
+    """For each block of rows, the first column that any of them sees, and the one after the last.
+
+    An axis along which the mask is repeated has size 1.
+    """
 
     start: View
     stop: View
 
 
-def _hiding(ctx: Lowering, scores: Scores) -> _Hiding | None:
+def _reach(ctx: Lowering, scores: Scores) -> _Reach | None:
     mask = scores.mask
-    if mask is None:
+    sizes = zip(scores.shape, *[scores.extras[k].shape for k in scores.mask_extras], strict=True)
+    shape = [whole if any(size != 1 for size in own) else 1 for whole, *own in sizes]
+    if mask is None or shape[-1] == 1:
         return None
-    sizes = zip(scores.shape, *[x.shape for x in scores.extras], strict=True)
-    shape = tuple([whole if any(size != 1 for size in own) else 1 for whole, *own in sizes])
+    *batch, rows, columns = shape
+    across = [len(shape) - 1]
 
     def floor(*i: Expr) -> Expr:
         return mask([*[const(0, scores.dtype) for _ in scores.factors], *[x.element(i) for x in scores.extras]])
 
-    best = ctx.reduce(shape, [len(shape) - 1], "maximum", floor, keepdims=True)
-    return _Hiding(shape, lambda *i: (floor(*i) <= HIDDEN) & (best.element(i) > VISIBLE), _lanes(ctx, scores.dtype))
+    def unless_hidden(i: Sequence[Expr], value: Expr) -> Expr:
+        return where(floor(*i) <= HIDDEN, 0, value.cast(INT32))
 
+    sees_any = ctx.reduce(shape, across, "maximum", lambda *i: (floor(*i) > VISIBLE).cast(INT32))
+    stop = ctx.reduce(shape, across, "maximum", lambda *i: unless_hidden(i, i[-1] + 1))
+    from_end = ctx.reduce(shape, across, "maximum", lambda *i: unless_hidden(i, index(columns) - i[-1]))
 
-def _reach(ctx: Lowering, hiding: _Hiding | None, down: bool) -> _Reach | None:
-    """With `down`, that of the transposed scores."""
-    if hiding is None:
-        return None
-    shape, test, lanes = hiding
-    walked = len(shape) - 2 if down else len(shape) - 1
-    if shape[walked] == 1:
-        return None
-    beyond = np.iinfo(INT32).max
-    first = ctx.reduce(shape, [walked], "minimum", lambda *i: where(test(*i), beyond, i[walked].cast(INT32)))
-    last = ctx.reduce(shape, [walked], "maximum", lambda *i: where(test(*i), -1, i[walked].cast(INT32)))
+    lanes = _lanes(ctx, scores.dtype) if rows != 1 else 1
 
-    def by_blocks(x: View, combine: str, shift: int) -> View:
-        *batch, rows = x.shape
-        if rows == 1:
-            return ctx.map(x.shape, lambda *i: x[i].cast(INT64) + shift)
-
+    def by_blocks(x: View) -> View:
         def element(*i: Expr) -> Expr:
-            return x[*i[:-2], minimum(i[-2] * lanes + i[-1], index(rows - 1))].cast(INT64) + shift
+            row = *i[:-2], minimum(i[-2] * lanes + i[-1], index(rows - 1))
+            return where(sees_any[row].ne(0), x[row].cast(INT64), index(columns))
 
-        return ctx.reduce((*batch, dim.ceil_div(rows, lanes), lanes), [x.ndim], combine, element)
+        return ctx.reduce((*batch, dim.ceil_div(rows, lanes), lanes), [x.ndim], "maximum", element)
 
-    return _Reach(by_blocks(first, "minimum", 0), by_blocks(last, "maximum", 1))
+    from_end = by_blocks(from_end)
+    return _Reach(ctx.map(from_end.shape, lambda *i: index(columns) - from_end[i]), by_blocks(stop))
+
+
+def _transposed_reach(ctx: Lowering, scores: Scores, reach: _Reach | None) -> _Reach | None:
+    """For each block of columns, the rows of the blocks that see any of it."""
+    if reach is None:
+        return None
+    *_, rows, columns = scores.shape
+    lanes = _lanes(ctx, scores.dtype)
+    *batch, row_blocks = reach.start.shape
+    height = rows if row_blocks == 1 else lanes
+    shape = *batch, dim.ceil_div(columns, lanes), row_blocks
+
+    def if_seen(i: Sequence[Expr], value: Expr, otherwise: Dim) -> Expr:
+        first = i[-2] * lanes
+        start, stop = (x[*i[:-2], i[-1]] for x in reach)
+        return where((start < first + lanes) & (first < stop), minimum(value, index(rows)), index(otherwise))
+
+    start = ctx.reduce(shape, [len(batch) + 1], "minimum", lambda *i: if_seen(i, i[-1] * height, rows))
+    return _Reach(start, ctx.reduce(shape, [len(batch) + 1], "maximum", lambda *i: if_seen(i, (i[-1] + 1) * height, 0)))
 
 
 # In tiles
@@ -333,7 +345,7 @@ class _Sweep:
 
 def _attend_in_tiles(ctx: Lowering, scores: Scores, formula: Formula, values: View, result: Softmax) -> None:
     """Each block's weights are taken against the top score so far, and the totals are rescaled as that rises."""
-    sweep = _Sweep(ctx, scores, _reach(ctx, _hiding(ctx, scores), down=False))
+    sweep = _Sweep(ctx, scores, _reach(ctx, scores))
     totals = sweep.totals_for(values)
     terms = sweep.products[0]
     with sweep.each_block_of_rows([totals]) as k:

@@ -58,7 +58,9 @@ class _OnScores(TensorOp):
         pairs = [(inputs[k], inputs[k + 1]) for k in range(0, 2 * self.pairs, 2)]
         mask = partial(self.score.expression, dtype=inputs[0].dtype) if self.masks else None
         extras = inputs[2 * self.pairs + len(self.down) :]
-        return attention.Scores(tuple(map(ctx.facts.find, shape)), pairs, extras, mask)
+        read = {k for _, _, operands in self.score.steps for k in operands}
+        mask_extras = [k for k in range(len(extras)) if self.pairs + k in read]
+        return attention.Scores(tuple(map(ctx.facts.find, shape)), pairs, extras, mask, mask_extras)
 
 
 class Attention(_OnScores):

@@ -49,7 +49,7 @@ class Sliding(NamedTuple):
 
     @property
     def groups(self) -> int:
-        return self.filters.shape[0]
+        return int(self.filters.shape[0])
 
     @property
     def filter_count(self) -> int:

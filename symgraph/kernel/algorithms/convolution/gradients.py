@@ -15,6 +15,7 @@ from typing import NamedTuple
 from symgraph.dtype import DType
 from symgraph.kernel.algorithms.convolution import choice, stencils
 from symgraph.kernel.algorithms.convolution.geometry import SPATIAL, Sliding
+from symgraph.kernel.algorithms.convolution.padding import among_zeros
 from symgraph.kernel.algorithms.unfolding import MOST_ELEMENTS, contract
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.contraction import Axis, Contraction, Matrices
@@ -24,6 +25,7 @@ from symgraph.kernel.planned import Planning, narrowed, pieces
 from symgraph.kernel.view import dense_strides
 
 MOST_PHASES = 8
+MOST_SPREAD = 4  # pixels of the images for each of the output
 CACHED_ELEMENTS = 2**19  # of what is yet to be scattered, on a CPU
 
 # The time for each element, in multiplications.
@@ -33,8 +35,10 @@ SCATTER = 24
 
 def image_gradient(planning: Planning, sliding: Sliding, before: Sequence[int]) -> list[Command]:
     """Write `sliding.images`, which here lack their padding: so many zeros `before` each axis, and any number after."""
-    if sliding.is_empty:
+    if sliding.is_empty or 0 in sliding.images.shape:
         return [fill(sliding.images, 0, planning.nodes)]
+    if stencils.suits(_exchanged(sliding)) and math.prod(sliding.stride) <= MOST_SPREAD:
+        return _spread(planning, sliding, before)
     if _gathers(planning, sliding):
         return _gathered(planning, sliding, before)
     return _scattered(planning, sliding, before)
@@ -47,10 +51,9 @@ def _gathers(planning: Planning, sliding: Sliding) -> bool:
     channels = typical(sliding.channels)
     filters = typical(sliding.filter_count)
     if not planning.target.supports(Contraction, sliding.out.dtype):
-        return max(channels, filters) <= stencils.FEW_FILTERS or typical(math.prod(sliding.window)) == 1
+        return typical(math.prod(sliding.window)) == 1
     waste = typical(math.prod(sliding.images.shape[SPATIAL:])) / (phases * typical(math.prod(sliding.pixels)))
-    each_filter = 1.5 * channels if channels <= stencils.FEW_FILTERS else channels + PACK
-    return waste * filters * each_filter <= channels * (filters + SCATTER)
+    return waste * filters * (max(channels, stencils.FEW_FILTERS) + PACK) <= channels * (filters + SCATTER)
 
 
 def _padded(planning: Planning, x: Region, before: Sequence[int], sizes: Sequence[int]) -> tuple[Region, Region]:
@@ -61,7 +64,23 @@ def _padded(planning: Planning, x: Region, before: Sequence[int], sizes: Sequenc
     return whole, inside
 
 
+def _exchanged(sliding: Sliding) -> Sliding:
+    """With the filters' channels as filters, and so the other way round."""
+    return sliding._replace(filters=sliding.filters.shuffled([0, 2, 1, *range(SPATIAL, len(sliding.filters.shape))]))
+
+
 # Gathering
+
+
+def _spread(planning: Planning, sliding: Sliding, before: Sequence[int]) -> list[Command]:
+    """One correlation, of the gradient with zeros between its pixels. Stencils are quickest at a stride of 1."""
+    filters = _exchanged(sliding).filters
+    borders = []
+    for axis, taps in enumerate(sliding.window):
+        filters = filters.narrowed(SPATIAL + axis, taps - 1, taps, -1)
+        borders.append((taps - 1) * sliding.dilation[axis] - before[axis])
+    correlation = Sliding(sliding.out, filters, sliding.images, (1,) * len(borders), sliding.dilation)
+    return among_zeros(planning, stencils.correlate, correlation, borders, sliding.stride)
 
 
 class _Phase(NamedTuple):
@@ -111,7 +130,7 @@ def _gathered(planning: Planning, sliding: Sliding, before: Sequence[int]) -> li
 
     if any(not phase.taps for phases in by_axis for phase in phases):
         commands.append(fill(images, 0, planning.nodes))
-    exchanged = sliding.filters.shuffled([0, 2, 1, *range(SPATIAL, len(images.shape))])
+    exchanged = _exchanged(sliding).filters
     for phases in itertools.product(*[[phase for phase in phases if phase.taps] for phases in by_axis]):
         source, filters, out = gradient, exchanged, images
         for axis, (phase, border, stride) in enumerate(zip(phases, borders, sliding.stride, strict=True), SPATIAL):
