@@ -1,7 +1,7 @@
 """Sizes that are run-time values of a plan, so that one plan serves a whole class of them.
 
-Where a plan would hold an int it may hold a `Formula`, which is a cell of the plan's `Sheet`. Code that binds or encodes
-a plan is written for ints, and takes either. What it does with a size decides how wide the class is:
+Where a plan would hold an int it may hold a `Formula`, which is a cell of the plan's `Sheet`. Code that binds or
+encodes a plan is written for ints, and takes either. What it does with a size decides how wide the class is:
 
 | It | Then |
 |---|---|

@@ -86,7 +86,7 @@ class _Step:
         cursor, *rest = written
         states = rest[: len(body.carries)]
         row = self.place[_ROW]
-        views = [*states, *[sequence.pick(0, row) for sequence in sequences], *constants]
+        views: list[View | Variable] = [*states, *[sequence.pick(0, row) for sequence in sequences], *constants]
         sizes = dict(zip(self.controls, self.place[len(Cursor._fields) :], strict=True))
 
         carried: list[tuple[View, View]] = []
@@ -97,6 +97,7 @@ class _Step:
                     ctx.same(old, new, reshaped(carry), state.shape, update.shape)
                 carried.append((state, update))
             self.row_shapes = [step.stacked[k].shape for k in self.kept]
+            self.row_dtypes = [step.stacked[k].dtype for k in self.kept]
             self.early_checks = list(ctx.facts.checks.values())
             for k, stack in zip(self.kept, rest[len(states) :], strict=True):
                 value = step.stacked[k]
@@ -115,9 +116,9 @@ class _Step:
                     sequence = sequences[body.elements.index(control)]
                     source = sequence.pick(0, dim.maximum(dim.minimum(following, sequence.shape[0] - 1), 0))
                 moved.append(source[(0,) * source.ndim].cast(INT64))
-            with ctx.kernel(()) as k:
+            with ctx.kernel(()) as kernel:
                 for position, number in enumerate(moved):
-                    k.store(cursor, position, number)
+                    kernel.store(cursor, position, number)
 
 
 class _StepThunk(NativeThunk):
@@ -179,8 +180,9 @@ class SteppingThunk(PythonThunk):
         cursor = np.array([*Cursor(row, 1, 0), *[firsts[x].item() for x in step.controls]], INT64)
         room = min(limit, FIRST_ROOM) if op.trimmed else limit
         shapes = self._row_shapes([cursor, *states, *[None] * len(step.kept), *sequences, *constants])
-        kinds = [(1 if k in op.last else room, body.stacked[k].dtype) for k in step.kept]
-        stacks = [self._zeros((rows, *shape), dtype) for (rows, dtype), shape in zip(kinds, shapes, strict=True)]
+        stacks = []
+        for k, shape, dtype in zip(step.kept, shapes, step.row_dtypes, strict=True):
+            stacks.append(self._zeros((1 if k in op.last else room, *shape), dtype))
 
         taken = 0
         while taken < limit and not cursor[_STOPPED]:

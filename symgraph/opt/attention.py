@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from symgraph.dtype import FLOAT32, FLOAT64
 from symgraph.graph.basic import Apply, building
-from symgraph.graph.fgraph import OUTPUT, FunctionGraph
+from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.walk import ancestors
 from symgraph.ops import math
 from symgraph.ops.methods import Tensor
@@ -20,7 +20,7 @@ from symgraph.ops.nnet.softmax import Softmax
 from symgraph.ops.reduce import Sum
 from symgraph.ops.rows import strong_mul
 from symgraph.ops.shape import patternbroadcast
-from symgraph.ops.tensor_op import Node, is_node_of
+from symgraph.ops.tensor_op import Node, TensorOp, is_node_of
 from symgraph.opt.registry import rewrite
 from symgraph.opt.score_formulas import (
     Aligned,
@@ -85,7 +85,7 @@ class _Match:
         pending = [self.weights.variable]
         for x in pending:
             for reader, position in self.fgraph.clients[x]:
-                if reader == OUTPUT:
+                if not is_node_of(reader, TensorOp):
                     raise NotAttention
                 axes = self._read(reader, position, axes_of[x])
                 if axes is not None and reader.outputs[0] not in axes_of:
@@ -179,7 +179,7 @@ class _Match:
         if not formulas.vanishing_with(weight).issuperset(terms):
             raise NotAttention
         pairs, extras = self._leaves(terms)
-        leaves = [*pairs, *extras]
+        leaves: list[Value] = [*pairs, *extras]
         composites = [formulas.composite(term, leaves) for term in terms]
         down = [sink.down for sink in self.sinks]
         op = AttentionSums(len(pairs), composites, down, formulas.composite(self.score, leaves), masks)

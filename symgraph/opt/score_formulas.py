@@ -6,10 +6,10 @@ is, or None for one that is only broadcastable. The scores' own order is (..., r
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from symgraph.graph.basic import Constant
+from symgraph.graph.basic import Apply, Constant
 from symgraph.ops import math, rows
 from symgraph.ops.alloc import Alloc
 from symgraph.ops.dot import BatchedDot, Dot
@@ -19,9 +19,11 @@ from symgraph.ops.scalar import Composite, Number, Operand, ScalarOp, ScalarStep
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.static import is_single
 from symgraph.ops.subtensor import Cut, Subtensor
-from symgraph.ops.tensor_op import Node, is_node_of, made_by
+from symgraph.ops.tensor_op import Node, TensorOp, is_node_of, made_by
 
 Axes: TypeAlias = tuple[int | None, ...]
+
+T = TypeVar("T")
 
 MOST_STEPS = 64
 
@@ -30,7 +32,13 @@ class NotAttention(Exception):
     """The graph around a softmax is not one that the fused ops can stand for."""
 
 
-def shuffle_order(node: Node | None) -> Sequence[int | str] | None:
+def _maker(x: Tensor) -> Node:
+    node = x.owner
+    assert is_node_of(node, TensorOp)
+    return node
+
+
+def shuffle_order(node: Apply | None) -> Sequence[int | str] | None:
     """As `dimshuffle` takes it, if the node only reorders axes and adds or drops broadcastable ones."""
     if is_node_of(node, DimShuffle):
         return node.op.new_order
@@ -40,11 +48,13 @@ def shuffle_order(node: Node | None) -> Sequence[int | str] | None:
     return [*["x" if entry is None else next(kept) for entry in node.op.idx_list], *kept]
 
 
-def is_product(node: Node | None) -> bool:
-    return node is not None and isinstance(node.op, Dot | BatchedDot) and min(x.ndim for x in node.inputs) >= 2
+def is_product(node: Apply | None) -> bool:
+    return (
+        is_node_of(node, TensorOp) and isinstance(node.op, Dot | BatchedDot) and min(x.ndim for x in node.inputs) >= 2
+    )
 
 
-def is_formula(node: Node | None) -> bool:
+def is_formula(node: Apply | None) -> bool:
     if not is_node_of(node, Elemwise) or type(node.op) is not Elemwise:
         return False
     return node.op.scalar_op.lowers([x.dtype for x in node.inputs], node.outputs[0].dtype)
@@ -60,8 +70,7 @@ class Aligned(NamedTuple):
     def of(variable: Tensor, axes: Sequence[int | None]) -> Aligned:
         """In the one form that equal values share: seen through shuffles, and with no label on a broadcastable axis."""
         while (order := shuffle_order(variable.owner)) is not None:
-            assert variable.owner is not None
-            variable = variable.owner.inputs[0]
+            variable = _maker(variable).inputs[0]
             axes = [axes[order.index(k)] if k in order else None for k in range(variable.ndim)]
         pairs = zip(axes, variable.broadcastable, strict=True)
         return Aligned(variable, tuple([None if is_repeated else axis for axis, is_repeated in pairs]))
@@ -71,8 +80,7 @@ class Aligned(NamedTuple):
 
     def inputs(self) -> list[Aligned]:
         """Those of the elementwise node that computes it."""
-        assert self.variable.owner is not None
-        return [Aligned.of(x, self.axes) for x in self.variable.owner.inputs]
+        return [Aligned.of(x, self.axes) for x in _maker(self.variable).inputs]
 
 
 class Pair(NamedTuple):
@@ -147,8 +155,7 @@ class Formulas:
         return x
 
     def _pair(self, x: Aligned) -> Pair:
-        assert x.variable.owner is not None
-        left, right = x.variable.owner.inputs
+        left, right = _maker(x.variable).inputs
         *batch, first, _ = x.axes
         row, depth = self.rank - 2, self.rank - 1
         factors = Aligned.of(left, [*batch, row, depth]), Aligned.of(right, [*batch, depth, row])
@@ -156,10 +163,9 @@ class Formulas:
 
     def _edge(self, fill: Aligned, dropped: int) -> Aligned:
         """One row or column of an array that repeats a number. Its size is still checked."""
-        assert fill.variable.owner is not None
-        value, *sizes = fill.variable.owner.inputs
+        value, *whole = _maker(fill.variable).inputs
         axes = [None if axis == dropped else axis for axis in fill.axes]
-        sizes = [1 if axis is None else size for axis, size in zip(axes, sizes, strict=True)]
+        sizes = [1 if axis is None else size for axis, size in zip(axes, whole, strict=True)]
         edge = patternbroadcast(Alloc()(pad_left(value, len(axes)), *sizes), [axis is None for axis in axes])
         return Aligned.of(edge, axes)
 
@@ -199,31 +205,31 @@ class Formulas:
         found: set[Value] = {weight}
         for step in self.steps:
             is_zero = [x in found or (isinstance(x, Number) and x.value == 0) for x in step.operands]
-            needed = [(0,)] if step.op.is_cast else _ZERO_IF.get(step.op, [])
+            needed: Sequence[tuple[int, ...]] = [(0,)] if step.op.is_cast else _ZERO_IF.get(step.op, [])
             if any(all(is_zero[k] for k in places) for places in needed):
                 found.add(step)
         return found
 
 
-# For each op, the operands in which a moderate change makes no great one to the result.
-_GENTLE = {
-    op.scalar_op: places
-    for ops, places in [
-        ((math.plus, math.sub, math.times, math.maximum, math.minimum), (0, 1)),
-        ((math.true_div, math.neg, math.tanh, math.clip, math.identity), (0,)),
-        ((math.switch,), (1, 2)),
-    ]
-    for op in ops
-}
-# For each op, the sets of operands that make the result 0 if they all are.
-_ZERO_IF = {
-    op.scalar_op: sets
-    for ops, sets in [
-        ((math.times, rows.strong_mul, rows.masked_mul), [(0,), (1,)]),
-        ((math.plus, math.sub), [(0, 1)]),
-        ((math.true_div, rows.strong_div, math.neg, math.identity), [(0,)]),
-        ((math.switch,), [(1, 2)]),
-        ((math.second,), [(1,)]),
-    ]
-    for op in ops
-}
+def _by_scalar_op(table: Mapping[Elemwise, T]) -> dict[ScalarOp, T]:
+    return {op.scalar_op: entry for op, entry in table.items()}
+
+
+# The operands in which a moderate change makes no great one to the result.
+_GENTLE: dict[ScalarOp, tuple[int, ...]] = _by_scalar_op(
+    {
+        **dict.fromkeys([math.plus, math.sub, math.times, math.maximum, math.minimum], (0, 1)),
+        **dict.fromkeys([math.true_div, math.neg, math.tanh, math.clip, math.identity], (0,)),
+        math.switch: (1, 2),
+    }
+)
+# The sets of operands that make the result 0 if they all are.
+_ZERO_IF: dict[ScalarOp, Sequence[tuple[int, ...]]] = _by_scalar_op(
+    {
+        **dict.fromkeys([math.times, rows.strong_mul, rows.masked_mul], ((0,), (1,))),
+        **dict.fromkeys([math.plus, math.sub], ((0, 1),)),
+        **dict.fromkeys([math.true_div, rows.strong_div, math.neg, math.identity], ((0,),)),
+        math.switch: ((1, 2),),
+        math.second: ((1,),),
+    }
+)

@@ -39,7 +39,7 @@ from symgraph.ops import (
 from symgraph.ops import type as tensor_type
 from symgraph.ops.autodiff import gradient_ops, markers
 from symgraph.ops.linalg import decompose, fft, fourier, solve
-from symgraph.ops.nnet import conv, softmax, windows
+from symgraph.ops.nnet import conv, fused_attention, softmax, windows
 from symgraph.ops.rng import host as host_random
 from symgraph.ops.rng import philox
 from symgraph.ops.scan import body as scan_body
@@ -91,7 +91,10 @@ CLASSES: dict[str, type] = {
     "lstsq": decompose.lstsq,
     "AllocDiag": diagonal.AllocDiag,
     "ExtractDiag": diagonal.ExtractDiag,
+    "Attention": fused_attention.Attention,
+    "AttentionSums": fused_attention.AttentionSums,
     "BatchedDot": dot.BatchedDot,
+    "StackedDot": dot.StackedDot,
     "Dot": dot.Dot,
     "Gemm": dot.Gemm,
     "SameSize": dot.SameSize,

@@ -345,11 +345,12 @@ def _stores_in_loop(body: Body) -> bool:
 
 def _lanes_for_lines(launch: Launch, vector: int, lanes: int, short: bool) -> tuple[int, bool]:
     """Likewise where each lane writes a line of its own, as in a running sum. A mask would slow every step of that."""
-    length = launch.extents[vector]
+    length = typical(launch.extents[vector])
     pitches = []  # in bytes
     for operand, dtype in launch.body.dtypes.items():
-        if dtype is not None and not -1 <= launch.operands[operand].strides[vector] <= 1:
-            pitches.append(launch.operands[operand].strides[vector] * dtype.size)
+        stride = typical(launch.operands[operand].strides[vector])
+        if dtype is not None and abs(stride) > (1 if operand in launch.body.writes else MOST_SPACED):
+            pitches.append(stride * dtype.size)
     if pitches and length < ROW:
         lanes, short = min(lanes, _few_lanes(length)), False
     elif length <= SHORT:

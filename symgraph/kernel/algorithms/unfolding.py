@@ -20,6 +20,8 @@ from symgraph.kernel.view import View, dense_strides
 MOST_ELEMENTS = 2**24  # in an unfolded matrix
 SMALL = 4096  # multiplications. Smaller matrices take less time to copy than to look up in tables.
 
+_GROUPS = ("rows", "columns", "depth")
+
 
 def contract(planning: Planning, product: Matrices) -> list[Command]:
     """The commands of a product that has no alpha. Only a device that has `Contraction` can add it to anything."""
@@ -68,7 +70,8 @@ def _piece(product: Matrices, group: str, spans: Sequence[Span]) -> Matrices:
         out = out.moved(start * axis.out)
     shorter = [axis._replace(extent=span.length) for axis, span in zip(axes, spans, strict=True)]
     add = group == "depth" and any(span.start for span in spans)
-    return product._replace(x=x, y=y, out=out, add=add, **{group: shorter})
+    rows, columns, depth = [shorter if name == group else getattr(product, name) for name in _GROUPS]
+    return Matrices(x, y, out, product.batch, rows, columns, depth, add=add)
 
 
 def _store(ctx: Lowering, x: View, y: View, out: View) -> None:
@@ -87,7 +90,7 @@ class _Unfolding:
         self.rooms: dict[str, Region] = {}  # by operand. The first piece is the largest, so the others fit.
 
     def commands(self, product: Matrices) -> list[Command]:
-        lengths = {group: typical(length(getattr(product, group))) for group in ("rows", "columns", "depth")}
+        lengths = {group: typical(length(getattr(product, group))) for group in _GROUPS}
         _, second, longest = sorted(lengths, key=lengths.__getitem__)
         extents = [axis.extent for axis in getattr(product, longest)]
         commands: list[Command] = []

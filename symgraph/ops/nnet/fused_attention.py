@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.dim import Dim, Dims, Require, Shapes, ints
 from symgraph.kernel.algorithms import attention
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -94,7 +94,7 @@ class Attention(_OnScores):
         scale = 1 / powers.sum(-1, keepdims=True)
         results = (powers * scale) @ inputs[2], top, scale
         for cell, value, shape in zip(output_storage, results, self.shapes_of(node, inputs), strict=True):
-            cell[0] = np.broadcast_to(value, shape).copy()
+            cell[0] = np.broadcast_to(value, ints(shape)).copy()
 
     def lower_to(self, ctx: Lowering, node: Node, *inputs: View) -> Sequence[View]:
         formula = partial(self.score.expression, dtype=inputs[0].dtype)
@@ -131,7 +131,7 @@ class AttentionSums(_OnScores):
         for k, shape in enumerate(self.shapes_of(node, inputs)):
             terms = self.terms[k].compute(operands, inputs[0].dtype.name)
             product = (terms.mT if self.down[k] else terms) @ inputs[2 * self.pairs + k]
-            output_storage[k][0] = np.broadcast_to(product, shape).copy()
+            output_storage[k][0] = np.broadcast_to(product, ints(shape)).copy()
 
     def lower_to(self, ctx: Lowering, node: Node, *inputs: View) -> Sequence[View]:
         formulas = {term: partial(term.expression, dtype=inputs[0].dtype) for term in self.terms}

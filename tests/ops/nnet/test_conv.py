@@ -6,7 +6,6 @@ from scipy import signal
 
 import symgraph as sg
 import symgraph.tensor as T
-from symgraph.kernel.algorithms import convolution
 from symgraph.tensor import nnet
 from symgraph.tensor.nnet import abstract_conv
 from symgraph.tensor.signal import conv as signal_conv
@@ -75,17 +74,6 @@ def test_conv3d():
 def test_large_inputs_go_in_chunks(shape, threads):
     with sg.config.change_flags(threads=threads):
         check(rand(*shape), rand(4, 4, 5, 3, seed=1), border_mode="half", num_groups=2)
-
-
-@pytest.mark.parametrize(("batch", "threads", "parts"), [(64, 2, 2), (25, 2, 5), (97, 2, 1), (1, 8, 1), (64, 3, 8)])
-def test_threads_take_equal_parts_of_the_batch(batch, threads, parts):
-    assert convolution.part_count(batch, 1024, 576, 64, threads) == parts
-
-
-@pytest.mark.parametrize("total", [1, 64, 997, 10_000])
-def test_chunks_divide_the_whole_and_are_bounded(total):
-    count = convolution.chunk_size(total, 1024 * 576, 2**30, 2)
-    assert total % count == 0 and 2 * count * 1024 * 576 <= convolution.MOST_ELEMENTS
 
 
 @pytest.mark.parametrize("mode", [None, sg.Mode("py")], ids=["kernels", "numpy"])

@@ -74,8 +74,8 @@ def _counts(fewest: int, threads: int) -> list[int]:
 
 
 @lru_cache(1024)
-def _blocking(sizes: Sizes, dtype: DType, packing: float, is_scattered: bool, threads: int) -> Blocking:
-    """The best of a few ways to cut up a product. `packing` is the time for each element of y."""
+def _blocking(sizes: Sizes, dtype: DType, pack_time: float, is_scattered: bool, threads: int) -> Blocking:
+    """The best of a few ways to cut up a product. `pack_time` is that for each element of y."""
     lanes = tiles.lanes_of(dtype)
     room = PANELS_BYTES * lanes
     found = []
@@ -91,14 +91,14 @@ def _blocking(sizes: Sizes, dtype: DType, packing: float, is_scattered: bool, th
                     depth = _ceil_div(sizes.depth, parts)
                     blocks = _ceil_div(depth, deepest)
                     time = max(rows, tile.short) * columns * depth * tile.cost / lanes
-                    time += depth * (columns * packing + rows * STREAM)
+                    time += depth * (columns * pack_time + rows * STREAM)
                     is_staged = parts > 1 or (is_scattered and blocks > 1)
                     time += blocks * rows * columns * (SCATTER if is_scattered and not is_staged else STREAM)
                     tasks = sizes.batch * _ceil_div(sizes.rows, rows) * _ceil_div(sizes.columns, columns) * parts
                     time *= _ceil_div(tasks, threads)
                     if is_staged:
                         time += sizes.batch * sizes.rows * sizes.columns * ADD_PARTS * parts
-                    block_depth = _rounded_up(_ceil_div(depth, blocks), driver.GROUP)
+                    block_depth = _rounded_up(_ceil_div(depth, blocks), packing.GROUP)
                     found.append(Blocking(time, tile, rows, columns, parts, block_depth, is_staged))
     return min(found)
 
@@ -121,11 +121,11 @@ def _best_blocking(product: Matrices) -> Blocking:
     groups = product.batch, product.rows, product.columns, product.depth
     sizes = Sizes(*[max(1, typical(length(axes))) for axes in groups])
     if _run_stride(product):
-        packing = PACK
+        pack_time = PACK
     else:
-        packing = PACK_TRANSPOSED if typical(product.depth[-1].y) == 1 else GATHER
+        pack_time = PACK_TRANSPOSED if typical(product.depth[-1].y) == 1 else GATHER
     threads = runtime().threads() if math.prod(sizes) >= 8 * schedule.GRAIN else 1
-    return _blocking(sizes, product.out.dtype, packing, typical(product.columns[-1].out) != 1, threads)
+    return _blocking(sizes, product.out.dtype, pack_time, typical(product.columns[-1].out) != 1, threads)
 
 
 def _axes_words(table: Table, axes: Sequence[Axis], operand: str) -> int:

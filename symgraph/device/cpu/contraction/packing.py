@@ -74,7 +74,7 @@ def _lanes_between(f: Function, start: Int, stop: Int, lanes: int) -> Value:
 
 
 def _list_runs(f: _Packer, lanes: int, stride: int) -> Int:
-    """Write the runs to `spare`, and return how many words that took. A vector past the last column has an empty one."""
+    """Write the runs to `spare`, and return how many words that took. A vector past the end has an empty one."""
     end = Variable(f, 0)
     origin = Variable(f, 0)
     with f.steps(0, f.n, f.width) as panel, f.range(0, f.width, lanes) as within:

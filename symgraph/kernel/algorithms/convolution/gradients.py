@@ -131,14 +131,14 @@ def _gathered(planning: Planning, sliding: Sliding, before: Sequence[int]) -> li
     if any(not phase.taps for phases in by_axis for phase in phases):
         commands.append(fill(images, 0, planning.nodes))
     exchanged = _exchanged(sliding).filters
-    for phases in itertools.product(*[[phase for phase in phases if phase.taps] for phases in by_axis]):
+    for combined in itertools.product(*[[phase for phase in phases if phase.taps] for phases in by_axis]):
         source, filters, out = gradient, exchanged, images
-        for axis, (phase, border, stride) in enumerate(zip(phases, borders, sliding.stride, strict=True), SPATIAL):
+        for axis, (phase, border, stride) in enumerate(zip(combined, borders, sliding.stride, strict=True), SPATIAL):
             source = source.narrowed(axis, border + phase.source, phase.pixels + (phase.taps - 1) * phase.dilation)
             filters = filters.narrowed(axis, phase.last_tap, phase.taps, -phase.tap_step)
             out = out.narrowed(axis, phase.first, phase.pixels, stride)
-        dilation = tuple([phase.dilation for phase in phases])
-        commands += choice.correlate(planning, Sliding(source, filters, out, (1,) * len(phases), dilation))
+        dilation = tuple([phase.dilation for phase in combined])
+        commands += choice.correlate(planning, Sliding(source, filters, out, (1,) * len(combined), dilation))
     return commands
 
 

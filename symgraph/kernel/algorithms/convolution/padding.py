@@ -10,7 +10,7 @@ from symgraph.kernel.formulas import larger, typical
 from symgraph.kernel.plan import Command, copy, fill
 from symgraph.kernel.planned import Planning, pieces
 
-CACHED_ELEMENTS = 2**17
+CACHED_ELEMENTS = 2**19
 MOST_PIECES = 32  # each has commands of its own
 
 Algorithm = Callable[[Planning, Sliding], list[Command]]
@@ -39,16 +39,19 @@ def among_zeros(
     most = max(CACHED_ELEMENTS // each_group, -(-sliding.groups // MOST_PIECES))
     commands: list[Command] = []
     room = None
-    for [span] in pieces([sliding.groups], most if planning.target.private_cache else sliding.groups):
-        part = images.narrowed(1, *span)
+    for [groups] in pieces([sliding.groups], most if planning.target.private_cache else sliding.groups):
+        part = images.narrowed(1, *groups)
         if room is None:
             room = planning.room((*part.shape[:SPATIAL], *sizes), part.dtype)
-            commands += [fill(room, 0, planning.nodes)] if 0 not in room.shape else []
-        inside = padded = room.narrowed(1, 0, span.length)
+            if 0 not in room.shape:
+                commands.append(fill(room, 0, planning.nodes))
+        inside = padded = room.narrowed(1, 0, groups.length)
         for axis, border in enumerate(borders):
             inside = inside.narrowed(SPATIAL + axis, border, part.shape[SPATIAL + axis], spacing[axis])
             padded = padded.narrowed(SPATIAL + axis, border - before[axis], reaches[axis])
-        commands += [copy(part, inside, planning.nodes)] if 0 not in part.shape else []
-        piece = Sliding(padded, sliding.filters.narrowed(0, *span), sliding.out.narrowed(1, *span), *sliding[3:])
-        commands += algorithm(planning, piece)
+        if 0 not in part.shape:
+            commands.append(copy(part, inside, planning.nodes))
+        filters = sliding.filters.narrowed(0, *groups)
+        out = sliding.out.narrowed(1, *groups)
+        commands += algorithm(planning, sliding._replace(images=padded, filters=filters, out=out))
     return commands
