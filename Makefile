@@ -8,7 +8,7 @@ SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 IF_ABLE = $(BIN)/python -m tests.tools
 
 .PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
-.PHONY: test-clients test-keras test-pymc3 test-theano
+.PHONY: test-models test-clients test-keras test-pymc3 test-theano
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
@@ -36,6 +36,10 @@ test-oclgrind: test-host
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
+
+# The text that distilgpt2 generates, against NumPy. It downloads 350 MB, so is not part of `make test`.
+test-models: $(VENV)/has-dev
+	SYMGRAPH_TEST_MODEL=distilbert/distilgpt2 $(BIN)/python -m pytest tests/examples/test_generate_text.py -k published
 
 # The other projects' own tests. They take several minutes, so are not part of `make test`.
 test-clients: test-lasagne test-keras test-pymc3 test-theano
@@ -81,5 +85,5 @@ $(VENV)/has-clients: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/has-dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[demo,mpi,opencl,dev]"
+	$(BIN)/python -m pip install -q -e ".[demo,models,mpi,opencl,dev]"
 	touch $@

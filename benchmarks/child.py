@@ -13,11 +13,13 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from benchmarks.libraries import LIBRARIES
+from benchmarks.libraries import LIBRARIES, Compiler
+from benchmarks.ratios import KEEP_MEMORY
 from benchmarks.timing import seconds_per_call
 from benchmarks.workloads import Workload
 
@@ -31,6 +33,11 @@ def suite(name: str) -> dict[str, Workload]:
     return importlib.import_module(f"benchmarks.{name}").WORKLOADS
 
 
+def adapters(name: str) -> dict[str, Callable[[str], Compiler]]:
+    """A suite may have its own."""
+    return getattr(importlib.import_module(f"benchmarks.{name}"), "LIBRARIES", LIBRARIES)
+
+
 def fingerprint(output: Any) -> list[float]:
     """The norm and a fixed random projection: sensitive to size, sign and order."""
     flat = np.asarray(output.cpu() if hasattr(output, "cpu") else output, dtype="float64").ravel()
@@ -40,18 +47,24 @@ def fingerprint(output: Any) -> list[float]:
 def main(library: str, suite_name: str, name: str, device: str) -> None:
     work = suite(suite_name)[name]
     values = work.inputs(np.random.default_rng(0))
+    warm_up = getattr(importlib.import_module(f"benchmarks.{suite_name}"), "WARM_UP", WARM_UP)
     began = time.perf_counter()
-    compile_workload = LIBRARIES[library](device)
-    compile_workload(WARM_UP, WARM_UP.inputs(np.random.default_rng(0)))()
+    compile_workload = adapters(suite_name)[library](device)
+    compile_workload(warm_up, warm_up.inputs(np.random.default_rng(0)))()
     started = time.perf_counter()
     call = compile_workload(work, values)
-    call()
-    print(MARK + json.dumps({"start": started - began, "first": time.perf_counter() - started}), flush=True)
+    outputs = call()
+    first = time.perf_counter() - started
+    fingerprints = [fingerprint(output) for output in outputs]  # a training step's later ones would differ
+    size = sum(array.nbytes for array in [*values, *outputs])
+    del outputs
+    print(MARK + json.dumps({"start": started - began, "first": first}), flush=True)
     result = {
         "run": seconds_per_call(call, float(input())),
-        "bytes": sum(array.nbytes for array in [*values, *call()]),
+        "bytes": size,
+        "reads": work.reads,
         "flops": work.flops,
-        "outputs": [fingerprint(output) for output in call()],
+        "outputs": fingerprints,
     }
     print(MARK + json.dumps(result), flush=True)
 
@@ -61,7 +74,7 @@ class Child:
 
     def __init__(self, python: str, arguments: list[str], timeout: float) -> None:
         self.timeout, self.folder = timeout, tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        env = os.environ | dict.fromkeys(CACHES, self.folder.name)
+        env = os.environ | KEEP_MEMORY | dict.fromkeys(CACHES, self.folder.name)
         env |= {"PYTENSOR_FLAGS": f"base_compiledir={self.folder.name}", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self.process = subprocess.Popen([python, "-m", "benchmarks.child", *arguments], env=env, text=True, **pipes)

@@ -1,4 +1,4 @@
-"""What the machine can do at best: its copy bandwidth and its GEMM rate."""
+"""What the machine can do at best: its copy and read bandwidths and its GEMM rate."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +7,11 @@ import numpy as np
 
 from benchmarks.timing import seconds_per_call, seconds_when_queued
 
+_NAMES = {"bytes": "copy", "reads": "read", "flops": "GEMM"}
+
 
 def measure(device):
-    """Bytes read and written per second by a large copy, and float32 operations per second of a large product."""
+    """Per second: the bytes that a large copy moves, those that a reduction reads, and a product's operations."""
     size, n = 2**26, 2048
     if device == "cpu":  # NumPy's own, on every core
         source, target, a = np.ones(size, "float32"), np.ones(size, "float32"), np.ones((n, n), "float32")
@@ -17,10 +19,16 @@ def measure(device):
         parts = np.array_split(target, cores), np.array_split(source, cores)
         with ThreadPoolExecutor(cores) as pool:
             copy = seconds_per_call(lambda: list(pool.map(np.copyto, *parts)))
+            read = seconds_per_call(lambda: list(pool.map(np.max, parts[1])))
+        matrix = source.reshape(n, -1)
+        read = min(
+            read, seconds_per_call(lambda: a[0] @ matrix), seconds_per_call(lambda: source.reshape(-1, n) @ a[0])
+        )
         product = seconds_per_call(lambda: a @ a)
     else:
         copy, product = _on_gpu(device, size, n)
-    return {"bytes": 8 * size / copy, "flops": 2 * n**3 / product}
+        read = copy / 2
+    return {"bytes": 8 * size / copy, "reads": 4 * size / read, "flops": 2 * n**3 / product}
 
 
 def _on_gpu(device, size, n):
@@ -41,6 +49,6 @@ def _on_gpu(device, size, n):
 
 def describe(result, machine):
     """The share of its nearer limit that a result reaches. Arrays that fit in cache can pass 100% of a copy."""
-    shares = {kind: result[kind] / result["run"] / machine[kind] for kind in ("bytes", "flops")}
+    shares = {kind: result[kind] / result["run"] / machine[kind] for kind in _NAMES}
     kind = max(shares, key=shares.get)
-    return f"{shares[kind]:.0%} of {'copy' if kind == 'bytes' else 'GEMM'}"
+    return f"{shares[kind]:.0%} of {_NAMES[kind]}"

@@ -16,12 +16,14 @@ class Workload:
     """`formula(xp, *inputs)`, with its gradient by the first `differentiate` inputs.
 
     `flops` counts the arithmetic of its matrix products, which bounds its speed as its inputs' and outputs' bytes do.
+    `reads` counts the bytes that it must stream from memory, if those are more.
     """
 
     formula: Callable[..., Any]
     inputs: Callable[[np.random.Generator], Arrays]
     differentiate: int = 0
     flops: int = 0
+    reads: int = 0
 
 
 def f32(rng: np.random.Generator, *shape: int, scale: float = 1.0) -> np.ndarray:
@@ -41,7 +43,7 @@ def tiny_call(xp, x, y):
 
 
 def gelu_chain(xp, x, y):
-    return 0.5 * x * (1 + xp.tanh(0.75 * (x + 0.0625 * x * x * x))) * xp.sigmoid(y) + xp.exp(-y * y)
+    return 0.5 * x * (1 + xp.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) * xp.sigmoid(y) + xp.exp(-y * y)
 
 
 def layer_norm(xp, x, gain, bias, weights):

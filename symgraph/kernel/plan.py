@@ -194,6 +194,8 @@ class Plan(NamedTuple):
     given_slots: int  # slots 1 to this one are passed to each call; the others start at 0
     failures: list[Failure]  # a failed check reports its position here, plus 1
     first_commit: int | None = None  # the commands from this one on may overwrite inputs
+    saves: Sequence[Command] = ()  # these run first of all, and keep the parts of inputs that are overwritten sooner
+    restores: Sequence[Command] = ()  # and these put those back, if the call fails
     sheet: Sheet | None = None  # that of its formulas. A device seals it, once it has added its own.
     stepping: Stepping | None = None
 

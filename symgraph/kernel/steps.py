@@ -44,6 +44,7 @@ class Step:
     nodes: list[Blamed | None]
     can_fail = False
     commits = False  # it runs after everything that can fail, and may overwrite a shared variable
+    stays_apart = False  # it joins no pass or chain
 
 
 class Kernel(Step):
@@ -67,7 +68,7 @@ class Kernel(Step):
         self.effects = list(effects)
         self.nodes = list(dict.fromkeys(nodes))
         self.defines = defines
-        self.explicit = explicit
+        self.explicit = self.stays_apart = explicit
         self.trips = trips
         self.exprs = postorder(self.effects)
         impure = [expr for expr in self.exprs if not expr.op.is_pure]

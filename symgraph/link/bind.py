@@ -125,9 +125,11 @@ class _Binding:
             reuses = forms.bases[code.overwrites[buffer]] - FIRST_INPUT if buffer in code.overwrites else None
             outputs.append(Port(shape, buffer.dtype, on_host, reuses))
 
+        saves = self.commands(code.undo.saves)
         commands = self.commands([step for step in code.steps if not step.commits])
         first_commit = len(commands) if code.overwrites else None
         commands += self.commands([step for step in code.steps if step.commits])
+        restores = self.commands(code.undo.restores)
         return Plan(
             commands=commands,
             arena=self.arena.finish(),
@@ -138,6 +140,8 @@ class _Binding:
             given_slots=len(forms.slot_starts),
             failures=forms.failures,
             first_commit=first_commit,
+            saves=saves,
+            restores=restores,
             sheet=self.arena.sheet,
         )
 

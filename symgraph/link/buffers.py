@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from symgraph.dim import Facts
 from symgraph.kernel import verify
@@ -10,7 +10,7 @@ from symgraph.kernel.routines import Call
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.kernel.view import Buffer
 from symgraph.link.group import dependencies
-from symgraph.link.inline import alike, copied, last_reads
+from symgraph.link.inline import alike, copied, last_reads, last_writes
 
 
 def mark_commits(steps: Sequence[Step], updates: Collection[Buffer], queued: bool) -> set[Buffer]:
@@ -26,6 +26,16 @@ def mark_commits(steps: Sequence[Step], updates: Collection[Buffer], queued: boo
         writes_late = any(buffer.root in late for buffer in step.writes)
         step.commits = writes_late or any(earlier.commits for earlier in needs[step])
     return late
+
+
+def set_copies_apart(steps: Sequence[Step], olds: Iterable[Buffer], facts: Facts) -> None:
+    """A copy of one of `olds` that is then changed may turn out to be needless, so must not be fused with anything."""
+    sources = set(olds)
+    last_write = last_writes(steps)
+    for position, step in enumerate(steps):
+        source = copied(step, facts)
+        if source is not None and source.buffer in sources and last_write[step.writes[0].root] > position:
+            step.stays_apart = True
 
 
 def _can_overwrite(step: Step, old: Buffer, new: Buffer, facts: Facts) -> bool:

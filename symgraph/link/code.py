@@ -8,7 +8,7 @@ from typing import NamedTuple
 from symgraph.device.base import Device
 from symgraph.dim import Facts
 from symgraph.graph.basic import Apply, Variable
-from symgraph.kernel.steps import Loop, Step
+from symgraph.kernel.steps import Kernel, Loop, Step
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer
 from symgraph.link import buffers
@@ -18,6 +18,7 @@ from symgraph.link.in_place import find_in_place
 from symgraph.link.inline import alike, inline, prune, skip_copies
 from symgraph.link.lower import GraphLowering
 from symgraph.link.partition import Segment
+from symgraph.link.undo import Undo, partial_writers, undo_for
 
 
 class Options(NamedTuple):
@@ -44,6 +45,7 @@ class Code(NamedTuple):
     outputs: list[Buffer]
     overwrites: dict[Buffer, Buffer]  # the input in whose memory an output is computed
     in_place: dict[Apply, bool]  # for each node with a working copy, whether that is its operand's own memory
+    undo: Undo = Undo()
 
 
 def generate(
@@ -77,16 +79,21 @@ def generate(
     wanted = [*outputs, *kept]
     passes = Passes(facts, target, options)
     steps = passes.simplify(ctx.steps, wanted, 0)
-    if replaces:  # only an output that is computed once nothing can fail may overwrite its input
+    early: dict[Buffer, list[Kernel]] = {}
+    if replaces:  # an output may overwrite its input once nothing can fail, or sooner if that can be undone
         late = buffers.mark_commits(steps, replaces, target.queued)
-        replaces = {new: old for new, old in replaces.items() if new in late}
+        early = {new: partial_writers(steps, new, old, facts) for new, old in replaces.items() if new not in late}
+        replaces = {new: old for new, old in replaces.items() if new in late or early[new]}
+        buffers.set_copies_apart(steps, replaces.values(), facts)
     steps = passes.order(steps, wanted)
     if options.inplace:
         buffers.donate(steps, wanted, 0, facts)
     overwrites = buffers.overwritable(steps, replaces, facts)
     steps = buffers.without_self_copies(steps, overwrites, facts)
     in_place = find_in_place(ctx.working_copies, ctx.steps, steps)
-    return Code(segment, device, target, steps, facts, ctx.inputs, outputs, overwrites, in_place)
+    return Code(
+        segment, device, target, steps, facts, ctx.inputs, outputs, overwrites, in_place, undo_for(early, overwrites)
+    )
 
 
 class Passes:
@@ -121,7 +128,9 @@ class Passes:
         body = loop.body[:first_carry]
         carries = loop.body[first_carry:]
         wanted = [*loop.writes, *(buffer for step in carries for buffer in step.reads)]
-        body = self.order(self.simplify(body, wanted, loop.depth), wanted)
+        body = self.simplify(body, wanted, loop.depth)
+        buffers.set_copies_apart(body, [buffer for step in carries for buffer in step.writes], self.facts)
+        body = self.order(body, wanted)
         if self.options.inplace:
             body, carries = carry_in_place(body, carries, self.facts)
             buffers.donate(body, wanted, loop.depth, self.facts)

@@ -91,10 +91,11 @@ class Forms:
         self._blanks: dict[Dim, Blank] = {}
         self._slots: dict[_Motion | Buffer, int] = {}
 
-        self._add_steps(code.steps, [])
+        steps = [*code.undo.saves, *code.steps, *code.undo.restores]
+        self._add_steps(steps, [])
         for buffer in (*code.outputs, *code.overwrites.values()):  # even one that no step reads
             self._add_shape(buffer)
-        self._add_lifetimes(code.steps, 0)
+        self._add_lifetimes(steps, 0)
 
         self.dims = list(self._blanks)
         self.slots = len(self._slots)

@@ -211,7 +211,7 @@ class Scheduler:
 
     def _ready(self, step: Step) -> None:
         walks = True
-        if isinstance(step, Kernel) and not step.explicit:
+        if isinstance(step, Kernel) and not step.stays_apart:
             extents = tuple(map(self.facts.find, step.extents))
             self.spaces[step] = _Space(step.commits, extents)
             self.peers[step] = self.by_rows.setdefault(_Space(step.commits, extents[:1]), {})
@@ -300,7 +300,7 @@ class Scheduler:
             step = heapq.heappop(self.heap).step
             if step not in self.waiting:  # a pass has taken it in
                 continue
-            if isinstance(step, Kernel) and not step.explicit:
+            if isinstance(step, Kernel) and not step.stays_apart:
                 result.append(self._chain(step))
             else:
                 self._take(step)

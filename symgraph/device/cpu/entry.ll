@@ -269,9 +269,20 @@ without_gil:
   call void @PyEval_RestoreThread(ptr %state)
   br label %ran
 ran:
+  %code = word %frame, $FrameWords.error
+  %restores = pointer %descriptor, $Descriptor.restores
+  %has_failed = icmp ne i64 %code, 0
+  %can_restore = icmp ne ptr %restores, null
+  %must_restore = and i1 %has_failed, %can_restore
+  br i1 %must_restore, label %restore, label %finish
+restore:
+  %error = getelementptr i64, ptr %frame, i64 $FrameWords.error
+  store i64 0, ptr %error
+  call void @run_table(ptr %restores, ptr %frame)
+  br label %finish
+finish:
   call void @release_arena()
   store ptr %arena, ptr @spare_arena
-  %code = word %frame, $FrameWords.error
   switch i64 %code, label %check_failed [i64 0, label %done  i64 $INTERRUPTED, label %failed]
 check_failed:
   %raise = call ptr @PyTuple_GetItem(ptr %self, i64 $Closure.fail)

@@ -174,12 +174,13 @@ class Table:
         self._frame_length = len(frame)
         self._slot_positions = [0, *range(first_slot, len(frame))]  # by the plan's number for the slot
 
-        entries = self.encode(plan.commands[: plan.first_commit])
+        entries = self.encode([*plan.saves, *plan.commands[: plan.first_commit]])
         if plan.first_commit is not None:
             if self.work > QUICK:  # the last moment at which Ctrl-C can leave every shared variable as it was
                 entries.append(Entry(runtime().commands["poll_signals"], words=0))
             entries += self.encode(plan.commands[plan.first_commit :])
         outermost = self.table(entries)
+        restores = self.table(self.encode(plan.restores)) if plan.restores else 0
         arena_bytes = self.scratch.end
         sheet = self.words(SheetWords._make([0] * len(SheetWords._fields))) if plan.sheet else 0
         sheet_block = self.blocks[-1]
@@ -211,6 +212,7 @@ class Table:
             inputs=self.words([port is not None for port in plan.inputs]),
             outputs=self.words(outputs),
             trusts_inputs=True,
+            restores=restores,
             resize=sheets.resize().address if sheet else 0,
             sheet=sheet,
         )

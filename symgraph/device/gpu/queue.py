@@ -156,7 +156,9 @@ class Queue:
         self._extra_bases = [(self.frame, 0)]  # they follow the plan's own
         self._frame_base = 1 + len(plan.inputs) + len(plan.constants) + len(plan.outputs)
 
+        self._saves = self.encode(plan.saves)
         self.actions = self.encode(plan.commands)
+        self._restores = self.encode(plan.restores)
         self.kernels = context.kernels.get([grid.key for grid in self.grids])
         self.table = None
         if self.words:
@@ -361,25 +363,38 @@ class Queue:
 
             slots = tuple(slots)
             if (plan.slots or plan.failures) and self._frame_holds != slots:
-                frame = np.zeros(FIRST_SLOT + plan.slots, "int64")
-                frame[FIRST_SLOT : FIRST_SLOT + len(slots)] = slots
-                context.upload(self.frame, 0, frame)
+                self._set_slots(slots)
             self._frame_holds = None  # an error may leave anything there
 
             state = CallState(bases + self._extra_bases, [0] * (1 + plan.slots))
-            for action in self.actions:
+            for action in self._saves:
                 action(state)
-
-            if plan.failures:
-                error = np.zeros(3, "int64")
-                downloads.append((error, self.frame, WORD * ERROR))
-                context.download(downloads)
-                if error[0]:
-                    raise plan.error(*error.tolist())
-            elif downloads or len(context.garbage) > MOST_GARBAGE:
-                context.download(downloads)
+            try:
+                self._run(state, downloads)
+            except BaseException:
+                if self._restores:
+                    self._set_slots(slots)  # a loop may have been cut short
+                    for action in self._restores:
+                        action(state)
+                raise
             self._frame_holds = slots
             return outputs
+
+    def _set_slots(self, slots: Sequence[int]) -> None:
+        frame = np.zeros(FIRST_SLOT + self.plan.slots, "int64")
+        frame[FIRST_SLOT : FIRST_SLOT + len(slots)] = slots
+        self.context.upload(self.frame, 0, frame)
+
+    def _run(self, state: CallState, downloads: list[Download]) -> None:
+        for action in self.actions:
+            action(state)
+        if self.plan.failures:
+            error = np.zeros(3, "int64")
+            self.context.download([*downloads, (error, self.frame, WORD * ERROR)])
+            if error[0]:
+                raise self.plan.error(*error.tolist())
+        elif downloads or len(self.context.garbage) > MOST_GARBAGE:
+            self.context.download(downloads)
 
     def resized(self, unknowns: Sequence[int], arrays: Arrays, slots: Sequence[int]) -> Results | None:
         assert self.plan.sheet is not None

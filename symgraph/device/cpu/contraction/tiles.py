@@ -24,12 +24,12 @@ class Tile(NamedTuple):
 
 
 # A tile leaves a register for each of its vectors, and one more. Each row takes a general register too.
-_FOR_16_REGISTERS = (Tile(6, 4, 2, 1.0), Tile(4, 2, 3, 1.08), Tile(8, 4, 1, 1.35))
-_FOR_32_REGISTERS = (Tile(6, 4, 4, 1.0), Tile(8, 4, 3, 1.04), Tile(8, 4, 2, 1.1), Tile(8, 4, 1, 1.5))
+FOR_16_REGISTERS = (Tile(6, 4, 2, 1.0), Tile(4, 2, 3, 1.08), Tile(8, 4, 1, 1.35))
+FOR_32_REGISTERS = (Tile(6, 4, 4, 1.0), Tile(8, 4, 3, 1.04), Tile(8, 4, 2, 1.1), Tile(8, 4, 1, 1.5))
 
 
 def choices() -> tuple[Tile, ...]:
-    return _FOR_32_REGISTERS if jit.host().registers >= 32 else _FOR_16_REGISTERS
+    return FOR_32_REGISTERS if jit.host().registers >= 32 else FOR_16_REGISTERS
 
 
 def lanes_of(dtype: DType) -> int:
