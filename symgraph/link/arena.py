@@ -53,7 +53,7 @@ class Arena:
         del self._live[bisect.bisect_left(self._live, block.low, key=lambda each: each.low)]
 
     def finish(self) -> int:
-        """What the device must provide for a call. No block may be taken after this."""
+        """What the device must provide for a call. If there is a sheet, no block may be taken after this."""
         if self.sheet is None:
             return max([block.high for block in self._all], default=0)
         for block in self._all:

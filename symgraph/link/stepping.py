@@ -47,6 +47,13 @@ def stepping_device(node: Apply[Scan]) -> Device | None:
     return device if node.op.goes_step_by_step(node, device.target()) else None
 
 
+def _any_shape(stack: Variable) -> Variable:
+    """A stack is made only once its rows' shape is known, so no check may need it before then."""
+    kind = stack.type
+    assert isinstance(kind, TensorType)
+    return kind.clone(broadcastable=(False,) * kind.ndim, shape=(None,) * kind.ndim).make_variable()
+
+
 class _Step:
     """The code of one step. Its inputs are the cursor, the states, the stacks, the sequences and the constants."""
 
@@ -61,7 +68,7 @@ class _Step:
         self.controls = [x for x in (*body.carries, *body.elements) if x in op.varying.sizes]
 
         cursor = TensorType(INT64, (False,)).make_variable()
-        written = [cursor, *[x.clone() for x in finals], *[any_length(stacks[k]) for k in self.kept]]
+        written = [cursor, *[x.clone() for x in finals], *[_any_shape(stacks[k]) for k in self.kept]]
         sequences = list(map(any_length, given.elements))
         constants = [x.type.make_variable() for x in given.constants]
         segment = Segment(device, [node], [*written, *sequences, *constants], [x.clone() for x in written])

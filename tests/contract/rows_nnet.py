@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import signal, special
 
+import symgraph.tensor as T
 from symgraph.tensor import nnet
 from symgraph.tensor.nnet import bn
 from symgraph.tensor.signal.pool import pool_2d
@@ -39,7 +40,19 @@ def block_product(w, h, inputs, b, outputs):
     return b[outputs] + np.einsum("nik,njiks->njs", h, w[inputs[:, None], outputs[:, :, None]])
 
 
+def attended(q, k, v):
+    return special.softmax(np.where(np.tri(q.shape[-2], k.shape[-2]), q @ k.mT, -np.inf), -1) @ v
+
+
 ROWS = [
+    Row(
+        "attention",
+        lambda q, k, v: nnet.softmax(T.where(T.tri(q.shape[-2], k.shape[-2]), q @ k.mT, -np.inf), axis=-1) @ v,
+        attended,
+        [rand(2, 3, 2), rand(2, 4, 2, seed=1), rand(2, 4, 3, seed=2)],
+        gradients=1,
+        empty=[rand(2, 0, 2), rand(2, 4, 2, seed=1), rand(2, 4, 3, seed=2)],
+    ),
     Row(
         "conv2d",
         lambda x, w: nnet.conv2d(x, w, border_mode="full", subsample=(1, 2)),

@@ -11,9 +11,9 @@ def test_freed_neighbours_join_and_a_gap_at_the_end_grows():
     first, second, third, last = (arena.take(64) for _ in range(4))
     for block in (first, third, second):
         arena.free(block)
-    assert arena.take(130) == (0, 192)
+    assert arena.take(130)[:2] == (0, 192)
     arena.free(last)
-    assert (arena.take(100), arena.size) == ((192, 320), 320)
+    assert (arena.take(100)[:2], arena.finish()) == ((192, 320), 320)
 
 
 def test_live_blocks_never_overlap():
@@ -25,7 +25,7 @@ def test_live_blocks_never_overlap():
             arena.free(live.pop(rng.randrange(len(live))))
         else:
             size = rng.randrange(1000)
-            start, end = arena.take(size)
-            assert start % 64 == 0 and start + size <= end <= arena.size
-            live.append((start, end))
-        assert all(end <= start for (_, end), (start, _) in pairwise(sorted(live)))
+            block = arena.take(size)
+            assert block.start % 64 == 0 and block.start + size <= block.end <= arena.finish()
+            live.append(block)
+        assert all(below.end <= above.start for below, above in pairwise(sorted(live)))

@@ -24,7 +24,7 @@ def test_new_sizes_within_a_size_class_compile_nothing(device):
     for shape in [(41, 50), (33, 97), (100, 64), (57, 131)]:
         value = rand(*shape)
         same(f(value), [np.exp(value) * 3, (value * value).sum(axis=1)])
-    assert (binds(f), kernels.compiled) == (5, before)
+    assert (binds(f), kernels.compiled) == (4, before)
 
 
 def test_kernels_are_shared_whatever_their_constants():
@@ -45,7 +45,7 @@ def test_minibatch_indices_rebind_nothing(device):
 
 
 def test_a_layout_that_was_evicted_is_bound_again(monkeypatch):
-    monkeypatch.setattr("symgraph.link.thunks.PATIENCE", 1000)  # sizes that a blueprint runs would evict nothing
+    monkeypatch.setattr("symgraph.link.thunks.PATIENCE", 1000)  # sizes that a class runs would evict nothing
     x = T.dvector()
     f = sg.function([x], x.sum())
     for size in [*range(BINDINGS + 5), 1, 2, 3]:
@@ -111,18 +111,18 @@ def test_a_size_computed_from_data_splits_the_program(device):
     same(run(lambda x: x[: T.ceil(x.shape[0] / 2).astype("int64")] * 2, value), value[:5] * 2)
 
 
-def test_sizes_that_always_differ_are_bound_from_a_blueprint(monkeypatch):
+def test_sizes_that_always_differ_share_plans(monkeypatch):
     x, w, rows = T.dmatrix(), T.dmatrix(), T.lvector()
     p = T.nnet.softmax(T.dot(x, w))
     f = sg.function([x, w, rows], [p[rows], T.dot(x.T, p), p.sum(axis=0)])
     [thunk] = f.program.thunks
     full_binds, bind = [], thunk.planner.bind
-    monkeypatch.setattr(thunk.planner, "bind", lambda sizes: full_binds.append(sizes) or bind(sizes))
+    monkeypatch.setattr(thunk.planner, "bind", lambda *given: full_binds.append(given) or bind(*given))
     counts = [*range(100, 200), 0, 1, 2, 3000, 3001, 150]
     for count in counts:
         value, weights, picks = rand(count, 40), rand(40, 30), np.arange(count // 2)
         want = scipy.special.softmax(value @ weights, 1) if count else np.zeros((0, 30))
         same(f(value, weights, picks), [want[picks], value.T @ want, want.sum(0)])
-    assert len(full_binds) < len(counts) / 3
+    assert len(full_binds) < len(counts) / 8
     with pytest.raises(IndexError, match="index 500"):
         f(rand(133, 40), weights, np.full(60, 500))

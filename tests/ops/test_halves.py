@@ -189,11 +189,11 @@ def test_few_rows_read_the_halves_themselves(half):
     w = rand(256, 256, dtype=half)
     inputs = variables(rand(1, 256, dtype="float32"), w)
     [thunk] = sg.function(inputs, inputs[0] @ inputs[1].astype("float32")).program.thunks
-    for rows, is_widened in ((1, False), (4, False), (100, True)):
-        sizes, _ = thunk.planner.evaluate([rand(rows, 256, dtype="float32"), w])
+    for rows, is_widened in ((1, False), (4, False), (100, False), (300, True)):
+        sizes, *_ = thunk.planner.evaluate([rand(rows, 256, dtype="float32"), w])
         plan = thunk.planner.bind(sizes)
         assert (plan.arena >= 4 * w.size) == is_widened
-        assert any(isinstance(command, Invocation) for command in plan.commands) == is_widened
+        assert any(isinstance(command, Invocation) for command in plan.commands) == (rows > 4)
 
 
 # Dtypes

@@ -38,9 +38,9 @@ class Descriptor(NamedTuple):
     inputs: int  # the address of a word for each input: 0 if its memory is not needed, else that of its InputWords
     outputs: int  # the address of a word for each output: that of its OutputWords
     trusts_inputs: bool  # Python has checked them, so their words need only be other than 0
-    restores: int = 0  # the address of a table to run if the call fails, if there is one
-    resize: int = 0  # if the plan has formulas, the address of the function in sheets.py, and that of the SheetWords
-    sheet: int = 0
+    restores: int  # the address of a table to run if the call fails, or 0
+    sheet: int  # the address of the SheetWords, or 0 if the plan has no formulas
+    resize: int  # and that of the function in sheets.py
 
 
 class SheetWords(NamedTuple):

@@ -8,7 +8,7 @@ import pytest
 from symgraph.device.cpu import layouts
 
 # It reverses the fields of each structure that is ours to arrange, as the module is imported. It then runs all
-# that reads one: kernels, a chain, both kinds of loop, BLAS, a failed check, a shortcut and a blueprint.
+# that reads one: kernels, a chain, both kinds of loop, BLAS, a failed check, a shortcut and formulas.
 REVERSED = """
 import ast, importlib.util, sys
 
@@ -57,10 +57,20 @@ else:
 sums, _ = sg.scan(lambda row, state: T.dot(state, w) + row, sequences=x, outputs_info=T.zeros_like(x[0]))
 close(sg.function([x, w], sums)(a, np.eye(300)), a.cumsum(axis=0))
 
-images, filters = rng.random((4, 8, 40, 40)), rng.random((16, 8, 3, 3))
-windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (2, 3))
-convolved = T.nnet.conv2d(sg.shared(images), sg.shared(filters), filter_flip=False)
-close(convolved.eval(), np.einsum("ncyxij,kcij->nkyx", windows, filters))
+class Doubled(T.TensorOp):
+    def make_node(self, x):
+        return self.apply_to([x], x.dtype)
+
+    def shapes(self, require, x):
+        return [x]
+
+    def lower_to(self, ctx, node, x):
+        out = ctx.empty(x.shape, x.dtype)
+        with ctx.parallel(x.shape[0]) as row, ctx.kernel(x.shape[1:]) as k:
+            k.store(out.pick(0, row), k.index, 2 * x.pick(0, row)[k.index])
+        return out
+
+close(sg.function([x], Doubled()(x))(a), 2 * a)
 print(*sorted(used - {"poll_signals"}))  # which has no words
 """
 

@@ -177,7 +177,7 @@ def test_a_chain_finishes_each_rows_total_on_a_transposed_array(shape):
 
 @pytest.mark.parametrize("columns", [3, 17, 70])
 def test_sizes_that_change_on_every_call(columns):
-    """After a few, the choice of loops is traced, and must hold for the next."""
+    """After a few, the choice of loops serves a class of sizes, and must hold for the next."""
     cases = [[numbers((rows, columns), "float32")] for rows in range(12_001, 12_200, 13)]
     check(lambda _, x: [x.T + 1, x.sum(0), x.argmax(1), x[:, ::-1] * x], *cases)
 
