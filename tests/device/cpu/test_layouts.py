@@ -26,6 +26,7 @@ import numpy as np
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.device.cpu import runtime
+from symgraph.ops.tensor_op import TensorOp
 
 class Noting(dict):
     def __getitem__(self, name):
@@ -57,7 +58,7 @@ else:
 sums, _ = sg.scan(lambda row, state: T.dot(state, w) + row, sequences=x, outputs_info=T.zeros_like(x[0]))
 close(sg.function([x, w], sums)(a, np.eye(300)), a.cumsum(axis=0))
 
-class Doubled(T.TensorOp):
+class Doubled(TensorOp):
     def make_node(self, x):
         return self.apply_to([x], x.dtype)
 
