@@ -3,6 +3,7 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING
 
+from symgraph.collector import settle as _settle
 from symgraph.collector import without_collection as _without_collection
 
 with _without_collection():
@@ -32,6 +33,8 @@ with _without_collection():
     from symgraph.ops.scan.interface import OrderedUpdates, scan, until
     from symgraph.ops.tensor_op import TensorOp
     from symgraph.ops.vmap.interface import vmap
+
+    _settle()
 
 __version__ = "0.2.0"
 

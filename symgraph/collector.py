@@ -26,6 +26,13 @@ def without_collection() -> Iterator[None]:
         _holders.remove(thread)
 
 
+def settle() -> None:
+    """Count all that is alive as old. Otherwise the first collections after an import would each go through it."""
+    if not gc.get_freeze_count():  # thawing would undo a freeze of the user's
+        gc.freeze()
+        gc.unfreeze()
+
+
 def _resume_in_child() -> None:
     """The child may never leave the block, even if its own thread is in one."""
     if _holders:

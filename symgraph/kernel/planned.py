@@ -96,10 +96,19 @@ def _described(describe: Describe, target: Target, kinds: tuple[tuple[DType, int
     return _Described(flat, buffers, dim.evaluator([kernel.extents, *walks]))
 
 
+def _kinds(regions: Sequence[Region]) -> tuple[tuple[DType, int], ...]:
+    return tuple([(region.dtype, len(region.shape)) for region in regions])
+
+
+def operand_regions(describe: Describe, planning: Planning, *regions: Region) -> list[int | None]:
+    """For each operand of what `launch_of` gives, the position of its region; None for an index."""
+    flat, buffers, _ = _described(describe, planning.target, _kinds(regions))
+    return [None if buffer is None else buffers.index(buffer) for buffer, _ in flat.operands]
+
+
 def launch_of(describe: Describe, planning: Planning, *regions: Region) -> Launch:
     """A kernel that was written for views, on regions."""
-    kinds = tuple([(region.dtype, len(region.shape)) for region in regions])
-    flat, buffers, evaluate = _described(describe, planning.target, kinds)
+    flat, buffers, evaluate = _described(describe, planning.target, _kinds(regions))
     extents, *walks = evaluate(regions)
     operands = []
     for (buffer, _), (start, *strides) in zip(flat.operands, walks, strict=True):

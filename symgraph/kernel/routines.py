@@ -68,6 +68,7 @@ class Gemm(Routine[A]):
 
     BLAS skips the product if alpha is zero, and scales partial sums, which an infinite alpha turns to NaN. So alpha
     must be finite and not zero, unless `any_alpha` is set. A target without `checks_gemm_scale` declines that.
+    A call needs no fallback: the linker supplies a tiled kernel.
     """
 
     name = "gemm"

@@ -13,6 +13,7 @@ from symgraph.device.base import Arrays
 from symgraph.dtype import DType
 from symgraph.errors import node_error
 from symgraph.graph.shared import SharedVariable
+from symgraph.kernel.algorithms.matmul import tiled_launch, tiled_operands
 from symgraph.kernel.expr import identity
 from symgraph.kernel.formulas import Sheet, larger, typical
 from symgraph.kernel.plan import (
@@ -33,7 +34,7 @@ from symgraph.kernel.plan import (
     fill,
 )
 from symgraph.kernel.planned import Planned, Planning
-from symgraph.kernel.routines import Call
+from symgraph.kernel.routines import Call, Gemm, Routine
 from symgraph.kernel.steps import Chain, Kernel, Loop, Step
 from symgraph.kernel.view import Buffer, dense_strides
 from symgraph.link.arena import Arena, Block
@@ -273,29 +274,39 @@ class _Binding:
                 private.append((self.forms.tile_slots[buffer], row_size))
         return [Rows(launches[0].extents[0], tiling, launches, private, chain.nodes)]
 
-    def call(self, call: Call) -> list[Command]:
+    def routine(self, call: Call) -> Routine[Region]:
         regions = {
             name: Region(self.operand(form.at), tuple([self.sizes[k] for k in form.shape]), form.dtype)
             for name, form in self.forms.calls[call].items()
         }
-        routine = call.routine.with_operands(regions)
-        if all(0 in region.shape for region in routine.written()):
-            return []
-        if isinstance(routine, Planned):
-            return self.planned(routine, call)
-        return [Invocation(routine, lambda: self.commands(call.fallback), call.nodes)]
+        return call.routine.with_operands(regions)
 
-    def planned(self, routine: Planned[Region], call: Call) -> list[Command]:
-        blocks = []
+    def planning(self, call: Call, blocks: list[Block]) -> Planning:
+        """The room that it lends is noted in `blocks`."""
 
         def room(shape: Sequence[int], dtype: DType) -> Region:
-            blocks.append(self.arena.take(math.prod(shape) * dtype.size))
+            size = math.prod(shape) * dtype.size
+            if size > self.code.device.memory:
+                raise node_error(MemoryError, call.nodes[-1], f"its workspace is too large for {self.code.device}.")
+            blocks.append(self.arena.take(size))
             return Region(Operand(ARENA, 0, blocks[-1].start // dtype.size, dense_strides(shape)), tuple(shape), dtype)
 
-        commands = routine.commands(Planning(self.code.target, room, lambda: self.commands(call.fallback), call.nodes))
-        for block in blocks:
-            self.arena.free(block)
-        return commands
+        return Planning(self.code.target, room, lambda: self.commands(call.fallback), call.nodes)
+
+    def call(self, call: Call) -> list[Command]:
+        routine = self.routine(call)
+        if all(0 in region.shape for region in routine.written()):
+            return []
+        blocks: list[Block] = []
+        planning = self.planning(call, blocks)
+        if isinstance(routine, Planned):
+            commands = routine.commands(planning)
+            for block in blocks:
+                self.arena.free(block)
+            return commands
+        if isinstance(routine, Gemm) and not call.fallback:
+            return [Invocation(routine, lambda: [tiled_launch(planning, routine)], call.nodes)]
+        return [Invocation(routine, planning.fallback, call.nodes)]
 
     def loop(self, loop: Loop) -> list[Command]:
         form = self.forms.loops[loop]
@@ -326,8 +337,18 @@ class _Binding:
             elif isinstance(step, Chain):
                 inner = self.only_launches(step.kernels)
             elif isinstance(step, Call):
-                inner = self.only_launches(step.fallback)
+                inner = self.only_launches(step.fallback) if step.fallback else self.product_in_loop(step)
             if not inner:
                 return []
             found += inner
         return found
+
+    def product_in_loop(self, call: Call) -> list[LoopLaunch]:
+        """A product as one launch. Empty for any other call."""
+        routine = self.routine(call)
+        if not isinstance(routine, Gemm) or 0 in routine.out.shape:
+            return []
+        planning = self.planning(call, [])
+        forms = self.forms.calls[call]
+        roots = [None if name is None else forms[name].at.root for name in tiled_operands(planning, routine)]
+        return [LoopLaunch(tiled_launch(planning, routine), roots)]

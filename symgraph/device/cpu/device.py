@@ -16,10 +16,13 @@ from symgraph.kernel.body import Body
 from symgraph.kernel.plan import Launch, Plan, Tiling
 from symgraph.kernel.target import Target
 
+MOST_COMPILERS = 8  # threads
+
 
 def _build(kernels: list[tuple[str, Body, template.Variant]]) -> list[Compiled]:
     names = [name for name, _, _ in kernels]
-    library = jit.load(template.module(kernels, jit.host().register_bits), names)
+    sources = template.modules(kernels, jit.host().register_bits, min(wanted_threads(), MOST_COMPILERS))
+    library = jit.load(sources, names)
     return [Compiled(library[name], library) for name in names]
 
 

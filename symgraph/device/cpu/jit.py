@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +15,7 @@ from symgraph.device.cache import cached
 from symgraph.device.cpu import platform
 
 if TYPE_CHECKING:
-    from llvmlite.binding import LLJIT, ResourceTracker, TargetMachine
+    from llvmlite.binding import LLJIT, ModuleRef, ResourceTracker, TargetMachine
 
 lock = forks.compiling  # every use of LLVM is under it, so a child never inherits half of one
 _dropped: list[tuple[ResourceTracker, LLJIT]] = []  # libraries that are yet to be unloaded
@@ -23,7 +25,8 @@ class Host(NamedTuple):
     """LLVM, set up for this processor."""
 
     llvm: ModuleType  # llvmlite.binding, which is slow to import
-    machine: TargetMachine
+    new_machine: Callable[[], TargetMachine]
+    machines: list[TargetMachine]  # one for each thread that has compiled
     identity: str  # everything that the machine code depends on, besides its source
     register_bits: int
     registers: int  # how many vector registers there are
@@ -44,11 +47,12 @@ def _set_up() -> Host:
     name = llvm.get_host_cpu_name()
     features = llvm.get_host_cpu_features()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(name, features.flatten(), opt=1, reloc="pic", codemodel="small")
+    new_machine = partial(target.create_target_machine, name, features.flatten(), opt=1, reloc="pic", codemodel="small")
     identity = f"{llvm.llvm_version_info} {target.triple} {name} {features.flatten()}"
     return Host(
         llvm,
-        machine,
+        new_machine,
+        [new_machine()],
         identity,
         register_bits=platform.register_bits(features.get),
         registers=platform.registers(features.get),
@@ -84,25 +88,65 @@ def _unload_dropped() -> None:
         engine.close()
 
 
-def load(source: str, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Library:
-    """Compile `source`, unless the disk cache has it, and link it. `imports` gives the addresses of symbols."""
+def _emit(machine: TargetMachine, module: ModuleRef) -> bytes:
+    """`emit_object`, but without the lock with which llvmlite lets one thread at a time into LLVM.
+
+    LLVM needs no lock while each thread has a context and a machine of its own.
+    """
+    ffi = host().llvm.ffi
+    unlocked = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if unlocked is None:
+        return bytes(machine.emit_object(module))
+    with ffi.OutputString() as error:
+        buffer = unlocked(machine, module, True, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _machine_code(source: str, machine: TargetMachine) -> bytes:
+    llvm = host().llvm
+
+    def build() -> bytes:
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            module.triple = machine.triple
+            module.data_layout = str(machine.target_data)
+            module.verify()
+            return _emit(machine, module)
+
+    return cached("o", host().identity + source, build)
+
+
+def _compiled(sources: Sequence[str]) -> list[bytes]:
+    """The machine code of each source, each made on a thread of its own."""
+    machines = host().machines
+    if len(sources) > 1 and threading.main_thread().is_alive():  # no thread can start once Python is exiting
+        from concurrent.futures import ThreadPoolExecutor
+
+        machines += [host().new_machine() for _ in range(len(machines), len(sources))]
+        with ThreadPoolExecutor(len(sources)) as pool:
+            return list(pool.map(_machine_code, sources, machines))
+    return [_machine_code(source, machines[0]) for source in sources]
+
+
+def load(source: str | Sequence[str], exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Library:
+    """Compile `source`, unless the disk cache has it, and link it. Several modules are compiled side by side.
+
+    `imports` gives the addresses of symbols.
+    """
     with lock:
         _unload_dropped()
-        llvm, machine, identity, *_ = host()
-
-        def build() -> bytes:
-            with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-                module.triple = machine.triple
-                module.data_layout = str(machine.target_data)
-                module.verify()
-                return bytes(machine.emit_object(module))
-
-        machine_code = cached("o", identity + source, build)
-        library = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process()
+        llvm = host().llvm
+        library = llvm.JITLibraryBuilder().add_current_process()
+        for machine_code in _compiled([source] if isinstance(source, str) else source):
+            library.add_object_img(machine_code)
         for name, address in (imports or {}).items():
             library.import_symbol(name, address)
         for name in exports:
             library.export_symbol(name)
         # An engine never gives back all that a library took, so each library has its own.
-        engine = llvm.create_lljit_compiler(machine, use_jit_link=platform.USE_JIT_LINK)
+        engine = llvm.create_lljit_compiler(host().machines[0], use_jit_link=platform.USE_JIT_LINK)
         return Library(library.link(engine, "module"), engine)

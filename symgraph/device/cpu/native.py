@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from symgraph.device.cpu import jit, template
 from symgraph.device.cpu.pairs import PairPrinter
@@ -203,17 +203,30 @@ class Function(PairPrinter):
         return "\n".join([head, *self.lines, "ret void", "}"])
 
 
-class Loaded(NamedTuple):
-    """A compiled function. Its address is valid for as long as the library lives."""
+class Loaded:
+    """A function that is compiled when its address is first asked for. That is valid for as long as this lives."""
 
-    address: int
-    library: jit.Library
+    def __init__(self, function: Function, helpers: Sequence[Function] = ()) -> None:
+        parts: dict[str, None] = {}
+        for each in (function, *helpers):
+            parts[each.text()] = None
+            parts |= each.declarations
+        self.name = function.name
+        self.source = "\n".join([*parts, template.attributes(jit.host().register_bits), ""])
+        self.library: jit.Library | None = None
+
+    @property
+    def address(self) -> int:
+        if self.library is None:
+            compile_together([self])
+        assert self.library is not None
+        return self.library[self.name]
 
 
-def load(function: Function, helpers: Sequence[Function] = ()) -> Loaded:
-    parts: dict[str, None] = {}
-    for each in (function, *helpers):
-        parts[each.text()] = None
-        parts |= each.declarations
-    library = jit.load("\n".join([*parts, template.attributes(jit.host().register_bits), ""]), [function.name])
-    return Loaded(library[function.name], library)
+def compile_together(functions: Sequence[Loaded]) -> None:
+    """Compile them side by side. No two may have one name."""
+    with jit.lock:
+        if new := [each for each in dict.fromkeys(functions) if each.library is None]:
+            library = jit.load([each.source for each in new], [each.name for each in new])
+            for each in new:
+                each.library = library

@@ -91,7 +91,7 @@ def resize() -> native.Loaded:
     with f.provided(fits.get().ne(0)):
         _copy_each(f, patches, cells, f.address(f.number(0)))
         _copy_each(f, slots, cells, frame)
-    return native.load(f)
+    return native.Loaded(f)
 
 
 @cache
@@ -112,4 +112,4 @@ def take_steps() -> native.Loaded:
         _copy_each(f, words + len(StepWords._fields), cursor, frame)
         f.call(f.address(resize), sheet, frame)
         f.leave_if(f.address(sheet)[SheetWords._fields.index("fits")].eq(0).value)
-    return native.load(f)
+    return native.Loaded(f)

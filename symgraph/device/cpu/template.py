@@ -27,6 +27,7 @@ from symgraph.kernel.expr import COMBINE, identity
 from symgraph.kernel.opcodes import ADD, AND, LT, MUL, NE, SUB
 
 STRIDED = 99  # the class of a stride along the vector loop that is not compiled in. Any other class is the stride.
+SMALLEST_MODULE = 6000  # characters; a shorter one would not repay a thread
 SLACK = 16  # a last block this short joins the one before
 
 _SETTLED_BY = {"or": True, "maximum": True, "and": False, "minimum": False}  # a reduction of bools
@@ -588,12 +589,23 @@ def widest(body: Body) -> int:
 
 def module(kernels: Sequence[tuple[str, Body, Variant]], register_bits: int = 256) -> str:
     """LLVM IR that defines each named kernel."""
-    parts: dict[str, None] = {}
+    [whole] = modules(kernels, register_bits, 1)
+    return whole
+
+
+def modules(kernels: Sequence[tuple[str, Body, Variant]], register_bits: int, most: int) -> list[str]:
+    """The same as at most so many modules, of about equal length, to be compiled side by side."""
+    texts = []
     for name, body, variant in kernels:
         template = Template(body, variant)
-        parts[template.function(name)] = None
-        parts |= template.declarations
-    return "\n".join([*parts, attributes(register_bits), ""])
+        texts.append((template.function(name), template.declarations))
+    count = max(1, min(most, len(texts), sum(len(text) for text, _ in texts) // SMALLEST_MODULE))
+    groups: list[dict[str, None]] = [{} for _ in range(count)]
+    for text, declarations in sorted(texts, key=lambda each: -len(each[0])):
+        shortest = min(groups, key=lambda parts: sum(map(len, parts)))
+        shortest[text] = None
+        shortest |= declarations
+    return ["\n".join([*parts, attributes(register_bits), ""]) for parts in groups]
 
 
 def attributes(register_bits: int) -> str:

@@ -43,7 +43,7 @@ def _multiply(dtype: DType, m: int, k: int, n: int, is_by_rows: bool, add: bool)
             total = f.op(MUL, total, scale)
             target = out + out_down * i
             target.store(f.op(ADD, total, target.load(n)) if add else total)
-    return native.load(f)
+    return native.Loaded(f)
 
 
 def multiply_each(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from symgraph import dim
 from symgraph.dim import Dim
 from symgraph.dtype import DType
 from symgraph.kernel.expr import Expr, const, fma, index, minimum
+from symgraph.kernel.formulas import typical
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.plan import Launch, Region
+from symgraph.kernel.planned import Planning, launch_of, operand_regions
 from symgraph.kernel.routines import Gemm
 from symgraph.kernel.view import View
 
@@ -34,9 +39,10 @@ def matmul(
         return ctx.reduce((batch, m, n, k), [3], "add", lambda b, i, j, p: x[b, i, p] * y[b, p, j])
     out = into or squeezed_empty(ctx, (batch, m, n), x.dtype)
     product = Gemm(x, y, alpha, out, add=add and into is not None, any_alpha=any_alpha)
-    with ctx.aside() as fallback:
+    if ctx.target.supports(Gemm, out.dtype):
+        ctx.invoke(product)
+    else:
         tiled(ctx, product)
-    ctx.invoke(product, fallback)
     return out
 
 
@@ -47,15 +53,15 @@ def squeezed_empty(ctx: Lowering, shape: tuple[Dim, ...], dtype: DType) -> View:
     return squeezed.shuffle([kept.index(axis) if axis in kept else "x" for axis in range(len(shape))])
 
 
-def tiled(ctx: Lowering, product: Gemm[View]) -> None:
+def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: bool = False) -> None:
     """Each point keeps a tile of sums in registers. Where there are vectors, their lanes are the tile's columns.
 
-    The operands may be narrower than the result.
+    The operands may be narrower than the result. The flags ask for a tile of one row or one column.
     """
     x, y, out = product.x, product.y, product.out
     batch, m, n = out.shape
-    height = 1 if m == 1 else TILE
-    width = 1 if ctx.target.vectorises or n == 1 else TILE
+    height = 1 if is_row or m == 1 else TILE
+    width = 1 if ctx.target.vectorises or is_column or n == 1 else TILE
     across = dim.ceil_div(n, width)
     with ctx.kernel((batch, dim.ceil_div(m, height), across)) as k:
         b, i, j = k.index
@@ -84,6 +90,35 @@ def tiled(ctx: Lowering, product: Gemm[View]) -> None:
                     if product.add:
                         value += k.read(out, (b, row, column))
                     k.store(out, (b, row, column), value)
+
+
+class _Tiled(NamedTuple):
+    """`tiled`, as `launch_of` takes it."""
+
+    is_row: bool
+    is_column: bool
+    add: bool
+
+    def __call__(self, ctx: Lowering, x: View, y: View, out: View, alpha: View | None = None) -> None:
+        tiled(ctx, Gemm(x, y, alpha, out, add=self.add), self.is_row, self.is_column)
+
+
+def _arguments(product: Gemm[Region]) -> tuple[_Tiled, list[Region]]:
+    _, m, n = map(typical, product.out.shape)
+    alpha = [] if product.alpha is None else [product.alpha]
+    return _Tiled(m == 1, n == 1, product.add), [product.x, product.y, product.out, *alpha]
+
+
+def tiled_launch(planning: Planning, product: Gemm[Region]) -> Launch:
+    """What runs a product that no library takes. Few need it, so it is described only when a plan does."""
+    describe, regions = _arguments(product)
+    return launch_of(describe, planning, *regions)
+
+
+def tiled_operands(planning: Planning, product: Gemm[Region]) -> list[str | None]:
+    """For each operand of that launch, its name in the product; None for an index."""
+    describe, regions = _arguments(product)
+    return [None if k is None else ("x", "y", "out", "alpha")[k] for k in operand_regions(describe, planning, *regions)]
 
 
 def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from functools import cache
 
 from symgraph.dtype import DType
-from symgraph.kernel.algorithms.matmul import tiled
+from symgraph.kernel.algorithms.matmul import tiled_launch
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.contraction import Axis, Contraction, Matrices, joined, length
 from symgraph.kernel.formulas import typical
-from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.plan import Command, Invocation, Launch, Region, blas_layout, copy, fill
-from symgraph.kernel.planned import Planning, Span, launch_of, pieces
+from symgraph.kernel.planned import Planning, Span, pieces
 from symgraph.kernel.routines import Gemm
-from symgraph.kernel.view import View, dense_strides
+from symgraph.kernel.view import dense_strides
 
 MOST_ELEMENTS = 2**24  # in an unfolded matrix
 SMALL = 4096  # multiplications. Smaller matrices take less time to copy than to look up in tables.
@@ -74,14 +73,6 @@ def _piece(product: Matrices, group: str, spans: Sequence[Span]) -> Matrices:
     return Matrices(x, y, out, product.batch, rows, columns, depth, add=add)
 
 
-def _store(ctx: Lowering, x: View, y: View, out: View) -> None:
-    tiled(ctx, Gemm(x, y, None, out))
-
-
-def _add(ctx: Lowering, x: View, y: View, out: View) -> None:
-    tiled(ctx, Gemm(x, y, None, out, add=True))
-
-
 class _Unfolding:
     """Takes the longest group of axes a piece at a time, so that scratch memory is bounded."""
 
@@ -111,15 +102,11 @@ class _Unfolding:
             if copied is not None:
                 commands.append(copy(copied, _like(copied, matrices), planning.nodes))
         out, copied = self._as_matrices("out", product.out, product.batch, product.rows, product.columns)
-
-        def in_a_kernel() -> list[Command]:
-            return [launch_of(_add if product.add else _store, planning, *factors, out)]
-
+        gemm = Gemm(factors[0], factors[1], None, out, add=product.add)
         if planning.target.supports(Gemm, out.dtype):
-            gemm = Gemm(factors[0], factors[1], None, out, add=product.add)
-            commands.append(Invocation(gemm, in_a_kernel, planning.nodes))
+            commands.append(Invocation(gemm, lambda: [tiled_launch(planning, gemm)], planning.nodes))
         else:
-            commands += in_a_kernel()
+            commands.append(tiled_launch(planning, gemm))
         if copied is not None:
             commands.append(copy(_like(copied, out), copied, planning.nodes))
         return commands

@@ -6,7 +6,7 @@ import pytest
 
 import symgraph as sg
 import symgraph.tensor as T
-from symgraph.device.cpu import jit, products
+from symgraph.device.cpu import products
 from symgraph.device.cpu.contraction import binder, tiles
 from tests.helpers import rand, run, same, variables
 
@@ -63,15 +63,13 @@ def test_tiles_scale_and_add(own_tiles, m, k, n):
     ("triple", "processor", "lanes", "instruction"),
     [("x86_64-linux-gnu", "skylake-avx512", 16, "vfmadd"), ("aarch64-linux-gnu", "neoverse-n1", 4, "fmla")],
 )
-def test_the_sums_of_a_tile_stay_in_32_registers(triple, processor, lanes, instruction, monkeypatch):
-    sources = []
-    monkeypatch.setattr(jit, "load", lambda source, exports: sources.append(source) or {exports[0]: 0})
+def test_the_sums_of_a_tile_stay_in_32_registers(triple, processor, lanes, instruction):
     best = tiles.FOR_32_REGISTERS[0]
-    tiles.multiply.__wrapped__(sg.dtype.FLOAT32, lanes, best.rows, best.vectors)
+    source = tiles.multiply(sg.dtype.FLOAT32, lanes, best.rows, best.vectors).source
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(processor, opt=1)
-    code = machine.emit_assembly(llvm.parse_assembly(sources[0].replace('="256"', '="512"')))
+    code = machine.emit_assembly(llvm.parse_assembly(source.replace('="256"', '="512"')))
     loop = max(code.split("\n.LBB"), key=lambda block: block.count(instruction))
     assert loop.count(instruction) == tiles.UNROLL * best.rows * best.vectors
     assert not [line for line in loop.splitlines() if "sp" in line and ("zmm" in line or "\tq" in line)]

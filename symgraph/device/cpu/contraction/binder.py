@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symgraph.device.cpu import schedule
+from symgraph.device.cpu import native, schedule
 from symgraph.device.cpu.contraction import driver, packing, tiles
 from symgraph.device.cpu.contraction.driver import ProductWords
 from symgraph.device.cpu.contraction.tiles import Tile
@@ -140,12 +140,12 @@ def _axes_words(table: Table, axes: Sequence[Axis], operand: str) -> int:
     return table.words([len(words) // 2, *words])
 
 
-def _packer(product: Matrices) -> int:
+def _packer(product: Matrices) -> native.Loaded:
     dtypes = product.y.dtype, product.out.dtype
     lanes = tiles.lanes_of(product.out.dtype)
     if stride := _run_stride(product):
-        return packing.along_rows(*dtypes, lanes, stride).address
-    return packing.down_columns(*dtypes, lanes).address
+        return packing.along_rows(*dtypes, lanes, stride)
+    return packing.down_columns(*dtypes, lanes)
 
 
 def _tasks(
@@ -155,6 +155,10 @@ def _tasks(
     lanes = tiles.lanes_of(dtype)
     tile = blocking.tile
     batch, rows, columns, depth = map(length, (product.batch, product.rows, product.columns, product.depth))
+    pack = _packer(product)
+    multiply = tiles.multiply(dtype, lanes, tile.rows, tile.vectors)
+    multiply_short = tiles.multiply(dtype, lanes, tile.short, tile.vectors)
+    native.compile_together([driver.run_task(dtype), pack, multiply, multiply_short])
     words = ProductWords(
         rows=rows,
         columns=columns,
@@ -166,9 +170,9 @@ def _tasks(
         task_depth=task_depth,
         block_depth=blocking.block_depth,
         part_stride=part_stride,
-        pack=_packer(product),
-        multiply=tiles.multiply(dtype, lanes, tile.rows, tile.vectors).address,
-        multiply_short=tiles.multiply(dtype, lanes, tile.short, tile.vectors).address,
+        pack=pack.address,
+        multiply=multiply.address,
+        multiply_short=multiply_short.address,
         tile_rows=tile.rows,
         short_rows=tile.short,
         width=tile.vectors * lanes,

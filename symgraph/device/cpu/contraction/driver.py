@@ -228,4 +228,4 @@ class _Task(Function):
 @cache
 def run_task(dtype: DType) -> native.Loaded:
     task = _Task(dtype)
-    return native.load(task, task.helpers)
+    return native.Loaded(task, task.helpers)

@@ -61,7 +61,7 @@ def along_rows(source: DType, dtype: DType, lanes: int, stride: int) -> native.L
                     run = f.shuffle(run, run, range(0, lanes * stride, stride))
                     vector = target + f.width * later
                     vector.store(f.select(earlier, vector.load(lanes), f.widened(run)))
-    return native.load(f)
+    return native.Loaded(f)
 
 
 def _whole(f: Function, first: Pointer, lanes: int, stride: int) -> Value:
@@ -120,4 +120,4 @@ def down_columns(source: DType, dtype: DType, lanes: int) -> native.Loaded:
                 position.set(p + side)
             with f.provided(~is_dense):
                 target.store(f.widened(f.gather([(column + offset).value for column in columns], source)))
-    return native.load(f)
+    return native.Loaded(f)

@@ -39,7 +39,7 @@ def lanes_of(dtype: DType) -> int:
 @cache
 def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded:
     """out[out_rows[r] + j] = alpha * the sum over p of x[x_rows[r] + x_depth[p]] * panel[p, j], or with `add` +="""
-    f = Function("multiply")
+    f = Function(f"multiply.{rows}")
     depth = f.takes_int()
     x = f.takes_pointer(dtype)
     x_rows = f.takes_pointer()
@@ -82,4 +82,4 @@ def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded
             f.state[r, v] = f.op(ADD, f.state[r, v], (out + out_rows[r] + v * lanes).load(lanes))
     for r, v in sums:
         (out + out_rows[r] + v * lanes).store(f.state[r, v])
-    return native.load(f)
+    return native.Loaded(f)
