@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from symgraph import dim
 from symgraph.dim import Dim
@@ -92,7 +92,8 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
                     k.store(out, (b, row, column), value)
 
 
-class _Tiled(NamedTuple):
+@dataclass(frozen=True)
+class _Tiled:
     """`tiled`, as `launch_of` takes it."""
 
     is_row: bool
