@@ -22,9 +22,9 @@ from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 def _workspace(queue: Replay, stem: str, a: Region, first: int) -> Region:
     """Room for the function `stem`, whose first argument is `first`, to factor `a`."""
     buffer_size = getattr(bindings(CUSOLVER), blas_name(a.dtype, f"{stem}_buffer_size"))
-    n = a.shape[0]
+    n = int(a.shape[0])  # no formula gives the answer, so a class of sizes has just this one
     with queue.context.current:
-        count = buffer_size(queue.context.cusolver(), first, n, 0, n)
+        count = buffer_size(queue.context.cusolver(), int(first), n, 0, n)
     return queue.scratch.dense([max(count, 1)], a.dtype)
 
 
