@@ -323,7 +323,7 @@ class _Binding:
         if loop.parallel or not (launches := self.only_launches(loop.body)):
             return [repeat]
         stop_root = None if form.stop is None else form.stop.root
-        return unroll(repeat, launches, stop_root, loop.depth, self.code.target.launch_cost) or [repeat]
+        return unroll(repeat, launches, stop_root, loop.depth, self.code.target) or [repeat]
 
     def only_launches(self, steps: Sequence[Step]) -> list[LoopLaunch]:
         """The steps as one launch for each kernel, with fallbacks for library calls. Empty if they cannot be."""

@@ -75,6 +75,7 @@ class Serial(NamedTuple):
     body: Body
     operands: list[Anchor]
     words: list[int]
+    held: int  # the bytes that it keeps in registers from step to step
 
 
 class _Unsuitable(Exception):
@@ -148,7 +149,8 @@ class _Tracer:
             assert isinstance(at.start, int)
             operands.append(Anchor(NO_MEMORY, at.start) if buffer is None else origins[buffer])
         codes = [word for word in words if isinstance(word, int)]  # all of them, since they come from launches
-        return Serial(body, operands, codes)
+        held = sum(effect.dtype.size for effect in self.before.effects if effect.op is opcodes.READ)
+        return Serial(body, operands, codes, held)
 
     def kernel(self, launches: Sequence[RelativeLaunch], stop: Operand | None) -> Kernel:
         with self.inside.loop(0, _slot(0)) as self.counter:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from symgraph.kernel.formulas import typical, varies
 from symgraph.kernel.plan import NO_MEMORY, Command, Launch, Operand, Repeat
+from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer
 from symgraph.link.serial import Anchor, LoopArray, RelativeLaunch, serial_loop
 
 MOST_POINTS = 400  # over all of a step's kernels
 MOST_COST = 3000  # additions in a step; more would be slow to compile
 MOST_OPERANDS = 56  # OpenCL promises a kernel only 1024 bytes of parameters
+MOST_HELD = 640  # bytes; a GPU's thread has 1,020 in registers, and needs some for the step itself
 WORK = 2_000_000  # additions in one launch; between launches, Ctrl-C is noticed
 
 
@@ -47,12 +49,10 @@ class _Relative:
         return RelativeLaunch(launch.body, tuple(map(int, launch.extents)), operands, tuple(launch.words))
 
 
-def unroll(
-    loop: Repeat, body: Sequence[LoopLaunch], stop: Buffer | None, depth: int, launch_cost: int
-) -> list[Command]:
+def unroll(loop: Repeat, body: Sequence[LoopLaunch], stop: Buffer | None, depth: int, target: Target) -> list[Command]:
     """Commands that do what `loop`, whose launches are `body`, does; none where separate launches are better.
 
-    `stop` is the root buffer of `loop.stop`. `launch_cost` is how many additions a launch is worth on the device.
+    `stop` is the root buffer of `loop.stop`.
     """
     if sum(math.prod(map(typical, launch.extents)) for launch, _ in body) > MOST_POINTS:
         return []
@@ -66,7 +66,9 @@ def unroll(
     kernel = serial_loop(launches, arrays, tuple(advances.items()), flag)
     if kernel is None or len(kernel.operands) > MOST_OPERANDS:
         return []
-    if kernel.body.cost > min(MOST_COST, launch_cost * len(launches)):
+    if kernel.body.cost > min(MOST_COST, target.launch_cost * len(launches)):
+        return []
+    if target.fine_grained and kernel.held > MOST_HELD:
         return []
     nodes = [*dict.fromkeys(node for launch, _ in body for node in launch.nodes), *loop.nodes]
 

@@ -64,6 +64,7 @@ typedef struct { double real, imag; } sg_complex128;
 #define IN_LOCAL __local
 #define ALIGNED(n) __attribute__((aligned(n)))
 #define UNROLL
+#define NO_UNROLL
 #define PAIR(type, real, imag) ((type){real, imag})
 #define LOCAL_ID ((sg_int32)get_local_id(0))
 #define GROUP_ID get_group_id(0)
@@ -101,6 +102,7 @@ template <int N> struct sg_words { sg_int64 at[N]; };
 #define IN_LOCAL
 #define ALIGNED(n) alignas(n)
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #define PAIR(type, real, imag) (type{real, imag})
 #define LOCAL_ID ((sg_int32)threadIdx.x)
 #define GROUP_ID blockIdx.x

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from symgraph.device.gpu.chain_template import Fused
-from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct
+from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct, is_intricate
 from symgraph.dtype import INT64
 from symgraph.kernel.body import Body
 from symgraph.kernel.formulas import larger, smaller, typical
@@ -261,11 +261,12 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch
         classes=spread.packing.classes,
         pack=spread.packing.pack,
         tiled=spread.packing.tiled,
+        spares_registers=is_intricate(launch.body),
     )
     words, slots = words_of(launch, parts, part_strides)
     grid = GridLaunch(
         key=(launch.body, variant),
-        groups=capped(groups * parts, most_groups),
+        groups=groups if variant.spares_registers else capped(groups * parts, most_groups),
         bases=memory_bases(launch),
         words=words,
         slots=slots,

@@ -28,6 +28,7 @@ WARP = 32
 TILE = 32  # the side of a transposed tile
 ERROR, SLOTS = 0, 3  # the frame holds the code and two values of a failed check, then the slots
 STRIDED = 2  # the class of any stride but 0 and 1
+MANY_LOOPS = 10
 MOST_AHEAD = 4  # inputs of a transpose that are fetched early, besides the tiled ones
 
 _SLOT, _OFFSET, _PART_STRIDE, _STRIDES = range(4)  # the words of an operand
@@ -47,6 +48,7 @@ class Variant(NamedTuple):
     classes: tuple[int, ...] = ()  # each operand's stride along it: 0, 1 or STRIDED
     pack: int = 1  # how many of its elements a thread takes at once
     tiled: tuple[int, ...] = ()  # operands that lie along the axis before it, and are turned in shared memory
+    spares_registers: bool = False  # each thread takes one point, and the body's loops are not unrolled
 
 
 def direct(body: Body) -> set[int]:
@@ -58,6 +60,11 @@ def direct(body: Body) -> set[int]:
 def is_light(bodies: Sequence[Body]) -> bool:
     """Whether the compiler may save registers so that more groups run at once. In a heavier kernel it would spill."""
     return sum(body.cost for body in bodies) <= 48 and sum(len(body.dtypes) for body in bodies) <= 16
+
+
+def is_intricate(body: Body) -> bool:
+    """Whether it is a whole algorithm, for which the compiler would keep more addresses than there are registers."""
+    return not body.reductions and sum(instr.op is opcodes.FOR for instr in body.instrs) >= MANY_LOOPS
 
 
 def _divides_doubles(body: Body) -> bool:
@@ -200,7 +207,12 @@ class Template(PairPrinter, Dispatcher[str]):
     def map(self) -> None:
         start = f"({self.position})GROUP_ID * {BLOCK} + LOCAL_ID"
         step = f"({self.position})GROUPS * {BLOCK}"
-        with self.block(f"for ({self.position} row = {start}; row < kept; row += {step})"):
+        if self.variant.spares_registers:
+            self.line(f"const {self.position} row = {start};")
+            rows = "if (row < kept)"
+        else:
+            rows = f"for ({self.position} row = {start}; row < kept; row += {step})"
+        with self.block(rows):
             self.unravel("row", self.kept)
             self.walk("0", "1")
 
@@ -436,7 +448,8 @@ class Template(PairPrinter, Dispatcher[str]):
     def on_for(self, instr: Instr) -> str:
         start, stop = self.arguments(instr)
         counter = self.fresh_name()
-        self.line(f"for (sg_int64 {counter} = {start}; {counter} < {stop}; {counter}++) {{")
+        hint = "NO_UNROLL " if self.variant.spares_registers else ""
+        self.line(f"{hint}for (sg_int64 {counter} = {start}; {counter} < {stop}; {counter}++) {{")
         return counter
 
     def on_if(self, instr: Instr) -> None:
