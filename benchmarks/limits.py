@@ -20,15 +20,21 @@ def measure(device):
         with ThreadPoolExecutor(cores) as pool:
             copy = seconds_per_call(lambda: list(pool.map(np.copyto, *parts)))
             read = seconds_per_call(lambda: list(pool.map(np.max, parts[1])))
-        matrix = source.reshape(n, -1)
-        read = min(
-            read, seconds_per_call(lambda: a[0] @ matrix), seconds_per_call(lambda: source.reshape(-1, n) @ a[0])
-        )
+        read = min(read, *map(seconds_per_call, _readers(source.reshape(-1, n), a[0])))
         product = seconds_per_call(lambda: a @ a)
     else:
         copy, product = _on_gpu(device, size, n)
         read = copy / 2
     return {"bytes": 8 * size / copy, "reads": 4 * size / read, "flops": 2 * n**3 / product}
+
+
+def _readers(matrix, vector):
+    """Ways to read all of a matrix. NumPy's alone fall short of what decoding reaches, so would be no limit."""
+    import symgraph as sg
+
+    stored = sg.shared(matrix, borrow=True)
+    sums = [sg.function([], stored.sum(axis)) for axis in (None, 0, 1)]
+    return [lambda: matrix @ vector, lambda: vector @ matrix.reshape(len(vector), -1), *sums]
 
 
 def _on_gpu(device, size, n):
