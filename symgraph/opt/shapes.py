@@ -7,13 +7,27 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.ops.alloc import Alloc
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor
-from symgraph.ops.shape import Shape, Shape_i, WithSizes, make_vector, patternbroadcast
+from symgraph.ops.shape import Reshape, Shape, Shape_i, WithSizes, make_vector, patternbroadcast
+from symgraph.ops.stable.analysis import Scope
+from symgraph.ops.stable.flattened import unflattened_softmax
 from symgraph.ops.static import is_single
 from symgraph.ops.tensor_op import Node, is_node_of
 from symgraph.ops.type import is_tensor
 from symgraph.opt.inferred_shapes import InferredShapes, is_fill
-from symgraph.opt.match import checks_sizes
+from symgraph.opt.match import checks_sizes, used_once
 from symgraph.opt.registry import rewrite
+
+
+@rewrite(None, "shape", tags=["unsafe"])
+def local_unflatten_softmax(fgraph: FunctionGraph) -> None:
+    """It comes first, while the sizes still show which tensor they were taken from."""
+    if not any(isinstance(node.op, Reshape) for node in fgraph.apply_nodes):
+        return
+    for node in fgraph.toposort():
+        if is_node_of(node, Reshape) and used_once(fgraph, node.inputs[0]):
+            building.line = node.line
+            if (new := unflattened_softmax(node, Scope())) is not None:
+                fgraph.replace(node.outputs[0], new, "local_unflatten_softmax")
 
 
 @rewrite(None, "shape", tags=["ShapeOpt", "fast_compile"])

@@ -57,6 +57,17 @@ def transposed(q, k, v):
     return (v.mT @ nnet.softmax(T.where(in_order(q, k).T, k @ q.mT / 2, -np.inf), axis=-2)).mT
 
 
+def flattened(q, k, v):
+    scores = T.where(in_order(q, k), q @ k.mT / 2, -np.inf)
+    return nnet.softmax(scores.reshape((-1, scores.shape[-1]))).reshape(scores.shape) @ v
+
+
+def flattened_by_sizes(q, k, v):
+    scores = T.where(in_order(q, k), q @ k.mT / 2, -np.inf)
+    b, h, rows, columns = (scores.shape[axis] for axis in range(4))
+    return nnet.softmax(scores.reshape((b * h * rows, columns))).reshape((b, h, rows, columns)) @ v
+
+
 def ones_below(q, k):
     return T.tril(T.ones((q.shape[-2], k.shape[-2]), q.dtype))
 
@@ -66,6 +77,8 @@ CAUSAL = {
     "added": lambda q, k, v: nnet.softmax(q / 2 @ k.mT + (ones_below(q, k) - 1) * 1e9, axis=-1) @ v,
     "einsum": heads_second,
     "transposed": transposed,
+    "flattened": flattened,
+    "flattened by sizes": flattened_by_sizes,
     "layer": lambda q, k, v: nnet.attention(q, k, v, causal=True, scale=0.5),
 }
 
@@ -77,6 +90,19 @@ def test_each_spelling(spelling):
     for rows, columns in (5, 7), (70, 131), (101, 33):
         values = operands(rows, columns)
         same(f(*values), reference(*values, np.tri(rows, columns, dtype=bool)), rtol=1e-4)
+
+
+def test_a_flattened_softmax_keeps_its_own_rows_and_its_own_gradient():
+    x, g = T.dtensor3s("x", "g")
+    value, slope = rand(2, 3, 4), rand(2, 3, 4, seed=1)
+    longer = nnet.softmax(x.reshape((-1, x.shape[1] * x.shape[2]))).reshape(x.shape)
+    across = nnet.softmax(x.reshape((-1, x.shape[1]))).reshape(x.shape)
+    expected = [softmax(value.reshape(-1, n), -1).reshape(2, 3, 4) for n in (12, 3)]
+    same(sg.function([x], [longer, across])(value), expected)
+
+    matrix = nnet.softmax(x.reshape((-1, x.shape[2])))
+    by_matrix = sg.grad((matrix.reshape(x.shape) * g).sum(), matrix)
+    same(sg.function([x, g], by_matrix)(value, slope), slope.reshape(6, 4))
 
 
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["dot", "batched_dot"])

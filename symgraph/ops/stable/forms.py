@@ -18,6 +18,7 @@ from symgraph.ops.stable import split
 from symgraph.ops.stable.analysis import Scope, is_real
 from symgraph.ops.stable.cancellation import Affines, scaled
 from symgraph.ops.stable.exponentials import Exponentials
+from symgraph.ops.stable.flattened import unflattened_softmax
 from symgraph.ops.stable.split import Split
 from symgraph.ops.tensor_op import Node, is_node_of
 
@@ -38,7 +39,7 @@ class StableForms:
         for rule in _RULES_BY_OP.get(node.op, ()) if type(node.op) is Elemwise else ():
             if (result := self.by(rule, node)) is not None:
                 return result
-        return None
+        return unflattened_softmax(node, self.scope)
 
     def by(self, rule: Rule, node: Apply) -> Tensor | None:
         if not (is_node_of(node, Elemwise) and is_real(node.outputs[0])):
