@@ -126,7 +126,7 @@ def test_a_chain_sees_every_row_of_an_array_that_an_earlier_step_began(device):
 
 def test_a_backward_pass_frees_each_gradient_as_it_goes(monkeypatch):
     plans, prepare = [], CPU.prepare
-    monkeypatch.setattr(CPU, "prepare", lambda plan: plans.append(plan) or prepare(plan))
+    monkeypatch.setattr(type(CPU), "prepare", lambda _, plan: plans.append(plan) or prepare(plan))
     layers, x, value = 20, T.dmatrix(), rand(500, 8)
     weights, hidden = [sg.shared(rand(8, 8, seed=k)) for k in range(layers)], x
     for w in weights:

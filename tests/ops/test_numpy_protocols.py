@@ -85,16 +85,21 @@ def agree(got, want):
     return beyond or np.allclose(got, want, rtol=1e-2 if rough else 1e-6, atol=1e-3 if rough else 1e-9, equal_nan=True)
 
 
+def copied(values):
+    """Some calls write to an argument."""
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in values.items()}
+
+
 def outcome(function, call):
     """ "right", "refused", "wrong" or another exception; None if NumPy itself does not take the call."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
-            want = eval(f"f({call})", {name: value.copy() for name, value in VALUES.items()} | ARRAYS | {"f": function})
+            want = eval(f"f({call})", copied(VALUES | ARRAYS) | {"f": function})
         except Exception:
             return None
         try:
-            got = eval(f"f({call})", VARIABLES | ARRAYS | {"f": function})
+            got = eval(f"f({call})", VARIABLES | copied(ARRAYS) | {"f": function})
         except TypeError:
             return "refused"
         except Exception as error:

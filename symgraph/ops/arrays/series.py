@@ -245,7 +245,10 @@ def _convolved(caller: str, a: TensorLike, v: TensorLike, mode: str) -> Tensor:
 
 
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
-    """The convolution of two vectors: in "full", as long as the longer ("same"), or where they overlap ("valid")."""
+    """The convolution of two vectors: in "full", as long as the longer ("same"), or where they overlap ("valid").
+
+    The ends are padded with zeros. So a NaN or an infinity in the shorter reaches every result, unlike in NumPy.
+    """
     return _convolved("convolve", a, v, mode)
 
 
