@@ -16,7 +16,7 @@ def medians(runs):
         table[name] = {}
         for library in row:
             if results := [r for run in runs if "run" in (r := run["table"][name].get(library, {}))]:
-                figures = "start", "first", "run", "bytes", "flops"
+                figures = "start", "first", "run", "bytes", "reads", "flops"
                 table[name][library] = {key: statistics.median(r[key] for r in results) for key in figures}
     return table
 
