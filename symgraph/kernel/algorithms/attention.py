@@ -18,6 +18,7 @@ from symgraph import dim
 from symgraph.dim import Dim, Dims
 from symgraph.dtype import INT32, INT64, DType
 from symgraph.kernel.algorithms.stacked_products import stacked_product
+from symgraph.kernel.algorithms.stacks import turned
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, along, call, const, fma, index, minimum, where
 from symgraph.kernel.lowering import Lowering
@@ -56,7 +57,7 @@ class Scores(NamedTuple):
     def transposed(self) -> Scores:
         *batch, rows, columns = self.shape
         factors = [(right, left) for left, right in self.factors]
-        return Scores((*batch, columns, rows), factors, [_turned(x) for x in self.extras], None)
+        return Scores((*batch, columns, rows), factors, [turned(x) for x in self.extras], None)
 
 
 class Sum(NamedTuple):
@@ -73,10 +74,6 @@ class Softmax(NamedTuple):
     out: View
     top: View
     scale: View
-
-
-def _turned(x: View) -> View:
-    return x.shuffle([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
 def _lanes(ctx: Lowering, dtype: DType) -> int:
@@ -122,7 +119,7 @@ def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
         operands = _stored(ctx, scores)
         terms = {each.formula: _applied(ctx, scores, each.formula, operands) for each in sums}
         for each, out in zip(sums, results, strict=True):
-            stacked_product(ctx, _turned(terms[each.formula]) if each.down else terms[each.formula], each.matrix, out)
+            stacked_product(ctx, turned(terms[each.formula]) if each.down else terms[each.formula], each.matrix, out)
     return results
 
 
@@ -130,7 +127,7 @@ def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
 
 
 def _stored(ctx: Lowering, scores: Scores) -> list[View]:
-    return [*[stacked_product(ctx, left, _turned(right)) for left, right in scores.factors], *scores.extras]
+    return [*[stacked_product(ctx, left, turned(right)) for left, right in scores.factors], *scores.extras]
 
 
 def _applied(ctx: Lowering, scores: Scores, formula: Formula, operands: Sequence[View]) -> View:
