@@ -34,6 +34,7 @@ def _readers(matrix, vector):
 
     stored = sg.shared(matrix, borrow=True)
     sums = [sg.function([], stored.sum(axis)) for axis in (None, 0, 1)]
+    sums += [sg.function([], product) for product in (stored @ vector, vector @ stored.reshape((len(vector), -1)))]
     return [lambda: matrix @ vector, lambda: vector @ matrix.reshape(len(vector), -1), *sums]
 
 

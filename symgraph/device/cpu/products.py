@@ -43,7 +43,7 @@ def _streamed(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] 
     if few_rows.is_across(planning, routine.y) and elements >= HUGE_MATRIX:
         suits = rows <= FEW_ROWS_ACROSS
     else:
-        suits = 1 < rows <= FEW_ROWS and elements >= LARGE_MATRIX
+        suits = rows <= FEW_ROWS and elements >= (LARGE_MATRIX if rows > 1 else HUGE_MATRIX)
     launches = few_rows.streamed(planning, routine) if suits else None
     return None if launches is None else [entry for launch in launches for entry in table.launch(launch)]
 

@@ -1,4 +1,8 @@
-"""Products with so few rows that they take as long as their matrix takes to read. It is read once, where it lies."""
+"""Products with so few rows that they take as long as their matrix takes to read. It is read once, where it lies.
+
+The lines that are read side by side are taken from far apart, so that each continues the one before it. A prefetcher
+then follows a few long streams, which is half as fast again as starting anew on every group of neighbouring lines.
+"""
 
 from __future__ import annotations
 
@@ -69,9 +73,9 @@ class _Stream:
         parts = []
         for start, count, depth in _groups(k, DEPTH):
             sums = self.planning.room((batch, self.rows, n), self.dtype)
-            terms = [start + p for p in range(depth)]
-            operands = [_walk(y, p * down, y_batch, depth * down, 0, 1) for p in terms]
-            operands += [_walk(x, r * k + p, self.rows * k, depth, height * k, 0) for p in terms for r in range(height)]
+            terms = [start + p * count for p in range(depth)]
+            operands = [_walk(y, p * down, y_batch, down, 0, 1) for p in terms]
+            operands += [_walk(x, r * k + p, self.rows * k, 1, height * k, 0) for p in terms for r in range(height)]
             operands += [_walk(sums, r * n, self.rows * n, 0, height * n, 1) for r in range(height)]
             body = _across_body(y.dtype, self.dtype, height, depth)
             self.launches.append(Launch(body, (batch, count, self.tiles, n), operands, [], self.planning.nodes))
@@ -85,11 +89,11 @@ class _Stream:
         y_batch, down, across = y.at.strides
         sums = self.planning.room((batch, n, rows), self.dtype)
         for start, count, width in _groups(n, HEIGHT // height if self.planning.target.vectorises else 1):
-            columns = [start + c for c in range(width)]
-            operands = [_walk(y, j * across, y_batch, width * across, 0, down) for j in columns]
+            columns = [start + c * count for c in range(width)]
+            operands = [_walk(y, j * across, y_batch, across, 0, down) for j in columns]
             operands += [_walk(x, r * k, rows * k, 0, height * k, 1) for r in range(height)]
             for j in columns:
-                operands += [_walk(sums, j * rows + r, n * rows, width * rows, height, 0) for r in range(height)]
+                operands += [_walk(sums, j * rows + r, n * rows, rows, height, 0) for r in range(height)]
             body = _along_body(y.dtype, self.dtype, height, width)
             self.launches.append(Launch(body, (batch, count, self.tiles, k), operands, [], self.planning.nodes))
         return [sums.transposed()]
