@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, overload
 
 from symgraph.errors import Blamed, node_error
 
@@ -219,6 +219,10 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Dim, b: Dim) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     """a / b, rounded up."""
     return (a + (b - 1)) // b

@@ -84,7 +84,7 @@ class Matrices(NamedTuple):
 
 def transposed(gemm: Gemm[Region]) -> Gemm[Region]:
     """The same work, as out' = y' x'."""
-    return replace(gemm, x=gemm.y.transposed(), y=gemm.x.transposed(), out=gemm.out.transposed())
+    return replace(gemm, x=gemm.y.transposed(), y=gemm.x.transposed(), out=gemm.out.transposed(), y_is_steady=False)
 
 
 def matrices_of(gemm: Gemm[Region]) -> Matrices:

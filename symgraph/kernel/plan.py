@@ -232,6 +232,13 @@ class Scratch:
         offset = self.take(math.prod(shape), dtype)
         return Region(Operand(ARENA, 0, offset, dense_strides(shape)), tuple(shape), dtype)
 
+    def lasting(self, shape: Sequence[int], dtype: DType) -> Region:
+        """Room that no earlier command uses, nor any later one until `start` is put back."""
+        self.next = self.end
+        region = self.dense(shape, dtype)
+        self.start = self.next
+        return region
+
     def reset(self) -> None:
         self.next = self.start
 

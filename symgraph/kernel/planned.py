@@ -45,6 +45,8 @@ class Planned(Routine[A]):
 
 
 class Span(NamedTuple):
+    """A part of an axis."""
+
     start: int
     length: int
 

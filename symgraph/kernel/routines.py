@@ -68,7 +68,8 @@ class Gemm(Routine[A]):
 
     BLAS skips the product if alpha is zero, and scales partial sums, which an infinite alpha turns to NaN. So alpha
     must be finite and not zero, unless `any_alpha` is set. A target without `checks_gemm_scale` declines that.
-    A call needs no fallback: the linker supplies a tiled kernel.
+    A call needs no fallback: the linker supplies a tiled kernel. It also sets `y_is_steady`, if y is the
+    same on each of several runs of the innermost loop around the call.
     """
 
     name = "gemm"
@@ -83,6 +84,7 @@ class Gemm(Routine[A]):
     _: KW_ONLY
     add: bool = False
     any_alpha: bool = False
+    y_is_steady: bool = False
 
     def needs_workspace(self) -> bool:
         return self.any_alpha

@@ -45,6 +45,7 @@ from symgraph.link.unroll import LoopLaunch, unroll
 # Offsets and counters are int64, and must not overflow even for an empty array.
 MOST_ELEMENTS = 2**60
 MOST_POINTS = 2**62
+OFTEN = 4  # runs of a loop, which repay preparing a matrix for all of them
 LONG_ROW = 8192  # points; a chain with more in a row takes further axes into its rows, if it can
 
 
@@ -109,6 +110,7 @@ class _Binding:
         self.sizes = sizes
         self.arena = Arena(sheet)
         self.blocks: dict[Buffer, Block] = {}  # where each temporary is in the arena
+        self.innermost: Loop | None = None  # the loop around the steps that are being bound
 
     def plan(self) -> Plan:
         code = self.code
@@ -305,15 +307,29 @@ class _Binding:
                 self.arena.free(block)
             return commands
         if isinstance(routine, Gemm) and not call.fallback:
+            routine.y_is_steady = self.is_steady(self.forms.calls[call]["y"].at)
             return [Invocation(routine, lambda: [tiled_launch(planning, routine)], call.nodes)]
         return [Invocation(routine, planning.fallback, call.nodes)]
+
+    def is_steady(self, operand: OperandForm) -> bool:
+        """Whether the innermost loop runs often, and neither writes the operand nor moves it."""
+        loop = self.innermost
+        if loop is None or loop.parallel or operand.root is None:
+            return False
+        form = self.forms.loops[loop]
+        if typical(self.sizes[form.times]) < OFTEN or operand.slot in form.advances:
+            return False
+        return operand.root.depth < loop.depth and all(buffer.root is not operand.root for buffer in loop.writes)
 
     def loop(self, loop: Loop) -> list[Command]:
         form = self.forms.loops[loop]
         times = self.sizes[form.times]
         if times <= 0:
             return []
+        outer = self.innermost
+        self.innermost = loop
         body = self.commands(loop.body)
+        self.innermost = outer
         if times == 1 and form.stop is None:
             return body
 

@@ -47,6 +47,8 @@ class Sink(NamedTuple):
 
 
 class RowSum(NamedTuple):
+    """A variable that sums `terms` along each row of the scores."""
+
     result: Tensor
     axes: Axes
     terms: Aligned

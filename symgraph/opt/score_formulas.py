@@ -91,6 +91,8 @@ class Pair(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One elementwise op of a formula."""
+
     op: ScalarOp
     dtype: str
     operands: tuple[Value, ...]

@@ -125,7 +125,8 @@ def potrf(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
 def _potrf_in_panels(table: Table, call: Invocation[Potrf[Region]]) -> list[Entry]:
     """Update a band of rows from those above it, factor its diagonal block, and solve for the rest of the band."""
     n = call.routine.a.shape[0]
-    panels = Panels(table, call.nodes, call.routine.a, call.routine.info, 64 if n < 800 else 96 if n < 1500 else 128)
+    widest = 96 if n < 1500 else 128
+    panels = Panels(table, call.nodes, call.routine.a, call.routine.info, 64 if n < 800 else widest)
     for number, (k, width) in enumerate(panels.spans):
         rest = n - k - width
         corner = panels.at(k, k)

@@ -4,8 +4,9 @@
 |---|---|
 | Of many tiny matrices | tiny_products.py |
 | Small | the call's fallback, a tiled kernel |
+| In a loop that does not change y | contraction/, with y packed once before the loop |
 | A few rows by a large matrix | kernel/algorithms/few_rows.py |
-| Thin, or at strides that BLAS cannot describe | contraction/ |
+| Thin, shallow, or at strides that BLAS cannot describe | contraction/ |
 | Any other | OpenBLAS |
 """
 
@@ -16,7 +17,7 @@ from functools import cache
 from symgraph.device.binders import REAL, Binders
 from symgraph.device.cpu import blas, tiny_products
 from symgraph.device.cpu.blas import COLUMN, ROW
-from symgraph.device.cpu.contraction.binder import entries_of
+from symgraph.device.cpu.contraction.binder import entries_of, packed_before_loop
 from symgraph.device.cpu.table import Entry, Table
 from symgraph.dtype import COMPLEX64, COMPLEX128, DType
 from symgraph.kernel.algorithms import few_rows
@@ -30,8 +31,10 @@ from symgraph.kernel.routines import Gemm
 LARGE_MATRIX = 2**16  # elements. A smaller one is cheap to pack, or would not repay compiling a kernel.
 HUGE_MATRIX = 2**18
 FEW_ROWS = 6
-FEW_ROWS_ACROSS = 12  # if the matrix is huge and lies row by row
+FEW_ROWS_ACROSS = 16  # if the matrix is huge and lies row by row
+MANY_ROWS = 512  # with more, packing the matrix is too small a part of the work to matter
 THIN = 64
+SHALLOW = 8  # BLAS clears the result and then adds to it, which at such a depth is most of its time
 MUCH_WORK = 2**22  # multiplications
 
 
@@ -51,6 +54,8 @@ def _streamed(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] 
 def _suits_tiles(routine: Gemm[Region]) -> bool:
     """`routine` has no more rows than columns."""
     batch, m, n, k = map(typical, (*routine.out.shape, routine.x.shape[COLUMN]))
+    if k <= SHALLOW and m >= THIN and m * n >= LARGE_MATRIX:
+        return True
     if m == 1 or batch * m * n * k < MUCH_WORK:
         return False
     if None in map(blas_layout, (routine.x, routine.y, routine.out)):
@@ -59,9 +64,21 @@ def _suits_tiles(routine: Gemm[Region]) -> bool:
     return FEW_ROWS < m <= THIN and (n <= THIN or lies_by_columns)
 
 
+def _on_kept_panels(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
+    batch, m, n, k = map(typical, (*routine.out.shape, routine.x.shape[COLUMN]))
+    if not routine.y_is_steady or batch > 1 or m * n * k < blas.SMALL:
+        return None
+    fewest_rows = 2 if n * k < HUGE_MATRIX else FEW_ROWS + 1
+    if not fewest_rows <= m <= MANY_ROWS or n < THIN or routine.out.shape[0] != 1:
+        return None
+    return packed_before_loop(table, matrices_of(routine).simplified(), nodes)
+
+
 def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] | None:
     if routine.out.dtype in REAL and not table.on_worker and routine.x.shape[COLUMN] > 0:
         if (entry := tiny_products.multiply_each(table, routine, nodes)) is not None:
+            return [entry]
+        if (entry := _on_kept_panels(table, routine, nodes)) is not None:
             return [entry]
         _, m, n = map(typical, routine.out.shape)
         wide = routine if m <= n else transposed(routine)

@@ -160,6 +160,7 @@ class Table:
         self.blocks: list[array.array[int]] = []  # all the words
         self._constants: list[np.ndarray] = []
         self.on_worker = False  # what is being encoded runs on a thread of the pool, so is not cut up, nor polls
+        self.before_loop: list[Entry] = []  # binders add what need run only once for the innermost loop
         self._launched: list[_Launched] = []
         self._patches: list[CopyWords] = []  # for each word that is a formula
 
@@ -309,7 +310,7 @@ class Table:
                 entries += self.chain(command)
             elif isinstance(command, Repeat):
                 shared = command.parallel and command.times <= MAX_CHUNKS and not self.on_worker
-                entries.append(self._share(command) if shared else self._repeat(command))
+                entries += [self._share(command)] if shared else self._repeat(command)
             else:
                 entries.append(self._mark(command))
         return entries
@@ -387,9 +388,10 @@ class Table:
         words = self.words([*header, *self._advances(chain.private)])
         return [*before, Entry(runtime().commands["chain"], words, chain.rows, chain.tiling.step, chain.nodes), *after]
 
-    def _repeat(self, loop: Repeat) -> Entry:
+    def _repeat(self, loop: Repeat) -> list[Entry]:
         outside = self.work
-        body = self.encode(loop.body)
+        with self._inside_loop() as before:
+            body = self.encode(loop.body)
         each_run = self.work - outside + ENTRY_WORK * (len(body) + 1)
         self.work = outside + each_run * typical(loop.times) + QUICK  # polling needs the GIL to have been released
         if loop.stop is None:
@@ -401,7 +403,17 @@ class Table:
         patience = loop.times + 1 if self.on_worker else 1 + POLL_WORK // each_run
         header = RepeatWords(table=self.table(body), patience=patience, stop_base=base, stop_offset=offset)
         words = self.words([*header, *self._advances(loop.advances)])
-        return Entry(runtime().commands["repeat"], words, loop.times, loop.times, loop.nodes)
+        return [*before, Entry(runtime().commands["repeat"], words, loop.times, loop.times, loop.nodes)]
+
+    @contextmanager
+    def _inside_loop(self) -> Iterator[list[Entry]]:
+        """It gives the loop's `before_loop`, and afterwards frees the scratch memory that lasted through the loop."""
+        outer = self.before_loop
+        start = self.scratch.start
+        self.before_loop = []
+        yield self.before_loop
+        self.before_loop = outer
+        self.scratch.start = start
 
     def _share(self, loop: Repeat) -> Entry:
         runtime().threads()  # the pool must have its size, even if no kernel inside asks for it

@@ -19,7 +19,6 @@ from symgraph.device.gpu.schedule import (
     GridLaunch,
     Packing,
     capped,
-    ceil_div,
     chain_grid,
     element_size,
     is_wide,
@@ -31,6 +30,7 @@ from symgraph.device.gpu.schedule import (
     team_size,
 )
 from symgraph.device.gpu.template import BLOCK, WARP, Variant, direct
+from symgraph.dim import ceil_div
 from symgraph.dtype import DType
 from symgraph.kernel.formulas import larger, smaller, typical
 from symgraph.kernel.plan import NO_MEMORY, Launch, Operand, Rows, simplify

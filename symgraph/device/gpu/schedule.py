@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct, is_intricate
+from symgraph.dim import ceil_div
 from symgraph.dtype import INT64
 from symgraph.kernel.body import Body
 from symgraph.kernel.formulas import larger, smaller, typical
@@ -44,10 +45,6 @@ class Packing(NamedTuple):
 
 
 UNPACKED = Packing()  # code that is not specialised on strides
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def element_size(body: Body, operand: int) -> int:

@@ -123,7 +123,9 @@ def along(vector: Tensor, axis: int, ndim: int) -> Tensor:
 
 def need_rank(caller: str, x: Tensor, least: int, most: int | None = None) -> None:
     if x.ndim < least or (most is not None and x.ndim > most):
-        wanted = f"at least {least}" if most is None else f"{least}" if least == most else f"{least} to {most}"
+        wanted = f"at least {least}"
+        if most is not None:
+            wanted = f"{least}" if least == most else f"{least} to {most}"
         raise bad(caller, f"expected an array of {wanted} dimensions, but {x} has {x.ndim}")
 
 

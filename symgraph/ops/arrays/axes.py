@@ -147,7 +147,9 @@ def sliding_window_view(x: TensorLike, window_shape: TensorLike, axis: Axes = No
     """Every window of `window_shape` along `axis`, or along all. The windows' own axes come last."""
     x = as_array(x)
     widths = as_sizes(window_shape, "sliding_window_view")
-    given: Sequence[Integer] = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]  # type: ignore[list-item]  # an array is refused below
+    given: Sequence[Integer] = range(x.ndim)
+    if axis is not None:
+        given = axis if isinstance(axis, Sequence) else [axis]  # type: ignore[list-item]  # an array is refused below
     if len(widths) != len(given):
         raise bad("sliding_window_view", f"there are {len(widths)} sizes of window, but {len(given)} axes")
     for width, along in zip(widths, [normalize_axis(k, x.ndim) for k in given], strict=True):

@@ -25,6 +25,8 @@ __all__ = [
 
 
 class UniqueAllResult(NamedTuple):
+    """What `unique_all` returns."""
+
     values: Tensor
     indices: Tensor
     inverse_indices: Tensor
@@ -32,11 +34,15 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """What `unique_counts` returns."""
+
     values: Tensor
     counts: Tensor
 
 
 class UniqueInverseResult(NamedTuple):
+    """What `unique_inverse` returns."""
+
     values: Tensor
     inverse_indices: Tensor
 

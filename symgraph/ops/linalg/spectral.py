@@ -14,17 +14,23 @@ from symgraph.ops.sort import argsort
 
 
 class EighResult(NamedTuple):
+    """What `eigh` returns."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class SVDResult(NamedTuple):
+    """What `svd` returns."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor
 
 
 class QRResult(NamedTuple):
+    """What `qr` returns."""
+
     Q: Tensor
     R: Tensor
 

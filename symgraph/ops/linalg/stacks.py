@@ -27,6 +27,8 @@ OTHER_BATCH = "the batch axes of {other} of shape {{}} do not fit those of {name
 
 
 class Signature(NamedTuple):
+    """The core axes of each array that an op takes and gives."""
+
     inputs: tuple[Core, ...]
     outputs: tuple[Core, ...]
 

@@ -106,3 +106,61 @@ def test_stacks_are_read_where_they_lie(shapes, device):
     x, y = (rand(*shape, seed=seed).swapaxes(1, 2).copy().swapaxes(1, 2) for seed, shape in enumerate(shapes))
     a, b = (T.tensor("float64", [size == 1 for size in shape]) for shape in shapes)
     same(sg.function([a, b], a @ b)(x, y), x @ y)
+
+
+@pytest.fixture
+def packings(monkeypatch):
+    """What each attempt to pack a matrix before its loop gave."""
+    found = []
+
+    def record(*arguments):
+        found.append(binder.packed_before_loop(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(products, "packed_before_loop", record)
+    return found
+
+
+@pytest.mark.parametrize("layout", list(LAYOUTS))
+def test_a_loop_packs_its_matrices_once_for_each_call(layout, packings):
+    h, u, v = T.dmatrices(3)
+    states, _ = sg.scan(lambda h: T.tanh(T.tanh(h @ u) @ v) + h, outputs_info=h, n_steps=5)
+    f = sg.function([h, u, v], states[-1])
+
+    def formula(h, u, v):
+        for _ in range(5):
+            h = np.tanh(np.tanh(h @ u) @ v) + h
+        return h
+
+    sizes = [(9, 70, 131), (9, 70, 131), (13, 1100, 67), (10, 75, 90), (11, 77, 91), (12, 80, 99), (14, 83, 97)]
+    for seed, (m, k, n) in enumerate(sizes):  # the last few share a size class
+        matrices = [LAYOUTS[layout](rand(*shape, seed=seed) / 30) for shape in [(k, n), (n, k)]]
+        check(f, rand(m, k), *matrices, formula=formula)
+    assert packings
+    assert None not in packings
+
+
+def test_a_loop_packs_again_whatever_it_changes(packings):
+    h, w, ws = T.dmatrix(), T.dmatrix(), T.dtensor3()
+
+    def outer(each, h, w):
+        inner, _ = sg.scan(lambda h: T.tanh(h @ w), outputs_info=h, n_steps=4)
+        return T.tanh(inner[-1] @ each) @ w, w * 0.5 + each
+
+    f = sg.function([h, w, ws], sg.scan(outer, ws, [h, w])[0][0][-1])
+
+    def formula(h, w, ws):
+        for each in ws:
+            for _ in range(4):
+                h = np.tanh(h @ w)
+            h, w = np.tanh(h @ each) @ w, w * 0.5 + each
+        return h
+
+    check(f, rand(12, 80), rand(80, 80, seed=1) / 12, rand(5, 80, 80, seed=2) / 12, formula=formula)
+    assert len(packings) == 1  # only for the inner loop
+
+
+@pytest.mark.parametrize("depth", [1, 2, 8])
+def test_shallow_products(depth):
+    a, b = T.dmatrices(2)
+    check(sg.function([a, b], a @ b), rand(301, depth), rand(depth, 257, seed=1))

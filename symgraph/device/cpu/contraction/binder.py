@@ -15,6 +15,7 @@ from symgraph.device.cpu.contraction.driver import ProductWords
 from symgraph.device.cpu.contraction.tiles import Tile
 from symgraph.device.cpu.runtime import runtime
 from symgraph.device.cpu.table import FIRST_ROW, Argument, Entry, Table, Value, Workspace
+from symgraph.dim import ceil_div
 from symgraph.dtype import UINT8, DType
 from symgraph.kernel.body import copy_body
 from symgraph.kernel.contraction import Axis, Matrices, length
@@ -33,6 +34,7 @@ REREAD = 64  # columns
 
 # The time for each element.
 PACK = 0.6
+READ_PANELS = 0.2
 PACK_TRANSPOSED = 1.0
 GATHER = 3.0
 STREAM = 0.6  # of x, into the first cache
@@ -41,6 +43,8 @@ ADD_PARTS = 2.0
 
 
 class Sizes(NamedTuple):
+    """The length of each group of axes."""
+
     batch: int
     rows: int
     columns: int
@@ -59,12 +63,8 @@ class Blocking(NamedTuple):
     is_staged: bool  # the tasks write to scratch memory
 
 
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _rounded_up(a: int, multiple: int) -> int:
-    return _ceil_div(a, multiple) * multiple
+    return ceil_div(a, multiple) * multiple
 
 
 def _counts(fewest: int, threads: int) -> list[int]:
@@ -82,23 +82,23 @@ def _blocking(sizes: Sizes, dtype: DType, pack_time: float, is_scattered: bool, 
     for tile in tiles.choices():
         width = tile.vectors * lanes
         widest = max(min(room // min(sizes.depth, DEPTH), MOST_COLUMNS) // width, 1) * width
-        for across in _counts(_ceil_div(sizes.columns, widest), threads):
-            columns = _rounded_up(_ceil_div(sizes.columns, across), width)
+        for across in _counts(ceil_div(sizes.columns, widest), threads):
+            columns = _rounded_up(ceil_div(sizes.columns, across), width)
             deepest = max(DEPTH, min(room // columns, MOST_DEPTH))
-            for down in _counts(_ceil_div(sizes.rows, MOST_ROWS), threads):
-                rows = _rounded_up(_ceil_div(sizes.rows, down), 2)
+            for down in _counts(ceil_div(sizes.rows, MOST_ROWS), threads):
+                rows = _rounded_up(ceil_div(sizes.rows, down), 2)
                 for parts in (1, threads) if sizes.depth >= DEPTH * threads else (1,):
-                    depth = _ceil_div(sizes.depth, parts)
-                    blocks = _ceil_div(depth, deepest)
+                    depth = ceil_div(sizes.depth, parts)
+                    blocks = ceil_div(depth, deepest)
                     time = max(rows, tile.short) * columns * depth * tile.cost / lanes
                     time += depth * (columns * pack_time + rows * STREAM)
                     is_staged = parts > 1 or (is_scattered and blocks > 1)
                     time += blocks * rows * columns * (SCATTER if is_scattered and not is_staged else STREAM)
-                    tasks = sizes.batch * _ceil_div(sizes.rows, rows) * _ceil_div(sizes.columns, columns) * parts
-                    time *= _ceil_div(tasks, threads)
+                    tasks = sizes.batch * ceil_div(sizes.rows, rows) * ceil_div(sizes.columns, columns) * parts
+                    time *= ceil_div(tasks, threads)
                     if is_staged:
                         time += sizes.batch * sizes.rows * sizes.columns * ADD_PARTS * parts
-                    block_depth = _rounded_up(_ceil_div(depth, blocks), packing.GROUP)
+                    block_depth = _rounded_up(ceil_div(depth, blocks), packing.GROUP)
                     found.append(Blocking(time, tile, rows, columns, parts, block_depth, is_staged))
     return min(found)
 
@@ -117,10 +117,12 @@ def _strips_collide(product: Matrices) -> bool:
     return step > 0 and step % SAME_SETS == 0 and typical(length(product.columns)) >= REREAD
 
 
-def _best_blocking(product: Matrices) -> Blocking:
+def _best_blocking(product: Matrices, is_packed: bool = False) -> Blocking:
     groups = product.batch, product.rows, product.columns, product.depth
     sizes = Sizes(*[max(1, typical(length(axes))) for axes in groups])
-    if _run_stride(product):
+    if is_packed:
+        pack_time = READ_PANELS
+    elif _run_stride(product):
         pack_time = PACK
     else:
         pack_time = PACK_TRANSPOSED if typical(product.depth[-1].y) == 1 else GATHER
@@ -148,21 +150,18 @@ def _packer(product: Matrices) -> native.Loaded:
     return packing.down_columns(*dtypes, lanes)
 
 
-def _tasks(
-    table: Table, product: Matrices, blocking: Blocking, task_depth: int, part_stride: int, nodes: Nodes
-) -> Entry:
+def _words(table: Table, product: Matrices, blocking: Blocking, task_depth: int, part_stride: int) -> ProductWords:
     dtype = product.out.dtype
     lanes = tiles.lanes_of(dtype)
     tile = blocking.tile
-    batch, rows, columns, depth = map(length, (product.batch, product.rows, product.columns, product.depth))
     pack = _packer(product)
     multiply = tiles.multiply(dtype, lanes, tile.rows, tile.vectors)
     multiply_short = tiles.multiply(dtype, lanes, tile.short, tile.vectors)
     native.compile_together([driver.run_task(dtype), pack, multiply, multiply_short])
-    words = ProductWords(
-        rows=rows,
-        columns=columns,
-        depth=depth,
+    return ProductWords(
+        rows=length(product.rows),
+        columns=length(product.columns),
+        depth=length(product.depth),
         add=product.add,
         y_size=product.y.dtype.size,
         task_rows=blocking.rows,
@@ -170,6 +169,7 @@ def _tasks(
         task_depth=task_depth,
         block_depth=blocking.block_depth,
         part_stride=part_stride,
+        kept_depth=0,
         pack=pack.address,
         multiply=multiply.address,
         multiply_short=multiply_short.address,
@@ -186,12 +186,18 @@ def _tasks(
         x_depth_axes=_axes_words(table, product.depth, "x"),
         y_depth_axes=_axes_words(table, product.depth, "y"),
     )
-    room = driver.workspace_bytes(dtype, blocking.rows, blocking.columns, blocking.block_depth)
+
+
+def _tasks(table: Table, product: Matrices, words: ProductWords, nodes: Nodes, kept: Region | None = None) -> Entry:
+    dtype = product.out.dtype
+    batch = length(product.batch)
+    room = driver.workspace_bytes(dtype, words.task_rows, words.task_columns, words.block_depth)
     alpha: Region | np.generic = product.alpha or dtype.numpy.type(1)
     arguments: list[Argument] = [Value(table.words(words)), Value(FIRST_ROW), product.x, product.y, product.out]
-    arguments += [alpha, Workspace(room, UINT8)]
-    tasks = batch * _ceil_div(rows, blocking.rows) * _ceil_div(columns, blocking.columns) * _ceil_div(depth, task_depth)
-    work = batch * rows * columns * depth
+    arguments += [alpha, kept or Value(0), Workspace(room, UINT8)]
+    tasks = batch * ceil_div(words.rows, words.task_rows) * ceil_div(words.columns, words.task_columns)
+    tasks *= ceil_div(words.depth, words.task_depth)
+    work = batch * words.rows * words.columns * words.depth
     is_fine = typical(tasks) >= 32 * runtime().threads()  # otherwise several chunks for each thread would be uneven
     step = schedule.chunk_rows(tasks, work // 2, per_thread=4 if is_fine else 1)
     return table.foreign(driver.run_task(dtype).address, arguments, work, nodes, tasks, step)
@@ -202,8 +208,8 @@ def _staged(table: Table, product: Matrices, blocking: Blocking, nodes: Nodes) -
     kept = [*product.batch, *product.rows, *product.columns]
     shape = [axis.extent for axis in kept]
     depth = length(product.depth)
-    task_depth = _ceil_div(depth, blocking.parts)
-    parts = _ceil_div(depth, task_depth)
+    task_depth = ceil_div(depth, blocking.parts)
+    parts = ceil_div(depth, task_depth)
     sums = table.scratch.dense([parts + product.add, *shape], product.out.dtype)
     part_stride, *strides = dense_strides(sums.shape)
     out = product.out.at._replace(strides=tuple([axis.out for axis in kept]))
@@ -213,7 +219,7 @@ def _staged(table: Table, product: Matrices, blocking: Blocking, nodes: Nodes) -
         last = sums.moved(parts * part_stride).seen_as(shape, strides)
         entries += table.launch(copy(Region(out, tuple(shape), sums.dtype), last, nodes))
     into_sums = product.with_out(sums, strides)._replace(add=False)
-    entries.append(_tasks(table, into_sums, blocking, task_depth, part_stride, nodes))
+    entries.append(_tasks(table, into_sums, _words(table, into_sums, blocking, task_depth, part_stride), nodes))
     operands = [sums.at, out._replace(strides=(0, *out.strides))]
     return entries + table.launch(Launch(copy_body(sums.dtype, sums.dtype, "add"), sums.shape, operands, [], nodes))
 
@@ -237,4 +243,16 @@ def entries_of(table: Table, product: Matrices, nodes: Nodes) -> list[Entry]:
         chosen = dense._replace(alpha=product.alpha, add=product.add)
     if blocking.is_staged:
         return entries + _staged(table, chosen, blocking, nodes)
-    return [*entries, _tasks(table, chosen, blocking, length(chosen.depth), 0, nodes)]
+    return [*entries, _tasks(table, chosen, _words(table, chosen, blocking, length(chosen.depth), 0), nodes)]
+
+
+def packed_before_loop(table: Table, product: Matrices, nodes: Nodes) -> Entry | None:
+    """For one product whose y is the same on every run of the loop around it. None if kept panels do not suit it."""
+    blocking = _best_blocking(product, is_packed=True)
+    if blocking.is_staged or _strips_collide(product):
+        return None
+    words = _words(table, product, blocking, length(product.depth), 0)
+    words = words._replace(kept_depth=_rounded_up(words.depth, packing.GROUP))
+    kept = table.scratch.lasting([_rounded_up(words.columns, words.width), words.kept_depth], product.out.dtype)
+    table.before_loop.append(_tasks(table, product, words._replace(rows=1, multiply=0), nodes, kept))
+    return _tasks(table, product, words._replace(pack=0), nodes, kept)

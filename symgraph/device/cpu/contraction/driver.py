@@ -31,8 +31,10 @@ class ProductWords(NamedTuple):
     block_depth: int  # a multiple of GROUP
     part_stride: int  # from the result of one part of the depth to that of the next
 
-    pack: int  # a function of packing.py
-    multiply: int  # and two of tiles.py
+    kept_depth: int  # of each panel, if all of y is kept in panels from one call to the next; otherwise 0
+
+    pack: int  # a function of packing.py, or 0 if the panels are ready
+    multiply: int  # two of tiles.py. This one is 0 if the call only packs.
     multiply_short: int
     tile_rows: int
     short_rows: int
@@ -108,7 +110,7 @@ def _scatter(dtype: DType) -> Function:
 
 
 class _Task(Function):
-    """`void (words, task, x, y, out, alpha, workspace)`"""
+    """`void (words, task, x, y, out, alpha, kept panels, workspace)`"""
 
     def __init__(self, dtype: DType) -> None:
         super().__init__("run_task")
@@ -120,7 +122,8 @@ class _Task(Function):
         self.y = self.takes_pointer(UINT8)
         self.out = self.takes_pointer(dtype)
         self.alpha = self.takes_pointer(dtype)
-        self.panels = self.takes_pointer(dtype)
+        self.kept = self.takes_pointer(dtype)
+        self.workspace = self.takes_pointer(dtype)
 
         self.spill = self.on_stack(
             MOST_ROWS * MOST_BYTES // dtype.size, dtype
@@ -135,6 +138,7 @@ class _Task(Function):
         first_row, self.rows = self._next_range("rows", "task_rows")
         first_column, self.columns = self._next_range("columns", "task_columns")
         first, depth = self._next_range("depth", "task_depth")
+        self.kept += first_column * self.word("kept_depth")
         self.x += self._batch_offset("x_batch_axes")
         self.y += self._batch_offset("y_batch_axes") * self.word("y_size")
         self.out += self._batch_offset("out_batch_axes") + first // self.word("task_depth") * self.word("part_stride")
@@ -158,7 +162,7 @@ class _Task(Function):
         rows = self.word("task_rows") + MOST_ROWS
         columns = self.word("task_columns")
         depth = self.word("block_depth")
-        self.x_depth = (self.panels + columns * depth).as_dtype(self.words.dtype)
+        self.x_depth = (self.workspace + columns * depth).as_dtype(self.words.dtype)
         self.y_depth = self.x_depth + depth
         self.x_rows = self.y_depth + depth
         self.out_rows = self.x_rows + rows
@@ -191,11 +195,18 @@ class _Task(Function):
 
     def _block(self, first: Int, depth: Int, add: Int) -> None:
         padded = (depth + (GROUP - 1)) & -GROUP
-        self.locate("x_depth_axes", first, depth, depth, self.x_depth)
-        self.locate("y_depth_axes", first, depth, padded, self.y_depth)
-        block = self.y, self.y_depth, depth, self.y_columns, self.columns
-        self.call(self.address(self.word("pack")), *block, self.panels, self.width, self.width * padded, self.spare)
+        is_kept = self.word("kept_depth").ne(0)
+        panels = self.either(is_kept, self.kept + first * self.width, self.workspace)
+        panel_depth = is_kept.choose(self.word("kept_depth"), padded)
+        with self.provided(self.word("pack").ne(0)):
+            self.locate("y_depth_axes", first, depth, padded, self.y_depth)
+            block = self.y, self.y_depth, depth, self.y_columns, self.columns
+            self.call(self.address(self.word("pack")), *block, panels, self.width, self.width * panel_depth, self.spare)
+        with self.provided(self.word("multiply").ne(0)):
+            self.locate("x_depth_axes", first, depth, depth, self.x_depth)
+            self._strips(panels, panel_depth, depth, add)
 
+    def _strips(self, panels: Pointer, panel_depth: Int, depth: Int, add: Int) -> None:
         tall = self.word("tile_rows")
         short = self.word("short_rows")
         with self.until(0, self.rows) as position:
@@ -212,7 +223,7 @@ class _Task(Function):
                     self.x,
                     self.x_rows + row,
                     self.x_depth,
-                    self.panels + column * padded,
+                    panels + column * panel_depth,
                     self.either(is_direct, self.out + self.out_columns[column], self.spill),
                     self.either(is_direct, self.out_rows + row, self.spill_rows),
                     self.alpha,

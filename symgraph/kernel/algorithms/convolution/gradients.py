@@ -200,7 +200,11 @@ def _scatter_piece(planning: Planning, sliding: Sliding, owed: Region) -> list[C
         owed.shape, [*images[1:SPATIAL], *sliding.tap_steps, images[0], *sliding.pixel_steps]
     )
     apart = sorted([0, 1, batch_axis], key=lambda axis: -typical(owed.shape[axis]))  # no two of these collide
-    order = [*apart, *[axis for axis in range(len(owed.shape)) if axis not in apart]]
+    taps = range(2, batch_axis)
+    pixels = range(batch_axis + 1, len(owed.shape))
+    # A load that overlaps a recent store waits for it. So a CPU goes through other images before the next tap.
+    leading = 1 if planning.target.private_cache else len(apart)
+    order = [*apart[:leading], *taps, *apart[leading:], *pixels]
     owed = owed.shuffled(order)
     scatter = Launch(
         _scatter_body(owed.dtype),
@@ -208,8 +212,8 @@ def _scatter_piece(planning: Planning, sliding: Sliding, owed: Region) -> list[C
         [owed.at, targets.shuffled(order).at],
         [],
         planning.nodes,
-        disjoint_axes=range(len(apart)),
-        leading_disjoint=len(apart),
+        disjoint_axes=[order.index(axis) for axis in apart],
+        leading_disjoint=leading,
         ordered=planning.target.deterministic,
     )
     return [*contract(planning, product), scatter]

@@ -41,6 +41,8 @@ class _Convolution(Planned[A]):
 
 
 class Forward(_Convolution[A]):
+    """Correlate the images with the filters."""
+
     name = "convolution"
     reads: ClassVar = {"images": 0, "filters": 0, "before": 0}
     writes: ClassVar = {"out": 0}
@@ -50,6 +52,8 @@ class Forward(_Convolution[A]):
 
 
 class FilterGradient(_Convolution[A]):
+    """`out` holds the gradient of the output, and `filters` gets theirs."""
+
     name = "filter_gradient"
     reads: ClassVar = {"images": 0, "out": 0, "before": 0}
     writes: ClassVar = {"filters": 0}
@@ -59,6 +63,8 @@ class FilterGradient(_Convolution[A]):
 
 
 class ImageGradient(_Convolution[A]):
+    """`out` holds the gradient of the output, and `images` gets theirs."""
+
     name = "image_gradient"
     reads: ClassVar = {"filters": 0, "out": 0, "before": 0}
     writes: ClassVar = {"images": 0}
