@@ -130,6 +130,11 @@ class GpuArraySection(Section):
 
     move_computation = Flag(True, boolean, "Run nodes on `device` even if their inputs are on the host.")
     move_shared = Flag(True, boolean, "Keep new shared variables on `device`.")
+    on_host_fallback = Flag(
+        "weights",
+        one_of("weights", "ignore", "warn", "raise"),
+        "What happens when work leaves a GPU for the host; `weights` warns if shared arrays go with it.",
+    )
     sync = Flag(False, boolean, "Wait after every device launch, so that a fault names its kernel.")
 
 
@@ -159,6 +164,7 @@ class Config(Section):
     threads = Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core.")
     deterministic = Flag("default", one_of("default", "more"), "`more` makes GPU scatter sums repeatable.")
     winograd = Flag(True, boolean, "Large 3 by 3 convolutions in float32 may give up about a digit for speed.")
+    tf32 = Flag(False, boolean, "Products in float32 may round their factors to 10 bits, for a GPU's tensor cores.")
     gpuarray = GpuArraySection()
 
     @staticmethod

@@ -69,8 +69,15 @@ class Device:
 
     def target(self) -> Target:
         """The device as the compiler sees it, under the flags as they stand."""
-        deterministic = config.deterministic == "more"
-        return _settled(self.traits, self.name, self.threads(), self.vector_bytes(), deterministic, config.winograd)
+        return _settled(
+            self.traits,
+            name=self.name,
+            threads=self.threads(),
+            vector_bytes=self.vector_bytes(),
+            deterministic=config.deterministic == "more",
+            winograd=config.winograd,
+            tf32=config.tf32,
+        )
 
     def vector_bytes(self) -> int:
         """The size of a vector register, if `traits` says that it has those."""
@@ -100,10 +107,8 @@ class Device:
 
 
 @cache
-def _settled(traits: Target, name: str, threads: int, vector_bytes: int, deterministic: bool, winograd: bool) -> Target:
-    return traits._replace(
-        name=name, threads=threads, vector_bytes=vector_bytes, deterministic=deterministic, winograd=winograd
-    )
+def _settled(traits: Target, **fields: Any) -> Target:
+    return traits._replace(**fields)
 
 
 class Compiled:

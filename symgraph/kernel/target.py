@@ -32,6 +32,7 @@ class Target(NamedTuple):
     - `shares_host_memory`: it reads NumPy arrays where they lie. Otherwise they are uploaded, in C order.
     - `deterministic`: scatters must add in index order, as the flag `deterministic=more` asks.
     - `winograd`: convolutions may give up some digits for speed, as the flag of that name allows.
+    - `tf32`: products in float32 may round their factors, as the flag of that name allows.
     - `checks_gemm_scale`: its GEMM is right for an alpha that is zero or not finite.
     - `lu_hides_nan`: its LU factorisation may give finite factors for a matrix that holds a NaN.
     - `potrf_keeps_zeros`: if the triangle that its Cholesky factorisation does not read holds zeros, they stay.
@@ -45,6 +46,7 @@ class Target(NamedTuple):
     - `private_cache`: each thread has a cache, in which small scratch arrays stay between kernels.
     - `atomic_scatters`: each add of a scatter is atomic, so it is cheaper to skip a zero than to add it.
     - `launch_cost` is the time that it takes to start a kernel, in additions.
+    - `tensor_cores` are the dtypes whose matrices it multiplies in units of their own, with sums in float32.
     - `borrowed` are those of `routines` whose operands must make a trip to the host. Ask `borrows`.
     """
 
@@ -69,6 +71,8 @@ class Target(NamedTuple):
     potrf_keeps_zeros: bool = False
     vector_bytes: int = 32
     winograd: bool = False
+    tf32: bool = False
+    tensor_cores: frozenset[DType] = frozenset()
 
     def supports(self, routine: type[Routine[A]], dtype: str) -> bool:
         """Whether `Lowering.invoke` may be given this routine for `dtype`, with no fallback."""

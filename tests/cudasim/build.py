@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,12 +18,13 @@ HERE = Path(__file__).parent
 
 # The bindings use a library of one of these names if it is already loaded. Each is empty, and links to the simulator.
 LIBRARIES = ["cuda.so.1", "nvrtc.so.13", "cublas.so.13", "cublasLt.so.13", "cusolver.so.12"]
-LIBRARIES += ["cusparse.so.12", "nvJitLink.so.13"]
+LIBRARIES += ["cusparse.so.12", "cufft.so.12", "nvJitLink.so.13"]
 
 # Each group is compiled as one unit, which reads the C++ headers once. Only the interpreter's speed matters.
 UNITS = {
     "driver": ("-O0", ["driver/*.cpp", "ptx/parse.cpp", "ptx/link.cpp"]),
     "interpreter": ("-O2", ["ptx/arithmetic.cpp", "ptx/execute.cpp"]),
+    **{file.stem: ("-O0", [f"libraries/{file.name}"]) for file in sorted(HERE.glob("libraries/*.cpp"))},
 }
 FLAGS = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-frounding-math", "-ffp-contract=off", "-fno-strict-aliasing"]
 
@@ -64,22 +66,22 @@ def generated_header(include):
     return "\n".join([*lines, *(f'{{{status}, "{name}"}},' for name, status in errors), "};", ""])
 
 
-def compile_all(folder, include):
-    def start(*arguments):
-        return subprocess.Popen(["g++", *arguments], cwd=folder, env=without_simulator(os.environ))
+def compile_with_gxx(folder, *arguments):
+    subprocess.run(["g++", *arguments], cwd=folder, env=without_simulator(os.environ), check=True)
 
-    def finish(processes):
-        if any([process.wait() for process in processes]):
-            raise RuntimeError("g++ could not build the simulator.")
 
-    for unit, (_, patterns) in UNITS.items():
-        files = [file.resolve() for pattern in patterns for file in sorted(HERE.glob(pattern))]
-        (folder / f"{unit}.cpp").write_text("".join(f'#include "{file}"\n' for file in files))
-    finish([start(*FLAGS, level, "-I.", f"-I{include}", "-c", f"{unit}.cpp") for unit, (level, _) in UNITS.items()])
-    simulator = folder / "libcudasim.so"
-    finish([start("-shared", *(f"{unit}.o" for unit in UNITS), "-ldl", "-o", simulator)])
-    link = ["-shared", "-nostdlib", "-Wl,--no-as-needed", simulator]
-    finish([start(*link, f"-Wl,-soname,lib{name}", "-o", f"lib{name}") for name in LIBRARIES])
+def object_file(unit, header, include):
+    """A unit is compiled again only if one of its files has changed, or a header."""
+    level, patterns = UNITS[unit]
+    files = [file.resolve() for pattern in patterns for file in sorted(HERE.glob(pattern))]
+
+    def make(folder):
+        (folder / "generated.h").write_text(header)
+        (folder / "unit.cpp").write_text("".join(f'#include "{file}"\n' for file in files))
+        compile_with_gxx(folder, *FLAGS, level, "-I.", f"-I{include}", "-c", "unit.cpp")
+
+    texts = [file.read_text() for file in (*files, *sorted(HERE.glob("*/*.h")))]
+    return built_once("".join([*FLAGS, level, header, *texts]).encode(), make) / "unit.o"
 
 
 def built_once(ingredients, make):
@@ -100,14 +102,18 @@ def build():
         raise Unavailable("the simulator needs Linux and g++")
     include = wheel_file("nvidia-cuda-runtime", "cuda.h").parent
     header = generated_header(include)
-    sources = [Path(__file__), *sorted(HERE.glob("*/*.cpp")), *sorted(HERE.glob("*/*.h"))]
     (home() / "programs").mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(lambda unit: object_file(unit, header, include), UNITS))
 
     def make(folder):
-        (folder / "generated.h").write_text(header)
-        compile_all(folder, include)
+        simulator = folder / "libcudasim.so"
+        compile_with_gxx(folder, "-shared", *objects, "-ldl", "-o", simulator)
+        link = ["-shared", "-nostdlib", "-Wl,--no-as-needed", simulator]
+        for name in LIBRARIES:
+            compile_with_gxx(folder, *link, f"-Wl,-soname,lib{name}", "-o", f"lib{name}")
 
-    return built_once(header.encode() + b"".join(file.read_bytes() for file in sources), make)
+    return built_once(f"{objects}{LIBRARIES}".encode(), make)
 
 
 def wanted_by_clients():
@@ -129,8 +135,8 @@ def build_for_clients(simulator, names):
 
     def make(folder):
         def link(name, *arguments):
-            command = ["g++", "-shared", "-fPIC", "-Wl,--no-as-needed", f"-Wl,-soname,{name}", "-o", name, *arguments]
-            subprocess.run(command, cwd=folder, env=without_simulator(os.environ), check=True)
+            options = "-shared", "-fPIC", "-Wl,--no-as-needed", f"-Wl,-soname,{name}"
+            compile_with_gxx(folder, *options, "-o", name, *arguments)
 
         (folder / "inert.c").write_text(source)
         (folder / "versions").write_text("libcurand.so.10 { curand*; };")

@@ -13,8 +13,6 @@ from symgraph.errors import DeviceError
 
 INSTALL = 'pip install "symgraph[cuda]"'
 OLDEST_DRIVER = 13000
-CUBLAS = "nvmath.bindings.cublas"
-CUSOLVER = "nvmath.bindings.cusolverDn"
 
 # The driver's statuses that we act on.
 INVALID_VALUE = 1
@@ -46,6 +44,14 @@ def bindings(module: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise DeviceError(f"CUDA needs NVIDIA's Python packages, and {module} is missing: {INSTALL}") from None
+
+
+def new_handle(library: ModuleType, name: str) -> int:
+    """A library's handle. Its first call is what loads it."""
+    try:
+        return int(library.create())
+    except (OSError, RuntimeError) as error:
+        raise DeviceError(f"{name} cannot be loaded ({str(error).splitlines()[0]}): {INSTALL}") from None
 
 
 class _Driver:

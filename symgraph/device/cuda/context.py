@@ -6,8 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from types import ModuleType
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -79,12 +78,6 @@ class _Symbol(NamedTuple):
     name: str
 
 
-class _Cublas(NamedTuple):
-    handle: int
-    workspace: Memory[int]
-    stream: int | None  # that it is set to
-
-
 def _text(buffer: bytes) -> str:
     """A C string that the driver has written."""
     return buffer.split(b"\0")[0].decode()
@@ -109,8 +102,7 @@ class CudaContext(GpuContext[int]):
         self.devname = _text(cu.DeviceGetName(256, self.device))
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.groups = 16 * self._attribute("MULTIPROCESSOR_COUNT")
-        self._cublas: _Cublas | None = None
-        self._cusolver: int | None = None
+        self._kept: dict[object, object] = {}
 
         self._primary: Handle = cu.DevicePrimaryCtxRetain(self.device)
         self.ptr = int(self._primary)
@@ -283,34 +275,9 @@ class CudaContext(GpuContext[int]):
 
     # Libraries
 
-    def cublas(self) -> int:
-        """The cuBLAS handle, set to the present stream."""
-        library = api.bindings(api.CUBLAS)
-        if self._cublas is None:
-            handle = _create(library, "cuBLAS")
-            # Without a workspace of its own, cuBLAS would allocate during a capture.
-            megabytes = 32 if self.capability >= (9, 0) else 4
-            self._cublas = _Cublas(handle, workspace=self.take(megabytes << 20), stream=None)
-        handle, workspace, stream = self._cublas
-        if stream != self.stream:
-            library.set_stream(handle, self.stream)  # which discards the workspace
-            library.set_workspace(handle, workspace.handle, workspace.size)
-            self._cublas = _Cublas(handle, workspace, self.stream)
-        return handle
-
-    def cusolver(self) -> int:
-        """The cuSOLVER handle. It is never captured, so it stays on the compute stream."""
-        if self._cusolver is None:
-            library = api.bindings(api.CUSOLVER)
-            handle = _create(library, "cuSOLVER")
-            library.set_stream(handle, self.compute_stream)
-            self._cusolver = handle
-        return self._cusolver
-
-
-def _create(library: ModuleType, name: str) -> int:
-    """A library's handle. Its first call is what loads it."""
-    try:
-        return int(library.create())
-    except (OSError, RuntimeError) as error:
-        raise DeviceError(f"{name} cannot be loaded ({str(error).splitlines()[0]}): {api.INSTALL}") from None
+    def kept(self, make: Callable[[CudaContext], T]) -> T:
+        """What `make` gave when it was first asked for, such as a library's handle. Do not ask first in a capture."""
+        with self.current:
+            if make not in self._kept:
+                self._kept[make] = make(self)
+            return cast("T", self._kept[make])

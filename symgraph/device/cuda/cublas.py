@@ -8,13 +8,16 @@ from __future__ import annotations
 import numpy as np
 
 from symgraph.device.binders import REAL, Binders, blas_name
-from symgraph.device.cuda.api import CUBLAS, bindings
+from symgraph.device.cuda.api import bindings, new_handle
+from symgraph.device.cuda.context import CudaContext
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Argument, Staging
 from symgraph.device.gpu.queue import Action, CallState
 from symgraph.dtype import COMPLEX64, COMPLEX128
 from symgraph.kernel.plan import BlasLayout, Invocation, Region, blas_layout
 from symgraph.kernel.routines import Gemm, Trsm
+
+CUBLAS = "nvmath.bindings.cublas"
 
 # The values of cuBLAS's enumerations.
 HOST_POINTERS = 0
@@ -25,6 +28,27 @@ LOWER = 0
 UPPER = 1
 RIGHT = 1
 NON_UNIT = 0
+
+
+class _Library:
+    """A context's handle. Without a workspace of its own, cuBLAS would allocate during a capture."""
+
+    def __init__(self, context: CudaContext) -> None:
+        self.handle = new_handle(bindings(CUBLAS), "cuBLAS")
+        megabytes = 32 if context.capability >= (9, 0) else 4
+        self.workspace = context.take(megabytes << 20)
+        self.stream: int | None = None  # that it is set to
+
+
+def handle_of(context: CudaContext) -> int:
+    """The cuBLAS handle, set to the present stream."""
+    own = context.kept(_Library)
+    if own.stream != context.stream:
+        cublas = bindings(CUBLAS)
+        cublas.set_stream(own.handle, context.stream)  # which discards the workspace
+        cublas.set_workspace(own.handle, own.workspace.handle, own.workspace.size)
+        own.stream = context.stream
+    return own.handle
 
 
 def transpose_flag(transposed: bool) -> int:
@@ -61,11 +85,12 @@ def gemm(queue: Replay, call: Invocation[Gemm[Region]]) -> list[Action] | None:
         stem, arguments = _product(x, y, out, np.array(1, out.dtype), beta)
     else:  # it stays on the device, so beta must be there too
         stem, arguments = _product(x, y, out, staging.read(routine.alpha), queue.constant(beta))
+    queue.context.kept(_Library)  # now, since a branch may first run in a capture
     cublas = bindings(CUBLAS)
     function = getattr(cublas, blas_name(out.dtype, stem))
 
     def action(state: CallState) -> None:
-        handle = queue.context.cublas()
+        handle = handle_of(queue.context)
         values = staging.values(state, arguments)
         if routine.alpha is None:
             function(handle, *values)
@@ -114,10 +139,11 @@ def trsm(queue: Replay, call: Invocation[Trsm[Region]]) -> list[Action] | None:
     triangle = LOWER if call.routine.lower == layout.turned else UPPER
     arguments: list[Argument] = [RIGHT, triangle, transpose_flag(layout.turned), NON_UNIT]
     arguments += [count, n, np.array(1, b.dtype), a, layout.lead, b, count]
+    queue.context.kept(_Library)
     function = getattr(bindings(CUBLAS), blas_name(b.dtype, "trsm"))
 
     def action(state: CallState) -> None:
-        function(queue.context.cublas(), *staging.values(state, arguments))
+        function(handle_of(queue.context), *staging.values(state, arguments))
 
     return staging.around(action)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from symgraph.device.binders import REAL, Binders, R, RoutineBinder, blas_name, one_by_one
 from symgraph.device.cuda import cublas
-from symgraph.device.cuda.api import CUSOLVER, bindings
+from symgraph.device.cuda.api import bindings, new_handle
+from symgraph.device.cuda.context import CudaContext
 from symgraph.device.cuda.cublas import UPPER, transpose_flag
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.staging import Argument, Staging
@@ -18,13 +19,22 @@ from symgraph.dtype import INT32, DType
 from symgraph.kernel.plan import Invocation, Region
 from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 
+CUSOLVER = "nvmath.bindings.cusolverDn"
+
+
+def _new_handle(context: CudaContext) -> int:
+    """It is never captured, so it stays on the compute stream."""
+    handle = new_handle(bindings(CUSOLVER), "cuSOLVER")
+    bindings(CUSOLVER).set_stream(handle, context.compute_stream)
+    return handle
+
 
 def _workspace(queue: Replay, stem: str, a: Region, first: int) -> Region:
     """Room for the function `stem`, whose first argument is `first`, to factor `a`."""
     buffer_size = getattr(bindings(CUSOLVER), blas_name(a.dtype, f"{stem}_buffer_size"))
     n = int(a.shape[0])  # no formula gives the answer, so a class of sizes has just this one
     with queue.context.current:
-        count = buffer_size(queue.context.cusolver(), int(first), n, 0, n)
+        count = buffer_size(queue.context.kept(_new_handle), int(first), n, 0, n)
     return queue.scratch.dense([max(count, 1)], a.dtype)
 
 
@@ -32,7 +42,7 @@ def _action(staging: Staging, stem: str, dtype: DType, *arguments: Argument) -> 
     function = getattr(bindings(CUSOLVER), blas_name(dtype, stem))
 
     def action(state: CallState) -> None:
-        function(staging.queue.context.cusolver(), *staging.values(state, arguments))
+        function(staging.queue.context.kept(_new_handle), *staging.values(state, arguments))
 
     return action
 

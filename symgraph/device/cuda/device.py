@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from symgraph.device.binders import Binders
-from symgraph.device.cuda import cublas, cusolver
+from symgraph.device.cuda import cublas, cufft, cusolver, cusparse
 from symgraph.device.cuda.context import CudaContext
 from symgraph.device.cuda.prefetch import CudaPrefetcher
 from symgraph.device.cuda.replay import Replay
 from symgraph.device.cuda.stopwatch import CudaStopwatch
 from symgraph.kernel.plan import Plan
 
-BINDERS = Binders(cublas.BINDERS, cusolver.BINDERS)
+BINDERS = Binders(cublas.BINDERS, cufft.BINDERS, cusolver.BINDERS, cusparse.BINDERS)
 
 
 class CudaDevice(CudaContext):

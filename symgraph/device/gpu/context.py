@@ -15,10 +15,9 @@ from symgraph import forks
 from symgraph.device.base import Compiled, Device, KernelStore
 from symgraph.device.gpu import template
 from symgraph.device.gpu.borrowed import BORROWED
-from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pool import H, Memory, MemoryPool
-from symgraph.device.gpu.template import Variant
+from symgraph.device.gpu.template import Custom, Variant
 from symgraph.dtype import IN_KERNELS
 from symgraph.errors import DeviceError, built_at
 from symgraph.kernel.body import Body
@@ -139,7 +138,7 @@ class GpuContext(Device, Generic[H]):
         self.lock = forks.renewed_lock()
         self.current: AbstractContextManager[bool | None] = self.lock  # inside it, a thread has the driver to itself
         self.pool = MemoryPool(self.allocate, self.release, keep=memory // 4, lock=self.lock)
-        self.kernels: KernelStore[Variant | Fused] = KernelStore(self._build)
+        self.kernels: KernelStore[Variant | Custom] = KernelStore(self._build)
         self.garbage: deque[Callable[[], None]] = deque()  # a driver that adds to it calls them as it downloads
         self._pid = _pid
         self._prefetcher: Prefetcher | None = None
@@ -196,7 +195,7 @@ class GpuContext(Device, Generic[H]):
         """One tile, so that a chain's kernels can still run apart where that is better."""
         return Tiling(rows=rows, step=rows)
 
-    def _build(self, kernels: list[tuple[str, Body, Variant | Fused]]) -> list[Compiled]:
+    def _build(self, kernels: list[tuple[str, Body, Variant | Custom]]) -> list[Compiled]:
         return self.compile(template.module(kernels, self.dialect), [name for name, _, _ in kernels])
 
     def failure(self, kernel: str, label: Nodes, error: Exception) -> DeviceError:

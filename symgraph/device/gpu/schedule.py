@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from symgraph.device.gpu.chain_template import Fused
-from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Variant, direct, is_intricate
+from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Custom, Variant, direct, is_intricate
 from symgraph.dim import ceil_div
 from symgraph.dtype import INT64
 from symgraph.kernel.body import Body
@@ -20,8 +20,8 @@ WAVES = 8  # the largest launches take this many times the groups that fill a de
 MOST_TILED = 3  # tiles of float64 that fit any device's shared memory; of complex128 one does
 PACK_BYTES = 16  # the widest load
 
-# What a kernel is compiled from: a Body and its Variant, or a chain's tuple of bodies and their Fused.
-KernelKey: TypeAlias = tuple[Any, Variant | Fused]
+# What a kernel is compiled from: a Body and its Variant, or a tuple of bodies and their Custom.
+KernelKey: TypeAlias = tuple[Any, Variant | Custom]
 
 
 class GridLaunch(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pairs import PairPrinter
@@ -19,9 +19,6 @@ from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.dispatch import Dispatcher
 from symgraph.kernel.expr import COMBINE, identity
-
-if TYPE_CHECKING:
-    from symgraph.device.gpu.chain_template import Fused
 
 BLOCK = 256  # threads in a group
 WARP = 32
@@ -49,6 +46,18 @@ class Variant(NamedTuple):
     pack: int = 1  # how many of its elements a thread takes at once
     tiled: tuple[int, ...] = ()  # operands that lie along the axis before it, and are turned in shared memory
     spares_registers: bool = False  # each thread takes one point, and the body's loops are not unrolled
+
+
+class Writer(Protocol):
+    """Writes one kernel, whose parameters are as `kernel_source` gives them."""
+
+    def function(self, name: str) -> str: ...
+
+
+class Custom(Protocol):
+    """In place of a `Variant`, for a kernel with loops of its own around any number of bodies. It must be hashable."""
+
+    def template(self, bodies: Sequence[Body], dialect: Dialect) -> Writer: ...
 
 
 def direct(body: Body) -> set[int]:
@@ -462,8 +471,8 @@ class Template(PairPrinter, Dispatcher[str]):
         self.line("}")
 
 
-def module(kernels: Sequence[tuple[str, Body | Sequence[Body], Variant | Fused]], dialect: Dialect) -> str:
-    """Source code that defines each named kernel: a body with its `Variant`, or a chain's bodies with their `Fused`."""
+def module(kernels: Sequence[tuple[str, Body | Sequence[Body], Variant | Custom]], dialect: Dialect) -> str:
+    """Source code that defines each named kernel: a body with its `Variant`, or several with their `Custom`."""
     functions = []
     for name, code, variant in kernels:
         if isinstance(variant, Variant):

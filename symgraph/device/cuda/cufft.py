@@ -1,0 +1,7 @@
+"""Fourier transforms through cuFFT."""
+
+from symgraph.device.binders import Binders
+from symgraph.device.cuda.replay import Replay
+from symgraph.device.gpu.queue import Action
+
+BINDERS: Binders[Replay, Action] = Binders()
