@@ -29,6 +29,9 @@ HOST = (DL_CPU, 0)
 _UNSIGNED = 1  # and for kinds of number
 _BFLOAT = 4
 _VERSIONED_HEADER = 32  # the bytes before the DLTensor in a capsule that has a version
+_FLAGS = 24  # where among those its flags are
+_READ_ONLY = 1
+_IS_COPIED = 2
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -54,7 +57,21 @@ def _tensor_in(capsule: CapsuleType) -> _Tensor:
     return _Tensor.from_address(_capsule_pointer(capsule, name) + header)
 
 
-def to_capsule(array: np.ndarray, device: tuple[int, int], max_version: tuple[int, int] | None) -> CapsuleType:
+def _flags_in(capsule: CapsuleType) -> ctypes.c_uint64:
+    """Only a capsule that has a version has room for any."""
+    name = _capsule_name(capsule)
+    if name != b"dltensor_versioned":
+        return ctypes.c_uint64(0)
+    return ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS)
+
+
+def is_read_only(capsule: CapsuleType) -> bool:
+    return bool(_flags_in(capsule).value & _READ_ONLY)
+
+
+def to_capsule(
+    array: np.ndarray, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool = False
+) -> CapsuleType:
     """A capsule that says that the array's memory is on `device`."""
     is_bfloat16 = array.dtype.name == BFLOAT16
     capsule = (array.view("uint16") if is_bfloat16 else array).__dlpack__(max_version=max_version)
@@ -62,6 +79,8 @@ def to_capsule(array: np.ndarray, device: tuple[int, int], max_version: tuple[in
     tensor.device[:] = device
     if is_bfloat16:
         tensor.code = _BFLOAT
+    if is_copy:
+        _flags_in(capsule).value |= _IS_COPIED
     return capsule
 
 

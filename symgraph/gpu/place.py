@@ -13,6 +13,8 @@ from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, building
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.sizes import size_nodes
+from symgraph.link.host_fallback import report_fallback
+from symgraph.ops.ifelse import IfElse
 from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.op import is_loop
 from symgraph.ops.type import as_tensor_variable
@@ -108,6 +110,8 @@ class Placement:
     def on_device(self, node: Apply, name: str | None) -> Apply:
         """The node in the context `name`. Sizes stay on the host; constants and arithmetic on sizes go by value."""
         sizes = node.op.size_inputs(node)
+        if isinstance(node.op, IfElse) and _where(self.home_of(node.inputs[0])) == name:
+            sizes = ()  # the device may be able to make the choice by itself
         inputs = []
         for position, x in enumerate(node.inputs):
             stays = position in sizes or isinstance(x, Constant) or x.owner in self.size_nodes
@@ -137,6 +141,8 @@ class Placement:
                 if op.lowers(node, target) or (is_loop(node) and node.op.goes_step_by_step(node, target)):
                     return self.on_device(node, name).outputs
                 _on_host(node, f"it has no kernel for {context}")
+                inputs = [self.home_of(x) for x in node.inputs]
+                report_fallback(config.gpuarray.on_host_fallback, node, inputs, node.tag.host_reason)
         copy = Apply(op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])
         copy.tag = node.tag
         return copy.outputs

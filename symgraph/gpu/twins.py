@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
 from symgraph.gpu.type import UNSET, GpuArrayType, as_gpuarray_variable, infer_context_name, tensor_type
 from symgraph.graph.basic import Apply, Constant, Variable
-from symgraph.graph.op import Cell, Op, is_users
+from symgraph.graph.op import Cell, InnerGraphOp, Linker, Op, is_users
+from symgraph.link.thunks import Perform
 from symgraph.ops import alloc, diagonal, dot, elemwise, join, reduce, shape, subtensor
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike, Tensors
 from symgraph.ops.nnet import softmax
@@ -21,15 +23,24 @@ from symgraph.opt.registry import DeviceOp
 _TWINS: dict[type[Op], type[Twin]] = {}  # for a host op's class, the twin that placement uses
 
 
+def _on_host(perform: Perform, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
+    perform(node, [np.asarray(value) for value in inputs], output_storage)
+    for out, cell in zip(node.outputs, output_storage, strict=True):
+        cell[0] = out.type.filter(cell[0], allow_downcast=True)
+
+
 class StandIn(DeviceOp[Tensor]):
     """An op that means on a device what the op `host` means on the host."""
 
     host: Op[Tensor]
 
     def perform(self, node: Node, inputs: Sequence[Any], output_storage: Sequence[Cell]) -> None:
-        self.host.perform(node, [np.asarray(value) for value in inputs], output_storage)
-        for out, cell in zip(node.outputs, output_storage, strict=True):
-            cell[0] = out.type.filter(cell[0], allow_downcast=True)
+        _on_host(self.host.perform, node, inputs, output_storage)
+
+    def linked(self, link: Linker) -> Perform:
+        """As for a host op that has an inner graph, whose variables are the host's too."""
+        assert isinstance(self.host, InnerGraphOp)
+        return partial(_on_host, self.host.linked(link))
 
     def grad(self, inputs: Tensors, output_grads: Tensors) -> Gradients:
         """The host op's gradient, for a subclass to build on."""

@@ -212,7 +212,12 @@ class Transfer(TensorOp):
         return [x]
 
     def perform(self, node: Node, inputs: Sequence[np.ndarray | GpuArray], output_storage: Sequence[Cell]) -> None:
-        output_storage[0][0] = node.outputs[0].type.filter(np.asarray(inputs[0]))
+        [value] = inputs
+        kind = node.outputs[0].type
+        if isinstance(value, GpuArray) and isinstance(kind, GpuArrayType):
+            output_storage[0][0] = kind.filter(value.to(kind.context))
+        else:
+            output_storage[0][0] = kind.filter(np.asarray(value))
 
     def do_constant_folding(self, node: Node) -> bool:
         return False

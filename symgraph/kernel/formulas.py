@@ -22,6 +22,8 @@ from functools import reduce
 from typing import Any, NamedTuple, TypeGuard, cast
 
 LIMIT = 2**63  # cells hold int64
+GROWTH = 8
+SLACK = 2**16
 
 
 class Operation(IntEnum):
@@ -71,9 +73,12 @@ class Sheet:
 
     `values` are at first those of the call that the plan is made for. Once the sheet is `sealed` they are those of
     the latest `evaluate`, and a formula acts as the plain int that it then is.
+
+    `moving` numbers those unknowns that may change on the device during a call, where the host cannot follow them.
     """
 
-    def __init__(self, unknowns: Sequence[int]) -> None:
+    def __init__(self, unknowns: Sequence[int], moving: Iterable[int] = ()) -> None:
+        self.moving = set(moving)  # and the cells that depend on them
         self.values = list(unknowns)
         self.unknowns = [as_int(Formula(self, cell)) for cell in range(len(unknowns))]
         self.sealed = False
@@ -94,6 +99,11 @@ class Sheet:
         if number not in self._constants:
             self._constants[number] = self._new_cell(int(number))
         return self._constants[number]
+
+    def number(self, cell: int) -> int:
+        """The constant or the formula that a cell holds."""
+        is_constant = self._constants.get(self.values[cell]) == cell
+        return self.values[cell] if is_constant else as_int(Formula(self, cell))
 
     def apply(self, operation: Operation, a: int, b: int) -> int:
         value = _FUNCTIONS[operation](typical(a), typical(b))
@@ -117,7 +127,13 @@ class Sheet:
             cell = self._new_cell(value)
             self._lines[cell] = Line(operation, cell, key[1], key[2])
             self._formulas[key] = Formula(self, cell)
+            if self.moves(a) or self.moves(b):
+                self.moving.add(cell)
         return as_int(self._formulas[key])
+
+    def moves(self, number: int) -> bool:
+        """Whether it depends on a moving unknown."""
+        return varies(number) and self.cell(number) in self.moving
 
     def pin(self, formula: Formula) -> int:
         """Make it a condition that the formula has the value that it has now."""
@@ -255,6 +271,15 @@ def varies(number: object) -> bool:
 def typical(number: int) -> int:
     """Its value in the call that the plan is made for. A choice that rests on this must be right for any other."""
     return number.sheet.values[number.cell] if is_formula(number) else number
+
+
+def steady(size: int) -> int:
+    """At least `size`, but the same throughout a call. It leaves a size that moves room to grow."""
+    if not (is_formula(size) and size.sheet.moves(size)):
+        return size
+    most = GROWTH * typical(size) + SLACK
+    size.sheet.require(size <= most)
+    return most
 
 
 def apply(operation: Operation, a: int, b: int) -> int:

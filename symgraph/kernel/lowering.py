@@ -285,6 +285,16 @@ class Lowering(Generic[Variable]):
         self.depth -= 1
 
     @contextmanager
+    def unless(self, flag: View) -> Iterator[None]:
+        """Like `only_if`, but the steps are skipped if the single bool `flag`, a whole new array, is true."""
+        node = self.node
+        self.depth += 1
+        with self.aside() as body:
+            yield
+        self.steps.append(Loop(1, body, self.depth, flag, node, at_most_once=True))
+        self.depth -= 1
+
+    @contextmanager
     def parallel(self, count: Dim) -> Iterator[Affine]:
         """A `loop` whose runs write different elements, so that a CPU may give each to a thread.
 

@@ -109,7 +109,7 @@ class Invocation(NamedTuple, Generic[R_co]):
 
 
 class Repeat(NamedTuple):
-    """After each of `times` runs of `body`, add `advances` to their slots; end early once the bool `stop` is set."""
+    """After each of `times` runs of `body`, add `advances` to their slots. `stop` is as for a `Loop`."""
 
     times: int
     body: list[Command]

@@ -85,8 +85,9 @@ class Kernel(Step):
 
 
 class Loop(Step):
-    """`body`, `count` times, or until it leaves the bool `stop` true. Its counter is the axis `-depth`.
+    """`body`, `count` times, but not once the bool `stop` is true. Its counter is the axis `-depth`.
 
+    With a count of 1 that makes a branch. In any longer loop, `stop` must start out false.
     The last `carries` steps of the body only copy new values over the loop's state.
     The runs of a `parallel` loop may take place at once, on different threads.
     """

@@ -9,13 +9,15 @@ import math
 from collections.abc import Sequence
 
 from symgraph import dim
+from symgraph.config import config
 from symgraph.device.base import Arrays
 from symgraph.dtype import DType
 from symgraph.errors import node_error
+from symgraph.graph.basic import Apply
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.algorithms.matmul import tiled_launch, tiled_operands
 from symgraph.kernel.expr import identity
-from symgraph.kernel.formulas import Sheet, larger, typical
+from symgraph.kernel.formulas import Sheet, larger, steady, typical
 from symgraph.kernel.plan import (
     ARENA,
     FIRST_INPUT,
@@ -40,6 +42,7 @@ from symgraph.kernel.view import Buffer, dense_strides
 from symgraph.link.arena import Arena, Block
 from symgraph.link.code import Code
 from symgraph.link.forms import Forms, KernelForm, OperandForm
+from symgraph.link.host_fallback import report_fallback
 from symgraph.link.unroll import LoopLaunch, unroll
 
 # Offsets and counters are int64, and must not overflow even for an empty array.
@@ -59,6 +62,7 @@ class Planner:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.forms = forms = Forms(code)
+        self.on_host_fallback = config.gpuarray.on_host_fallback
         self.constants = [buffer.data for buffer in forms.constants if buffer.data is not None]
         given = enumerate(zip(code.segment.inputs, code.inputs, strict=True))
         self._shared = [k for k, (x, buffer) in given if isinstance(x, SharedVariable) and buffer in forms.shapes]
@@ -107,7 +111,9 @@ class _Binding:
         self.code = planner.code
         self.forms = planner.forms
         self.constants = planner.constants
+        self.on_host_fallback = planner.on_host_fallback
         self.sizes = sizes
+        self.can_fail = bool(self.forms.failures)
         self.arena = Arena(sheet)
         self.blocks: dict[Buffer, Block] = {}  # where each temporary is in the arena
         self.innermost: Loop | None = None  # the loop around the steps that are being bound
@@ -187,7 +193,7 @@ class _Binding:
                 if tiling and buffer in self.forms.tile_slots:  # it holds one tile for each chunk
                     chunks = -(-math.prod(shape[:row_axes]) // tiling.step)
                     shape = (tiling.rows * chunks, *shape[row_axes:])
-                self.blocks[buffer] = self.arena.take(self.checked_bytes(buffer, shape))
+                self.blocks[buffer] = self.arena.take(steady(self.checked_bytes(buffer, shape)))
 
             if isinstance(step, Kernel):
                 commands += self.kernel(step)
@@ -217,7 +223,7 @@ class _Binding:
             operands,
             form.words,
             kernel.nodes,
-            guarded=kernel.commits and bool(self.forms.failures),
+            guarded=kernel.commits and self.can_fail,
             disjoint_axes=form.disjoint_axes,
             leading_disjoint=form.leading_disjoint,
             ordered=form.body.scatters and self.code.target.deterministic,
@@ -290,7 +296,7 @@ class _Binding:
             size = math.prod(shape) * dtype.size
             if size > self.code.device.memory:
                 raise node_error(MemoryError, call.nodes[-1], f"its workspace is too large for {self.code.device}.")
-            blocks.append(self.arena.take(size))
+            blocks.append(self.arena.take(steady(size)))
             return Region(Operand(ARENA, 0, blocks[-1].start // dtype.size, dense_strides(shape)), tuple(shape), dtype)
 
         return Planning(self.code.target, room, lambda: self.commands(call.fallback), call.nodes)
@@ -299,6 +305,9 @@ class _Binding:
         routine = self.routine(call)
         if all(0 in region.shape for region in routine.written()):
             return []
+        target = self.code.target
+        if target.borrows(type(routine), routine.written()[0].dtype) and isinstance(node := call.nodes[-1], Apply):
+            report_fallback(self.on_host_fallback, node, node.inputs, f"{target} has no {routine.name} for these sizes")
         blocks: list[Block] = []
         planning = self.planning(call, blocks)
         if isinstance(routine, Planned):
@@ -335,6 +344,7 @@ class _Binding:
 
         advances = [(slot, self.sizes[k]) for slot, k in form.advances.items()]
         stop = None if form.stop is None else self.operand(form.stop)
+        self.can_fail |= stop is not None  # a GPU that runs such a loop by itself reports Ctrl-C as a failure
         repeat = Repeat(times, body, advances, stop, loop.nodes, parallel=loop.parallel)
         if loop.parallel or not (launches := self.only_launches(loop.body)):
             return [repeat]

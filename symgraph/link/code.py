@@ -27,6 +27,7 @@ class Options(NamedTuple):
     fuse: bool = True  # several nodes may share a kernel
     inplace: bool = True  # a result may take the memory of a value that has died
     compounds: bool = True  # kernels may read and make sparse matrices
+    speculates: bool = True  # see speculation.py
 
 
 class Code(NamedTuple):
@@ -59,7 +60,7 @@ def generate(
     assert device is not None
     target = target or device.target()
     ctx = GraphLowering(target, segment.inputs)
-    ctx.run_in_parts(segment.nodes, segment.wholes)
+    ctx.run_segment(segment)
     facts = ctx.facts
 
     outputs = []

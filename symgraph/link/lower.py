@@ -10,16 +10,21 @@ import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims, Require, Sym
+from symgraph.dtype import BOOL
 from symgraph.errors import built_at, node_error
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, toposort
 from symgraph.graph.compound import CompoundType
 from symgraph.graph.op import add_context, is_users_op, lower_node, run_node
 from symgraph.kernel.compound import Compound
+from symgraph.kernel.expr import Expr, const, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.verify import check_lowering
 from symgraph.kernel.view import Buffer, View
 from symgraph.link.in_place import WorkingCopy
+from symgraph.link.partition import STRETCH_BYTES, Segment
+from symgraph.ops import guards
+from symgraph.ops.ifelse import IfElse
 
 STATIC_SIZES = 64  # an integer constant with more elements than this is data, not a list of sizes
 
@@ -88,8 +93,10 @@ class GraphLowering(Lowering[Variable]):
             if declared is not None:
                 self.same(actual, declared, f"expected shape {kind.shape}, got {{}}.", shape)
 
-    def run_in_parts(self, nodes: Sequence[Apply], wholes: Mapping[Variable, Sequence[Variable]]) -> None:
-        """`run` a segment. For each compound variable that it takes or gives, `wholes` has those of the parts."""
+    def run_segment(self, segment: Segment) -> None:
+        """`run` its nodes. Its compound variables are taken and given in parts."""
+        nodes = segment.nodes
+        wholes = segment.wholes
         made = {whole: parts for whole, parts in wholes.items() if parts[0] not in self.views}
         for whole, parts in wholes.items():
             if whole not in made:
@@ -97,16 +104,71 @@ class GraphLowering(Lowering[Variable]):
                 compound = whole.type.assemble([self.views[part] for part in parts])
                 self.node = next((n for n in nodes if whole in n.inputs and not n.op.reads_shape_only), None)
                 self.views[whole] = compound if self.node is None else compound.checked(self)
-        self.run(nodes)
+        self.run(nodes, [*segment.outputs, *made])
+        for stack in map(self.view, segment.trims):
+            self.require(
+                dim.at_most(dim.product(stack.shape), STRETCH_BYTES // stack.dtype.size), "it needs stretches."
+            )
         for whole, parts in made.items():
             view = self.views[whole]
             assert isinstance(view, Compound)
             self.views.update(zip(parts, view.parts(self), strict=True))
 
-    def run(self, nodes: Sequence[Apply]) -> None:
-        """Lower sorted nodes."""
+    def run(self, nodes: Sequence[Apply], outputs: Sequence[Variable]) -> None:
+        """Lower sorted nodes. Those that only branches need are skipped unless one of those is taken."""
+        if not any(isinstance(node.op, IfElse) for node in nodes):
+            self._run_each(nodes)
+            return
+        order = guards.schedule(nodes, outputs)
+        assert order is not None, "whatever lets a device make these choices has seen to that"
+        run_of = {node: number for number, (_, run) in enumerate(order.runs) for node in run}
+        passed_on = {x for node in nodes for x in node.inputs if x.owner and run_of.get(x.owner) != run_of[node]}
+        passed_on.update(outputs)
+        skips: dict[int, View] = {}
+        for guard, run in order.runs:
+            if guard == guards.ALWAYS:
+                self._run_each(run)
+                continue
+            self.node = run[0]
+            for constant in [x for node in run for x in node.inputs if isinstance(x, Constant)]:
+                self.view(constant)  # outside, since other nodes may read it
+            with self.unless(self._skips(order.guards, guard, skips)):
+                self._run_each(run)
+                for result in [x for node in run for x in node.outputs if x in passed_on]:
+                    root = self.views[result].buffer.root
+                    root.depth = min(root.depth, self.depth - 1)
+
+    def _skips(self, ways_of: Sequence[Sequence[guards.Way]], guard: int, known: dict[int, View]) -> View:
+        """Whether a guard fails. The conditions in a skipped branch have no values, so must not count."""
+        pending = [guard]
+        while guard not in known:
+            ways = ways_of[pending[-1]]
+            if missing := [way.outer for way in ways if way.outer != guards.ALWAYS and way.outer not in known]:
+                pending += missing
+                continue
+            fails = const(True, BOOL)
+            for outer, condition, side in ways:
+                value = self.view(condition)[()]
+                is_not_taken = ~_is_true(value) if side else _is_true(value)
+                fails &= is_not_taken if outer == guards.ALWAYS else is_not_taken | known[outer][()]
+            known[pending.pop()] = self.full((), fails, BOOL)
+        return known[guard]
+
+    def _choose(self, node: Apply) -> None:
+        condition, *values = map(self.view, node.inputs)
+        count = len(node.outputs)
+        for variable, a, b in zip(node.outputs, values[:count], values[count:], strict=True):
+            message = "on a device the branches must have one shape, but have {} and {}."
+            shape = [self.same(m, n, message, a.shape, b.shape) for m, n in zip(a.shape, b.shape, strict=True)]
+            chosen = self.map(shape, lambda *i: where(_is_true(condition[()]), a[i], b[i]))  # noqa: B023 (called at once)
+            self.views[variable] = self._typed(chosen, _array_type(variable), node)
+
+    def _run_each(self, nodes: Sequence[Apply]) -> None:
         for node in nodes:
             self.node = node
+            if isinstance(node.op, IfElse):
+                self._choose(node)
+                continue
             self.rule = OnDims(self, node)
             sizes = node.op.size_inputs(node)
             views = [None if k in sizes else self.view(variable) for k, variable in enumerate(node.inputs)]
@@ -161,7 +223,7 @@ class GraphLowering(Lowering[Variable]):
         values = {inner: self._value(x) for inner, x in given if isinstance(x, Variable)}
         self.views = {inner: self.view(x) if isinstance(x, Variable) else x for inner, x in given}
         self.values = values | {inner: [size] for inner, size in (sizes or {}).items()}
-        self.run(toposort(outputs, set(inputs)))
+        self.run(toposort(outputs, set(inputs)), outputs)
         results = [self.view(output) for output in outputs]
         self.node, self.rule, self.shapes, self.views, self.values = outer
         return results
@@ -213,6 +275,10 @@ class GraphLowering(Lowering[Variable]):
             value = self.values[variable]
             arrays.append(value if isinstance(value, Sym) else dim.apply(partial(_pack, variable), *value))
         return dim.apply(lambda *inputs: np.asarray(run_node(node, inputs)[0]), *arrays)
+
+
+def _is_true(value: Expr) -> Expr:
+    return value.cast(value.dtype.compute).cast(BOOL)
 
 
 def _as_views(result: object, count: int) -> Sequence[View]:

@@ -1,12 +1,15 @@
 """Cut a graph into segments, each of which one device can run without returning to Python.
 
 A segment ends at a Python op, at a change of device, and where the host must read a value to know a size.
-Nodes that only some branches of an `ifelse` need have segments of their own, which run on demand.
+Nodes that only some branches of an `ifelse` need have segments of their own, which run on demand. But where the
+condition is on a GPU, and all those nodes can be in one segment there, the device makes the choice by itself.
+On a GPU, a loop that may stop early also joins a segment. Whatever reads its stacks comes in a later one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -15,8 +18,13 @@ from symgraph.device.cpu.device import CPU
 from symgraph.graph.basic import Apply, Constant, Variable, dense_type, toposort
 from symgraph.graph.compound import is_compound
 from symgraph.graph.sizes import size_nodes
-from symgraph.ops.ifelse import IfElse, demands
+from symgraph.ops.elemwise import DimShuffle, Elemwise
+from symgraph.ops.guards import may_share_arrays, schedule
+from symgraph.ops.ifelse import Branches, IfElse, demands
 from symgraph.ops.scan.op import Scan
+from symgraph.ops.static_shapes import pattern_of
+
+STRETCH_BYTES = 2**22  # the room that a loop's stacks may always have, although it might stop early
 
 
 class Segment(NamedTuple):
@@ -32,6 +40,7 @@ class Segment(NamedTuple):
     outputs: list[Variable]
     lazy: bool = False
     wholes: Mapping[Variable, Sequence[Variable]] = MappingProxyType({})  # compound ones, whose parts stand for them
+    trims: Mapping[Variable, Variable] = MappingProxyType({})  # stacks that it makes too long, and their true lengths
 
 
 def site(node: Apply) -> Device | None:
@@ -44,6 +53,20 @@ def site(node: Apply) -> Device | None:
     return device if node.op.lowers(node, device.target()) else None
 
 
+def stretch_device(node: Apply) -> Device | None:
+    """The device that can run a loop whose stacks grow; None for any other node."""
+    if not (isinstance(node.op, Scan) and node.op.grows):
+        return None
+    device = node.outputs[0].type.device or CPU
+    assert isinstance(device, Device)
+    return device if node.op.lowers(node, device.target()) else None
+
+
+def has_branches(node: Apply) -> bool:
+    """Whether it is a choice, or a loop with one in it."""
+    return isinstance(node.op, IfElse) or (isinstance(node.op, Scan) and node.op.has_branches)
+
+
 def has_compounds(node: Apply) -> bool:
     """Whether a compound value goes into the node, comes out of it, or is made in the loop that it is."""
     if any(map(is_compound, (*node.inputs, *node.outputs))):
@@ -51,18 +74,52 @@ def has_compounds(node: Apply) -> bool:
     return isinstance(node.op, Scan) and any(map(has_compounds, toposort(node.op.outputs)))
 
 
-def partition(inputs: Sequence[Variable], outputs: Sequence[Variable], compounds: bool = True) -> list[Segment]:
+def partition(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], compounds: bool = True, speculates: bool = True
+) -> list[Segment]:
     """Segments in running order. Between them they compute every one of `outputs` into an array of its own.
 
-    Without `compounds`, Python runs every node that needs more of a compound value than its shape.
+    Without `compounds`, Python runs every node that needs more of a compound value than its shape. Without
+    `speculates`, it steers every choice, and every loop that has one or whose stacks grow.
     """
     given = set(inputs)
     nodes = toposort(outputs, given)
-    cutter = _Cutter(nodes, outputs, demands(nodes, outputs), compounds)
-    segments = cutter.segments(given)
+    sites = {node: site(node) if speculates or not has_branches(node) else None for node in nodes}
+    if speculates and not any(map(has_compounds, nodes)):
+        sites |= {node: device for node in nodes if (device := stretch_device(node)) and device.traits.queued}
+    choices = _device_choices(nodes) if speculates else {}
+    segments = _Cutter(nodes, outputs, sites | choices, demands(nodes, outputs, choices), compounds).segments(given)
+    if choices and not _keeps_choices_lazy(segments, demands(nodes, outputs), choices.keys()):
+        segments = _Cutter(nodes, outputs, sites, demands(nodes, outputs), compounds).segments(given)
     if len(segments) == 1 and _is_whole(segments[0], inputs, outputs):  # it can be called directly
         return [segments[0]._replace(inputs=list(inputs), outputs=list(outputs))]
     return segments
+
+
+def _device_choices(nodes: Sequence[Apply]) -> dict[Apply, Device]:
+    """The choices whose condition and results are on one device."""
+    found = {}
+    for node in nodes:
+        device = node.inputs[0].type.device if isinstance(node.op, IfElse) else None
+        if isinstance(device, Device) and device is node.outputs[0].type.device and may_share_arrays(node):
+            found[node] = device
+    return found
+
+
+def _keeps_choices_lazy(
+    segments: Sequence[Segment], branches: Mapping[Apply, Branches], choices: AbstractSet[Apply]
+) -> bool:
+    """Whether whatever the branches of `choices` need lies in their own segment, which can skip it."""
+    for segment in segments:
+        own = choices & set(segment.nodes)
+        if own and (schedule(segment.nodes, segment.outputs) is None or any(map(has_compounds, segment.nodes))):
+            return False
+        for node in segment.nodes:
+            needing = {choice for choice, _ in branches.get(node, ())}
+            is_harmless = isinstance(node.op, Elemwise | DimShuffle) and all(pattern_of(node.out))
+            if needing & choices and not needing <= own and not (is_harmless and segment.device is CPU):
+                return False
+    return True
 
 
 def _is_whole(segment: Segment, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> bool:
@@ -70,6 +127,13 @@ def _is_whole(segment: Segment, inputs: Sequence[Variable], outputs: Sequence[Va
     if segment.device is None or len(outputs) != len(segment.outputs):
         return False
     return set(outputs) == set(segment.outputs) and all(dense_type(variable) is not None for variable in inputs)
+
+
+def _is_download(node: Apply) -> bool:
+    """Whether the node only moves an array to the host."""
+    if len(node.inputs) != 1 or len(node.outputs) != 1 or node.op.reads_shape_only or site(node) is None:
+        return False
+    return node.inputs[0].type.device is not None and node.out.type.device is None
 
 
 class _Draft(NamedTuple):
@@ -87,17 +151,23 @@ class _Cutter:
     """
 
     def __init__(
-        self, nodes: Sequence[Apply], outputs: Sequence[Variable], branches: Mapping[Apply, Hashable], compounds: bool
+        self,
+        nodes: Sequence[Apply],
+        outputs: Sequence[Variable],
+        sites: Mapping[Apply, Device | None],
+        branches: Mapping[Apply, Hashable],
+        compounds: bool,
     ) -> None:
         self.outputs = set(outputs)
         self.branches = branches
         self.size_nodes = size_nodes(nodes)
-        self.sites = {node: site(node) for node in nodes if node not in self.size_nodes}
+        self.sites = {node: sites[node] for node in nodes if node not in self.size_nodes}
         self._leave_to_python(compounds)
         self.drafts: list[_Draft] = []
         self.positions: dict[Apply, int] = {}  # the first draft in which each node's values can be had
         self._latest: dict[tuple[Device | None, Hashable], int] = {}  # by device and branches
         self._joined: set[Apply] = set()
+        self.trims: dict[Variable, Variable] = {}  # as in a Segment
 
         # Host nodes are taken as early as they can be, so that they do not cut a GPU's work in two.
         early: set[Apply] = set()
@@ -129,7 +199,7 @@ class _Cutter:
         if node in self.size_nodes:
             self.positions[node] = earliest
             if node.outputs[0] in self.outputs:  # where it is known: after any segment whose shapes it reads
-                device = None if early else self.drafts[earliest].device
+                device = None if early or earliest == len(self.drafts) else self.drafts[earliest].device
                 self._join(node, device or CPU, earliest)
             return
         if self.sites[node] is None:  # Python needs real arrays, so a segment has to produce any sizes that it reads
@@ -137,6 +207,11 @@ class _Cutter:
                 if variable.owner in self.size_nodes and variable.owner not in self._joined:
                     self._join(variable.owner, CPU, self.positions[variable.owner])
         self.positions[node] = self._join(node, self.sites[node], earliest)
+        if isinstance(node.op, Scan) and node.op.grows and self.sites[node] is not None:
+            stacks = node.op.body.split_outputs(node.outputs).stacked
+            self.trims |= {stack: node.outputs[0] for k, stack in enumerate(stacks) if k not in node.op.last}
+        elif _is_download(node) and node.inputs[0] in self.trims:
+            self.trims[node.out] = self.trims[node.inputs[0]]
 
     def _earliest(self, node: Apply) -> int:
         """The first draft that the node could be in."""
@@ -145,7 +220,8 @@ class _Cutter:
         for k, variable in enumerate(node.inputs):
             if variable.owner in self.positions:
                 position = self.positions[variable.owner]
-                if k in decide_sizes and variable.owner not in self.size_nodes:
+                is_too_long = variable in self.trims and not _is_download(node)
+                if is_too_long or (k in decide_sizes and variable.owner not in self.size_nodes):
                     position += 1  # the host must have the value before it can bind this node
                 earliest = max(earliest, position)
         return earliest
@@ -177,7 +253,9 @@ class _Cutter:
             wanted.difference_update(results)
             wanted.update(sources)
             if results:
-                segments.append(Segment(device, nodes, sources, results, lazy=results[0].owner in self.branches))
+                trims = {stack: length for stack, length in self.trims.items() if {stack, length} <= made}
+                is_lazy = results[0].owner in self.branches
+                segments.append(Segment(device, nodes, sources, results, is_lazy, trims=trims))
         return segments[::-1]
 
     def _running_order(

@@ -13,10 +13,10 @@ from symgraph.graph.op import InnerGraphOp
 from symgraph.link.code import Options, generate
 from symgraph.link.compounds import CompoundThunk, in_parts
 from symgraph.link.in_place import label
-from symgraph.link.partition import Segment, has_compounds, partition
-from symgraph.link.speculation import SpeculativeThunk, speculates
+from symgraph.link.partition import Segment, has_branches, has_compounds, partition, stretch_device
+from symgraph.link.speculation import SpeculativeThunk, with_lengths
 from symgraph.link.stepping import SteppingThunk, stepping_device
-from symgraph.link.stretches import StretchThunk, stretch_device
+from symgraph.link.stretches import StretchThunk
 from symgraph.link.thunks import ChoiceThunk, InnerGraphThunk, NativeThunk, PythonThunk, Run, Thunk, checked_run
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scan.op import is_loop
@@ -115,7 +115,7 @@ class Program:
     ) -> None:
         self.outputs = list(outputs)
         self.options = options
-        self.segments = partition(inputs, outputs, options.compounds)
+        self.segments = partition(inputs, outputs, options.compounds, options.speculates)
         replaceable = self._replaceable(inputs, updates or {})
         self.thunks = [self._thunk(segment, {}) for segment in self.segments[:-1]]
         self.thunks += [self._thunk(segment, replaceable) for segment in self.segments[-1:]]
@@ -155,18 +155,23 @@ class Program:
 
     def _native(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> NativeThunk:
         is_compound = any(map(has_compounds, segment.nodes))
-        code = generate(in_parts(segment) if is_compound else segment, replaceable, self.options)
+        code = generate(in_parts(segment) if is_compound else with_lengths(segment), replaceable, self.options)
         for node, inplace in code.in_place.items():
             label(node, inplace)
         if is_compound:
             return CompoundThunk(code, segment, partial(_without_compounds, segment, self.options))
-        return SpeculativeThunk(code) if speculates(segment) else NativeThunk(code)
+        if segment.trims or any(map(has_branches, segment.nodes)):
+            steered = self.options._replace(speculates=False)
+            return SpeculativeThunk(code, segment, partial(Program, segment.inputs, segment.outputs, options=steered))
+        return NativeThunk(code)
 
     def _thunk(self, segment: Segment, replaceable: Mapping[Variable, Variable]) -> Thunk:
         if segment.device is not None:
             return self._native(segment, replaceable)
         [node] = segment.nodes
-        if is_loop(node) and (self.options.compounds or not has_compounds(node)) and (device := stretch_device(node)):
+        is_allowed = self.options.compounds or not has_compounds(node)
+        is_allowed &= self.options.speculates or not has_branches(node)
+        if is_loop(node) and is_allowed and (device := stretch_device(node)):
             return StretchThunk(node, segment.inputs, device, partial(self._native, replaceable={}))
         if is_loop(node) and not has_compounds(node) and (device := stepping_device(node)):
             return SteppingThunk(node, segment.inputs, device, self.options)
@@ -187,6 +192,8 @@ class Program:
     def _sole_thunk(self, inputs: Sequence[Variable]) -> NativeThunk | None:
         """The thunk that is the whole program, taking its inputs and giving its outputs in order."""
         if len(self.thunks) != 1 or not isinstance(thunk := self.thunks[0], NativeThunk):
+            return None
+        if isinstance(thunk, SpeculativeThunk):  # a caller of its shortcut would not try the other way
             return None
         segment = thunk.code.segment
         return thunk if segment.inputs == list(inputs) and segment.outputs == self.outputs else None

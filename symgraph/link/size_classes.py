@@ -78,7 +78,11 @@ class SizeClass:
         self._others = _picker([k for k in range(len(atoms)) if k not in free])
         self._fixed = self._others(atoms)
 
-        sheet = Sheet(self._unknowns(atoms))
+        in_cursor = cursor or {}
+        sources = {
+            number: in_cursor[planner.atoms[k]] for number, k in enumerate(order) if planner.atoms[k] in in_cursor
+        }
+        sheet = Sheet(self._unknowns(atoms), moving=sources if planner.code.target.queued else ())
         known: dict[Dim, int] = dict(zip(planner.atoms, atoms, strict=True))
         known.update({planner.atoms[k]: unknown for k, unknown in zip(order, sheet.unknowns, strict=True)})
         sizes = _worked_out(planner.forms.dims, known)
@@ -89,7 +93,6 @@ class SizeClass:
         if cursor is not None:  # native code goes on from step to step, so must make the checks that Python would
             for holds in _worked_out([check.holds for check in planner.code.facts.checks.values()], known):
                 sheet.require(holds != 0)
-            sources = {number: cursor[planner.atoms[k]] for number, k in enumerate(order) if planner.atoms[k] in cursor}
             stepping = Stepping(sources, _worked_out(planner.forms.slot_starts, known))
         self.executable = prepare(planner.bind(sizes, sheet)._replace(stepping=stepping))
         self._idle = [self.executable]  # a call writes its sizes into the executable, so needs it to itself

@@ -1,33 +1,51 @@
-"""A device's loop computes both branches of a cheap `ifelse`, but must not fail in one that it would have skipped."""
+"""Code that runs without the host's steering, by taking for granted what may turn out to be false.
+
+- It makes choices by itself, so demands that the sizes suit every branch, and may compute a cheap one in vain.
+- It gives a loop that may stop early room for all its steps, so demands that those are not too many.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 from symgraph.device.base import Arrays, Results
-from symgraph.graph.interpret import Interpreter
 from symgraph.link.code import Code
 from symgraph.link.partition import Segment
-from symgraph.link.thunks import NativeThunk, checked_run
-from symgraph.ops.scan.op import is_loop
+from symgraph.link.thunks import NativeThunk, Run
 
 
-def speculates(segment: Segment) -> bool:
-    """Whether the segment's code does work that its nodes might not."""
-    return any(node.op.has_branches for node in segment.nodes if is_loop(node))
+def with_lengths(segment: Segment) -> Segment:
+    """The segment with further outputs: the true length of each stack that it makes too long."""
+    return segment._replace(outputs=[*segment.outputs, *dict.fromkeys(segment.trims.values())])
 
 
 class SpeculativeThunk(NativeThunk):
-    """Repeats a call that fails with each node's `perform`, which skips branches. A true error then comes again."""
+    """Runs the `code` of `with_lengths(segment)`.
 
-    def __init__(self, code: Code) -> None:
+    A call that fails is repeated by the program that `otherwise` makes, which Python steers. A true error then comes
+    again.
+    """
+
+    def __init__(self, code: Code, segment: Segment, otherwise: Callable[[], Run]) -> None:
         super().__init__(code)
-        self._interpreter = Interpreter(code.segment.inputs, code.segment.outputs, checked_run)
+        self._segment = segment
+        self._otherwise = cache(otherwise)
 
     def __call__(self, arrays: Arrays) -> Results:
         try:
-            return super().__call__(arrays)
+            results = super().__call__(arrays)
         except MemoryError:
             raise
         except Exception:  # an `Assert` may raise any kind. No input is overwritten until nothing can fail.
             pass
-        values = self._interpreter(arrays)
-        return [out.type.copy_value(value) for out, value in zip(self._interpreter.outputs, values, strict=True)]
+        else:
+            return self._trimmed(results) if self._segment.trims else results
+        return list(self._otherwise()(arrays))
+
+    def _trimmed(self, results: Results) -> Results:
+        outputs = self._segment.outputs
+        trims = self._segment.trims
+        lengths = dict(zip(dict.fromkeys(trims.values()), map(int, results[len(outputs) :]), strict=True))
+        pairs = zip(outputs, results, strict=False)
+        return [value[: lengths[trims[x]]] if x in trims else value for x, value in pairs]

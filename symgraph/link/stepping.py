@@ -2,11 +2,12 @@
 
 One step is a segment that updates the states and the stacks where they lie. The integers that decide its sizes are in
 a small array on the host, the *cursor*, which each step also moves on. So a step is bound like any call with new sizes,
-and a CPU goes from one step to the next in native code for as long as they stay in one size class.
+and the device goes from one step to the next by itself for as long as they stay in one size class.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ from symgraph.ops.type import TensorType
 
 MOST_AT_ONCE = 4096  # steps, between which Python notices Ctrl-C
 FIRST_ROOM = 16  # rows of a stack that grows
+FIRST_BYTES = 2**16  # or as many as fill this
 UNEVEN = "an output has shape {} at one step, {} at another."
 
 _ROW, _LEFT, _STOPPED = range(len(Cursor._fields))
@@ -185,8 +187,9 @@ class SteppingThunk(PythonThunk):
         row = limit - 1 if op.reverse else 0
         firsts = dict(zip(body.inputs, [*starts, *[x[row] for x in sequences]], strict=False))
         cursor = np.array([*Cursor(row, 1, 0), *[firsts[x].item() for x in step.controls]], INT64)
-        room = min(limit, FIRST_ROOM) if op.trimmed else limit
         shapes = self._row_shapes([cursor, *states, *[None] * len(step.kept), *sequences, *constants])
+        row_bytes = sum(math.prod(shape) * dtype.size for shape, dtype in zip(shapes, step.row_dtypes, strict=True))
+        room = min(limit, max(FIRST_ROOM, FIRST_BYTES // max(row_bytes, 1))) if op.trimmed else limit
         stacks = []
         for k, shape, dtype in zip(step.kept, shapes, step.row_dtypes, strict=True):
             stacks.append(self._zeros((1 if k in op.last else room, *shape), dtype))

@@ -8,28 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgraph.device.base import Device, Results
-from symgraph.device.cpu.device import CPU
 from symgraph.device.gpu.array import GpuArray
 from symgraph.errors import node_error
 from symgraph.graph.basic import Apply, Variable
-from symgraph.link.partition import Segment
+from symgraph.link.partition import STRETCH_BYTES, Segment
 from symgraph.link.thunks import NativeThunk, PythonThunk
 from symgraph.ops.scan.op import Scan, check_steps
 from symgraph.ops.type import TensorType
 
-STRETCH_BYTES = 2**22  # the stacks may always have this much room, so that a short loop is one stretch
 FIRST_STEPS = 1024  # at most. Until a stretch has run, the size of a stack's row is only guessed.
 
 Array: TypeAlias = np.ndarray | GpuArray
-
-
-def stretch_device(node: Apply[Scan]) -> Device | None:
-    """The device that runs a loop in stretches; None if it needs none, or if Python drives each step."""
-    if not node.op.grows:
-        return None
-    device = node.outputs[0].type.device or CPU
-    assert isinstance(device, Device)
-    return device if node.op.lowers(node, device.target()) else None
 
 
 def _tensor_type(variable: Variable) -> TensorType:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from symgraph.device.base import Arrays, Executable, Results, Shortcut
+from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.context import GpuContext
 from symgraph.dim import Dim
 from symgraph.errors import node_error
@@ -18,6 +19,7 @@ from symgraph.kernel.formulas import LIMIT
 from symgraph.kernel.plan import Plan
 from symgraph.link.bind import Planner
 from symgraph.link.code import Code
+from symgraph.link.partition import site
 from symgraph.link.size_classes import SizeClass
 
 BINDINGS = 16  # layouts remembered by each thunk
@@ -164,10 +166,23 @@ class ChoiceThunk:
     def __init__(self, node: Apply, inputs: Sequence[Variable]) -> None:
         self.node = node
         self._positions = [inputs.index(variable) for variable in node.inputs]
+        source = node.inputs[0].owner
+        self._is_new_at_each_call = source is not None and site(source) is not None
+        self._latest: tuple[Callable[[], object], bool] = (lambda: None, False)  # a weak reference, and what it held
+
+    def _on_host(self, condition: object) -> object:
+        """A condition on a device is downloaded only once."""
+        if not (isinstance(condition, GpuArray) and self._is_new_at_each_call):
+            return condition
+        seen, truth = self._latest
+        if seen() is not condition:
+            truth = bool(condition)
+            self._latest = weakref.ref(condition), truth
+        return truth
 
     def needs(self, arrays: Sequence[object]) -> list[int]:
         """The position in `arrays` of the condition, and once that is known, those of its branch."""
-        condition = arrays[self._positions[0]]
+        condition = self._on_host(arrays[self._positions[0]])
         return [self._positions[k] for k in self.node.op.lazy_inputs(self.node, [condition])]
 
     def __call__(self, arrays: Sequence[object]) -> Results:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
 
 from symgraph.graph.basic import Apply, Variable
@@ -65,7 +65,8 @@ class IfElse(Op):
             cell[0] = inputs[position]
 
     def size_inputs(self, node: Apply) -> Sequence[int]:
-        return (0,)
+        """The host reads the condition as it would a size, unless that is on a device."""
+        return (0,) if node.inputs[0].type.device is None else ()
 
     def batch_node(self, node: Apply, batch: Batch) -> Sequence[Variable] | None:
         pairs = [(1 + k, 1 + k + self.n_outs) for k in range(self.n_outs)]
@@ -82,7 +83,7 @@ class IfElse(Op):
         return outputs
 
     def lowers(self, node: Apply, device: Target) -> bool:
-        """The linker only passes the values on, so they may stay on any device."""
+        """The linker makes the choice, and the values may stay on any device."""
         return all(fits(x, device) for x in node.outputs)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
@@ -154,15 +155,15 @@ def ifelse(
 Branches: TypeAlias = frozenset[tuple[Apply, bool]]  # each is an IfElse node, and whether it is the first branch
 
 
-def demands(nodes: Sequence[Apply], outputs: Iterable[Variable]) -> dict[Apply, Branches]:
-    """Of sorted `nodes`, those that only branches need; each with those branches."""
+def demands(nodes: Sequence[Apply], outputs: Iterable[Variable], eager: Container[Apply] = ()) -> dict[Apply, Branches]:
+    """Of sorted `nodes`, those that only branches need; each with those branches. `eager` choices count as none."""
     if not any(isinstance(node.op, IfElse) for node in nodes):
         return {}
     always = {x.owner for x in outputs}
     found: dict[Apply | None, Branches] = {}
     for node in reversed(nodes):
         for position, x in enumerate(node.inputs):
-            if position and isinstance(node.op, IfElse):
+            if position and isinstance(node.op, IfElse) and node not in eager:
                 branch = node, position <= node.op.n_outs
                 found[x.owner] = found.get(x.owner, frozenset()) | {branch}
             elif node in always:

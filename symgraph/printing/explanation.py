@@ -14,8 +14,7 @@ from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.op import has_kernels
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.steps import Kernel
-from symgraph.link.partition import site
-from symgraph.link.stretches import stretch_device
+from symgraph.link.partition import site, stretch_device
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scalar import Composite

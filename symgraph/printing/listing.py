@@ -51,7 +51,7 @@ def _title(step: Step) -> str:
         return f"library call {step.name}"
     if isinstance(step, Loop):
         if step.at_most_once:
-            return "for some sizes"
+            return "for some sizes" if step.stop is None else "branch"
         return "parallel loop" if step.parallel else "loop"
     return "chain, a few rows at a time"
 

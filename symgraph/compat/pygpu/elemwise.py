@@ -112,6 +112,8 @@ class GpuElemwise:
         count = math.prod(shape)
         arrays = {k: array.broadcast_to(shape) for k, array in given.items()}
         written = [k for k in given if self.args[k].write]
+        for k in written:
+            given[k].check_writeable()
         for k, array in given.items():
             if k in written and array.size != count:
                 raise ValueError(f"GpuElemwise writes {self.args[k].name}, whose shape is {array.shape}, not {shape}.")

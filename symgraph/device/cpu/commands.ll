@@ -302,7 +302,11 @@ entry:
   %offset = word %words, $RepeatWords.stop_offset
   %flag = getelementptr i8, ptr %origin, i64 %offset
   %pairs = getelementptr i64, ptr %words, i64 $len(RepeatWords)
-  br label %step
+  %at_first = load i8, ptr %flag
+  %is_skipped = icmp ne i8 %at_first, 0
+  br i1 %is_skipped, label %skipped, label %step
+skipped:
+  ret void
 step:
   %k = phi i64 [0, %entry], [%next, %onward]
   %fuel = phi i64 [%patience, %entry], [%fuel_left, %onward]

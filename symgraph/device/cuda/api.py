@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -18,6 +19,8 @@ OLDEST_DRIVER = 13000
 INVALID_VALUE = 1
 OUT_OF_MEMORY = 2
 NO_DEVICE = 100
+NOT_READY = 600
+PEER_ACCESS_ALREADY_ENABLED = 704
 
 # The bindings' object for a context, module, event or graph. Addresses, streams and libraries' handles are plain ints.
 Handle: TypeAlias = SupportsInt
@@ -125,9 +128,35 @@ def _nvrtc(name: str, *arguments: object) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def cubin(source: str, architecture: str) -> bytes:
-    """Machine code for `architecture`, such as sm_90. PTX would need a driver as new as the compiler."""
+def architecture(card: str, capability: tuple[int, int]) -> str:
+    """What to compile for. That is machine code, as for sm_90, since PTX needs a driver as new as the compiler.
+
+    A card that the compiler does not know has a newer driver. It gets the PTX of the nearest older one: compute_121.
+    """
+    major, minor = capability
+    known: list[int] = _nvrtc("GetSupportedArchs")
+    older = [number for number in known if number <= 10 * major + minor]
+    if not older:
+        floor = "{}.{}".format(*divmod(min(known), 10))
+        raise DeviceError(
+            f"{card} has compute capability {major}.{minor}, but CUDA 13 needs {floor} or later. "
+            'Use the card through OpenCL: pip install "symgraph[opencl]", and set the flag device=opencl0:0.'
+        )
+    return f"sm_{max(older)}" if max(older) == 10 * major + minor else f"compute_{max(older)}"
+
+
+@cache
+def _include_options() -> list[bytes]:
+    """NVRTC has no headers of its own. Users' kernels may want cuda_fp16.h and its kin."""
+    found = bindings("cuda.pathfinder").find_nvidia_header_directory("cudart")
+    return [] if found is None else [b"--include-path=" + os.fsencode(found)]
+
+
+def compiled(source: str, architecture: str) -> bytes:
+    """What the driver is to load."""
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
+    if "#include" in source:
+        options += _include_options()
 
     def fetch(what: str, program: Handle) -> bytes:
         data = bytearray(_nvrtc(f"Get{what}Size", program))
@@ -138,7 +167,7 @@ def cubin(source: str, architecture: str) -> bytes:
         program = _nvrtc("CreateProgram", source.encode(), b"kernels.cu", 0, [], [])
         try:
             _nvrtc("CompileProgram", program, len(options), options)
-            return fetch("CUBIN", program)
+            return fetch("CUBIN" if architecture.startswith("sm_") else "PTX", program)
         except DeviceError as error:
             log = fetch("ProgramLog", program).decode(errors="replace").strip("\0\n")
             raise DeviceError(f"Could not build a kernel for {architecture}: {error}\n{log}") from None

@@ -10,7 +10,6 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from symgraph.collector import without_collection
 from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cuda import api
@@ -101,6 +100,8 @@ class CudaContext(GpuContext[int]):
         super().__init__(name, cu.DeviceTotalMem(self.device))
         self.devname = _text(cu.DeviceGetName(256, self.device))
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.architecture = api.architecture(f"{name} ({self.devname})", self.capability)
+        self._peers: dict[CudaContext, bool] = {}  # whether it reaches each that it has tried to
         self.groups = 16 * self._attribute("MULTIPROCESSOR_COUNT")
         self._kept: dict[object, object] = {}
 
@@ -110,9 +111,7 @@ class CudaContext(GpuContext[int]):
         with self.current:
             # A blocking stream is ordered with the legacy default stream, on which other libraries work unless told.
             self.compute_stream = int(cu.StreamCreate(BLOCKING))
-            # Capturing on it would make their calls fail meanwhile, so a capture has a stream of its own.
-            self._capture_stream = int(cu.StreamCreate(NON_BLOCKING))
-            self.stream = self.compute_stream  # whichever of the two takes launches at present
+            self.stream = self.compute_stream  # whichever takes launches at present; a capture has others
             self._event = api.untimed_event()
             self._fence = api.untimed_event()
             self._pinned = PinnedRing(self.stream)
@@ -206,14 +205,42 @@ class CudaContext(GpuContext[int]):
                 cu.EventRecord(self._event, earlier)
                 cu.StreamWaitEvent(later, self._event, 0)
 
+    def _reaches(self, peer: CudaContext) -> bool:
+        with self.current:
+            if peer not in self._peers:
+                self._peers[peer] = bool(cu.DeviceCanAccessPeer(self.device, peer.device))
+                if self._peers[peer]:
+                    [status] = api.driver().cuCtxEnablePeerAccess(peer.ptr, 0)
+                    self._peers[peer] = int(status) in (0, api.PEER_ACCESS_ALREADY_ENABLED)
+            return self._peers[peer]
+
+    def _reached(self) -> Resource[Handle]:
+        """An event for what is now queued."""
+        with self.current:
+            event = Resource(self, api.untimed_event(), cu.EventDestroy)
+            cu.EventRecord(event.handle, self.compute_stream)
+            return event
+
+    def copy_from(self, target: Memory[int], source: GpuContext, memory: Memory, offset: int, size: int) -> bool:
+        """Each device waits for the other, and the host for neither. No thread may hold both their locks."""
+        if not (isinstance(source, CudaContext) and self._reaches(source)):
+            return False
+        computed = source._reached()
+        with self.current:
+            cu.StreamWaitEvent(self.compute_stream, computed.handle, 0)
+            cu.MemcpyPeerAsync(target.handle, self.ptr, memory.handle + offset, source.ptr, size, self.compute_stream)
+        copied = self._reached()
+        with source.current:  # or it might reuse the memory too soon
+            cu.StreamWaitEvent(source.compute_stream, copied.handle, 0)
+        return True
+
     # Kernels
 
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
         self.check_process()
-        major, minor = self.capability
-        image = api.cubin(source, f"sm_{major}{minor}")
+        image = api.compiled(source, self.architecture)
         with self.current:
-            module: Resource[Handle] = Resource(self, cu.ModuleLoadData(image), cu.ModuleUnload)
+            module = Resource(self, self.making_room(lambda: cu.ModuleLoadData(image)), cu.ModuleUnload)
             return [
                 Compiled(cu.ModuleGetFunction(module.handle, name.encode()), owner=_Symbol(module, name))
                 for name in names
@@ -252,32 +279,11 @@ class CudaContext(GpuContext[int]):
             except CudaError as error:
                 raise self.failure(kernel.owner.name, label, error) from None
 
-    def capture(self, enqueue: Callable[[], None]) -> Resource[Handle]:
-        """An executable graph of the work that `enqueue` puts on `stream`. None of it runs now."""
-        with self.current, without_collection():  # another library's finalizer could free memory, which spoils it
-            mode = api.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-            cu.StreamBeginCapture(self._capture_stream, mode)
-            try:
-                self.stream = self._capture_stream
-                enqueue()
-            except BaseException:
-                status, graph = api.driver().cuStreamEndCapture(self._capture_stream)  # it may fail in turn
-                if not status:
-                    cu.GraphDestroy(graph)
-                raise
-            finally:
-                self.stream = self.compute_stream
-            graph = cu.StreamEndCapture(self._capture_stream)
-            try:
-                return Resource(self, cu.GraphInstantiate(graph, 0), cu.GraphExecDestroy)
-            finally:
-                cu.GraphDestroy(graph)
-
     # Libraries
 
     def kept(self, make: Callable[[CudaContext], T]) -> T:
         """What `make` gave when it was first asked for, such as a library's handle. Do not ask first in a capture."""
         with self.current:
             if make not in self._kept:
-                self._kept[make] = make(self)
+                self._kept[make] = self.making_room(lambda: make(self))
             return cast("T", self._kept[make])

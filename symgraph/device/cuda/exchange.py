@@ -19,7 +19,16 @@ from symgraph.device.gpu.context import GpuContext
 from symgraph.device.gpu.layout import packed_strides
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.registry import open_device
-from symgraph.dlpack import DL_CUDA, DL_CUDA_MANAGED, DL_OPENCL, HOST, capsule_of, from_capsule, to_capsule
+from symgraph.dlpack import (
+    DL_CUDA,
+    DL_CUDA_MANAGED,
+    DL_OPENCL,
+    HOST,
+    capsule_of,
+    from_capsule,
+    is_read_only,
+    to_capsule,
+)
 from symgraph.dtype import BFLOAT16
 
 if TYPE_CHECKING:
@@ -72,7 +81,7 @@ def _interface(array: GpuArray) -> Interface:
         "version": 3,
         "shape": array.shape,
         "typestr": array.dtype.str,
-        "data": (gpudata(array), False),  # it is not read-only
+        "data": (gpudata(array), array.memory.read_only),
         "strides": None if array.flags.c_contiguous else array.strides,
     }
 
@@ -110,7 +119,7 @@ def to_dlpack(
     own = dlpack_device(array)
     wanted = own if dl_device is None else tuple(dl_device)
     if wanted == HOST and copy is not False:
-        return to_capsule(np.asarray(array), HOST, max_version)
+        return to_capsule(np.asarray(array), HOST, max_version, is_copy=True)
     if not isinstance(context, CudaContext) or wanted != own:
         raise BufferError(f"An array on {context} cannot be shared with the DLPack device {wanted}.")
     if copy:
@@ -118,7 +127,7 @@ def to_dlpack(
     if stream != NO_STREAM:
         context.order(context.compute_stream, stream or LEGACY_STREAM)
     holder = SimpleNamespace(__array_interface__=_interface(array), memory=array.memory)
-    return to_capsule(np.asarray(holder).view(array.dtype), own, max_version)
+    return to_capsule(np.asarray(holder).view(array.dtype), own, max_version, is_copy=bool(copy))
 
 
 # Other libraries' arrays, for us
@@ -137,6 +146,7 @@ def borrow(
     strides: Sequence[int] | None,
     dtype: DTypeLike,
     owner: object,
+    read_only: bool = False,
 ) -> GpuArray:
     """An array over foreign memory. `owner` is kept until the device has finished with it."""
     element = element_on(context, dtype)
@@ -149,6 +159,7 @@ def borrow(
     # With a negative stride, the memory starts below the address.
     low, high = GpuArray(context, Memory(address, size=0), 0, shape, strides, element).span()
     memory = Memory(address + low, size=high - low, owner=Resource(context, owner, dispose=lambda _: None))
+    memory.read_only = read_only
     return GpuArray(context, memory, -low, shape, strides, element)
 
 
@@ -158,21 +169,24 @@ def from_dlpack(source: Producer) -> GpuArray:
     if kind not in _ON_CUDA:
         raise BufferError(f"Only CUDA memory can be shared, not that of DLPack device {int(kind)}. Use `asarray`.")
     context = _open(number)
-    holder = SimpleNamespace(array=from_capsule(capsule_of(source, stream=context.compute_stream)))
+    capsule = capsule_of(source, stream=context.compute_stream)
+    read_only = is_read_only(capsule)
+    holder = SimpleNamespace(array=from_capsule(capsule))
     interface = holder.array.__array_interface__
     address, _ = interface["data"]
-    return borrow(context, address, interface["shape"], interface["strides"], holder.array.dtype, holder)
+    return borrow(context, address, interface["shape"], interface["strides"], holder.array.dtype, holder, read_only)
 
 
 def _from_interface(source: object, interface: Interface) -> GpuArray:
-    address = interface["data"][0]
+    address, read_only = interface["data"]
     stream = interface.get("stream")
     if interface.get("mask") is not None or stream == 0:
         raise ValueError("A __cuda_array_interface__ can have no mask, and its stream cannot be 0.")
     context = _open(_ordinal(address) if address else 0)  # an empty array has no address
     if stream is not None:
         context.order(stream, context.compute_stream)
-    return borrow(context, address, tuple(interface["shape"]), interface.get("strides"), interface["typestr"], source)
+    shape = tuple(interface["shape"])
+    return borrow(context, address, shape, interface.get("strides"), interface["typestr"], source, bool(read_only))
 
 
 def _ordinal(address: int) -> int:

@@ -203,6 +203,7 @@ class GpuArray:
         return Flags(
             c_contiguous=is_packed(self.shape, self._strides, self.itemsize),
             f_contiguous=is_packed(self.shape[::-1], self._strides[::-1], self.itemsize),
+            writeable=not self.memory.read_only,
         )
 
     def _c_or_f(self, order: str) -> str:
@@ -276,7 +277,13 @@ class GpuArray:
 
     # Copies
 
+    def check_writeable(self) -> None:
+        """Raise if the array views memory that its owner has marked read-only."""
+        if self.memory.read_only:
+            raise ValueError("The array is read-only, like the one that it was made from. Write to a copy.")
+
     def __setitem__(self, key: Key, value: GpuArray | ArrayLike) -> None:
+        self.check_writeable()
         target = self[key]
         if not isinstance(value, GpuArray):
             value = GpuArray.from_host(self.context, np.asarray(value, self.dtype))
@@ -310,7 +317,13 @@ class GpuArray:
 
     def to(self, context: GpuContext) -> Self:
         """A copy on another device."""
-        return self.copy() if context is self.context else self.from_host(context, np.asarray(self))
+        if context is self.context:
+            return self.copy()
+        source = self if self.flags.c_contiguous else self.copy()
+        result = self.empty(context, self.shape, self.dtype)
+        if self.size and not context.copy_from(result.memory, self.context, source.memory, source.offset, self.nbytes):
+            context.upload(result.memory, 0, np.asarray(source))
+        return result
 
     transfer = to
 

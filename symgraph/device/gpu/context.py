@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Generic, Self, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -27,6 +29,7 @@ from symgraph.kernel.target import Target
 if TYPE_CHECKING:
     from symgraph.device.gpu.prefetch import Prefetcher
 
+T = TypeVar("T")
 Sizes: TypeAlias = int | Sequence[int]  # of a launch: along x, or along up to three axes
 KernelArgument: TypeAlias = Memory[H] | np.generic | np.ndarray  # a NumPy value is passed as its bytes
 Download: TypeAlias = tuple[np.ndarray, Memory[H], int]  # an array to fill, and the memory and byte offset to read
@@ -101,6 +104,7 @@ class GpuContext(Device, Generic[H]):
     - for kernels: `compile`, `launch` and `parameter_sizes`;
     - `prepare`, for which `Queue(plan, self)` will do. A subclass of Queue can add libraries and faster replay;
     - `stopwatch`, a `QueueStopwatch`, for profiles; and `_new_prefetcher`, for `Dataset.batches`;
+    - `copy_from`, if it can reach other devices;
     - `activated` and `hosting`, if other libraries work in whichever context is current.
 
     Users' own kernels also need the dialect's row in `user_kernel.PORTABLE`.
@@ -138,10 +142,11 @@ class GpuContext(Device, Generic[H]):
         self.lock = forks.renewed_lock()
         self.current: AbstractContextManager[bool | None] = self.lock  # inside it, a thread has the driver to itself
         self.pool = MemoryPool(self.allocate, self.release, keep=memory // 4, lock=self.lock)
-        self.kernels: KernelStore[Variant | Custom] = KernelStore(self._build)
+        self.kernels: KernelStore[Variant | Custom] = KernelStore(partial(self.build, dialect=self.dialect))
         self.garbage: deque[Callable[[], None]] = deque()  # a driver that adds to it calls them as it downloads
         self._pid = _pid
         self._prefetcher: Prefetcher | None = None
+        self._placeholder: Memory[H] | None = None
 
     @property
     def total_gmem(self) -> int:
@@ -179,6 +184,12 @@ class GpuContext(Device, Generic[H]):
             raise MemoryError(f"{self.name} cannot allocate {size} bytes: it has {self.memory}.")
         return self.pool.take(size)
 
+    def placeholder(self) -> Memory[H]:
+        """Memory for an argument that a kernel will not touch."""
+        if self._placeholder is None:
+            self._placeholder = self.take(1)
+        return self._placeholder
+
     def check_process(self) -> None:
         """Raise unless this is the process that opened the device."""
         if _pid != self._pid:
@@ -195,8 +206,24 @@ class GpuContext(Device, Generic[H]):
         """One tile, so that a chain's kernels can still run apart where that is better."""
         return Tiling(rows=rows, step=rows)
 
-    def _build(self, kernels: list[tuple[str, Body, Variant | Custom]]) -> list[Compiled]:
-        return self.compile(template.module(kernels, self.dialect), [name for name, _, _ in kernels])
+    def build(self, kernels: list[tuple[str, Body, Variant | Custom]], dialect: Dialect) -> list[Compiled]:
+        """Print and compile kernels, for a `KernelStore`."""
+        return self.compile(template.module(kernels, dialect), [name for name, _, _ in kernels])
+
+    def making_room(self, make: Callable[[], T]) -> T:
+        """What `make` gives, which takes memory from the driver. If it fails, the pool is emptied for a second try."""
+        try:
+            return make()
+        except Exception:  # libraries report a full device in many ways
+            gc.collect()
+            if not self.pool.idle():
+                raise
+        self.pool.trim()
+        return make()
+
+    def copy_from(self, target: Memory[H], source: GpuContext, memory: Memory, offset: int, size: int) -> bool:
+        """Queue a copy of bytes on another device to the start of `target`. False if they must go by the host."""
+        return False
 
     def failure(self, kernel: str, label: Nodes, error: Exception) -> DeviceError:
         """The error for a kernel or routine that failed. `label` lists the nodes that it computes."""

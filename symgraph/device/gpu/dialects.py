@@ -132,3 +132,14 @@ static __device__ __forceinline__ unsigned short sg_to_float16(float x) {
     float_atomics=True,
     converts_float16=True,
 )
+
+# For kernels whose words the device itself changes, so that they cannot be parameters.
+CUDA_ON_TABLES = CUDA._replace(
+    macros=CUDA.macros
+    + """\
+#undef WORDS_PARAMETER
+#undef WORDS
+#define WORDS_PARAMETER(n) const sg_int64* table, sg_int64 first_word
+#define WORDS (table + first_word)
+"""
+)

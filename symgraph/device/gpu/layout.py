@@ -97,16 +97,23 @@ class Flags(Mapping[str, bool]):
 
     c_contiguous: bool
     f_contiguous: bool
+    writeable: bool = True
 
     owndata = True  # a view keeps its memory alive by itself
-    writeable = aligned = behaved = True
+    aligned = True
     writebackifcopy = updateifcopy = False
 
     @property
     def contiguous(self) -> bool:
         return self.c_contiguous
 
-    carray = contiguous
+    @property
+    def behaved(self) -> bool:
+        return self.writeable
+
+    @property
+    def carray(self) -> bool:
+        return self.c_contiguous and self.writeable
 
     @property
     def fortran(self) -> bool:
@@ -124,8 +131,8 @@ class Flags(Mapping[str, bool]):
 
     @property
     def num(self) -> int:
-        """The flags as NumPy's bits. 0x500 is for aligned and writeable."""
-        return 0x500 + self.c_contiguous + 2 * self.f_contiguous
+        """The flags as NumPy's bits. 0x100 is for aligned."""
+        return 0x100 + 0x400 * self.writeable + self.c_contiguous + 2 * self.f_contiguous
 
     def __getitem__(self, key: str) -> bool:
         name = _SHORT_NAMES.get(key, key)

@@ -23,6 +23,8 @@ class Memory(Generic[H]):
     With no pool it is borrowed, and `owner` is whatever keeps it valid. `age` is its rank among the pool's allocations.
     """
 
+    read_only = False  # the owner says so
+
     def __init__(
         self, handle: H, size: int, pool: MemoryPool[H] | None = None, owner: object = None, age: int = 0
     ) -> None:

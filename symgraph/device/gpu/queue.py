@@ -10,18 +10,19 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgraph.device.base import Arrays, Results, Shortcut
-from symgraph.device.gpu import borrowed, rows, sequence, template
+from symgraph.device.base import Arrays, KernelStore, Results, Shortcut
+from symgraph.device.gpu import borrowed, rows, sequence, stepping, template
 from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.context import Download, GpuContext, KernelArgument
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.schedule import GridLaunch, grids
-from symgraph.device.gpu.template import BLOCK, ERROR, SLOTS
+from symgraph.device.gpu.template import BLOCK, ERROR, SLOTS, Custom, Variant
 from symgraph.dtype import INT64, UINT8, as_dtype
 from symgraph.kernel.body import Body, BodyBuilder
-from symgraph.kernel.formulas import typical, varies
+from symgraph.kernel.formulas import steady, typical, varies
 from symgraph.kernel.plan import (
     ARENA,
+    FIRST_INPUT,
     Command,
     Invocation,
     Launch,
@@ -126,6 +127,14 @@ def _room(scratch: Scratch, port: Port | None) -> int:
     return scratch.take(math.prod(port.shape) * port.dtype.size, UINT8)
 
 
+def _is_guarded(commands: Sequence[Command]) -> bool:
+    """Whether some kernel or loop tests the frame's error."""
+    loops = [command for command in commands if isinstance(command, Repeat)]
+    launches = [command for command in commands if isinstance(command, Launch)]
+    launches += [launch for command in commands if isinstance(command, Rows) for launch in command.launches]
+    return any(launch.guarded for launch in launches) or any(x.stop or _is_guarded(x.body) for x in loops)
+
+
 def _layout(
     array: GpuArray | np.ndarray,
 ) -> tuple[tuple[int, ...], tuple[int, ...], np.dtype[np.generic], GpuContext | None]:
@@ -150,7 +159,9 @@ class Queue:
         self.grids: list[GridLaunch] = []
         self.words: list[int] = []
         self._uploads: list[tuple[Memory, Words]] = []  # what new sizes change in the device's memory
-        self.frame = context.take(WORD * (FIRST_SLOT + plan.slots))
+        self.steps_alone = stepping.can_step_alone(plan)
+        self.reads_frame = bool(plan.slots or plan.failures or self.steps_alone or _is_guarded(plan.commands))
+        self.frame = context.take(WORD * (FIRST_SLOT + plan.slots)) if self.reads_frame else context.placeholder()
         self._frame_holds: Sequence[int] | None = None  # the slots in it, if it is fit for another call
         self._constants = [(GpuArray.from_host(context, constant).memory, 0) for constant in plan.constants]
         self._extra_bases = [(self.frame, 0)]  # they follow the plan's own
@@ -159,20 +170,28 @@ class Queue:
         self._saves = self.encode(plan.saves)
         self.actions = self.encode(plan.commands)
         self._restores = self.encode(plan.restores)
-        self.kernels = context.kernels.get([grid.key for grid in self.grids])
-        self.table = None
-        if self.words:
-            words = Words(self.words)
-            self.table = GpuArray.from_host(context, words.current())
-            self._uploads.append((self.table.memory, words))
 
         # The device's copies of host arrays lie in the arena, above all that commands use.
-        above = Scratch(self.scratch.end)
+        above = Scratch(steady(self.scratch.end))
         self._inboxes = [_room(above, port) for port in plan.inputs]
         self._outputs = [_Output(port, _room(above, port), self._allocator(port)) for port in plan.outputs]
         self._arena_size = above.end
         if plan.sheet is not None:
             plan.sheet.seal()
+        if self.steps_alone:
+            self.actions = self._step_after_step(self.actions)
+
+        self.kernels = self.kernel_store().get([grid.key for grid in self.grids])
+        self.table = None
+        if self.words:
+            words = Words(self.words)
+            self.table = GpuArray.from_host(context, words.current())
+            self._uploads.append((self.table.memory, words))
+            if self.steps_alone:
+                self._extra_bases[self._table_position] = self.table.memory, 0
+
+    def kernel_store(self) -> KernelStore[Variant | Custom]:
+        return self.context.kernels
 
     def _allocator(self, port: Port) -> Callable[[], GpuArray | np.ndarray]:
         if port.on_host:
@@ -200,7 +219,7 @@ class Queue:
             elif isinstance(command, Launch):
                 actions += self.launch(command)
             elif isinstance(command, Invocation):
-                called = self.invoke(command)
+                called = None if self._needs_kernels(command) else self.invoke(command)
                 actions += self.encode(command.fallback()) if called is None else called
             elif isinstance(command, Repeat):
                 actions += self.repeat(command)
@@ -209,6 +228,12 @@ class Queue:
             else:
                 actions.append(self._mark(command))
         return actions
+
+    def _needs_kernels(self, call: Invocation[Routine[Region]]) -> bool:
+        """Whether only the device will know the routine's sizes, so that no library can run it."""
+        return (
+            self.steps_alone and self.plan.sheet is not None and stepping.differs_by_step(call.routine, self.plan.sheet)
+        )
 
     @staticmethod
     def _mark(mark: Mark) -> Action:
@@ -257,8 +282,15 @@ class Queue:
 
     def actions_of(self, chosen: Sequence[GridLaunch]) -> list[Action]:
         """An action for each. Their kernels are compiled together, once the whole plan is encoded."""
+        if self.steps_alone:  # groups loop over whatever is left
+            chosen = [
+                grid._replace(groups=2 * typical(grid.groups)) if self._moves(grid.groups) else grid for grid in chosen
+            ]
         self.grids += chosen
         return [self.grid_action(grid) for grid in chosen]
+
+    def _moves(self, number: int) -> bool:
+        return self.plan.sheet is not None and self.plan.sheet.moves(number)
 
     @staticmethod
     def pointers(state: CallState, grid: GridLaunch) -> list[KernelArgument]:
@@ -286,7 +318,19 @@ class Queue:
 
     def repeat(self, loop: Repeat) -> list[Action]:
         body = self.encode(loop.body, loop.times) + self.advance(loop, 1)
-        return self.restoring([self.looped(body, loop.times, loop.stop)])
+        return self.restoring(loop, [self.looped(body, loop.times, loop.stop)])
+
+    def _step_after_step(self, step: list[Action]) -> list[Action]:
+        """See stepping.py. The sheet must be sealed."""
+        sheet = self.plan.sheet
+        assert sheet is not None and self.plan.stepping is not None
+        sources, slots = self.plan.stepping
+        body = stepping.next_step(sheet, sources, self.words, dict(enumerate(slots, FIRST_SLOT)))
+        table = self.constant(np.zeros(1, INT64)).at.base  # it holds the place of the true one, which is not complete
+        stop = Operand(table, slot=0, offset=WORD * (len(self.words) - 1), strides=())
+        self._table_position = table - self._frame_base
+        operands = [Operand(base, slot=0, offset=0, strides=()) for base in (FIRST_INPUT, self._frame_base, table)]
+        return [self.looped(step + self.launch(Launch(body, (), operands, [])), stepping.MOST_STEPS, stop)]
 
     def _slots(self) -> Region:
         at = Operand(self._frame_base, slot=0, offset=FIRST_SLOT, strides=(1,))
@@ -305,9 +349,9 @@ class Queue:
             self._uploads.append((self._extra_bases[-1][0], words))
         return self.launch(Launch(_add_body(), extents=(len(amounts),), operands=operands, words=[], nodes=loop.nodes))
 
-    def restoring(self, actions: list[Action]) -> list[Action]:
-        """`actions`, after which the slots are as they were."""
-        if not self.plan.slots:
+    def restoring(self, loop: Repeat, actions: list[Action]) -> list[Action]:
+        """The loop's `actions`, after which the slots are as they were."""
+        if not loop.advances:
             return actions
         saved = self.constant(np.zeros(self.plan.slots, INT64))
         save = self.launch(copy(self._slots(), saved))
@@ -315,11 +359,18 @@ class Queue:
         return [*save, *actions, *restore]
 
     def looped(self, body: Sequence[Action], times: int, stop: Operand | None) -> Action:
-        """The action that takes `body` so many `times`, or until the flag `stop` is set."""
+        """The action that takes `body` so many `times`, but not once the flag `stop` is set."""
         pace = Pace(self.context)
 
+        def is_stopped(state: CallState) -> bool:
+            if stop is None:
+                return False
+            flag = np.zeros(1, bool)
+            memory, offset = state.bases[stop.base]
+            self.context.download([(flag, memory, offset + int(stop.offset))])
+            return bool(flag[0])
+
         def action(state: CallState) -> None:
-            stopped = np.zeros(1, bool)
             start = time.perf_counter()
             queued = 0
             for _ in range(times):
@@ -327,15 +378,12 @@ class Queue:
                     pace.wait(start)
                     start = time.perf_counter()
                     queued = 0
+                if is_stopped(state):
+                    break
                 for step in body:
                     step(state)
                 if stop is None:
                     queued += 1
-                    continue
-                memory, offset = state.bases[stop.base]
-                self.context.download([(stopped, memory, offset + int(stop.offset))])
-                if stopped[0]:
-                    break
 
         return action
 
@@ -362,7 +410,7 @@ class Queue:
             outputs, downloads = self._make_outputs(arrays, bases)
 
             slots = tuple(slots)
-            if (plan.slots or plan.failures) and self._frame_holds != slots:
+            if self.reads_frame and self._frame_holds != slots:
                 self._set_slots(slots)
             self._frame_holds = None  # an error may leave anything there
 
@@ -377,7 +425,7 @@ class Queue:
                     for action in self._restores:
                         action(state)
                 raise
-            self._frame_holds = slots
+            self._frame_holds = None if self.steps_alone else slots
             return outputs
 
     def _set_slots(self, slots: Sequence[int]) -> None:

@@ -208,6 +208,7 @@ class OpenClQueue(Queue):
     def looped(self, body: Sequence[Action], times: int, stop: Operand | None) -> Action:
         natives = _natives(self.context.cl._cl.__file__)
         scripted = [action for action in body if isinstance(action, ScriptedLaunch | ScriptedLoop)]
-        if natives is None or len(scripted) < len(body):
+        is_branch = stop is not None and times == 1  # a script reads the flag only after a step
+        if natives is None or len(scripted) < len(body) or is_branch:
             return super().looped(body, times, stop)
         return ScriptedLoop(self.context, natives, scripted, times, stop)

@@ -14,6 +14,7 @@ from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import Alloc
 from symgraph.ops.elemwise import DimShuffle, Elemwise
+from symgraph.ops.guards import may_share_arrays, schedule
 from symgraph.ops.ifelse import IfElse, demands
 from symgraph.ops.math import switch
 from symgraph.ops.methods import Tensor
@@ -44,27 +45,32 @@ class Steady(NamedTuple):
     sizes: set[Variable]
 
 
-def _device_form(body: Body) -> Steady | None:
-    """The body with its varying indices as gathers and its cheap branches as switches.
+def _device_form(body: Body, branches: bool = False) -> Steady | None:
+    """The body with its varying indices as gathers and its cheap branches as switches. Others need `branches`.
 
     A switch computes both its branches, so may fail in one that the loop would skip. See `link/speculation.py`.
     """
     body = _straightened(body)
     nodes = toposort(body.outputs)
-    if any(isinstance(node.op, IfElse) for node in nodes):
+    choices = [node for node in nodes if isinstance(node.op, IfElse)]
+    if choices and not (branches and all(map(may_share_arrays, choices)) and schedule(nodes, body.outputs)):
         return None
-    sizes = [node.inputs[k] for node in nodes for k in node.op.size_inputs(node)]
+    sizes = _size_operands(nodes)
     sources = set(sizes)
     for node in toposort(sizes, skip=lambda node: node.op.reads_shape_only):
-        if len(node.outputs) > 1:  # sizes are worked out one value at a time
+        if len(node.outputs) > 1 or isinstance(node.op, IfElse):  # sizes are worked out one value at a time
             return None
         sources.update(node.inputs)
     return Steady(body, nodes, sources.intersection(body.inputs))
 
 
-def steady_form(body: Body) -> Steady | None:
-    """The body for a device, if only constants decide its sizes."""
-    form = _device_form(body)
+def _size_operands(nodes: Sequence[Apply]) -> list[Variable]:
+    return [node.inputs[k] for node in nodes if not isinstance(node.op, IfElse) for k in node.op.size_inputs(node)]
+
+
+def steady_form(body: Body, branches: bool = False) -> Steady | None:
+    """The body for a device, if only constants decide its sizes. With `branches`, the device may have to skip nodes."""
+    form = _device_form(body, branches)
     return form if form is not None and form.sizes.issubset(form.body.constants) else None
 
 
@@ -164,8 +170,9 @@ def _shaped_like(x: Tensor) -> set[Variable]:
 
 def lower_loop(ctx: Lowering, op: Scan, node: Apply, views: Sequence[View | None]) -> list[View]:
     """The final states and the stacks, given a view of each input after the number of steps."""
-    assert op.steady is not None
-    body = op.steady.body
+    form = op.repeatable
+    assert form is not None
+    body = form.body
     given = body.split_inputs(views)
     sequences = _present(given.elements)
     count = ctx.natural(ctx.size(node.inputs[0]))
@@ -178,7 +185,7 @@ def lower_loop(ctx: Lowering, op: Scan, node: Apply, views: Sequence[View | None
     stop = None if body.stop is None else ctx.full((), False, "bool")
     stacks = _Stacks(ctx, op, body, count, states)
     earlier_checks = set(ctx.facts.checks)
-    invariants = _invariants(op.steady)
+    invariants = _invariants(form)
     constants += ctx.inline(body.constants, invariants, constants) if invariants else []
 
     carried: list[tuple[View, View]] = []
@@ -205,7 +212,7 @@ def _invariants(steady: Steady) -> list[Variable]:
     by_step = dependents(body.outputs, [*body.carries, *body.elements])
     read = [x for node in steady.nodes if node.outputs[0] in by_step for x in node.inputs]
     invariants = [x for x in dict.fromkeys(read) if x.owner is not None and x not in by_step]
-    for_sizes = set(ancestors([node.inputs[k] for node in steady.nodes for k in node.op.size_inputs(node)]))
+    for_sizes = set(ancestors(_size_operands(steady.nodes)))
     return [x for x in invariants if x not in for_sizes]
 
 

@@ -113,7 +113,7 @@ class Scan(InnerGraphOp):
         """The body's outputs."""
         return self.body.outputs
 
-    # Pickles hold whichever of these four have been computed, under these names.
+    # Pickles hold whichever of these have been computed, under these names.
 
     @cached_property
     def influences(self) -> list[set[Variable]]:
@@ -122,6 +122,11 @@ class Scan(InnerGraphOp):
     @cached_property
     def steady(self) -> Steady | None:
         return steady_form(self.body)
+
+    @cached_property
+    def repeatable(self) -> Steady | None:
+        """Like `steady`, but it may keep choices, whose values could not be stacked."""
+        return self.steady or (steady_form(self.body, branches=True) if self.has_branches else None)
 
     @cached_property
     def varying(self) -> Steady | None:
@@ -305,12 +310,12 @@ class Scan(InnerGraphOp):
         return False  # the compiled loop is far faster than `perform`
 
     def size_inputs(self, node: Apply) -> Sequence[int]:
-        form = self.steady or self.varying
+        form = self.repeatable or self.varying
         sizes = form.sizes.intersection(self.body.constants) if form else ()
         return [0, *(k for k, x in enumerate(self.inputs, 1) if x in sizes)]
 
     def lowers(self, node: Apply, device: Target) -> bool:
-        return self.steady is not None and self._fits(node, self.steady, device)
+        return self.repeatable is not None and self._fits(node, self.repeatable, device)
 
     def goes_step_by_step(self, node: Apply, device: Target) -> bool:
         """Whether the device can take the loop's steps although their sizes differ. `link/stepping.py` then runs it."""

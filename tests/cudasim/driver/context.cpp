@@ -30,7 +30,14 @@ void check_context(CUcontext context) {
   REQUIRE(alive, CUDA_ERROR_INVALID_CONTEXT, "the context is not alive");
 }
 
+int architecture(int device, int otherwise) {
+  const char* chosen = getenv(device ? "CUDASIM_SM1" : "CUDASIM_SM0");
+  return chosen ? atoi(chosen) : otherwise;
+}
+
 }  // namespace
+
+int ARCHITECTURES[DEVICES] = {architecture(0, 80), architecture(1, 90)};
 
 void fail(int status, const char* format, ...) {
   char why[1000];
@@ -158,7 +165,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return api([&] {
     const std::map<int, int> attributes = {
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ARCHITECTURES[primary_context(device)->device] / 10},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ARCHITECTURES[device] % 10},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},  // few, so that small tests go round grid-stride loops
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
@@ -179,12 +186,12 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice device) {
-  *minor = 0;
+  cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
   return cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
 }
 
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
-  return api([&] { *can = primary_context(device) != primary_context(peer); });
+  return api([&] { *can = primary_context(device) != primary_context(peer) && !getenv("CUDASIM_NO_PEERS"); });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
@@ -262,6 +269,7 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 CUresult cuCtxSynchronize() {
   return api([&] {
     forbid_in_capture();
+    forbid_in_any_capture(current_context());
     synchronize(current_context());
   });
 }
@@ -269,6 +277,7 @@ CUresult cuCtxSynchronize() {
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned) {
   return api([&] {
     check_context(peer);
+    REQUIRE(!getenv("CUDASIM_NO_PEERS"), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "the devices cannot reach each other");
     bool added = current_context()->peers.insert(peer->device).second;
     REQUIRE(added, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "peer access is already on");
   });

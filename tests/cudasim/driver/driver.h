@@ -43,7 +43,7 @@ void count(const char* counter, i64 amount = 1);
 // Contexts: each device's primary one, and any that cuCtxCreate has made.
 
 constexpr int DEVICES = 2;
-constexpr int ARCHITECTURES[DEVICES] = {80, 90};
+extern int ARCHITECTURES[DEVICES];  // such as 86
 constexpr int STATIC_SHARED_LIMIT = 48 << 10;
 
 struct CUctx_st {
@@ -114,3 +114,7 @@ void synchronize(CUstream stream);
 void synchronize(CUcontext context);
 // Refuses a call that the capture in progress forbids, and spoils that capture.
 void forbid_in_capture();
+// Likewise for a wait for the whole context, which no thread may make while any of its streams is being captured.
+void forbid_in_any_capture(CUcontext context);
+// Counts what the driver keeps in the device's memory for a module, a graph or a library's handle.
+void reserve(CUcontext context, i64 size);

@@ -108,13 +108,17 @@ void wait_if_pinned(const void* host) {
 
 }  // namespace
 
+void reserve(CUcontext context, i64 size) {
+  i64 free = device_memory() - std::min(context->used, device_memory());
+  REQUIRE(size <= free, CUDA_ERROR_OUT_OF_MEMORY, "the device is full");
+  context->used += size;
+}
+
 Allocation& allocate(CUcontext context, size_t size) {
-  REQUIRE(size <= device_memory() - std::min(context->used, device_memory()), CUDA_ERROR_OUT_OF_MEMORY,
-          "the device is full");
+  reserve(context, std::min<size_t>(size, INT64_MAX));
   u64 address = next_address;
   Allocation& made = allocations[address] = {address, size, context, false, poisoned(size)};
   next_address += (size / GAP + 2) * GAP;
-  context->used += size;
   return made;
 }
 
@@ -235,8 +239,14 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
   return api([&] { copy(on_device(to, size), on_device(from, size), size, stream); });
 }
 
-CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t size, CUstream stream) {
-  return cuMemcpyDtoDAsync(to, from, size, stream);
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size,
+                           CUstream stream) {
+  return api([&] {
+    auto is_in = [&](u64 at, CUcontext context) { return copied(at, size, CUDA_ERROR_INVALID_VALUE).context == context; };
+    REQUIRE(is_in(to, to_context) && is_in(from, from_context), CUDA_ERROR_INVALID_VALUE,
+            "an end of the copy is not in the context given for it");
+    copy(to, from, size, stream);
+  });
 }
 
 // From pageable memory, this "synchronous" copy is unfinished when it returns.

@@ -27,6 +27,16 @@ struct CUfunc_st {
 
 namespace {
 
+constexpr int NEWEST_IN_NVRTC = 121;
+constexpr int MODULE_BYTES = 64 << 10;
+
+// The driver links this in. A conditional handle is the address of its value.
+const char* SET_CONDITIONAL = R"(
+.func cudaGraphSetConditional(.param .b64 handle, .param .b32 value) {
+  .reg .b64 %at; .reg .b32 %new;
+  ld.param.b64 %at, [handle]; ld.param.b32 %new, [value]; st.global.b32 [%at], %new; ret;
+})";
+
 std::string read_file(const std::string& path) {
   std::ifstream file(path);
   REQUIRE(file, CUDA_ERROR_INVALID_IMAGE,
@@ -86,12 +96,19 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return api([&] {
     CUcontext context = current_context();
     bool is_cubin = !strncmp(static_cast<const char*>(image), ELFMAG, SELFMAG);
-    REQUIRE(is_cubin, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "load a cubin: the driver may be older than NVRTC");
-    std::string stem = filed_as(image), text = read_file(stem + ".ptx");
-    int target = number_after(text, ".target sm_"), own = ARCHITECTURES[context->device];
-    REQUIRE(target == own, CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for sm_%d and the device is sm_%d", target, own);
-    *module = new CUmod_st{context, ptx::parse(text, context), read_file(stem + ".log")};
-    if (const char* list = getenv("CUDASIM_RECORD")) std::ofstream(list, std::ios::app) << stem + "\n";
+    int own = ARCHITECTURES[context->device];
+    REQUIRE(is_cubin || own > NEWEST_IN_NVRTC, CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+            "load a cubin: the driver may be older than NVRTC");
+    std::string stem = is_cubin ? filed_as(image) : "";
+    std::string text = is_cubin ? read_file(stem + ".ptx") : static_cast<const char*>(image);
+    int target = number_after(text, ".target sm_");
+    REQUIRE(is_cubin ? target == own : target <= own, CUDA_ERROR_NO_BINARY_FOR_GPU,
+            "the code is for sm_%d and the device is sm_%d", target, own);
+    reserve(context, MODULE_BYTES);
+    std::string log = is_cubin ? read_file(stem + ".log") : "";
+    *module = new CUmod_st{context, ptx::parse(text + SET_CONDITIONAL, context), log};
+    const char* list = getenv("CUDASIM_RECORD");
+    if (list && is_cubin) std::ofstream(list, std::ios::app) << stem + "\n";
     count("modules");
   });
 }
@@ -112,6 +129,7 @@ CUresult cuModuleUnload(CUmodule module) {
     check_loaded(module);
     REQUIRE(module->context == current_context(), CUDA_ERROR_INVALID_CONTEXT, "the module is of another context");
     synchronize(module->context);
+    reserve(module->context, -MODULE_BYTES);
     for (auto& [name, address] : module->code.globals) release(*find_allocation(address));
     for (auto& [name, function] : module->functions) function->kernel.code = {};
     *module = {module->context, {}, "", {}, true};

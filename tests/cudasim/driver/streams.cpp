@@ -10,6 +10,16 @@ struct CUgraph_st {
   std::thread::id thread;
   std::vector<Work> nodes = {};   // in the order of capture, which respects every dependency
   const char* spoiled = nullptr;  // why
+  CUgraph parent = nullptr;       // if it is the body of a conditional node
+  std::set<u64> unused = {};      // its conditional handles that no node has taken
+  std::vector<CUgraphNode> last = {};  // what the next captured node will follow
+  CUgraphNode loose = nullptr;         // a node that was added by hand, and that the capture does not yet follow
+  bool has_conditional = false;
+  std::weak_ptr<void> instantiation = {};
+};
+
+struct CUgraphNode_st {
+  CUgraph bodies[2];
 };
 
 struct CUgraphExec_st {
@@ -55,6 +65,21 @@ CUstream new_stream(bool blocking) { return *streams.insert(new CUstream_st{curr
 bool is_legacy(CUstream stream) { return stream == stream->context->legacy_stream; }
 
 u64 finished(CUstream stream) { return stream->submitted - stream->queue.size(); }
+
+constexpr int GRAPH_BYTES = 64 << 10;
+
+u32& value_of(u64 handle) {
+  Allocation* found = find_allocation(handle);
+  REQUIRE(found, CUDA_ERROR_INVALID_VALUE, "there is no such conditional handle");
+  return *reinterpret_cast<u32*>(found->data);
+}
+
+void run_body(CUgraph body) {
+  for (const Work& node : body->nodes) {
+    if (node.on_submit) node.on_submit();
+    node.run();
+  }
+}
 
 void run_until(CUstream stream, u64 position) {
   while (finished(stream) < position) {
@@ -111,7 +136,9 @@ CUstream find_stream(CUstream handle) {
 void submit(CUstream stream, Work work) {
   if (stream->capture) {
     REQUIRE(!stream->capture->spoiled, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has already failed");
+    REQUIRE(!stream->capture->loose, CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "the capture does not follow an added node");
     stream->capture->nodes.push_back(std::move(work));
+    stream->capture->last = {reinterpret_cast<CUgraphNode>(stream->capture->nodes.size())};
     return;
   }
   for (CUstream other : streams) {  // the legacy stream takes turns with the blocking streams of its context
@@ -147,6 +174,13 @@ void forbid_in_capture() {
   }
 }
 
+void forbid_in_any_capture(CUcontext context) {
+  for (CUgraph capture : captures) {
+    if (capture->origin->context != context) continue;
+    spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the context has a stream that is being captured");
+  }
+}
+
 // Streams
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -172,6 +206,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
   return api([&] {
     CUstream stream = find_stream(handle);
     if (captures.count(alive(event)->capture)) {
+      if (event->capture->parent) spoil(event->capture, CUDA_ERROR_NOT_SUPPORTED, "a conditional body has an event");
       stream->capture = event->capture;
     } else if (event->stream) {
       if (stream->capture)
@@ -262,7 +297,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     captures.erase(capture);
     *graph = nullptr;
     REQUIRE(!capture->spoiled, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a call was refused: %s", capture->spoiled);
-    *graph = born(capture);
+    *graph = capture->parent ? capture : born(capture);  // a body belongs to its node
   });
 }
 
@@ -272,7 +307,12 @@ CUresult cuGraphDestroy(CUgraph graph) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   return api([&] {
-    auto nodes = std::make_shared<std::vector<Work>>(alive(graph)->nodes);
+    REQUIRE(alive(graph)->unused.empty(), CUDA_ERROR_INVALID_VALUE, "a conditional handle has no node");
+    bool is_second = graph->has_conditional && !graph->instantiation.expired();
+    REQUIRE(!is_second, CUDA_ERROR_NOT_SUPPORTED, "a graph with conditional nodes has one instantiation at a time");
+    reserve(current_context(), GRAPH_BYTES);
+    auto nodes = std::make_shared<std::vector<Work>>(graph->nodes);
+    graph->instantiation = nodes;
     *executable = born(new CUgraphExec_st{current_context(), nodes});
     count("instantiations");
   });
@@ -288,7 +328,10 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return api([&] { destroy(executable); });
+  return api([&] {
+    reserve(alive(executable)->context, -GRAPH_BYTES);
+    destroy(executable);
+  });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
@@ -297,5 +340,89 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
     REQUIRE(alive(executable)->context == stream->context, CUDA_ERROR_INVALID_VALUE, "the graph is of another context");
     for (const Work& node : *executable->nodes) submit(stream, node);
     count("graph_launches");
+  });
+}
+
+// Conditional nodes. They can be added only to a graph that is being captured, after all that it has so far.
+
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                const CUgraphNode** dependencies, const CUgraphEdgeData** edges, size_t* number) {
+  if (CUresult failure = cuStreamIsCapturing(handle, status)) return failure;
+  return api([&] {
+    static const CUgraphEdgeData plain = {};
+    CUgraph capture = *status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? find_stream(handle)->capture : nullptr;
+    if (id) *id = u64(capture);
+    if (graph) *graph = capture;
+    if (dependencies) *dependencies = capture ? capture->last.data() : nullptr;
+    if (edges) *edges = &plain;
+    if (number) *number = capture ? capture->last.size() : 0;
+  });
+}
+
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph graph, CUcontext context,
+                                        unsigned first, unsigned flags) {
+  return api([&] {
+    REQUIRE(captures.count(graph), CUDA_ERROR_INVALID_VALUE, "the graph is not being captured");
+    REQUIRE(context == graph->origin->context, CUDA_ERROR_INVALID_VALUE, "the handle is for another context");
+    REQUIRE(flags <= CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_ERROR_INVALID_VALUE, "the flags are unknown");
+    u64 made = *handle = allocate(context, 4).address;  // with no default, its value is undefined
+    graph->unused.insert(made);
+    CUgraph outermost = graph;
+    while (outermost->parent) outermost = outermost->parent;
+    if (flags) outermost->nodes.insert(outermost->nodes.begin(), {[=] { value_of(made) = first; }});
+  });
+}
+
+CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies, const CUgraphEdgeData*,
+                        size_t number, CUgraphNodeParams* parameters) {
+  return api([&] {
+    REQUIRE(parameters->type == CU_GRAPH_NODE_TYPE_CONDITIONAL, CUDA_ERROR_NOT_SUPPORTED, "the node is not simulated");
+    REQUIRE(captures.count(graph), CUDA_ERROR_INVALID_VALUE, "the graph is not being captured");
+    bool follows = std::vector(dependencies, dependencies + number) == graph->last;
+    REQUIRE(follows, CUDA_ERROR_NOT_SUPPORTED, "the node would race with the work captured before it");
+    auto [handle, type, size, _, context] = parameters->conditional;
+    bool is_loop = type == CU_GRAPH_COND_TYPE_WHILE;
+    REQUIRE(is_loop || type == CU_GRAPH_COND_TYPE_IF, CUDA_ERROR_NOT_SUPPORTED, "a switch is not simulated");
+    REQUIRE(size == 1 || (size == 2 && !is_loop), CUDA_ERROR_INVALID_VALUE, "the node cannot have %u bodies", size);
+    REQUIRE(context == graph->origin->context, CUDA_ERROR_INVALID_VALUE, "the node is for another context");
+    bool is_taken = false;
+    for (CUgraph holder = graph; holder; holder = holder->parent) is_taken |= holder->unused.erase(handle);
+    REQUIRE(is_taken, CUDA_ERROR_INVALID_VALUE, "the handle is of another graph, or already has a node");
+
+    CUgraphNode made = *node = graph->loose = new CUgraphNode_st{};
+    for (CUgraph& body : made->bodies) (body = new CUgraph_st{})->parent = graph;
+    parameters->conditional.phGraph_out = made->bodies;
+    graph->has_conditional = true;
+    graph->nodes.push_back({[=, &value = value_of(handle)] {
+      REQUIRE(value != ~0u, CUDA_ERROR_LAUNCH_FAILED, "a conditional node ran before its condition was set");
+      if (!is_loop) run_body(made->bodies[!value]);
+      while (is_loop && value) run_body(made->bodies[0]);
+    }});
+  });
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* dependencies, const CUgraphEdgeData*,
+                                           size_t number, unsigned flags) {
+  return api([&] {
+    CUgraph capture = find_stream(handle)->capture;
+    REQUIRE(capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
+    bool joins = flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES && number == 1 && dependencies[0] == capture->loose;
+    REQUIRE(joins, CUDA_ERROR_NOT_SUPPORTED, "only following the node that was just added is simulated");
+    capture->last = {std::exchange(capture->loose, nullptr)};
+  });
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph body, const CUgraphNode*, const CUgraphEdgeData*,
+                                     size_t number, CUstreamCaptureMode mode) {
+  return api([&] {
+    CUstream stream = find_stream(handle);
+    REQUIRE(!is_legacy(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the legacy stream cannot be captured");
+    REQUIRE(!stream->capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
+    REQUIRE(body && body->parent && !number, CUDA_ERROR_NOT_SUPPORTED, "only a new conditional body is simulated");
+    REQUIRE(stream->context == body->parent->origin->context, CUDA_ERROR_INVALID_VALUE, "a body has another context");
+    body->origin = stream;
+    body->mode = mode;
+    body->thread = std::this_thread::get_id();
+    stream->capture = *captures.insert(body).first;
   });
 }

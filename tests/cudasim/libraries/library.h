@@ -15,6 +15,8 @@ struct Statuses {
 
 constexpr Statuses CUBLAS = {1, 7, 13}, CUSOLVER = {1, 3, 6};
 
+constexpr int HANDLE_BYTES = 1 << 20;  // of the device's memory
+
 struct Handle {
   CUcontext context;
   CUstream stream = nullptr;
@@ -49,12 +51,14 @@ inline Handle& checked(Handle* handle) {
 
 inline void create(Handle** handle) {
   forbid_in_capture();
+  reserve(runtime_context(), HANDLE_BYTES);
   *handle = *library_handles.insert(new Handle{runtime_context()}).first;
 }
 
 inline void destroy_handle(Handle* handle) {
   forbid_in_capture();
   synchronize(checked(handle).context);
+  reserve(handle->context, -HANDLE_BYTES);
   library_handles.erase(handle);
 }
 
