@@ -64,6 +64,7 @@ def main(library: str, suite_name: str, name: str, device: str) -> None:
         "bytes": size,
         "reads": work.reads,
         "flops": work.flops,
+        "tolerance": getattr(work, "tolerance", 1e-3),
         "outputs": fingerprints,
     }
     print(MARK + json.dumps(result), flush=True)

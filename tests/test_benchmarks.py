@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
 
+import symgraph as sg
 import symgraph.tensor as T
-from benchmarks import growth, operations, sweep
+from benchmarks import growth, large, operations, sweep
 from tests.contract.row import Row
 from tests.helpers import rand
 
@@ -66,3 +68,14 @@ def test_single_operations_are_compared_with_each_peer(capsys):
     table["numpy"][name]["output"][1] += table["numpy"][name]["output"][0]
     assert not operations.report(table, [name])
     assert "RESULTS DIFFER" in capsys.readouterr().out
+
+
+def test_the_gaussian_process_of_the_large_suite(device):
+    model = large.workloads("float32", points=20)["gaussian_process"]
+    scales, noise = weights = model.inputs(np.random.default_rng(0))
+    [(x, y)] = model.batches()
+    distances = (((x[:, None] - x) * np.exp(scales)) ** 2).sum(2)
+    density = multivariate_normal(cov=np.exp(-distances / 2) + np.exp(noise) * np.eye(20)).logpdf(y[:, 0])
+    with sg.change_flags(floatX="float32"):
+        [loss] = large.LIBRARIES["symgraph"](device)(model, weights)()
+    assert loss == pytest.approx(-density / 20 - np.log(2 * np.pi) / 2, rel=1e-4)

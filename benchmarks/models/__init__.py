@@ -12,9 +12,7 @@ __all__ = ["LIBRARIES", "WARM_UP", "WORKLOADS"]
 
 
 def _adapter(module, device, **options):
-    if device != "cpu":
-        raise NotImplementedError("the models are timed on the CPU only")
-    return importlib.import_module(f"benchmarks.models.{module}").Adapter(**options).compile
+    return importlib.import_module(f"benchmarks.models.{module}").Adapter(device, **options).compile
 
 
 LIBRARIES = {

@@ -20,7 +20,7 @@ class Model:
     """`task` names the adapter's method that compiles `formula(xp, weights, *batch)`.
 
     A call takes each of the batches that `data` draws. `flops` counts the arithmetic of a direct convolution, and
-    `reads` the bytes of weights that a call must stream.
+    `reads` the bytes of weights that a call must stream. Weights and caches are stored as `dtype`.
     """
 
     task: str
@@ -30,6 +30,8 @@ class Model:
     positions: range = range(0)  # that are decoded
     flops: int = 0
     reads: int = 0
+    dtype: str = "float32"
+    tolerance: float | None = 1e-3  # between libraries
 
     def inputs(self, rng):
         """The weights, in order."""
@@ -41,7 +43,7 @@ class Model:
     def cache_shapes(self):
         [(tokens,)] = self.batches()
         shape = len(tokens), networks.HEADS, self.positions.start + ROOM, networks.GPT2_WIDTH // networks.HEADS
-        return [shape] * (2 * networks.GPT2_LAYERS)
+        return [shape] * (2 * networks.gpt2_layers(self.shapes))
 
 
 def _weight(rng, name, shape):

@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 
 from benchmarks.models.adapter import Base
 from benchmarks.models.cases import MOMENTUM, RATE
@@ -17,6 +18,19 @@ class Adapter(Base):
     relu6 = staticmethod(jax.nn.relu6)
     resident = staticmethod(jax.device_put)
     finished = staticmethod(jax.block_until_ready)
+    exp = staticmethod(jnp.exp)
+    log = staticmethod(jnp.log)
+    eye = staticmethod(jnp.eye)
+    cast = staticmethod(jnp.astype)
+    cholesky = staticmethod(partial(jnp.linalg.cholesky, symmetrize_input=False))
+    solve_lower = staticmethod(partial(solve_triangular, lower=True))
+
+    def __init__(self, device):
+        self.on_gpu = device != "cpu"
+        place = jax.devices("cuda")[int(device[4:] or 0)] if self.on_gpu else jax.devices("cpu")[0]
+        jax.config.update("jax_default_device", place)
+        if self.on_gpu:  # no TF32, which symgraph does not use either. It does not slow products of halves.
+            jax.config.update("jax_default_matmul_precision", "highest")
 
     def layer_norm(self, x, gain, bias):
         return jax.nn.standardize(x, epsilon=1e-5) * gain + bias
@@ -31,6 +45,9 @@ class Adapter(Base):
         return x @ weight.T + bias
 
     def attention(self, q, k, v, causal=False, added=None):
+        if self.on_gpu and causal and q.dtype == jnp.bfloat16:
+            by_token = [x.swapaxes(1, 2) for x in (q, k, v)]
+            return jax.nn.dot_product_attention(*by_token, is_causal=True, implementation="cudnn").swapaxes(1, 2)
         scores = q @ k.mT * q.shape[3] ** -0.5
         if causal:
             scores = jnp.where(jnp.tri(*scores.shape[2:], dtype=bool), scores, -jnp.inf)
@@ -136,7 +153,7 @@ class Adapter(Base):
                 token, caches = model.formula(self, w, state[0], position, state[1])
                 return (token, caches), token
 
-            caches = [jnp.zeros(shape) for shape in model.cache_shapes()]
+            caches = [jnp.zeros(shape, model.dtype) for shape in model.cache_shapes()]
             return list(lax.scan(step, (first, caches), jnp.array(model.positions))[1])
 
-        return partial(generate, jax.device_put(weights))
+        return partial(generate, {name: jnp.asarray(x, model.dtype) for name, x in weights.items()})

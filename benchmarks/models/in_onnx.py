@@ -22,6 +22,10 @@ class Value:
 
 
 class Adapter(Base):
+    def __init__(self, device):
+        if device != "cpu":
+            raise NotImplementedError("this adapter runs only on the CPU")
+
     def __getattr__(self, name):
         raise NotImplementedError("this adapter runs only convolutional networks, forwards")
 

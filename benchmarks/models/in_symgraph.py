@@ -6,7 +6,7 @@ import symgraph as sg
 import symgraph.tensor as T
 from benchmarks.models.adapter import Base
 from benchmarks.models.cases import MOMENTUM, RATE
-from symgraph.tensor import nnet
+from symgraph.tensor import nnet, slinalg
 from symgraph.tensor.signal.pool import pool_2d
 
 
@@ -15,9 +15,20 @@ class Adapter(Base):
     concatenate = staticmethod(T.concatenate)
     layer_norm = staticmethod(nnet.layer_norm)
     relu = staticmethod(nnet.relu)
+    exp = staticmethod(T.exp)
+    log = staticmethod(T.log)
+    eye = staticmethod(T.eye)
+    cast = staticmethod(T.cast)
+    cholesky = staticmethod(slinalg.cholesky)
+    solve_lower = staticmethod(slinalg.solve_lower_triangular)
 
-    def __init__(self):
+    def __init__(self, device):
         sg.config.floatX = "float32"
+        sg.config.device = device
+        self.on_gpu = device != "cpu"
+
+    def resident(self, array):
+        return sg.gpu.gpuarray.array(array) if self.on_gpu else array
 
     def relu6(self, x):
         return T.clip(x, 0, 6)
@@ -32,7 +43,7 @@ class Adapter(Base):
         return x @ weight.T + bias
 
     def attention(self, q, k, v, causal=False, added=None):
-        scores = q @ k.swapaxes(2, 3) / T.sqrt(q.shape[3].astype("float32"))
+        scores = q @ k.swapaxes(2, 3) / T.sqrt(q.shape[3].astype("float32")).astype(q.dtype)
         if causal:
             scores = T.where(T.arange(k.shape[2]) <= T.arange(q.shape[2])[:, None], scores, -np.inf)
         return nnet.softmax(scores if added is None else scores + added, axis=-1) @ v
@@ -69,8 +80,10 @@ class Adapter(Base):
     # Tasks
 
     def _variables(self, model, weights):
-        shared = {name: sg.shared(value, name, borrow=True) for name, value in weights.items()}
-        return shared, [T.tensor(x.dtype.name, [False] * x.ndim) for x in model.batches()[0]]
+        dtype = sg.dtype.as_dtype(model.dtype).numpy
+        shared = {name: sg.shared(np.asarray(x, dtype), name, borrow=True) for name, x in weights.items()}
+        kind = sg.gpu.GpuArrayType if self.on_gpu else T.TensorType
+        return shared, [kind(x.dtype.name, [False] * x.ndim)() for x in model.batches()[0]]
 
     def forward(self, model, weights):
         w, inputs = self._variables(model, weights)
@@ -113,6 +126,6 @@ class Adapter(Base):
             following, written = model.formula(self, w, token, position, caches)
             return [following, *written]
 
-        caches = [T.unbroadcast(T.zeros(shape), 0) for shape in model.cache_shapes()]
+        caches = [T.unbroadcast(T.zeros(shape, model.dtype), 0) for shape in model.cache_shapes()]
         (tokens, *_), _ = sg.scan(step, T.arange(model.positions.start, model.positions.stop), [first, *caches])
         return sg.function([first], tokens)

@@ -15,10 +15,35 @@ class Adapter(Base):
     linear = staticmethod(functional.linear)
     cross_entropy = staticmethod(functional.cross_entropy)
     max_pool = staticmethod(functional.max_pool2d)
-    resident = staticmethod(torch.from_numpy)
+    exp = staticmethod(torch.exp)
+    log = staticmethod(torch.log)
 
-    def __init__(self, compiled):
+    def __init__(self, device, compiled):
         self.compiled = compiled
+        self.on_gpu = device != "cpu"
+        self.device = f"cuda:{int(device[4:] or 0)}" if self.on_gpu else "cpu"
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+
+    def resident(self, array):
+        return torch.as_tensor(array, device=self.device)
+
+    def finished(self, outputs):
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
+        return outputs
+
+    def cast(self, x, dtype):
+        return x.to(getattr(torch, dtype))
+
+    def eye(self, size):
+        return torch.eye(size, device=self.device)
+
+    def cholesky(self, x):
+        return torch.linalg.cholesky_ex(x).L  # which does not wait for the device
+
+    def solve_lower(self, factor, y):
+        return torch.linalg.solve_triangular(factor, y, upper=False)
 
     def layer_norm(self, x, gain, bias):
         return functional.layer_norm(x, gain.shape, gain, bias)
@@ -55,13 +80,18 @@ class Adapter(Base):
 
     def _network(self, model, weights, trains):
         """The formula as a function of a batch, and its weights."""
-        w = {name: torch.nn.Parameter(torch.from_numpy(value), trains) for name, value in weights.items()}
+        w = {
+            name: torch.nn.Parameter(self.cast(self.resident(value), model.dtype), trains)
+            for name, value in weights.items()
+        }
 
         def network(*batch):
             return model.formula(self, w, *batch)
 
         if self.compiled:
-            network = torch.compile(network, options={"freezing": not trains})
+            network = torch.compile(
+                network, options={"freezing": not trains, "triton.cudagraphs": self.on_gpu and trains}
+            )
         return network, list(w.values())
 
     def forward(self, model, weights):
@@ -98,7 +128,7 @@ class Adapter(Base):
 
     def decode(self, model, weights):
         step, _ = self._network(model, weights, trains=False)
-        caches = [torch.zeros(shape) for shape in model.cache_shapes()]
+        caches = [self.cast(torch.zeros(shape, device=self.device), model.dtype) for shape in model.cache_shapes()]
 
         @torch.no_grad()
         def run(token):

@@ -275,10 +275,11 @@ def typical(number: int) -> int:
 
 def steady(size: int) -> int:
     """At least `size`, but the same throughout a call. It leaves a size that moves room to grow."""
-    if not (is_formula(size) and size.sheet.moves(size)):
+    sheet = size.sheet if is_formula(size) else None
+    if sheet is None or not sheet.moves(size):
         return size
     most = GROWTH * typical(size) + SLACK
-    size.sheet.require(size <= most)
+    sheet.require(size <= most)
     return most
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symgraph.graph.basic import Apply, Variable
-from symgraph.ops.ifelse import IfElse, demands
+from symgraph.ops.ifelse import demands
 from symgraph.ops.type import is_tensor, shapes_agree
 
 
@@ -33,9 +33,9 @@ class Schedule(NamedTuple):
     runs: list[tuple[int, list[Apply]]]
 
 
-def may_share_arrays(node: Apply[IfElse]) -> bool:
+def may_share_arrays(node: Apply) -> bool:
     """Whether each of a choice's results could be one array of one shape, whichever branch is taken."""
-    count = node.op.n_outs
+    count = len(node.outputs)
     pairs = zip(node.inputs[1 : 1 + count], node.inputs[1 + count :], strict=True)
     return all(is_tensor(a) and is_tensor(b) and shapes_agree(a.type.shape, b.type.shape) for a, b in pairs)
 

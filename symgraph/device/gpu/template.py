@@ -7,7 +7,7 @@ then the body's own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -54,8 +54,8 @@ class Writer(Protocol):
     def function(self, name: str) -> str: ...
 
 
-class Custom(Protocol):
-    """In place of a `Variant`, for a kernel with loops of its own around any number of bodies. It must be hashable."""
+class Custom(Hashable, Protocol):
+    """In place of a `Variant`, for a kernel with loops of its own around any number of bodies."""
 
     def template(self, bodies: Sequence[Body], dialect: Dialect) -> Writer: ...
 

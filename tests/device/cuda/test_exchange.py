@@ -148,3 +148,29 @@ def test_real_libraries_share_memory_both_ways(cuda, name, monkeypatch):
         del ours
         same(result, 2 * value + 3)
         same(values(theirs), value + 1)
+
+
+@pytest.mark.parametrize("foreign", [Interface, Pack])
+def test_a_read_only_array_stays_so(cuda, foreign):
+    owner = gpuarray.array([1.0, 2.0])
+    first = gpuarray.asarray(Interface(owner, data=(owner.gpudata, True)))
+    view = gpuarray.asarray(foreign(first))[::-1]
+    assert view.gpudata == owner.gpudata + 8 and not view.flags.writeable and view.copy().flags["W"]
+    for write in (lambda: view.__setitem__(0, 0), lambda: view.__iadd__(1), lambda: view.write(np.zeros(2))):
+        with pytest.raises(ValueError, match="read-only"):
+            write()
+    with pytest.raises(BufferError):
+        view.__dlpack__()  # a capsule with no version could not say so
+    w = sg.shared(foreign(first), borrow=True)
+    double = sg.function([], [], updates={w: 2 * w})
+    for _ in range(3):
+        double()
+    same([owner, w.get_value()], [[1, 2], [8, 16]])
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 0), (True, 2)])
+def test_a_capsule_says_whether_it_is_a_copy(cuda, copy, flags):
+    capsule = gpuarray.zeros(2).__dlpack__(max_version=(1, 0), copy=copy)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    header = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    assert ctypes.c_uint64.from_address(header + 24).value == flags
