@@ -40,7 +40,7 @@ def test_a_card_that_is_newer_than_the_compiler_gets_ptx(simulated):
 
 def test_a_kernel_may_include_the_headers_for_halves(simulated):
     source = """#include <cuda_fp16.h>
-    KERNEL void widen(const ga_half* x, float* out) { *out = __half2float(*(const __half*)x); }"""
+    KERNEL void widen(const __half* x, float* out) { *out = __half2float(*x); }"""
     out = gpuarray.zeros(1, "float32")
     GpuKernel(source, "widen", [gpuarray.GpuArray] * 2)(gpuarray.array([1.5], "float16"), out, n=1)
     assert out.item() == 1.5
