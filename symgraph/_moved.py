@@ -1,4 +1,4 @@
-"""Modules that pickles know by an earlier name. A pickle holds the module of each class in it."""
+"""Modules and classes that pickles know by an earlier name. A pickle holds the module of each class in it."""
 
 import importlib
 import sys
@@ -29,7 +29,16 @@ MOVED = {
     "symgraph.device.array": "symgraph.device.gpu.array",
 }
 
+# Classes that have left a module which still exists: the name, that module, and the present one.
+SPLIT_OFF = [
+    ("Expm", "symgraph.ops.linalg.decompose", "symgraph.ops.linalg.exponential"),
+    ("MatrixPinv", "symgraph.ops.linalg.decompose", "symgraph.ops.linalg.least_squares"),
+    ("lstsq", "symgraph.ops.linalg.decompose", "symgraph.ops.linalg.least_squares"),
+]
+
 
 def keep_old_names() -> None:
     for old, new in MOVED.items():
         sys.modules[old] = importlib.import_module(new)
+    for name, old, new in SPLIT_OFF:
+        setattr(importlib.import_module(old), name, getattr(importlib.import_module(new), name))

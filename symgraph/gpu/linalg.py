@@ -172,17 +172,17 @@ def gpu_matrix_inverse(a: TensorLike) -> Tensor:
 
 
 def gpu_svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Tensor | list[Tensor]:
-    """`nlinalg.svd`, computed on the host, with its results on a device."""
+    """`nlinalg.svd`, with its results on a device."""
     return _beside(a, svd(a, full_matrices, compute_uv))
 
 
 def gpu_qr(a: TensorLike, complete: bool = True) -> Tensor | list[Tensor]:
-    """The reduced Q and R, or unless `complete` only R: computed on the host, with the results on a device."""
+    """The reduced Q and R, or unless `complete` only R, on a device."""
     return _beside(a, qr(a, "reduced" if complete else "r"))
 
 
 class GpuMagmaEigh:
-    """`nlinalg.eigh`, computed on the host, with its results on a device. Without `compute_v`, only the values."""
+    """`nlinalg.eigh`, with its results on a device. Without `compute_v`, only the values."""
 
     def __init__(self, UPLO: str = "L", compute_v: bool = True) -> None:
         self.UPLO = one_of(self, "UPLO", UPLO, ("L", "U"))

@@ -73,7 +73,10 @@ class Geqrf(Decomposition[A]):
 
 @dataclass(eq=False, repr=False)
 class Orgqr(Decomposition[A]):
-    """Replace `q`, whose first columns are the reflectors that `Geqrf` made, with as many columns of their product."""
+    """Replace `q`, whose first columns are the reflectors that `Geqrf` made, with as many columns of their product.
+
+    Its other columns must be those of the identity, so that with no reflectors there is nothing to do.
+    """
 
     name = "orgqr"
     reads: ClassVar = {"taus": 1}

@@ -4,28 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
-from symgraph.ops.dot import matmul
 from symgraph.ops.linalg.decompose import (
     SVD,
     Eigh,
     Eigvalsh,
-    MatrixPinv,
     QRFull,
     QRIncomplete,
     Resolvent,
-    as_ordinary,
-    as_row,
-    over_gaps,
 )
-from symgraph.ops.linalg.stacks import transposed
-from symgraph.ops.math import abs_, cast, maximum, switch
+from symgraph.ops.linalg.least_squares import MatrixPinv, lstsq
 from symgraph.ops.methods import Tensor
-from symgraph.ops.shape import Shape_i, patternbroadcast, shape_padright
+from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.tensor_op import Node
 from symgraph.opt.registry import rewrite
 
@@ -43,42 +35,36 @@ def _like_output(x: Tensor, node: Node) -> Tensor | None:
     return patternbroadcast(x, wanted)
 
 
-@rewrite([MatrixPinv], "stabilize")
-def pinv_by_decomposition(fgraph: FunctionGraph, node: Apply[MatrixPinv, Tensor]) -> Tensor | None:
+def _composed(node: Apply[MatrixPinv | Resolvent | Eigvalsh, Tensor]) -> Tensor | None:
+    """What the linker would make of the node, but in the graph, where other nodes can share its decomposition."""
     if not _is_ours_and_real(node):
         return None
-    x = node.inputs[0]
-    if node.op.hermitian:
-        values, u = Eigh(fixed_signs=True).results(x)
-        v = u
-    else:
-        u, values, vt = SVD(full_matrices=False, fixed_signs=True).results(x)
-        v = transposed(vt)
-    if len(node.inputs) == 2:
-        rtol = shape_padright(node.inputs[1])
-    else:
-        rtol = cast(maximum(Shape_i(x.ndim - 2)(x), Shape_i(x.ndim - 1)(x)), x.dtype) * np.finfo(x.dtype).eps
-    sizes = abs_(values)
-    # The values are in order, and there may be none, of which there is no `max`.
-    largest = maximum(sizes[..., :1].sum(-1, keepdims=True), sizes[..., -1:].sum(-1, keepdims=True))
-    inverses = switch(sizes > rtol * largest, 1 / values, 0)
-    return _like_output(matmul(v * as_row(inverses), transposed(u)), node)
+    [result] = node.op.composition(node.inputs)
+    return _like_output(result, node)
+
+
+@rewrite([MatrixPinv], "stabilize")
+def pinv_by_decomposition(fgraph: FunctionGraph, node: Apply[MatrixPinv, Tensor]) -> Tensor | None:
+    return _composed(node)
 
 
 @rewrite([Resolvent], "stabilize")
-def resolvent_by_products(fgraph: FunctionGraph, node: Node) -> Tensor | None:
-    _, w, v, g = node.inputs
-    if not _is_ours_and_real(node):
-        return None
-    return _like_output(matmul(v, over_gaps(matmul(transposed(v), g), w)), node)
+def resolvent_by_products(fgraph: FunctionGraph, node: Apply[Resolvent, Tensor]) -> Tensor | None:
+    return _composed(node)
 
 
 @rewrite([Eigvalsh], "stabilize")
 def pair_as_one_matrix(fgraph: FunctionGraph, node: Apply[Eigvalsh, Tensor]) -> Tensor | None:
-    if len(node.inputs) == 1 or not _is_ours_and_real(node):
+    return _composed(node) if len(node.inputs) == 2 else None
+
+
+@rewrite([lstsq], "stabilize")
+def lstsq_with_known_sizes(fgraph: FunctionGraph, node: Apply[lstsq, Tensor]) -> Sequence[Tensor] | None:
+    """A node that `make_node` built, or that a file holds, becomes what a call builds."""
+    if node.op != lstsq():
         return None
-    ordinary, _ = as_ordinary(node.inputs[0], node.inputs[1], node.op.is_lower)
-    return Eigvalsh()(ordinary)
+    results: list[Tensor] = node.op(*node.inputs)
+    return results
 
 
 def _without_vectors(op: Op) -> tuple[Op, int] | None:

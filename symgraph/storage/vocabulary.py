@@ -38,7 +38,7 @@ from symgraph.ops import (
 )
 from symgraph.ops import type as tensor_type
 from symgraph.ops.autodiff import gradient_ops, markers
-from symgraph.ops.linalg import decompose, fft, fourier, solve
+from symgraph.ops.linalg import decompose, exponential, fft, fourier, least_squares, solve
 from symgraph.ops.nnet import conv, fused_attention, softmax, windows
 from symgraph.ops.rng import host as host_random
 from symgraph.ops.rng import philox
@@ -82,13 +82,13 @@ CLASSES: dict[str, type] = {
     "Eig": decompose.Eig,
     "Eigh": decompose.Eigh,
     "Eigvalsh": decompose.Eigvalsh,
-    "Expm": decompose.Expm,
-    "MatrixPinv": decompose.MatrixPinv,
     "QRFull": decompose.QRFull,
     "QRIncomplete": decompose.QRIncomplete,
     "Resolvent": decompose.Resolvent,
     "SVD": decompose.SVD,
-    "lstsq": decompose.lstsq,
+    "Expm": exponential.Expm,
+    "MatrixPinv": least_squares.MatrixPinv,
+    "lstsq": least_squares.lstsq,
     "AllocDiag": diagonal.AllocDiag,
     "ExtractDiag": diagonal.ExtractDiag,
     "Attention": fused_attention.Attention,

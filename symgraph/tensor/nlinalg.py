@@ -1,20 +1,8 @@
 """Inverses, determinants, decompositions and norms, as in NumPy's `linalg`."""
 
 from symgraph.ops.diagonal import AllocDiag, ExtractDiag, alloc_diag, diag, trace
-from symgraph.ops.linalg.decompose import (
-    SVD,
-    Eig,
-    Eigh,
-    MatrixPinv,
-    QRFull,
-    QRIncomplete,
-    eig,
-    eigh,
-    lstsq,
-    pinv,
-    qr,
-    svd,
-)
+from symgraph.ops.linalg.decompose import SVD, Eig, Eigh, QRFull, QRIncomplete, eig, eigh, qr, svd
+from symgraph.ops.linalg.least_squares import MatrixPinv, lstsq, pinv
 from symgraph.ops.linalg.matrix import (
     TensorInv,
     TensorSolve,

@@ -1,6 +1,7 @@
 """Solves, the Cholesky factorisation, and the rest of what SciPy's `linalg` adds to NumPy's."""
 
-from symgraph.ops.linalg.decompose import Eigvalsh, Expm, eigvalsh, expm
+from symgraph.ops.linalg.decompose import Eigvalsh, eigvalsh
+from symgraph.ops.linalg.exponential import Expm, expm
 from symgraph.ops.linalg.matrix import kron
 from symgraph.ops.linalg.solve import (
     MATRIX_STRUCTURES,

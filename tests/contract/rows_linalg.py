@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
+import symgraph.tensor as T
 from symgraph.ops.linalg.decompose import Resolvent
 from symgraph.ops.linalg.solve import CofactorsSlope, cofactors
 from symgraph.tensor import nlinalg, slinalg
@@ -45,6 +46,20 @@ def like_numpy(name, inputs, function=None, **keywords):
     return row(label, build, partial(getattr(np.linalg, name), **keywords), inputs, repeated_rows=is_determined)
 
 
+def signed_by_first_row(name, x, **keywords):
+    """The vectors of one matrix have NumPy's signs only on the host, where test_decompositions.py checks those."""
+
+    def results(module, sign, x):
+        parts = list(getattr(module, name)(x, **keywords))
+        if name == "eigh":
+            return [parts[0], parts[1] * sign(parts[1][0])]
+        signs = sign(parts[0][0])
+        return [parts[0] * signs, parts[1], parts[2] * signs[:, None]]
+
+    signed = like_numpy(name, [x], **keywords)
+    return replace(signed, build=partial(results, nlinalg, T.sgn), reference=partial(results, np.linalg, np.sign))
+
+
 def norms(x, orders):
     return row(
         f"norm-{x.ndim}-{orders[0]}",
@@ -74,7 +89,7 @@ def resolvent(a, g):
     return np.reshape([np.linalg.pinv(x, 1e-9) @ column for x, column in zip(shifted, g.T, strict=True)], g.shape).T
 
 
-NATIVE = [
+SOLVES = [
     row("solve", slinalg.solve, np.linalg.solve, [A, B], empty=[A, NO_COLUMNS]),
     row("solve-vector", slinalg.solve, np.linalg.solve, [A, V], empty=[NO_MATRIX, V[:0]]),
     row("solve-trans", slinalg.Solve(trans=True), lambda a, b: np.linalg.solve(a.T, b), [A, B[:, :1]]),
@@ -108,17 +123,18 @@ NATIVE = [
     norms(V, [None, 0, 1, 3, -0.7, np.inf, -np.inf]),
     norms(B, [None, "fro", 1, -1, np.inf, -np.inf]),
 ]
-ON_HOST = [
+# Their kernels are slow to build for a GPU, where tests/gpu/test_spectra.py checks their gradients together.
+DECOMPOSITIONS = [
     row("cofactors' slope", CofactorsSlope(), cofactors_slope, [A, DOMINANT], empty=[NO_MATRIX, NO_MATRIX]),
     row("resolvent", lambda a, g: Resolvent()(a + a.T, *nlinalg.eigh(a + a.T), g), resolvent, [SPREAD, A]),
     norms(B, ["nuc", 2, -2]),
     row("eig", nlinalg.eig, lambda x: [np.real_if_close(part) for part in np.linalg.eig(x)], [SPREAD]),
-    like_numpy("eigh", [SPREAD], UPLO="L"),
-    like_numpy("eigh", [SPREAD], UPLO="U"),
+    signed_by_first_row("eigh", SPREAD, UPLO="L"),
+    signed_by_first_row("eigh", SPREAD, UPLO="U"),
     row("eigvalsh", slinalg.eigvalsh, np.linalg.eigvalsh, [SPREAD]),
     row("eigvalsh-pair", slinalg.Eigvalsh(False), partial(scipy.linalg.eigvalsh, lower=False), [A, SPREAD]),
-    *(like_numpy("svd", [x], full_matrices=False) for x in (TALL, WIDE)),
-    like_numpy("svd", [A]),
+    *(signed_by_first_row("svd", x, full_matrices=False) for x in (TALL, WIDE)),
+    signed_by_first_row("svd", A),
     like_numpy("svd", [TALL], full_matrices=True, compute_uv=False),
     *(like_numpy("qr", [x], mode=mode) for x in (TALL, WIDE) for mode in ("reduced", "r")),
     row(
@@ -145,4 +161,4 @@ ON_HOST = [
     ),
     row("expm", slinalg.expm, scipy.linalg.expm, [A / 2], empty=[NO_MATRIX]),
 ]
-ROWS = NATIVE + [replace(entry, gpu_gradients=0) for entry in ON_HOST]
+ROWS = SOLVES + [replace(entry, gpu_gradients=0) for entry in DECOMPOSITIONS]

@@ -9,7 +9,7 @@ import scipy.linalg
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph import gpu as G
-from symgraph.tensor import nlinalg, slinalg
+from symgraph.tensor import linalg, nlinalg, slinalg
 from tests import cudasim
 from tests.helpers import op_names, rand, run, same
 
@@ -113,7 +113,9 @@ def test_the_other_decompositions_return_device_arrays(gpu):
 
     got = run(build, A)
     assert all(isinstance(x, G.gpuarray.GpuArray) for x in got)
-    same(got, [np.linalg.inv(A), *np.linalg.svd(A), np.linalg.qr(A, "r"), np.linalg.eigvalsh(A, "U")])
+    u, s, vt = np.linalg.svd(A)
+    signs = np.sign(np.asarray(got[1])[0] * u[0])
+    same(got, [np.linalg.inv(A), u * signs, s, vt * signs[:, None], np.linalg.qr(A, "r"), np.linalg.eigvalsh(A, "U")])
 
 
 def test_bad_options():
@@ -133,3 +135,34 @@ def test_a_warm_solve_and_gradient_factor_once_wait_once_and_allocate_nothing(cu
     with cudasim.counting() as seen:
         f(A, A[0])
     assert (seen.factorizations, seen.syncs, seen.allocations, seen.launches) == (1, 1, 0, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_stack_is_one_call_of_each_batched_function(dtype, cuda):
+    a, b = T.tensor(dtype, [False] * 3), T.tensor(dtype, [False] * 3)
+    options = {"on_error": "nan"}
+    outputs = [linalg.solve(a, b, **options), linalg.solve(a.mT, b, **options), linalg.cholesky(a, **options)]
+    outputs += [linalg.solve_triangular(x, b, lower=True, **options) for x in (a, a.mT[::-1], a[:, ::-1, ::-1])]
+    f = sg.function([a, b], outputs)
+    x, y = (rand(3, 30, 30) / 30 + np.eye(30)).astype(dtype), rand(3, 30, 2, dtype=dtype)
+    wanted = [np.linalg.solve(x, y), np.linalg.solve(x.mT, y), np.linalg.cholesky(x)]
+    wanted += [np.linalg.solve(np.tril(m), y) for m in (x, x.mT[::-1], x[:, ::-1, ::-1])]
+    for _ in range(3):
+        same(f(x, y), wanted)
+    x[1] = 0
+    with cudasim.counting() as seen:
+        got = f(x, y)
+    for value in wanted:
+        value[1] = np.nan
+    same(got, wanted)
+    assert (seen.library_calls, seen.allocations, seen.syncs) == (1, 0, 1)  # cuBLAS's are in the graphs
+
+
+def test_a_stack_of_large_matrices_goes_one_by_one(cuda):
+    x, y = rand(2, 257, 257) / 257 + np.eye(257), rand(257)
+    x[1] = x[1, ::-1]
+
+    def build(a, b):
+        return [linalg.solve(a, b), linalg.cholesky(a, on_error="nan")[:, -1, -1]]
+
+    same(run(build, x, y), [np.linalg.solve(x, y), np.array([np.linalg.cholesky(x[0])[-1, -1], np.nan])])

@@ -1,62 +1,34 @@
-"""Factorisations and solves through cuSOLVER, which stays outside graphs.
-
-Workspaces lie in the arena, so a call allocates nothing. A kernel checks `info`, so the host need not wait.
-"""
+"""LU and Cholesky factorisations through cuSOLVER's 64-bit interface, and the binders of all dense linear algebra."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from symgraph.device.binders import REAL, Binders, R, RoutineBinder, blas_name, one_by_one
-from symgraph.device.cuda import cublas
-from symgraph.device.cuda.api import bindings, new_handle
-from symgraph.device.cuda.context import CudaContext
+from symgraph.device.binders import REAL, Binders, R, RoutineBinder, one_by_one
+from symgraph.device.cuda import batched, cublas, decompositions
 from symgraph.device.cuda.cublas import UPPER, transpose_flag
 from symgraph.device.cuda.replay import Replay
-from symgraph.device.cuda.staging import Argument, Staging
+from symgraph.device.cuda.solver_calls import Each, Solver
 from symgraph.device.gpu.queue import Action, CallState
-from symgraph.dtype import INT32, DType
+from symgraph.dtype import INT32, INT64
 from symgraph.kernel.plan import Invocation, Region
 from symgraph.kernel.routines import Getrf, Getrs, Potrf, Trsm
 
-CUSOLVER = "nvmath.bindings.cusolverDn"
-
-
-def _new_handle(context: CudaContext) -> int:
-    """It is never captured, so it stays on the compute stream."""
-    handle = new_handle(bindings(CUSOLVER), "cuSOLVER")
-    bindings(CUSOLVER).set_stream(handle, context.compute_stream)
-    return handle
-
-
-def _workspace(queue: Replay, stem: str, a: Region, first: int) -> Region:
-    """Room for the function `stem`, whose first argument is `first`, to factor `a`."""
-    buffer_size = getattr(bindings(CUSOLVER), blas_name(a.dtype, f"{stem}_buffer_size"))
-    n = int(a.shape[0])  # no formula gives the answer, so a class of sizes has just this one
-    with queue.context.current:
-        count = buffer_size(queue.context.kept(_new_handle), int(first), n, 0, n)
-    return queue.scratch.dense([max(count, 1)], a.dtype)
-
-
-def _action(staging: Staging, stem: str, dtype: DType, *arguments: Argument) -> Action:
-    function = getattr(bindings(CUSOLVER), blas_name(dtype, stem))
-
-    def action(state: CallState) -> None:
-        function(staging.queue.context.kept(_new_handle), *staging.values(state, arguments))
-
-    return action
-
 
 def getrf(queue: Replay, call: Invocation[Getrf[Region]]) -> list[Action]:
-    staging = Staging(queue, call)
-    a = staging.write(call.routine.a)
-    pivots = staging.write(call.routine.pivots)
-    info = staging.write(call.routine.info)
-    n = a.shape[0]
-    factor = _action(staging, "getrf", a.dtype, n, n, a, n, _workspace(queue, "getrf", a, n), pivots, info)
-    if call.routine.needed is None:
-        return staging.around(factor, capturable=False)
-    needed = staging.read(call.routine.needed)
+    routine = call.routine
+    solver = Solver(queue, call)
+    a = solver.write(routine.a)
+    pivots = solver.write_as(routine.pivots, INT64, read=routine.needed is not None)
+    info = solver.write(routine.info)
+    _, n, _ = a.shape
+    real = solver.data_type
+    matrix = n, n, real, Each(a), n
+    rooms = solver.workspaces("xgetrf", *matrix, real)
+    factor = solver.calls("xgetrf", *matrix, Each(pivots), real, *rooms, Each(info))
+    if routine.needed is None:
+        return solver.finish(factor)
+    needed = solver.read(routine.needed)
 
     def if_needed(state: CallState) -> None:
         flag = np.zeros(1, INT32)
@@ -65,49 +37,50 @@ def getrf(queue: Replay, call: Invocation[Getrf[Region]]) -> list[Action]:
         if flag[0]:
             factor(state)
 
-    return staging.around(if_needed, capturable=False)
+    return solver.finish(if_needed)
 
 
 def getrs(queue: Replay, call: Invocation[Getrs[Region]]) -> list[Action]:
-    staging = Staging(queue, call)
-    lu = staging.read(call.routine.lu)
-    pivots = staging.read(call.routine.pivots)
-    b = staging.write(call.routine.b)
-    count, n = b.shape
-    trans = transpose_flag(not call.routine.transposed)
-    info = queue.scratch.dense([1], INT32)  # it reports only bad arguments, as the status does
-    solve = _action(staging, "getrs", b.dtype, trans, n, count, lu, n, pivots, b, n, info)
-    return staging.around(solve, capturable=False)
+    solver = Solver(queue, call)
+    lu = solver.read(call.routine.lu)
+    pivots = solver.read_as(call.routine.pivots, INT64)
+    b = solver.write(call.routine.b)
+    _, sides, n = b.shape
+    real = solver.data_type
+    form = transpose_flag(not call.routine.transposed), n, sides
+    factors = real, Each(lu), n, Each(pivots)
+    return solver.finish(solver.calls("xgetrs", *form, *factors, real, Each(b), n, solver.unread_info()))
 
 
 def potrf(queue: Replay, call: Invocation[Potrf[Region]]) -> list[Action]:
-    staging = Staging(queue, call)
-    a = staging.write(call.routine.a)
-    info = staging.write(call.routine.info)
-    n = a.shape[0]
-    work = _workspace(queue, "potrf", a, UPPER)
-    factor = _action(staging, "potrf", a.dtype, UPPER, n, a, n, work, work.shape[0], info)
-    return staging.around(factor, capturable=False)
+    solver = Solver(queue, call)
+    a = solver.write(call.routine.a)
+    info = solver.write(call.routine.info)
+    _, n, _ = a.shape
+    problem = UPPER, n, solver.data_type, Each(a), n, solver.data_type
+    return solver.finish(solver.calls("xpotrf", *problem, *solver.workspaces("xpotrf", *problem), Each(info)))
 
 
-def in_turn(binder: RoutineBinder[Replay, R, Action]) -> RoutineBinder[Replay, R, Action]:
-    """The binder for a stack, given that for one matrix. All the matrices use the same workspace."""
-
-    def bind(queue: Replay, call: Invocation[R]) -> list[Action] | None:
-        actions: list[Action] = []
-        for one in one_by_one(call):
-            queue.scratch.reset()
-            found = binder(queue, one)
-            if found is None:
-                return None
-            actions += found
-        return actions
-
-    return bind
+def trsm(queue: Replay, call: Invocation[Trsm[Region]]) -> list[Action] | None:
+    actions: list[Action] = []
+    for one in one_by_one(call):
+        queue.scratch.reset()
+        found = cublas.trsm(queue, one)
+        if found is None:
+            return None
+        actions += found
+    return actions
 
 
-BINDERS: Binders[Replay, Action] = Binders()
-BINDERS.add(Getrf, REAL, in_turn(getrf))
-BINDERS.add(Getrs, REAL, in_turn(getrs))
-BINDERS.add(Potrf, REAL, in_turn(potrf))
-BINDERS.add(Trsm, REAL, in_turn(cublas.trsm))
+def _either(
+    together: RoutineBinder[Replay, R, Action], in_turn: RoutineBinder[Replay, R, Action]
+) -> RoutineBinder[Replay, R, Action]:
+    """The binder that takes a stack in one call or a matrix at a time, whichever suits its sizes."""
+    return lambda queue, call: (together if batched.suits(call.routine) else in_turn)(queue, call)
+
+
+BINDERS: Binders[Replay, Action] = Binders(decompositions.BINDERS)
+BINDERS.add(Getrf, REAL, _either(batched.getrf, getrf))
+BINDERS.add(Getrs, REAL, _either(batched.getrs, getrs))
+BINDERS.add(Potrf, REAL, _either(batched.potrf, potrf))
+BINDERS.add(Trsm, REAL, _either(batched.trsm, trsm))

@@ -1,4 +1,4 @@
-"""`eigh`, `svd` and `qr` of a stack with one batch axis: by our own kernels or by LAPACK, whichever suits its sizes.
+"""`eigh`, `svd` and `qr` of a stack with one batch axis: by our own kernels or by a library, as suits its sizes.
 
 Both give the same results, but for rounding. Eigenvalues rise and singular values fall. A matrix with an infinity gives
 nothing but NaN, and one with a NaN fails. QR never fails, and has LAPACK's signs.
@@ -31,7 +31,7 @@ NOT_CONVERGED = "did not converge, as happens if it holds a NaN."
 MOST_IN_LANES = 64 * 64  # beyond this, a block of lanes leaves the cache
 MOST_UNFILLED = 24 * 24  # with too few matrices to fill a block for each thread
 MOST_MASKED = 12 * 12  # with two or three, which cost as much as a whole register. One alone needs no vectors.
-GPU_ELEMENTS = 16  # for each matrix of the stack: a thread is slow, and only many of them outrun the host
+GPU_ELEMENTS = 16  # for each matrix of the stack: a thread is slow, and only many of them outrun a library
 
 
 def _suits_lanes(ctx: Lowering, x: View, elements: Dim) -> Dim:
@@ -197,6 +197,10 @@ def qr(ctx: Lowering, x: View, q: View | None, r: View, taus: View | None) -> No
         if taus is not None:
             ctx.assign(taus, found)
         if q is not None:
-            product = ctx.map(turned(q).shape, lambda item, j, i: columns.load((item, j, i), j < n))
+
+            def start(item: Expr, j: Expr, i: Expr) -> Expr:
+                return where(j < n, columns.load((item, j, i), j < n), i.eq(j).cast(x.dtype))
+
+            product = ctx.map(turned(q).shape, start)
             ctx.invoke(Orgqr(found, product))
             ctx.assign(q, turned(product))

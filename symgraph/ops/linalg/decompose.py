@@ -1,7 +1,6 @@
-"""Eigenvalues, singular values, QR and what rests on them, for one matrix or a stack.
+"""Eigenvalues, singular values and QR, for one matrix or a stack.
 
-The real `Eigh`, `Eigvalsh`, `SVD` and QR have kernels, and opt/decompositions.py puts `MatrixPinv`, `Resolvent` and a
-pair of matrices in terms of those. The rest run on the host, through NumPy and SciPy.
+`Eig`, and every op on complex matrices, runs on the host through NumPy. The rest have kernels.
 
 Each gradient is built from ops that have gradients, so they go to any order. Those of eigenvectors and singular
 vectors need the values of the vectors that are used to be distinct from all others.
@@ -14,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symgraph import dim
-from symgraph.dim import Dim, Dims, Require, Shapes
+from symgraph.dim import Dim
 from symgraph.graph.basic import Constant
 from symgraph.kernel.algorithms import spectra
 from symgraph.kernel.algorithms.small_spectra import NEARLY
@@ -25,10 +24,11 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected, grad_not_implemented, is_disconnected
-from symgraph.ops.dot import dot, matmul
+from symgraph.ops.dot import matmul
 from symgraph.ops.elemwise import unbroadcast_gradient
 from symgraph.ops.host import HostOp
 from symgraph.ops.join import concatenate
+from symgraph.ops.linalg.composed import Composed, composition_lowers, lower_composition
 from symgraph.ops.linalg.solve import (
     Solve,
     TriangleFlag,
@@ -44,11 +44,11 @@ from symgraph.ops.linalg.solve import (
     solve_upper_triangular,
 )
 from symgraph.ops.linalg.stacks import Signature, StackOp, each_matrix, parse, transposed
-from symgraph.ops.math import abs_, cast, eq, isinf, isnan, minimum, switch
+from symgraph.ops.math import eq, isinf, isnan, minimum, switch
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.rows import divided
 from symgraph.ops.shape import Shape_i, shape_padaxis, shape_padright
-from symgraph.ops.tensor_op import Arrays, Gradients, Node, TensorOp
+from symgraph.ops.tensor_op import Arrays, Gradients, Node
 from symgraph.ops.type import as_tensor_variable, upcast
 
 
@@ -69,7 +69,8 @@ class Decomposing(MatrixFunction):
     """One that kernels and LAPACK share, if it has one real matrix.
 
     `fixed_signs` makes the first of the largest elements of each vector positive, on every device. Otherwise vectors
-    have the signs that NumPy gives them, which only LAPACK on the CPU can do.
+    have the signs that NumPy gives them, which only the host's LAPACK can do. A GPU that has a library of its own fixes
+    the signs all the same, so that they do not depend on that library's version.
     """
 
     fixed_signs = False
@@ -77,14 +78,19 @@ class Decomposing(MatrixFunction):
     def __str__(self) -> str:
         return super().__str__().replace(", fixed_signs=False", "")
 
-    def _needs_lapack(self) -> bool:
+    def _wants_lapack_signs(self) -> bool:
         return False
+
+    def _has_lapack_signs(self, device: Target) -> bool:
+        return self._wants_lapack_signs() and device.shares_host_memory
 
     def lowers(self, node: Node, device: Target) -> bool:
         dtype = node.inputs[0].type.element
-        if len(node.inputs) > 1 or not all(device.supports(routine, dtype) for routine in DECOMPOSITIONS):
+        if not all(device.supports(routine, dtype) for routine in DECOMPOSITIONS):
             return False
-        return (device.shares_host_memory or not self._needs_lapack()) and super().lowers(node, device)
+        if self._wants_lapack_signs() and any(device.borrows(routine, dtype) for routine in DECOMPOSITIONS):
+            return False
+        return super().lowers(node, device)
 
 
 # Parts of gradients
@@ -126,7 +132,7 @@ def _shorter_side(x: Tensor) -> Tensor:
 # Parts of `compute` and `lower_to`
 
 
-def _iterated(function: Callable[[np.ndarray], Sequence[np.ndarray]], x: np.ndarray) -> list[np.ndarray]:
+def iterated(function: Callable[[np.ndarray], Sequence[np.ndarray]], x: np.ndarray) -> list[np.ndarray]:
     """`function(x)`, which fails for a matrix with a NaN, and gives only NaN for one with an infinity."""
     has_nan = np.isnan(x).any((-2, -1))
     if has_nan.any():
@@ -216,7 +222,7 @@ class Eigh(Decomposing, Eig):
 
     def compute(self, x: np.ndarray) -> Arrays:
         lower = self.UPLO == "L"
-        values, vectors = _iterated(lambda a: np.linalg.eigh(a, "L" if lower else "U"), _triangle(x, lower))
+        values, vectors = iterated(lambda a: np.linalg.eigh(a, "L" if lower else "U"), _triangle(x, lower))
         return values, vectors * _signs(vectors) if self.fixed_signs else vectors
 
     @for_real_matrices
@@ -228,17 +234,18 @@ class Eigh(Decomposing, Eig):
             left += Resolvent()(mirrored(inputs[0], self.UPLO == "L"), w, v, v_grad)
         return [folded(matmul(left, transposed(v)), self.UPLO == "L")]
 
-    def _needs_lapack(self) -> bool:
+    def _wants_lapack_signs(self) -> bool:
         return not self.fixed_signs
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> list[View]:
         outputs, (values, vectors) = _new_outputs(ctx, x)
-        failed = spectra.eigh(ctx, flat(ctx, x, 2), self.UPLO == "L", values, vectors, self._needs_lapack())
+        lapack_signs = self._has_lapack_signs(ctx.target)
+        failed = spectra.eigh(ctx, flat(ctx, x, 2), self.UPLO == "L", values, vectors, lapack_signs)
         _require_converged(ctx, x, failed)
         return outputs
 
 
-class Resolvent(MatrixFunction):
+class Resolvent(Composed, MatrixFunction):
     """`op(a, w, v, g)`, for a symmetric `a` and its `eigh`: column j is pinv(w[j] - a) times column j of `g`.
 
     It is computed from all the eigenvectors, but is a function of `a` and the j-th alone, and its gradient says so.
@@ -256,6 +263,10 @@ class Resolvent(MatrixFunction):
         parts = np.where(np.eye(w.shape[-1], dtype=bool), 0, v.mT @ g)
         parts = parts / np.where(parts == 0, 1, w[..., None, :] - w[..., None])
         return np.broadcast_arrays(v @ parts, a)[0].copy()
+
+    def composition(self, inputs: Tensors) -> Tensors:
+        _, w, v, g = inputs
+        return [matmul(v, over_gaps(matmul(transposed(v), g), w))]
 
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
         a, w, v, g = inputs
@@ -300,9 +311,9 @@ class Eigvalsh(TriangleFlag, Decomposing):
     def compute(self, a: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
         a = _triangle(a, self.is_lower)
         if b is not None:
-            root = each_matrix(np.linalg.cholesky, _hermitian(b, self.is_lower), "is not positive definite.")
-            a = np.linalg.solve(root, np.linalg.solve(root, _hermitian(a, self.is_lower)).mT.conj())
-        return _iterated(lambda x: [np.linalg.eigvalsh(x, "L" if self.is_lower else "U")], a)[0]
+            root = each_matrix(np.linalg.cholesky, as_hermitian(b, self.is_lower), "is not positive definite.")
+            a = np.linalg.solve(root, np.linalg.solve(root, as_hermitian(a, self.is_lower)).mT.conj())
+        return iterated(lambda x: [np.linalg.eigvalsh(x, "L" if self.is_lower else "U")], a)[0]
 
     @for_real_matrices
     def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
@@ -317,13 +328,26 @@ class Eigvalsh(TriangleFlag, Decomposing):
             gradients.append(unbroadcast_gradient(folded(matmul(v * as_row(scale), transposed(v)), self.is_lower), x))
         return gradients
 
-    def lower_to(self, ctx: Lowering, node: Node, x: View) -> list[View]:
+    def composition(self, inputs: Tensors) -> Tensors:
+        """The values of a pair are those of one matrix."""
+        a, b = inputs
+        ordinary, _ = as_ordinary(a, b, self.is_lower)
+        return [Eigvalsh()(ordinary)]
+
+    def lowers(self, node: Node, device: Target) -> bool:
+        if len(node.inputs) == 2 and not composition_lowers(self.composition, node, device):
+            return False
+        return super().lowers(node, device)
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View, b: View | None = None) -> list[View]:
+        if b is not None:
+            return lower_composition(self.composition, ctx, node, [x, b])
         outputs, [values] = _new_outputs(ctx, x)
         _require_converged(ctx, x, spectra.eigh(ctx, flat(ctx, x, 2), self.is_lower, values, None, lapack_signs=False))
         return outputs
 
 
-def _hermitian(x: np.ndarray, lower: bool) -> np.ndarray:
+def as_hermitian(x: np.ndarray, lower: bool) -> np.ndarray:
     """The matrices that one triangle of each stands for."""
     is_read = _triangle(np.ones(x.shape[-2:], bool), lower)
     return np.where(is_read, x, x.mT.conj())
@@ -352,8 +376,8 @@ class SVD(Decomposing):
 
     def compute(self, x: np.ndarray) -> np.ndarray | Arrays:
         if not self.compute_uv:
-            return _iterated(lambda a: [np.linalg.svd(a, compute_uv=False)], x)[0]
-        u, s, vt = _iterated(lambda a: np.linalg.svd(a, self.full_matrices), x)
+            return iterated(lambda a: [np.linalg.svd(a, compute_uv=False)], x)[0]
+        u, s, vt = iterated(lambda a: np.linalg.svd(a, self.full_matrices), x)
         if self.fixed_signs:
             long, short = (vt.mT, u) if x.shape[-2] < x.shape[-1] else (u, vt.mT)
             signs = _signs(long)
@@ -390,14 +414,14 @@ class SVD(Decomposing):
         share = divided(as_row(s), as_row(s) + shape_padright(s))  # gaps between squares could overflow
         return matmul(u, (turn + transposed(turn)) * share) + divided(gradient - matmul(u, within), as_row(s))
 
-    def _needs_lapack(self) -> bool:
+    def _wants_lapack_signs(self) -> bool:
         return self.compute_uv and not self.fixed_signs
 
     def lower_to(self, ctx: Lowering, node: Node, x: View) -> list[View]:
         outputs, stacks = _new_outputs(ctx, x)
         if self.compute_uv:
             u, values, vt = stacks
-            failed = spectra.svd(ctx, flat(ctx, x, 2), values, (u, turned(vt)), self._needs_lapack())
+            failed = spectra.svd(ctx, flat(ctx, x, 2), values, (u, turned(vt)), self._has_lapack_signs(ctx.target))
         else:
             failed = spectra.svd(ctx, flat(ctx, x, 2), stacks[0], None, lapack_signs=False)
         _require_converged(ctx, x, failed)
@@ -472,126 +496,7 @@ class QRIncomplete(QRFull):
         return QRFull().L_op(inputs, QRFull().results(*inputs), [disconnected(), *output_grads])
 
 
-class MatrixPinv(MatrixFunction):
-    """`op(x, rtol=None)`: the Moore-Penrose pseudo-inverse. With `hermitian`, only the lower triangle is read.
-
-    Singular values up to `rtol` times the largest count as zero. By default that is the longer side times the dtype's
-    epsilon. The gradient holds where those are zero, and the rank does not change.
-    """
-
-    __props__ = ("hermitian",)
-    argument_names = ("a", "rtol")
-    hermitian = False
-
-    def __init__(self, hermitian: bool = False) -> None:
-        self.hermitian = bool(hermitian)
-
-    def __str__(self) -> str:
-        return super().__str__().replace("{hermitian=False}", "")
-
-    def cores(self, ranks: Sequence[int]) -> Signature:
-        m = "n" if self.hermitian else "m"
-        return parse(f"({m},n)->(n,{m})" if len(ranks) == 1 else f"({m},n),()->(n,{m})")
-
-    def make_node(self, x: TensorLike, rtol: TensorLike | None = None) -> Node:
-        [x] = operands(self, x)
-        if rtol is None:
-            return self.apply_to([x], x.dtype)
-        return self.apply_to([x, cast(as_tensor_variable(rtol), real_dtype(x))], x.dtype)
-
-    def compute(self, x: np.ndarray, rtol: np.ndarray | None = None) -> np.ndarray:
-        u, s, vt = _iterated(lambda a: np.linalg.svd(a, False), _hermitian(x, True) if self.hermitian else x)
-        ratio = max(x.shape[-2:]) * np.finfo(x.dtype).eps if rtol is None else rtol[..., None]
-        is_kept = s > ratio * s[..., :1]
-        inverses = np.where(is_kept, 1 / np.where(is_kept, s, 1), 0)
-        return np.asarray((vt.mT.conj() * inverses[..., None, :]) @ u.mT.conj())
-
-    def connection_pattern(self, node: Node) -> list[list[bool]]:
-        return [[True], [False]][: len(node.inputs)]
-
-    @for_real_matrices
-    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        x = mirrored(inputs[0], lower=True) if self.hermitian else inputs[0]
-        [z] = outputs
-        turned_z = transposed(z)
-        g = transposed(output_grads[0])
-        right = matmul(matmul(g, z), turned_z)
-        left = matmul(turned_z, matmul(z, g))
-        gradient = right - matmul(x, matmul(z, right)) + left - matmul(matmul(left, z), x)
-        gradient -= matmul(matmul(turned_z, output_grads[0]), turned_z)
-        if self.hermitian:
-            gradient = folded(gradient, lower=True)
-        return [unbroadcast_gradient(gradient, inputs[0]), *[disconnected() for _ in inputs[1:]]]
-
-
-class lstsq(HostOp[Tensor], TensorOp):
-    """`lstsq()(x, y, rcond)` is `numpy.linalg.lstsq`: the solution, the residuals, the rank and the singular values."""
-
-    def make_node(self, x: TensorLike, y: TensorLike, rcond: TensorLike = -1) -> Node:
-        x, y = operands(self, x, y)
-        rcond = cast(as_tensor_variable(rcond), "float64")
-        if rcond.ndim:
-            raise TypeError(f"{self}: rcond must be a scalar, but its rank is {rcond.ndim}.")
-        real = real_dtype(x)
-        return self.apply_to([x, y, rcond], x.dtype, real, "int64", real, broadcastable={0: False, 1: False})
-
-    def shapes(self, require: Require, x: Dims, y: Dims, rcond: Dims) -> Shapes:
-        rows = require.same(x[0], y[0], "Incompatible dimensions: {} and {}.", x, y, kind=np.linalg.LinAlgError)
-        residuals = require.unknown()  # there are none unless x is tall and has full rank
-        return [(x[1], *y[1:]), (residuals,), (), (dim.minimum(rows, x[1]),)]
-
-    def compute(self, x: np.ndarray, y: np.ndarray, rcond: np.ndarray) -> Sequence[np.ndarray | np.integer]:
-        return np.linalg.lstsq(x, y, float(rcond))
-
-    def connection_pattern(self, node: Node) -> list[list[bool]]:
-        return [[True] * 4, [True, True, False, False], [False] * 4]
-
-    @for_real_matrices
-    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        x, y, rcond = inputs
-        solution_grad, residuals_grad, _, values_grad = output_grads
-        if not (is_disconnected(residuals_grad) and is_disconnected(values_grad)):
-            return [grad_not_implemented(self, k, v, "Only the solution has one.") for k, v in enumerate(inputs)]
-
-        def solution(a: Tensor, b: Tensor) -> Tensor:
-            return self.results(a, b, rcond)[0]
-
-        columns, w, g = (shape_padright(v, 2 - v.ndim) for v in (y, outputs[0], solution_grad))
-        y_grad = solution(x.T, g)
-        x_grad = dot(columns - dot(x, w), solution(x, y_grad).T) - dot(y_grad, w.T)
-        x_grad += dot(solution(x.T, w), (g - dot(x.T, y_grad)).T)
-        return [x_grad, y_grad if y.ndim == 2 else y_grad[:, 0], disconnected()]
-
-
-class Expm(MatrixFunction):
-    """The exponential of a square matrix."""
-
-    signature = "(n,n)->(n,n)"
-
-    def make_node(self, x: TensorLike) -> Node:
-        [x] = operands(self, x)
-        return self.apply_to([x], x.dtype)
-
-    def compute(self, x: np.ndarray) -> np.ndarray:
-        from scipy.linalg import expm
-
-        result: np.ndarray = expm(x) if x.size else x.copy()
-        return result
-
-    def L_op(self, inputs: Tensors, outputs: Tensors, output_grads: Tensors) -> Gradients:
-        """The derivative along g is a corner of the exponential of [[x, g], [0, x]]."""
-        x = transposed(inputs[0])
-        [g] = output_grads
-        across = x.ndim - 1
-        n = Shape_i(across)(x)
-        scale = 1 + abs_(g).sum((-2, -1), keepdims=True)  # a large g would cost accuracy
-        block = concatenate([concatenate([x, g / scale], across), concatenate([zeros_like(x), x], across)], across - 1)
-        return [self(block)[..., :n, n:] * scale]
-
-
 eig = Eig()
-pinv = MatrixPinv()
-expm = Expm()
 
 
 def _is_stack(a: TensorLike) -> bool:
@@ -601,7 +506,7 @@ def _is_stack(a: TensorLike) -> bool:
 def eigh(a: TensorLike, UPLO: str = "L") -> list[Tensor]:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns. Only one triangle is read.
 
-    The vectors of one matrix have NumPy's signs, and those of a stack the signs of `linalg.eigh`.
+    The vectors of one matrix have NumPy's signs. Those of a stack, and all on CUDA, have the signs of `linalg.eigh`.
     """
     return Eigh(UPLO, fixed_signs=_is_stack(a)).results(a)
 
@@ -614,7 +519,7 @@ def eigvalsh(a: TensorLike, b: TensorLike | None = None, lower: bool = True) -> 
 def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Tensor | list[Tensor]:
     """`numpy.linalg.svd`: U, s and V.T, or without `compute_uv` only s.
 
-    The vectors of one matrix have NumPy's signs, and those of a stack the signs of `linalg.svd`.
+    The vectors of one matrix have NumPy's signs. Those of a stack, and all on CUDA, have the signs of `linalg.svd`.
     """
     return SVD(full_matrices, compute_uv, fixed_signs=compute_uv and _is_stack(a))(a)
 

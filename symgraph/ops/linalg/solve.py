@@ -11,7 +11,9 @@ import numpy as np
 from symgraph.dtype import DTYPES, Kind, find_dtype
 from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import factor
-from symgraph.kernel.algorithms.stacks import failure, turned
+from symgraph.kernel.algorithms.cofactors_slope import cofactors_slope
+from symgraph.kernel.algorithms.stacks import failure, flat, turned
+from symgraph.kernel.decompositions import Gesdd
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -402,7 +404,7 @@ class Cofactors(Factoring):
 
 
 class CofactorsSlope(StackOp):
-    """`op(x, direction)`: the derivative of `Cofactors` at a matrix that may be singular. It runs on the host."""
+    """`op(x, direction)`: the derivative of `Cofactors` at a matrix that may be singular."""
 
     __props__ = ()
     signature = "(n,n),(n,n)->(n,n)"
@@ -428,6 +430,15 @@ class CofactorsSlope(StackOp):
         third = (trace_a * trace_b - _total(a * transposed(b))) * inverse + matmul(mixed, inverse)
         x_grad = shape_padright(det(x), 2) * transposed(third)
         return [unbroadcast_gradient(x_grad, x), unbroadcast_gradient(self(x, g), direction)]
+
+    def lowers(self, node: Node, device: Target) -> bool:
+        routines = (Gesdd, *factor.FOR_LU)
+        return factor.available(device, routines, node.inputs[0].type.dtype) and super().lowers(node, device)
+
+    def lower_to(self, ctx: Lowering, node: Node, x: View, direction: View) -> View:
+        [shape] = ctx.shapes
+        stacks = [flat(ctx, view.broadcast(shape), 2) for view in (x, direction)]
+        return ctx.reshape(cofactors_slope(ctx, *stacks), shape)
 
 
 def _cofactors(x: np.ndarray) -> np.ndarray:

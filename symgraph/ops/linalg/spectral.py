@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from symgraph.ops.indexing import take_along_axis
 from symgraph.ops.linalg import decompose
-from symgraph.ops.linalg.decompose import SVD, Eigh, Eigvalsh, MatrixPinv, as_row
+from symgraph.ops.linalg.decompose import SVD, Eigh, Eigvalsh, as_row
+from symgraph.ops.linalg.least_squares import MatrixPinv
 from symgraph.ops.linalg.stacks import transposed
 from symgraph.ops.math import abs_, conj, switch
 from symgraph.ops.methods import Tensor, TensorLike
