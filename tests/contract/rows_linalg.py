@@ -20,6 +20,7 @@ TALL, WIDE = rand(5, 3, seed=4), rand(3, 5, seed=5)
 SPREAD = rand(4, 4, seed=6) / 2 + np.diag(
     [1.0, 3, 5, 7]
 )  # distinct real eigenvalues; each triangle is positive definite
+CUT = 1e-12  # the default is so small that rounding decides the rank of a deficient matrix, in NumPy too
 NO_MATRIX, NO_COLUMNS, NO_ROWS = np.zeros((0, 0)), np.zeros((4, 0)), np.zeros((0, 3))
 
 # What LAPACK does with NaN and infinity depends on the order of its work.
@@ -123,7 +124,7 @@ SOLVES = [
     norms(V, [None, 0, 1, 3, -0.7, np.inf, -np.inf]),
     norms(B, [None, "fro", 1, -1, np.inf, -np.inf]),
 ]
-# Their kernels are slow to build for a GPU, where tests/gpu/test_spectra.py checks their gradients together.
+# Their kernels are slow to build for a GPU, where tests/gpu/test_spectra.py checks gradients in one function.
 DECOMPOSITIONS = [
     row("cofactors' slope", CofactorsSlope(), cofactors_slope, [A, DOMINANT], empty=[NO_MATRIX, NO_MATRIX]),
     row("resolvent", lambda a, g: Resolvent()(a + a.T, *nlinalg.eigh(a + a.T), g), resolvent, [SPREAD, A]),
@@ -152,11 +153,11 @@ DECOMPOSITIONS = [
         [TALL],
     ),
     *(like_numpy("pinv", [x]) for x in (TALL, WIDE)),
-    row("lstsq", nlinalg.lstsq(), least_squares, [TALL, rand(5, 2)], gradients=0),
+    row("lstsq", partial(nlinalg.lstsq(), rcond=CUT), least_squares, [TALL, rand(5, 2)], gradients=0),
     row(
         "lstsq-solution",
-        lambda x, y, v: [nlinalg.lstsq()(x, y, -1)[0], nlinalg.lstsq()(x.T, v, -1)[0]],
-        lambda x, y, v: [np.linalg.lstsq(x, y, -1)[0], np.linalg.lstsq(x.T, v, -1)[0]],
+        lambda x, y, v: [nlinalg.lstsq()(x, y, CUT)[0], nlinalg.lstsq()(x.T, v, CUT)[0]],
+        lambda x, y, v: [np.linalg.lstsq(x, y, CUT)[0], np.linalg.lstsq(x.T, v, CUT)[0]],
         [TALL, rand(5, 2), V[:3]],
     ),
     row("expm", slinalg.expm, scipy.linalg.expm, [A / 2], empty=[NO_MATRIX]),

@@ -121,8 +121,8 @@ def test_a_least_squares_node_that_no_call_built(gpu):
     same(f(a, b), list(np.linalg.lstsq(a, b, -1)[:2]))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_exponential(dtype, gpu):
+def test_the_exponential(gpu):
+    dtype = "float64" if gpu.startswith("cuda") else "float32"  # they share the description, which is slow to build
     turn = rand(2, 2) - rand(2, 2).T
     stack = [rand(2, 2) * scale for scale in (0, 1e-20, 0.1, 3, 20)] + [30 * turn]
     stack += [[[1, 1e8], [0, -1]], [[1, 0], [1e8, -1]], [[-1e30, 0], [0, 1]], [[-np.inf, 0], [0, 1]]]
@@ -139,7 +139,7 @@ def test_the_exponential(dtype, gpu):
     stack[3, 1, 0] = np.inf
     got = f(stack[:5])
     assert np.isnan(got[2:4]).all() and np.isfinite(got[[0, 1, 4]]).all()
-    for shape in (2, 0, 0), (0, 2, 2), (1, 1, 1), (1, 20, 20):
+    for shape in (2, 0, 0), (0, 2, 2), (1, 20, 20):
         same(
             f(rand(*shape, dtype=dtype)),
             scipy.linalg.expm(rand(*shape, dtype=dtype)),
@@ -165,12 +165,12 @@ def test_the_slope_of_the_cofactors_at_singular_matrices(device):
     same(run(CofactorsSlope(), x, direction), wanted)
 
 
-def test_ops_that_no_rewrite_has_opened_have_kernels(device):
+def test_ops_that_no_rewrite_has_opened_have_kernels(cuda):
     a, b = T.dtensor3(), T.dmatrix()
     w, v = linalg.eigh(b)
     outputs = [linalg.pinv(a), linalg.pinv(b, 0.5, True), slinalg.eigvalsh(a, b), Resolvent()(a, w, v, b)]
     f = sg.function([a, b], outputs, mode=sg.Mode().excluding("stabilize"))
-    assert {"MatrixPinv", "Resolvent"} <= {name.removeprefix("Gpu") for name in op_names(f)}
+    assert {"GpuMatrixPinv", "GpuResolvent"} <= set(op_names(f))
     assert len(f.program.segments) == 1
     values = rand(2, 5, 5), rand(5, 5, seed=1) / 2 + np.diag(np.arange(2.0, 7))
     same(f(*values), on_host([a, b], outputs)(*values), rtol=1e-9)

@@ -432,7 +432,7 @@ class CofactorsSlope(StackOp):
         return [unbroadcast_gradient(x_grad, x), unbroadcast_gradient(self(x, g), direction)]
 
     def lowers(self, node: Node, device: Target) -> bool:
-        routines = (Gesdd, *factor.FOR_LU)
+        routines: factor.Routines = (Gesdd, *factor.FOR_LU)
         return factor.available(device, routines, node.inputs[0].type.dtype) and super().lowers(node, device)
 
     def lower_to(self, ctx: Lowering, node: Node, x: View, direction: View) -> View:
