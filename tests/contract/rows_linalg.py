@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
+import symgraph.tensor as T
 from symgraph.ops.linalg.decompose import Resolvent
 from symgraph.ops.linalg.solve import CofactorsSlope, cofactors
 from symgraph.tensor import nlinalg, slinalg
@@ -19,6 +20,7 @@ TALL, WIDE = rand(5, 3, seed=4), rand(3, 5, seed=5)
 SPREAD = rand(4, 4, seed=6) / 2 + np.diag(
     [1.0, 3, 5, 7]
 )  # distinct real eigenvalues; each triangle is positive definite
+CUT = 1e-12  # the default is so small that rounding decides the rank of a deficient matrix, in NumPy too
 NO_MATRIX, NO_COLUMNS, NO_ROWS = np.zeros((0, 0)), np.zeros((4, 0)), np.zeros((0, 3))
 
 # What LAPACK does with NaN and infinity depends on the order of its work.
@@ -43,6 +45,20 @@ def like_numpy(name, inputs, function=None, **keywords):
     # Rounding alone settles the vectors of a matrix of rank 1. test_decompositions.py checks what is determined.
     is_determined = name not in ("svd", "qr") or keywords.get("mode") == "r" or keywords.get("compute_uv") is False
     return row(label, build, partial(getattr(np.linalg, name), **keywords), inputs, repeated_rows=is_determined)
+
+
+def signed_by_first_row(name, x, **keywords):
+    """The vectors of one matrix have NumPy's signs only on the host, where test_decompositions.py checks those."""
+
+    def results(module, sign, x):
+        parts = list(getattr(module, name)(x, **keywords))
+        if name == "eigh":
+            return [parts[0], parts[1] * sign(parts[1][0])]
+        signs = sign(parts[0][0])
+        return [parts[0] * signs, parts[1], parts[2] * signs[:, None]]
+
+    signed = like_numpy(name, [x], **keywords)
+    return replace(signed, build=partial(results, nlinalg, T.sgn), reference=partial(results, np.linalg, np.sign))
 
 
 def norms(x, orders):
@@ -74,7 +90,7 @@ def resolvent(a, g):
     return np.reshape([np.linalg.pinv(x, 1e-9) @ column for x, column in zip(shifted, g.T, strict=True)], g.shape).T
 
 
-NATIVE = [
+SOLVES = [
     row("solve", slinalg.solve, np.linalg.solve, [A, B], empty=[A, NO_COLUMNS]),
     row("solve-vector", slinalg.solve, np.linalg.solve, [A, V], empty=[NO_MATRIX, V[:0]]),
     row("solve-trans", slinalg.Solve(trans=True), lambda a, b: np.linalg.solve(a.T, b), [A, B[:, :1]]),
@@ -108,17 +124,18 @@ NATIVE = [
     norms(V, [None, 0, 1, 3, -0.7, np.inf, -np.inf]),
     norms(B, [None, "fro", 1, -1, np.inf, -np.inf]),
 ]
-ON_HOST = [
+# Their kernels are slow to build for a GPU, where tests/gpu/test_spectra.py checks gradients in one function.
+DECOMPOSITIONS = [
     row("cofactors' slope", CofactorsSlope(), cofactors_slope, [A, DOMINANT], empty=[NO_MATRIX, NO_MATRIX]),
     row("resolvent", lambda a, g: Resolvent()(a + a.T, *nlinalg.eigh(a + a.T), g), resolvent, [SPREAD, A]),
     norms(B, ["nuc", 2, -2]),
     row("eig", nlinalg.eig, lambda x: [np.real_if_close(part) for part in np.linalg.eig(x)], [SPREAD]),
-    like_numpy("eigh", [SPREAD], UPLO="L"),
-    like_numpy("eigh", [SPREAD], UPLO="U"),
+    signed_by_first_row("eigh", SPREAD, UPLO="L"),
+    signed_by_first_row("eigh", SPREAD, UPLO="U"),
     row("eigvalsh", slinalg.eigvalsh, np.linalg.eigvalsh, [SPREAD]),
     row("eigvalsh-pair", slinalg.Eigvalsh(False), partial(scipy.linalg.eigvalsh, lower=False), [A, SPREAD]),
-    *(like_numpy("svd", [x], full_matrices=False) for x in (TALL, WIDE)),
-    like_numpy("svd", [A]),
+    *(signed_by_first_row("svd", x, full_matrices=False) for x in (TALL, WIDE)),
+    signed_by_first_row("svd", A),
     like_numpy("svd", [TALL], full_matrices=True, compute_uv=False),
     *(like_numpy("qr", [x], mode=mode) for x in (TALL, WIDE) for mode in ("reduced", "r")),
     row(
@@ -136,13 +153,13 @@ ON_HOST = [
         [TALL],
     ),
     *(like_numpy("pinv", [x]) for x in (TALL, WIDE)),
-    row("lstsq", nlinalg.lstsq(), least_squares, [TALL, rand(5, 2)], gradients=0),
+    row("lstsq", partial(nlinalg.lstsq(), rcond=CUT), least_squares, [TALL, rand(5, 2)], gradients=0),
     row(
         "lstsq-solution",
-        lambda x, y, v: [nlinalg.lstsq()(x, y, -1)[0], nlinalg.lstsq()(x.T, v, -1)[0]],
-        lambda x, y, v: [np.linalg.lstsq(x, y, -1)[0], np.linalg.lstsq(x.T, v, -1)[0]],
+        lambda x, y, v: [nlinalg.lstsq()(x, y, CUT)[0], nlinalg.lstsq()(x.T, v, CUT)[0]],
+        lambda x, y, v: [np.linalg.lstsq(x, y, CUT)[0], np.linalg.lstsq(x.T, v, CUT)[0]],
         [TALL, rand(5, 2), V[:3]],
     ),
     row("expm", slinalg.expm, scipy.linalg.expm, [A / 2], empty=[NO_MATRIX]),
 ]
-ROWS = NATIVE + [replace(entry, gpu_gradients=0) for entry in ON_HOST]
+ROWS = SOLVES + [replace(entry, gpu_gradients=0) for entry in DECOMPOSITIONS]
