@@ -82,9 +82,13 @@ def test_nan_guard_looks_inside_loops_and_can_be_lenient():
         run(T.exp, 30.0, mode=NanGuardMode(big_is_error=True))
 
 
+class OwnExpm(T.slinalg.Expm):
+    """A user's subclass runs in Python on every device."""
+
+
 def test_a_profile_accounts_for_kernels_python_ops_and_transfers(device, tmp_path):
     x, value = T.dmatrix(), rand(60, 60)
-    f = sg.function([x], T.slinalg.expm(T.exp(x) / 100).sum(), profile=True, name="step")
+    f = sg.function([x], OwnExpm()(T.exp(x) / 100).sum(), profile=True, name="step")
     for _ in range(3):
         same(f(value), scipy.linalg.expm(np.exp(value) / 100).sum(), rtol=1e-7)
     profile = f.profile
