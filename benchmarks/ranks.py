@@ -41,7 +41,7 @@ def one_rank():
 def main():
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     if not mpiexec:
-        sys.exit('This benchmark needs MPI: pip install ".[mpi]"')
+        sys.exit('This benchmark needs MPI: pip install ".[mpi]" mpich')
     environment = os.environ | {"SYMGRAPH_FLAGS": "threads=1,device=cpu", "OPENBLAS_NUM_THREADS": "1"}
     seconds = []
     for ranks in ("1", "2"):

@@ -12,16 +12,39 @@ import numpy as np
 
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.distributed import job
+from symgraph.dtype import FLOAT64, as_dtype
 from symgraph.graph.op import Effect
-from symgraph.ops import math
+from symgraph.ops import math, reduce
 from symgraph.ops.alloc import zeros_like
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.halves import widely
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.tensor_op import Arrays, Gradients, Node, Storage, TensorOp
-from symgraph.ops.type import as_tensor_variable
+from symgraph.ops.type import as_tensor_variable, upcast
+
+MOST_BYTES = 2**28  # in a message. Before version 4, MPI counts in 32 bits.
 
 _turns = itertools.count()
+
+
+def _pieces(flat: np.ndarray) -> list[slice]:
+    length = max(MOST_BYTES // flat.itemsize, 1)
+    return [slice(start, start + length) for start in range(0, len(flat), length)]
+
+
+def _flipped(bits: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The bits of numbers of `dtype` as signed integers that are in the same order; or the other way round."""
+    limits = np.iinfo(bits.dtype)
+    if dtype.kind == "f":
+        return np.where(bits < 0, bits ^ limits.max, bits)
+    return bits ^ limits.min if dtype.kind == "u" else bits.copy()
+
+
+def _keys(value: np.ndarray, is_max: bool) -> np.ndarray:
+    """Signed integers to compare in place of `value`, since MPI loses NaN, and some misread unsigned ones."""
+    keys = _flipped(value.view(f"int{8 * value.itemsize}"), value.dtype)
+    if value.dtype.kind == "f":  # both limits are the keys of a NaN
+        keys[np.isnan(value)] = np.iinfo(keys.dtype).max if is_max else np.iinfo(keys.dtype).min
+    return keys
 
 
 class Collective(TensorOp, Effect[Tensor]):
@@ -80,8 +103,13 @@ class AllReduce(Collective):
     setting: str
 
     def communicate(self, ranks: job.Job, value: np.ndarray, result: np.ndarray) -> None:
-        operations = {"sum": ranks.mpi.SUM, "max": ranks.mpi.MAX, "min": ranks.mpi.MIN}
-        ranks.world.Allreduce(value, result, operations[self.setting])
+        for piece in _pieces(value):
+            if self.setting == "sum":
+                ranks.world.Allreduce(value[piece], result[piece], ranks.mpi.SUM)
+            else:
+                keys = _keys(value[piece], is_max=self.setting == "max")
+                ranks.world.Allreduce(ranks.mpi.IN_PLACE, keys, getattr(ranks.mpi, self.setting.upper()))
+                result[piece] = _flipped(keys, value.dtype).view(value.dtype)
 
     def own_share(self, total: Tensor, x: Tensor, result: Tensor) -> Tensor:
         return total if self.setting == "sum" else total * math.eq(x, result)
@@ -95,7 +123,8 @@ class Broadcast(Collective):
 
     def communicate(self, ranks: job.Job, value: np.ndarray, result: np.ndarray) -> None:
         result[...] = value
-        ranks.world.Bcast(result.view("uint8"), self.setting)
+        for piece in _pieces(result):
+            ranks.world.Bcast(result[piece].view("uint8"), self.setting)
 
     def own_share(self, total: Tensor, x: Tensor, result: Tensor) -> Tensor:
         return total if job.rank() == self.setting else zeros_like(total)
@@ -114,23 +143,41 @@ class AllGather(Collective):
         return np.empty((job.size(), *value.shape), value.dtype)
 
     def communicate(self, ranks: job.Job, value: np.ndarray, result: np.ndarray) -> None:
-        ranks.world.Allgather(value.view("uint8"), result.view("uint8"))
+        if result.nbytes <= MOST_BYTES:
+            ranks.world.Allgather(value.view("uint8"), result.view("uint8"))
+            return
+        rows = result.reshape(ranks.size, -1)
+        rows[ranks.rank] = value
+        for root, row in enumerate(rows):
+            for piece in _pieces(row):
+                ranks.world.Bcast(row[piece].view("uint8"), root)
 
     def own_share(self, total: Tensor, x: Tensor, result: Tensor) -> Tensor:
         return total[job.rank()]
 
 
 def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
-    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`. Halves travel and add up as float32."""
+    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`.
+
+    It has the dtype and the value that the same reduction of all those arrays would have in one process.
+    """
     x = as_tensor_variable(x)
     if op not in ("sum", "mean", "max", "min"):
         raise ValueError(f"all_reduce: op must be sum, mean, max or min, not {op!r}.")
-    dtype = x.type.element
-    if dtype.is_bool or (dtype.is_complex and op in ("max", "min")):
-        raise TypeError(f"all_reduce: MPI has no {op} of {x.dtype}. Cast {x} first.")
-    if op == "mean":
-        return widely(lambda wide: AllReduce("sum")(wide) / job.size(), x)
-    return AllReduce(op)(x)
+    element = x.type.element
+    extreme = {"max": reduce.max, "min": reduce.min}.get(op)
+    if extreme is not None:
+        return extreme(all_gather(x), 0) if element.is_complex else AllReduce(op)(x)
+
+    dtype = reduce.sum(x).dtype if op == "sum" else reduce.mean(x).dtype
+    if element.is_discrete:
+        wide = dtype
+    elif job.size() > 2:  # the sum of two is rounded only once as it is
+        wide = upcast(dtype, FLOAT64)
+    else:
+        wide = element.compute
+    total = math.cast(AllReduce("sum")(math.cast(x, wide)), as_dtype(dtype).compute)
+    return math.cast(total if op == "sum" else total / job.size(), dtype)
 
 
 def broadcast(x: TensorLike, root: int = 0) -> Tensor:

@@ -7,10 +7,11 @@ from typing import Protocol, Self, TypeVar
 
 from symgraph.compile import Mode, function
 from symgraph.distributed import job
-from symgraph.distributed.collectives import all_reduce, broadcast
+from symgraph.distributed.collectives import AllReduce, broadcast
 from symgraph.graph.shared import SharedVariable
 from symgraph.ops import math
 from symgraph.ops.autodiff.grad import grad
+from symgraph.ops.halves import widely
 from symgraph.ops.join import concatenate
 from symgraph.ops.methods import Tensor, TensorLike, Tensors
 from symgraph.ops.shape import with_axes_of
@@ -95,12 +96,15 @@ def _buffers(parameters: Sequence[SharedVariable], gradients: Tensors, limit: in
 
 
 def _average(flat: Tensor, weight: TensorLike | None) -> Tensor:
-    """The mean over the ranks. A weight travels as one more element, which stays on the end of the result."""
+    """The mean over the ranks. A weight travels as one more element, which stays on the end of the result.
+
+    Gradients add up in their own dtype, since `all_reduce` would double the traffic for digits that are noise here.
+    """
     if weight is None:
-        return all_reduce(flat, "mean")
+        return widely(lambda wide: AllReduce("sum")(wide) / job.size(), flat)
     weight = math.cast(weight, flat.dtype)
     weighted = math.switch(weight, weight * flat, 0)  # the mean over an empty batch may be NaN
-    total = all_reduce(concatenate([weighted, weight.dimshuffle("x")]))
+    total = AllReduce("sum")(concatenate([weighted, weight.dimshuffle("x")]))
     return total / total[-1]
 
 

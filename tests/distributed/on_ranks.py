@@ -1,5 +1,11 @@
 """Checks that every rank of a job runs together. test_mpi.py starts it."""
 
+import itertools
+import multiprocessing
+import subprocess
+import sys
+from unittest import mock
+
 import numpy as np
 
 import symgraph as sg
@@ -9,6 +15,7 @@ from symgraph.distributed import (
     all_gather,
     all_reduce,
     broadcast,
+    collectives,
     data_parallel,
     local_rank,
     local_rows,
@@ -26,7 +33,50 @@ def values():
     outputs += [all_reduce(T.constant(rank())), all_gather(x[:0])]
     wanted = [EVERY.sum(0), EVERY.mean(0), EVERY.max(0), EVERY.min(0), EVERY[1].T, EVERY > 0]
     same(sg.function([x], outputs)(MINE), [*wanted, sum(range(size())), EVERY[:, :0]])
-    assert local_rank() == rank()
+
+
+def extreme_values(dtype):
+    """A row for each rank. Its columns would overflow, cancel, or differ in sign or in being NaN."""
+    if dtype == "bool":
+        pool = [False, True]
+    elif "int" in dtype:
+        limits = np.iinfo(dtype)
+        pool = [limits.min, limits.max, limits.max // 2 + 1, 1, 100]
+    else:
+        pool = [np.nan, -np.nan, np.inf, -np.inf, 0, 1, -2, 2.0**-14, 49152, -49152]
+        pool += [2.0**26, -(2.0**26)] if dtype == "float32" else []
+        pool += [1 + 1j, 1 - 1j] if "complex" in dtype else []
+    return np.array(list(itertools.product(pool, repeat=size())), sg.dtype.as_dtype(dtype).numpy).T
+
+
+def every_dtype():
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    for dtype in ["bool", *integers, "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]:
+        every, mine, names = extreme_values(dtype), T.vector(dtype=dtype), ("sum", "mean", "max", "min")
+        results = sg.function([mine], [all_reduce(mine, name) for name in names], mode="FAST_COMPILE")(every[rank()])
+        for name, got in zip(names, results, strict=True):
+            assert got.dtype == getattr(mine, name)().dtype, (dtype, name)
+            is_exact = dtype in ("bool", *integers) and name != "mean"
+            with np.errstate(all="ignore"):
+                wide = every if is_exact else every.astype("complex128" if "complex" in dtype else "float64")
+                want = getattr(wide, name)(0).astype(got.dtype)
+            if is_exact:
+                np.testing.assert_array_equal(got, want, f"{name} of {dtype}")
+            else:
+                np.testing.assert_allclose(got.astype(wide.dtype), want.astype(wide.dtype), 1e-6, 0, err_msg=dtype)
+
+
+def in_pieces():
+    with mock.patch.object(collectives, "MOST_BYTES", 32):
+        values()
+
+
+def children_are_no_ranks():
+    for method in ("spawn", "fork"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply(size) == 1
+    code = "from symgraph import distributed; print(distributed.size())"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "1\n"
 
 
 def halves():
@@ -93,10 +143,13 @@ def training():
 
 if __name__ == "__main__":
     values()
+    in_pieces()
+    every_dtype()
+    children_are_no_ranks()
     halves()
     gradients()
     order_is_that_of_building()
     nothing_is_merged_or_dropped()
     disagreement_is_an_error_on_every_rank()
     training()
-    print(f"passed on {size()} ranks\n", end="")
+    print(f"passed on {size()} ranks, as local rank {local_rank()}\n", end="")

@@ -15,18 +15,23 @@ from symgraph import distributed
 from symgraph.gpu import gpuarray
 from tests.helpers import need_program, same
 
+ROOT = Path(__file__).parents[2]
 # Ranks talk through shared memory, and the launcher through loopback.
 LOCAL = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm", "HYDRA_IFACE": "lo"}
+
+
+def mpich():
+    return shutil.which("mpiexec", path=Path(sys.executable).parent) or need_program("mpiexec.mpich")
 
 
 def python(*arguments, ranks=None, flags="device=cpu", **variables):
     launcher = []
     if ranks:
-        launcher = [shutil.which("mpiexec", path=Path(sys.executable).parent) or need_program("mpiexec"), "-n", ranks]
+        launcher = [mpich(), "-n", ranks]
     return subprocess.run(
         list(map(str, [*launcher, sys.executable, *arguments])),
         env=os.environ | LOCAL | {"SYMGRAPH_FLAGS": f"threads=1,{flags}", "MPIEXEC_TIMEOUT": "200"} | variables,
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         capture_output=True,
         text=True,
         timeout=240,
@@ -38,8 +43,79 @@ def succeeded(done):
     return done.stdout
 
 
+def passed(size, local_ranks):
+    return [f"passed on {size} ranks, as local rank {number}" for number in local_ranks]
+
+
 def test_collectives():
-    assert succeeded(python("-m", "tests.distributed.on_ranks", ranks=2)).count("passed on 2 ranks") == 2
+    assert sorted(succeeded(python("-m", "tests.distributed.on_ranks", ranks=3)).splitlines()) == passed(3, [0, 1, 2])
+
+
+def isolated(script, *arguments, **variables):
+    """Run a shell script in network and mount namespaces of its own, so that nothing that it starts can be reached."""
+    need_program("ip")
+    unshare = [need_program("unshare"), "--map-root-user", "--net", "--mount"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this system allows no namespaces")
+    command = [*unshare, "sh", "-ec", f"ip link set lo up\n{script}", "sh", *map(str, arguments)]
+    environment = os.environ | {"SYMGRAPH_FLAGS": "threads=1"} | variables
+    return succeeded(subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=240))
+
+
+def under_open_mpi(*arguments):
+    """The system's own, although MPICH is installed beside symgraph."""
+    options = "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "-n", 2
+    return isolated('"$@"', need_program("mpiexec.openmpi"), *options, sys.executable, *arguments)
+
+
+def test_collectives_under_open_mpi():
+    assert sorted(under_open_mpi("-m", "tests.distributed.on_ranks").splitlines()) == passed(2, [0, 1])
+
+
+HUGE = """
+import numpy as np, symgraph.tensor as T
+from symgraph import distributed
+x = T.bvector()
+value = np.zeros(2**31 + 8, "int8")
+value[-1] = 1 + distributed.rank()
+print(distributed.broadcast(x, 1).eval({x: value})[-1], *distributed.all_gather(x).eval({x: value[2**30:]})[:, -1])
+"""
+
+
+def test_messages_of_more_than_two_gibibytes():
+    """This MPI has no large counts."""
+    assert under_open_mpi("-c", HUGE).split() == ["2", "1", "2"] * 2
+
+
+TWO_HOSTS = """
+mount -t tmpfs none /run
+ip link add name bridge type bridge
+ip address add 10.0.0.254/24 dev bridge
+ip link set dev bridge up
+for k in 1 2; do
+  ip netns add 10.0.0.$k
+  ip link add name port$k type veth peer name wire netns 10.0.0.$k
+  ip link set dev port$k master bridge up
+  ip -n 10.0.0.$k address add 10.0.0.$k/24 dev wire
+  ip -n 10.0.0.$k link set dev wire up
+  ip -n 10.0.0.$k link set dev lo up
+done
+"$@"
+ip netns exec 10.0.0.1 cat /proc/net/dev | awk '/wire/ {print $2}'
+"""
+# In place of ssh. It is given an option, the host, and words for a shell.
+REMOTE_SHELL = '#!/bin/sh\nhost=$2\nshift 2\nexec ip netns exec "$host" sh -c "$*"\n'
+
+
+def test_collectives_between_two_hosts(tmp_path):
+    shell = tmp_path / "remote"
+    shell.write_text(REMOTE_SHELL)
+    shell.chmod(0o755)
+    hosts = "-hosts", "10.0.0.1,10.0.0.2", "-localhost", "10.0.0.254", "-launcher", "ssh", "-launcher-exec", shell
+    job = mpich(), *hosts, "-n", 2, sys.executable, "-m", "tests.distributed.on_ranks"
+    network = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "wire"}
+    *lines, received = isolated(TWO_HOSTS, *job, **network).splitlines()
+    assert lines == passed(2, [0, 0]) and int(received) > 50_000
 
 
 def test_two_ranks_train_the_digits_network_like_one_process(tmp_path):
@@ -113,7 +189,6 @@ def test_the_token_is_invisible_in_results():
     ("attempt", "message"),
     [
         (lambda x: distributed.all_reduce(x, "median"), "median"),
-        (lambda x: distributed.all_reduce(x > 0), "bool"),
         (lambda x: distributed.broadcast(x, 1), "no rank 1"),
         (lambda x: distributed.data_parallel(x.sum(), [x]), "shared variables"),
     ],
