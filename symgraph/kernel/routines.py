@@ -44,6 +44,7 @@ class Routine(Generic[A]):
     writes: ClassVar[Mapping[str, int]]
     batch_axes: ClassVar[int] = 0
     takes_one: ClassVar[bool] = False  # the operands may all be given without the batch axis, for a batch of one
+    rounds_result: ClassVar[bool] = False  # if it reads halves, its float32 result may be an array of those instead
 
     def needs_workspace(self) -> bool:
         """Whether a binder may take scratch memory for it, so that two such calls cannot run at once."""
@@ -69,7 +70,8 @@ class Gemm(Routine[A]):
     BLAS skips the product if alpha is zero, and scales partial sums, which an infinite alpha turns to NaN. So alpha
     must be finite and not zero, unless `any_alpha` is set. A target without `checks_gemm_scale` declines that.
     A call needs no fallback: the linker supplies a tiled kernel. It also sets `y_is_steady`, if y is the
-    same on each of several runs of the innermost loop around the call.
+    same on each of several runs of the innermost loop around the call. With `tf32`, float32 factors may be rounded
+    to 10 bits.
     """
 
     name = "gemm"
@@ -85,6 +87,7 @@ class Gemm(Routine[A]):
     add: bool = False
     any_alpha: bool = False
     y_is_steady: bool = False
+    tf32: bool = False
 
     def needs_workspace(self) -> bool:
         return self.any_alpha

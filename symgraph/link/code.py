@@ -13,6 +13,7 @@ from symgraph.kernel.target import Target
 from symgraph.kernel.view import Buffer
 from symgraph.link import buffers
 from symgraph.link.carry import carry_in_place
+from symgraph.link.epilogues import finish_in_products, round_in_products
 from symgraph.link.group import group
 from symgraph.link.in_place import find_in_place
 from symgraph.link.inline import alike, inline, prune, skip_copies
@@ -114,8 +115,10 @@ class Passes:
             if isinstance(step, Loop):  # nested as deep as the user's loops are
                 steps[position] = self.finish_loop(step)
         if self.options.fuse:
+            steps = round_in_products(steps, wanted, depth)
             steps = inline(steps, wanted)
-        return skip_copies(steps, wanted, depth, self.facts)
+        steps = skip_copies(steps, wanted, depth, self.facts)
+        return finish_in_products(steps, wanted, depth, self.facts, self.target) if self.options.fuse else steps
 
     def order(self, steps: list[Step], wanted: Sequence[Buffer]) -> list[Step]:
         """The steps in running order, with those that commit last. Fusing also merges and chains kernels."""

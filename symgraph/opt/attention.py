@@ -14,15 +14,17 @@ from symgraph.graph.basic import Apply, building
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.walk import ancestors
 from symgraph.ops import math
+from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.methods import Tensor
 from symgraph.ops.nnet.fused_attention import Attention, AttentionSums
 from symgraph.ops.nnet.softmax import Softmax
 from symgraph.ops.reduce import Sum
 from symgraph.ops.rows import strong_mul
-from symgraph.ops.shape import patternbroadcast
+from symgraph.ops.shape import Rebroadcast, Reshape, patternbroadcast
 from symgraph.ops.tensor_op import Node, TensorOp, is_node_of
 from symgraph.opt.registry import rewrite
 from symgraph.opt.score_formulas import (
+    MOST_STEPS,
     Aligned,
     Axes,
     Formulas,
@@ -63,7 +65,7 @@ def _scores(softmax: Apply[Softmax, Tensor]) -> tuple[Formulas, Axes, Value]:
             continue
         order = [*[axis for axis in range(x.ndim) if axis not in (rows, columns)], rows, columns]
         axes = tuple(map(order.index, range(x.ndim)))
-        formulas = Formulas(x.ndim, x.dtype)
+        formulas = Formulas(x.ndim, x.type.element.compute)
         score = formulas.value(Aligned.of(x, axes))
         if sum(isinstance(each, Pair) for each in formulas.under([score])) == 1:
             return formulas, axes, score
@@ -117,7 +119,7 @@ class _Match:
         row, last = self.rank - 2, self.rank - 1
         *batch, first, second = axes
         is_wider = result.broadcastable[:-2] != node.inputs[position].broadcastable[:-2]
-        if {first, second} != {row, last} or is_wider or result.dtype != self.formulas.dtype:
+        if {first, second} != {row, last} or is_wider or not self.formulas.computes(result):
             raise NotAttention
         summed = first if position else second
         own = (*batch, last, row) if position else (*batch, row, last)
@@ -130,14 +132,35 @@ class _Match:
         if node is None or node.op not in (strong_mul, math.times) or self.weights not in row_sum.terms.inputs():
             raise NotAttention
         others = [x for x in row_sum.terms.inputs() if x != self.weights]
-        if len(others) != 1 or not isinstance(pair := self.formulas.value(others[0]), Pair):
+        if len(others) != 1 or not isinstance(pair := self.formulas.value(self.formulas.uncast(others[0])), Pair):
             raise NotAttention
         return pair
 
     # What replaces them
 
+    def _factor(self, x: Aligned) -> Tensor:
+        return math.cast(x.in_order(self.rank), self.formulas.dtype)
+
+    def _rounding(self, results: list[Sink]) -> str | None:
+        """The half dtype that the output has, or that all which reads it gives it after moving or masking it."""
+        dtypes = set()
+        pending = [sink.result for sink in results]
+        for x in pending:
+            if x.type.element.is_half:
+                dtypes.add(x.dtype)
+                continue
+            for reader, _ in self.fgraph.clients[x]:
+                if not is_node_of(reader, TensorOp) or len(pending) > MOST_STEPS:
+                    return None
+                if not reader.op.reads_shape_only:
+                    if not _only_passes_on(reader):
+                        return None
+                    pending.append(reader.outputs[0])
+        return str(dtypes.pop()) if len(dtypes) == 1 else None
+
     def _inputs(self, pairs: list[Pair], matrices: list[Aligned], extras: list[Aligned]) -> list[Tensor]:
-        inputs = [x.in_order(self.rank) for x in (*[side for pair in pairs for side in pair], *matrices, *extras)]
+        inputs = [self._factor(x) for x in (*[side for pair in pairs for side in pair], *matrices)]
+        inputs += [x.in_order(self.rank) for x in extras]
         if not {sink.result for sink in self.sinks}.isdisjoint(ancestors(inputs)):
             raise NotAttention
         return inputs
@@ -153,7 +176,7 @@ class _Match:
         formulas = self.formulas
         dtype = formulas.dtype
         summed = [self._summed_pair(row_sum) for row_sum in self.row_sums]
-        plain = [sink for sink in self.sinks if sink.terms == self.weights and not sink.down]
+        plain = [sink for sink in self.sinks if formulas.uncast(sink.terms) == self.weights and not sink.down]
         candidates = [*[pair.right for pair in summed], *[sink.matrix for sink in plain]]
         if not candidates or any(pair.right != candidates[0] for pair in summed):
             raise NotAttention
@@ -163,7 +186,8 @@ class _Match:
 
         masks = formulas.only_masks(self.score)
         pairs, extras = self._leaves([self.score])
-        forward = Attention(formulas.composite(self.score, [*pairs, *extras]), masks)
+        rounding = self._rounding(results or self.sinks)
+        forward = Attention(formulas.composite(self.score, [*pairs, *extras]), masks, rounding)
         out, top, scale = forward.results(*self._inputs(pairs, [values], extras))
         found = [(sink.result, _as_in(sink, out)) for sink in results]
 
@@ -171,11 +195,11 @@ class _Match:
         weight = formulas.step(math.times, dtype, formulas.step(math.exp, dtype, shifted), self._own(scale))
         formulas.known[self.weights] = weight
         for row_sum, pair in zip(self.row_sums, summed, strict=True):
-            total = strong_mul(pair.left.in_order(self.rank), out).sum(-1, dtype=row_sum.result.dtype)
+            total = strong_mul(self._factor(pair.left), out).sum(-1, dtype=row_sum.result.dtype)
             found.append((row_sum.result, _as_in(row_sum, total)))
-        return found + (self._other_sums(weight, masks) if self.sinks else [])
+        return found + (self._other_sums(weight, masks, rounding) if self.sinks else [])
 
-    def _other_sums(self, weight: Step, masks: bool) -> list[tuple[Tensor, Tensor]]:
+    def _other_sums(self, weight: Step, masks: bool, rounding: str | None) -> list[tuple[Tensor, Tensor]]:
         formulas = self.formulas
         terms = [formulas.value(sink.terms) for sink in self.sinks]
         if not formulas.vanishing_with(weight).issuperset(terms):
@@ -184,21 +208,27 @@ class _Match:
         leaves: list[Value] = [*pairs, *extras]
         composites = [formulas.composite(term, leaves) for term in terms]
         down = [sink.down for sink in self.sinks]
-        op = AttentionSums(len(pairs), composites, down, formulas.composite(self.score, leaves), masks)
+        op = AttentionSums(len(pairs), composites, down, formulas.composite(self.score, leaves), masks, rounding)
         sums = op.results(*self._inputs(pairs, [sink.matrix for sink in self.sinks], extras))
         return [(sink.result, _as_in(sink, total)) for sink, total in zip(self.sinks, sums, strict=True)]
 
 
+def _only_passes_on(node: Node) -> bool:
+    if is_node_of(node, Elemwise):
+        return node.op.scalar_op.is_cast or node.op == math.switch
+    return shuffle_order(node) is not None or isinstance(node.op, Reshape | Rebroadcast)
+
+
 def _as_in(reader: Sink | RowSum, value: Tensor) -> Tensor:
-    """`value`, with its axes as the reader's result has them."""
-    shuffled = value.dimshuffle(["x" if axis is None else axis for axis in reader.axes])
+    """`value`, with the axes and the dtype of the reader's result."""
+    shuffled = math.cast(value, reader.result.dtype).dimshuffle(["x" if axis is None else axis for axis in reader.axes])
     return patternbroadcast(shuffled, reader.result.broadcastable)
 
 
 @rewrite(None, "blas", tags=["attention"])
 def fuse_attention(fgraph: FunctionGraph) -> None:
     for node in fgraph.toposort():
-        if is_node_of(node, Softmax) and node in fgraph.apply_nodes and node.outputs[0].dtype in (FLOAT32, FLOAT64):
+        if is_node_of(node, Softmax) and node in fgraph.apply_nodes and node.outputs[0].type.element.compute in (FLOAT32, FLOAT64):
             building.line = node.line
             with suppress(NotAttention):
                 for old, new in _Match(fgraph, node).replacements()[::-1]:

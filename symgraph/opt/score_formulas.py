@@ -15,7 +15,7 @@ from symgraph.ops.alloc import Alloc
 from symgraph.ops.dot import BatchedDot, Dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise, pad_left
 from symgraph.ops.methods import Tensor
-from symgraph.ops.scalar import Composite, Number, Operand, ScalarOp, ScalarStep
+from symgraph.ops.scalar import Composite, Number, Operand, NARROWINGS, ScalarOp, ScalarStep
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.static import is_single
 from symgraph.ops.subtensor import Cut, Subtensor
@@ -108,7 +108,10 @@ Value: TypeAlias = Step | Pair | Aligned | Number  # an `Aligned` is an extra
 
 
 class Formulas:
-    """The values of score-like tensors, in terms of products and extras. `steps` are in order."""
+    """The values of score-like tensors, in terms of products and extras. `steps` are in order.
+
+    `dtype` is that of the products and of each formula's value. It is float32 where the graph has halves.
+    """
 
     def __init__(self, rank: int, dtype: str) -> None:
         self.rank = rank
@@ -121,6 +124,17 @@ class Formulas:
             raise NotAttention
         self.steps.append(Step(op.scalar_op, dtype, operands))
         return self.steps[-1]
+
+    def computes(self, x: Tensor) -> bool:
+        return x.type.element.compute == self.dtype
+
+    def uncast(self, x: Aligned) -> Aligned:
+        """What it was before any casts between halves and float32."""
+        while is_node_of(node := x.variable.owner, Elemwise) and node.op.scalar_op.is_cast:
+            if not (self.computes(x.variable) and self.computes(node.inputs[0])):
+                break
+            [x] = x.inputs()
+        return x
 
     def is_whole(self, x: Aligned) -> bool:
         """Whether it differs along both rows and columns, so is too large to store."""
@@ -150,7 +164,7 @@ class Formulas:
             return Number(variable.data.tobytes(), variable.dtype)
         if not self.is_whole(x):
             return x
-        if is_product(variable.owner) and variable.dtype == self.dtype and self.is_whole(x._replace(axes=x.axes[-2:])):
+        if is_product(variable.owner) and self.computes(variable) and self.is_whole(x._replace(axes=x.axes[-2:])):
             return self._pair(x)
         if (fill := made_by(variable, Alloc)) and is_single(fill.inputs[0]):
             return self.step(math.second, variable.dtype, *[self._edge(x, self.rank - k) for k in (1, 2)])
@@ -181,7 +195,8 @@ class Formulas:
 
     def composite(self, root: Value, leaves: Sequence[Value]) -> Composite:
         steps = [x for x in self.under([root]) if isinstance(x, Step)]
-        steps = steps or [Step(math.identity.scalar_op, self.dtype, (root,))]
+        if not steps or steps[-1].dtype != self.dtype:  # a half is then not rounded
+            steps.append(Step(math.identity.scalar_op, self.dtype, (root,)))
         positions = {x: k for k, x in enumerate([*leaves, *steps])}
 
         def operand(x: Value) -> Operand:
@@ -197,7 +212,7 @@ class Formulas:
         moving: set[Value] = {x for x in self.under([score]) if isinstance(x, Pair)}
         for step in self.under([score]):
             if isinstance(step, Step) and (places := [k for k, x in enumerate(step.operands) if x in moving]):
-                if len(places) > 1 or places[0] not in ((0,) if step.op.is_cast else _GENTLE.get(step.op, ())):
+                if len(places) > 1 or places[0] not in ((0,) if _converts(step.op) else _GENTLE.get(step.op, ())):
                     return False
                 moving.add(step)
         return any(isinstance(x, Aligned) and self.rank - 1 in x.axes for x in self.under([score]))
@@ -207,10 +222,14 @@ class Formulas:
         found: set[Value] = {weight}
         for step in self.steps:
             is_zero = [x in found or (isinstance(x, Number) and x.value == 0) for x in step.operands]
-            needed: Sequence[tuple[int, ...]] = [(0,)] if step.op.is_cast else _ZERO_IF.get(step.op, [])
+            needed: Sequence[tuple[int, ...]] = [(0,)] if _converts(step.op) else _ZERO_IF.get(step.op, [])
             if any(all(is_zero[k] for k in places) for places in needed):
                 found.add(step)
         return found
+
+
+def _converts(op: ScalarOp) -> bool:
+    return op.is_cast or op in NARROWINGS.values()
 
 
 def _by_scalar_op(table: Mapping[Elemwise, T]) -> dict[ScalarOp, T]:

@@ -3,25 +3,31 @@
 One kernel serves all of it. Its lanes are neighbouring rows of the scores. They walk along the columns a block at a
 time: they form the products, apply a formula to those, and add the results times some matrix to their totals. For a
 sum down the columns the scores are transposed, and so are formed a second time. That needs no atomic additions.
+
+Where the operands were widened from halves and the weights may be rounded, a `TensorSweep` takes that kernel's place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dim, Dims
-from symgraph.dtype import INT32, INT64, DType
+from symgraph.dtype import FLOAT32, INT32, INT64, DType
+from symgraph.kernel.algorithms import tensor_sweep
 from symgraph.kernel.algorithms.stacked_products import stacked_product
 from symgraph.kernel.algorithms.stacks import turned
+from symgraph.kernel.algorithms.tensor_sweep import TensorSweep, formula_body
+from symgraph.kernel.algorithms.unwidening import Scaled, scaled_halves_of
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, along, call, const, fma, index, minimum, where
 from symgraph.kernel.lowering import Lowering
+from symgraph.kernel.routines import Call
 from symgraph.kernel.view import View
 
 Formula: TypeAlias = Callable[[Sequence[Expr]], Expr]  # of one element of each product, and then of each extra
@@ -31,6 +37,7 @@ WARP = 32
 MOST_WARPS = 4096
 FEWEST_COLUMNS = 32  # with fewer, the scores take no more room than the operands
 FEWEST_ON_GPUS = 2**22  # scores. Below this the library's products are worth the memory.
+FEWEST_FOR_TENSOR_CORES = 16  # rows, and columns
 
 # A score is masked if the mask alone takes it below HIDDEN, in a row where it leaves another above VISIBLE.
 HIDDEN = -1e8
@@ -49,15 +56,17 @@ class Scores(NamedTuple):
     extras: Sequence[View]
     mask: Formula | None
     mask_extras: Sequence[int] = ()  # the positions of those that it reads
+    rounding: DType | None = None  # halves to which a formula's values may be rounded
 
     @property
     def dtype(self) -> DType:
-        return self.factors[0][0].dtype
+        """That of the products and the sums."""
+        return self.factors[0][0].dtype.compute
 
     def transposed(self) -> Scores:
         *batch, rows, columns = self.shape
         factors = [(right, left) for left, right in self.factors]
-        return Scores((*batch, columns, rows), factors, [turned(x) for x in self.extras], None)
+        return Scores((*batch, columns, rows), factors, [turned(x) for x in self.extras], None, (), self.rounding)
 
 
 class Sum(NamedTuple):
@@ -93,12 +102,26 @@ def attend(ctx: Lowering, scores: Scores, formula: Formula, values: View) -> Sof
     """softmax(formula(scores)) @ values"""
     leading = scores.shape[:-1]
     result = Softmax(*[ctx.empty((*leading, width), scores.dtype) for width in (values.shape[-1], 1, 1)])
+    halves = _in_halves(ctx, scores, [Sum(formula, values)])
+    if halves is None:
+        _attend_in_general(ctx, scores._replace(rounding=None), formula, values, result)
+        return result
+    with ctx.only_if(halves.fit):
+        reach = _reach(ctx, halves.scores, tensor_sweep.ROWS)
+        _sweep_on_tensor_cores(ctx, halves.scores, reach, halves.sums, result, softmax=True)
+    with ctx.only_if(dim.equal(halves.fit, 0)):
+        wide_scores, [(wide_formula, wide_values, _)] = halves.widened(ctx)
+        _attend_in_general(ctx, wide_scores, wide_formula, wide_values, result)
+    [out] = halves.rescaled(ctx, [result.out])
+    return result._replace(out=out)
+
+
+def _attend_in_general(ctx: Lowering, scores: Scores, formula: Formula, values: View, result: Softmax) -> None:
     in_tiles = _in_tiles(ctx, scores)
     with ctx.only_if(in_tiles):
         _attend_in_tiles(ctx, scores, formula, values, result)
     with ctx.only_if(dim.equal(in_tiles, 0)):
         _attend_at_once(ctx, scores, formula, values, result)
-    return result
 
 
 def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
@@ -107,20 +130,142 @@ def add_up(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> list[View]:
     results = [
         ctx.empty((*batch, columns if each.down else rows, each.matrix.shape[-1]), scores.dtype) for each in sums
     ]
+    halves = _in_halves(ctx, scores, sums)
+    if halves is None:
+        _add_up_in_general(ctx, scores._replace(rounding=None), sums, results)
+        return results
+    with ctx.only_if(halves.fit):
+        _add_up_by_sweeps(ctx, halves.scores, halves.sums, results, _sweep_on_tensor_cores, tensor_sweep.ROWS)
+    with ctx.only_if(dim.equal(halves.fit, 0)):
+        _add_up_in_general(ctx, *halves.widened(ctx), results)
+    return halves.rescaled(ctx, results)
+
+
+def _add_up_in_general(ctx: Lowering, scores: Scores, sums: Sequence[Sum], results: Sequence[View]) -> None:
     in_tiles = _in_tiles(ctx, scores)
     with ctx.only_if(in_tiles):
-        reach = _reach(ctx, scores)
-        pairs = list(zip(sums, results, strict=True))
-        if along_rows := [(each, out) for each, out in pairs if not each.down]:
-            _add_up_in_tiles(ctx, scores, reach, along_rows)
-        if down_columns := [(each, out) for each, out in pairs if each.down]:
-            _add_up_in_tiles(ctx, scores.transposed(), _transposed_reach(ctx, scores, reach), down_columns)
+        _add_up_by_sweeps(ctx, scores, sums, results, _add_up_in_tiles, _lanes(ctx, scores.dtype))
     with ctx.only_if(dim.equal(in_tiles, 0)):
         operands = _stored(ctx, scores)
-        terms = {each.formula: _applied(ctx, scores, each.formula, operands) for each in sums}
+        terms = {each.formula: _rounded(ctx, scores, _applied(ctx, scores, each.formula, operands)) for each in sums}
         for each, out in zip(sums, results, strict=True):
             stacked_product(ctx, turned(terms[each.formula]) if each.down else terms[each.formula], each.matrix, out)
-    return results
+
+
+def _add_up_by_sweeps(
+    ctx: Lowering,
+    scores: Scores,
+    sums: Sequence[Sum],
+    results: Sequence[View],
+    sweep: Callable[[Lowering, Scores, _Reach | None, Sequence[Sum], Sequence[View]], None],
+    height: int,
+) -> None:
+    """One sweep along the rows and one down the columns, in blocks of `height`."""
+    reach = _reach(ctx, scores, height)
+    if along_rows := [k for k, each in enumerate(sums) if not each.down]:
+        sweep(ctx, scores, reach, [sums[k] for k in along_rows], [results[k] for k in along_rows])
+    if down := [k for k, each in enumerate(sums) if each.down]:
+        reach = _transposed_reach(ctx, scores, reach, height)
+        sweep(ctx, scores.transposed(), reach, [sums[k] for k in down], [results[k] for k in down])
+
+
+# On tensor cores
+
+
+class _Halves(NamedTuple):
+    """The same work on the halves that its operands were made of. Each sum then lacks its scale, if it has one."""
+
+    scores: Scores
+    sums: Sequence[Sum]
+    scales: Sequence[View | None]
+    fit: Dim  # 1 for the sizes that a `TensorSweep` takes
+
+    def widened(self, ctx: Lowering) -> tuple[Scores, list[Sum]]:
+        factors = [(ctx.copy(left, FLOAT32), ctx.copy(right, FLOAT32)) for left, right in self.scores.factors]
+        sums = [each._replace(matrix=ctx.copy(each.matrix, FLOAT32)) for each in self.sums]
+        return self.scores._replace(factors=factors), sums
+
+    def rescaled(self, ctx: Lowering, results: Sequence[View]) -> list[View]:
+        def times(x: View, scale: View | None) -> View:
+            return x if scale is None else ctx.map(x.shape, lambda *i: x[i] * scale[()])
+
+        return list(map(times, results, self.scales))
+
+
+def _in_halves(ctx: Lowering, scores: Scores, sums: Sequence[Sum]) -> _Halves | None:
+    """None unless the target can make use of that."""
+    half = scores.rounding
+    if half not in ctx.target.tensor_cores or not ctx.target.supports(TensorSweep, scores.dtype):
+        return None
+    if len(scores.factors) > tensor_sweep.MOST_PAIRS or any(x.dtype.is_complex for x in scores.extras):
+        return None
+    operands = [*[x for pair in scores.factors for x in pair], *[each.matrix for each in sums]]
+    found = [x for x in map(partial(scaled_halves_of, ctx), operands) if x is not None and x.halves.dtype is half]
+    if len(found) < len(operands):
+        return None
+    sides: list[Scaled] = found[: 2 * len(scores.factors)]
+    matrices = found[len(sides) :]
+
+    # The factors' scales become the first extras, by which every formula multiplies the products.
+    scales = [(k // 2, side.scale) for k, side in enumerate(sides) if side.scale is not None]
+
+    @cache
+    def scaling(formula: Formula) -> Formula:
+        def scaled(arguments: Sequence[Expr]) -> Expr:
+            products = list(arguments[: len(scores.factors)])
+            others = arguments[len(products) :]
+            for (pair, _), scale in zip(scales, others, strict=False):
+                products[pair] *= scale
+            return formula([*products, *others[len(scales) :]])
+
+        return scaled
+
+    narrow = scores._replace(
+        factors=[(left.halves, right.halves) for left, right in zip(sides[::2], sides[1::2], strict=True)],
+        extras=[*[scale.broadcast([1] * len(scores.shape)) for _, scale in scales], *scores.extras],
+        mask=scores.mask and scaling(scores.mask),
+        mask_extras=[len(scales) + k for k in scores.mask_extras],
+    )
+    narrow_sums = [Sum(scaling(each.formula), x.halves, each.down) for each, x in zip(sums, matrices, strict=True)]
+    conditions = [dim.at_most(FEWEST_FOR_TENSOR_CORES, size) for size in scores.shape[-2:]]
+    for width in {ctx.facts.find(x.shape[-1]): None for x in operands}:
+        conditions += dim.at_most(1, width), dim.at_most(width, tensor_sweep.MOST_DEPTH)
+    return _Halves(narrow, narrow_sums, [x.scale for x in matrices], dim.product(conditions))
+
+
+def _sweep_on_tensor_cores(
+    ctx: Lowering,
+    scores: Scores,
+    reach: _Reach | None,
+    sums: Sequence[Sum],
+    results: Sequence[View],
+    softmax: bool = False,
+) -> None:
+    *batch, rows, columns = scores.shape
+    walked: dict[Hashable, View] = {}
+
+    def position(x: View) -> int:
+        """Among the arrays that pass through the device's shared memory, where equal ones do so once."""
+        key = x.buffer.root, x.access.flat(), ctx.facts.find(x.shape[-1])
+        walked.setdefault(key, x.broadcast((*batch, columns, x.shape[-1])))
+        return list(walked).index(key)
+
+    rights = tuple([position(right) for _, right in scores.factors])
+    matrices = tuple([position(each.matrix) for each in sums])
+    dtypes = [*[FLOAT32 for _ in scores.factors], *[x.dtype for x in scores.extras]]
+    blocks = *batch, dim.ceil_div(rows, tensor_sweep.ROWS), 1
+    routine = TensorSweep(
+        lefts=[left.broadcast((*batch, rows, left.shape[-1])) for left, _ in scores.factors],
+        walked=list(walked.values()),
+        extras=[x.broadcast(scores.shape) for x in scores.extras],
+        reach=[x.shuffle([*range(x.ndim), "x"]).broadcast(blocks) for x in reach or ()],
+        results=list(results),
+        rights=rights,
+        matrices=matrices,
+        formulas=tuple([formula_body(each.formula, dtypes) for each in sums]),
+        softmax=softmax,
+    )
+    ctx.steps.append(Call(routine, ctx.node))
 
 
 # All at once
@@ -134,6 +279,12 @@ def _applied(ctx: Lowering, scores: Scores, formula: Formula, operands: Sequence
     return ctx.map(scores.shape, lambda *i: formula([x.element(i) for x in operands]))
 
 
+def _rounded(ctx: Lowering, scores: Scores, terms: View) -> View:
+    """So that their product with a matrix of halves can run on tensor cores, where that is allowed."""
+    half = scores.rounding
+    return terms if half is None else ctx.map(terms.shape, lambda *i: terms[i].cast(half).cast(terms.dtype))
+
+
 def _attend_at_once(ctx: Lowering, scores: Scores, formula: Formula, values: View, result: Softmax) -> None:
     x = _applied(ctx, scores, formula, _stored(ctx, scores))
     last = [x.ndim - 1]
@@ -143,7 +294,7 @@ def _attend_at_once(ctx: Lowering, scores: Scores, formula: Formula, values: Vie
     ctx.assign(result.top, top)
     ctx.assign(result.scale, ctx.map(total.shape, lambda *i: 1 / total[i]))
     weights = ctx.map(x.shape, lambda *i: powers[i] * (1 / total.element(i)))
-    stacked_product(ctx, weights, values, result.out)
+    stacked_product(ctx, _rounded(ctx, scores, weights), values, result.out)
 
 
 # What a mask hides
@@ -159,7 +310,7 @@ class _Reach(NamedTuple):
     stop: View
 
 
-def _reach(ctx: Lowering, scores: Scores) -> _Reach | None:
+def _reach(ctx: Lowering, scores: Scores, height: int) -> _Reach | None:
     mask = scores.mask
     sizes = zip(scores.shape, *[scores.extras[k].shape for k in scores.mask_extras], strict=True)
     shape = [whole if any(size != 1 for size in own) else 1 for whole, *own in sizes]
@@ -178,7 +329,7 @@ def _reach(ctx: Lowering, scores: Scores) -> _Reach | None:
     stop = ctx.reduce(shape, across, "maximum", lambda *i: unless_hidden(i, i[-1] + 1))
     from_end = ctx.reduce(shape, across, "maximum", lambda *i: unless_hidden(i, index(columns) - i[-1]))
 
-    lanes = _lanes(ctx, scores.dtype) if rows != 1 else 1
+    lanes = height if rows != 1 else 1
 
     def by_blocks(x: View) -> View:
         def element(*i: Expr) -> Expr:
@@ -191,12 +342,11 @@ def _reach(ctx: Lowering, scores: Scores) -> _Reach | None:
     return _Reach(ctx.map(from_end.shape, lambda *i: index(columns) - from_end[i]), by_blocks(stop))
 
 
-def _transposed_reach(ctx: Lowering, scores: Scores, reach: _Reach | None) -> _Reach | None:
+def _transposed_reach(ctx: Lowering, scores: Scores, reach: _Reach | None, lanes: int) -> _Reach | None:
     """For each block of columns, the rows of the blocks that see any of it."""
     if reach is None:
         return None
     *_, rows, columns = scores.shape
-    lanes = _lanes(ctx, scores.dtype)
     *batch, row_blocks = reach.start.shape
     height = rows if row_blocks == 1 else lanes
     shape = *batch, dim.ceil_div(columns, lanes), row_blocks
@@ -342,7 +492,7 @@ class _Sweep:
 
 def _attend_in_tiles(ctx: Lowering, scores: Scores, formula: Formula, values: View, result: Softmax) -> None:
     """Each block's weights are taken against the top score so far, and the totals are rescaled as that rises."""
-    sweep = _Sweep(ctx, scores, _reach(ctx, scores))
+    sweep = _Sweep(ctx, scores, _reach(ctx, scores, _lanes(ctx, scores.dtype)))
     totals = sweep.totals_for(values)
     terms = sweep.products[0]
     with sweep.each_block_of_rows([totals]) as k:
@@ -373,17 +523,19 @@ def _attend_in_tiles(ctx: Lowering, scores: Scores, formula: Formula, values: Vi
             k.store(sweep.by_lanes(out), (*sweep.batch, sweep.first_row, sweep.lane, 0), value, is_own)
 
 
-def _add_up_in_tiles(ctx: Lowering, scores: Scores, reach: _Reach | None, sums: Sequence[tuple[Sum, View]]) -> None:
+def _add_up_in_tiles(
+    ctx: Lowering, scores: Scores, reach: _Reach | None, sums: Sequence[Sum], results: Sequence[View]
+) -> None:
     sweep = _Sweep(ctx, scores, reach)
-    totals = [sweep.totals_for(each.matrix) for each, _ in sums]
-    terms = {each.formula: sweep.scratch(BLOCK) for each, _ in sums}
+    totals = [sweep.totals_for(each.matrix) for each in sums]
+    terms = {each.formula: sweep.scratch(BLOCK) for each in sums}
     with sweep.each_block_of_rows(totals) as k:
         with sweep.each_block_of_columns():
             with k.loop(0, sweep.count) as j:
                 operands = sweep.operands(j)
                 for formula, lines in terms.items():
                     sweep.write(lines, j, formula(operands))
-            for (each, _), lines in zip(sums, totals, strict=True):
+            for each, lines in zip(sums, totals, strict=True):
                 sweep.accumulate(terms[each.formula], each.matrix, lines)
-        for (_, out), lines in zip(sums, totals, strict=True):
+        for out, lines in zip(results, totals, strict=True):
             sweep.store(out, partial(sweep.read, lines))

@@ -1,7 +1,8 @@
 """Matrix products with an operand that was widened from float16 or bfloat16.
 
-A product with few rows takes as long as its matrix takes to read, so it reads the halves themselves. With more
-rows they are widened as they are packed, and with many the library is called on a widened copy.
+If both were, tensor cores take the halves. Otherwise a product with few rows takes as long as its matrix takes to read,
+so it reads the halves themselves. With more rows they are widened as they are packed, and with many the library is
+called on a widened copy.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from typing import ClassVar, TypeVar
 from symgraph.dtype import DType
 from symgraph.kernel.algorithms import few_rows
 from symgraph.kernel.algorithms.matmul import matmul, squeezed_empty, tiled
+from symgraph.kernel.algorithms.tensor_cores import TensorGemm
+from symgraph.kernel.algorithms.unwidening import factors_in_halves
 from symgraph.kernel.contraction import Contraction, matrices_of, transposed
 from symgraph.kernel.formulas import typical
 from symgraph.kernel.lowering import Lowering
@@ -37,12 +40,18 @@ def product(
     """Like `matmul`, which it is unless an operand was cast from halves."""
     batch, m, k = map(ctx.facts.find, x.shape)
     n = ctx.facts.find(y.shape[COLUMN])
-    left = x.before_widening()
-    right = y.before_widening()
+    left, right = factors_in_halves(ctx, x, y)
+    on_tensor_cores = left is not x and not any_alpha
+    if not on_tensor_cores:
+        left = x.before_widening()
+        right = y.before_widening()
     if (left is x and right is y) or m == n == 1 or k == 1:
         return matmul(ctx, x, y, alpha, into, any_alpha=any_alpha)
     out = into or squeezed_empty(ctx, (batch, m, n), x.dtype)
     add = into is not None
+    if on_tensor_cores:
+        ctx.steps.append(Call(TensorGemm(left, right, alpha, out, add=add), ctx.node))
+        return out
     with ctx.aside() as fallback:
         tiled(ctx, Gemm(left, right, alpha, out, add=add))
     # A cast from before a loop serves all its steps. Any other is dropped, unless something else reads it.
@@ -95,7 +104,7 @@ class HalfGemm(Planned[A]):
             routine = Contraction(product.x, product.y, product.out, product=matrices)
             return [*commands, Invocation(routine, planning.fallback, planning.nodes)]
         x, y = (_widened(planning, operand, dtype, commands) for operand in (self.ready_x, self.ready_y))
-        gemm = Gemm(x, y, self.alpha, self.out, add=self.add, any_alpha=self.any_alpha)
+        gemm = Gemm(x, y, self.alpha, self.out, add=self.add, any_alpha=self.any_alpha, tf32=planning.target.tf32)
         return [*commands, Invocation(gemm, planning.fallback, planning.nodes)]
 
 

@@ -38,7 +38,7 @@ def matmul(
     if into is None and alpha is None and (inner_or_outer or plain_gemv):
         return ctx.reduce((batch, m, n, k), [3], "add", lambda b, i, j, p: x[b, i, p] * y[b, p, j])
     out = into or squeezed_empty(ctx, (batch, m, n), x.dtype)
-    product = Gemm(x, y, alpha, out, add=add and into is not None, any_alpha=any_alpha)
+    product = Gemm(x, y, alpha, out, add=add and into is not None, any_alpha=any_alpha, tf32=ctx.target.tf32)
     if ctx.target.supports(Gemm, out.dtype):
         ctx.invoke(product)
     else:
@@ -56,9 +56,10 @@ def squeezed_empty(ctx: Lowering, shape: tuple[Dim, ...], dtype: DType) -> View:
 def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: bool = False) -> None:
     """Each point keeps a tile of sums in registers. Where there are vectors, their lanes are the tile's columns.
 
-    The operands may be narrower than the result. The flags ask for a tile of one row or one column.
+    Any operand may hold halves, but the sums do not. The flags ask for a tile of one row or one column.
     """
     x, y, out = product.x, product.y, product.out
+    dtype = out.dtype.compute
     batch, m, n = out.shape
     height = 1 if is_row or m == 1 else TILE
     width = 1 if ctx.target.vectorises or is_column or n == 1 else TILE
@@ -70,11 +71,11 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
         # A tile that overhangs the edge computes the last row or column again, and does not store it.
         safe_rows = _clamped(rows, m)
         safe_columns = _clamped(columns, n)
-        sums = [[k.local(const(0, out.dtype)) for _ in columns] for _ in rows]
+        sums = [[k.local(const(0, dtype)) for _ in columns] for _ in rows]
         with k.loop(0, x.shape[2]) as p:
-            right = [y[b, p, column].cast(out.dtype) for column in safe_columns]
+            right = [y[b, p, column].cast(dtype) for column in safe_columns]
             for row, line in zip(safe_rows, sums, strict=True):
-                left = x[b, row, p].cast(out.dtype)
+                left = x[b, row, p].cast(dtype)
                 for value, total in zip(right, line, strict=True):
                     total.set(_multiply_add(left, value, total.get()))
 
@@ -88,8 +89,8 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
                     if product.alpha is not None:
                         value *= product.alpha[()]
                     if product.add:
-                        value += k.read(out, (b, row, column))
-                    k.store(out, (b, row, column), value)
+                        value += k.read(out, (b, row, column)).cast(dtype)
+                    k.store(out, (b, row, column), value.cast(out.dtype))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 from symgraph.kernel.algorithms.unfolding import contract
+from symgraph.kernel.algorithms.unwidening import factors_in_halves
 from symgraph.kernel.contraction import Axis, Matrices
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.plan import Command, Region
@@ -27,17 +28,18 @@ def stacked_product(ctx: Lowering, x: View, y: View, out: View | None = None) ->
     if out is None and ctx.facts.find(k) == 1:  # it may fuse with its readers
         return ctx.map((*batch, m, n), lambda *i: x[*i[:-1], 0] * y[*i[:-2], 0, i[-1]])
     out = out or ctx.empty((*batch, m, n), x.dtype)
-    ctx.steps.append(Call(StackedGemm(x, y, out), ctx.node))
+    ctx.steps.append(Call(StackedGemm(*factors_in_halves(ctx, x, y), out), ctx.node))
     return out
 
 
 @dataclass(eq=False, repr=False)
 class StackedGemm(Planned[A]):
-    """out = x @ y"""
+    """out = x @ y. The dtypes may be those of a `TensorGemm`."""
 
     name = "stacked_gemm"
     reads: ClassVar = {"x": 0, "y": 0}
     writes: ClassVar = {"out": 0}
+    rounds_result = True
 
     x: A
     y: A

@@ -8,6 +8,7 @@ from functools import cache
 
 from symgraph.dtype import DType
 from symgraph.kernel.algorithms.matmul import tiled_launch
+from symgraph.kernel.algorithms.tensor_cores import TensorGemm
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.contraction import Axis, Contraction, Matrices, joined, length
 from symgraph.kernel.formulas import typical
@@ -23,7 +24,10 @@ _GROUPS = ("rows", "columns", "depth")
 
 
 def contract(planning: Planning, product: Matrices) -> list[Command]:
-    """The commands of a product that has no alpha. Only a device that has `Contraction` can add it to anything."""
+    """The commands of a product that has no alpha. Only a device that has `Contraction` can add it to anything.
+
+    The dtypes may be those of a `TensorGemm`.
+    """
     product = product.simplified()
     out = _region(product.out, "out", product.batch, product.rows, product.columns)
     if 0 in out.shape:
@@ -40,10 +44,10 @@ def contract(planning: Planning, product: Matrices) -> list[Command]:
 
 
 @cache
-def _reduction_body(dtype: DType) -> Body:
+def _reduction_body(factors: DType, result: DType) -> Body:
     k = BodyBuilder()
-    term = k.operand(dtype)[0] * k.operand(dtype)[0]
-    k.reduce(k.operand(dtype), "add", term)
+    x, y = (k.operand(factors)[0].cast(factors.compute) for _ in range(2))
+    k.reduce(k.operand(result), "add", x * y)
     return k.body()
 
 
@@ -51,7 +55,7 @@ def _reduction(planning: Planning, product: Matrices) -> Launch:
     """Matrices times vectors use each element once, so gain nothing from tiles."""
     groups = product.batch, product.rows, product.columns, product.depth
     x, y, out = (_region(getattr(product, name), name, *groups) for name in ("x", "y", "out"))
-    return Launch(_reduction_body(out.dtype), out.shape, [x.at, y.at, out.at], [], planning.nodes)
+    return Launch(_reduction_body(x.dtype, out.dtype), out.shape, [x.at, y.at, out.at], [], planning.nodes)
 
 
 def _region(first: Region, operand: str, *groups: Sequence[Axis]) -> Region:
@@ -79,13 +83,16 @@ class _Unfolding:
     def __init__(self, planning: Planning) -> None:
         self.planning = planning
         self.rooms: dict[str, Region] = {}  # by operand. The first piece is the largest, so the others fit.
+        self.adds_parts = False  # to the result, which must then not be rounded to halves on the way
 
     def commands(self, product: Matrices) -> list[Command]:
         lengths = {group: typical(length(getattr(product, group))) for group in _GROUPS}
         _, second, longest = sorted(lengths, key=lengths.__getitem__)
         extents = [axis.extent for axis in getattr(product, longest)]
+        cuts = list(pieces(extents, MOST_ELEMENTS // (lengths[second] * typical(length(product.batch)))))
+        self.adds_parts = longest == "depth" and len(cuts) > 1
         commands: list[Command] = []
-        for spans in pieces(extents, MOST_ELEMENTS // (lengths[second] * typical(length(product.batch)))):
+        for spans in cuts:
             commands += self._multiply(_piece(product, longest, spans))
         return commands
 
@@ -102,8 +109,10 @@ class _Unfolding:
             if copied is not None:
                 commands.append(copy(copied, _like(copied, matrices), planning.nodes))
         out, copied = self._as_matrices("out", product.out, product.batch, product.rows, product.columns)
-        gemm = Gemm(factors[0], factors[1], None, out, add=product.add)
-        if planning.target.supports(Gemm, out.dtype):
+        gemm = Gemm(factors[0], factors[1], None, out, add=product.add, tf32=planning.target.tf32)
+        if gemm.x.dtype.is_half:
+            commands += TensorGemm(gemm.x, gemm.y, None, out, add=product.add).commands(planning)
+        elif planning.target.supports(Gemm, out.dtype):
             commands.append(Invocation(gemm, lambda: [tiled_launch(planning, gemm)], planning.nodes))
         else:
             commands.append(tiled_launch(planning, gemm))
@@ -116,11 +125,12 @@ class _Unfolding:
         own = [joined([Axis(axis.extent, x=getattr(axis, name)) for axis in axes]) for axes in groups]
         whole = _region(first, "x", *own)
         layout = blas_layout(whole) if len(whole.shape) == len(groups) else None
-        if layout is not None and not (name == "out" and layout.turned):
+        dtype = first.dtype.compute if name == "out" and self.adds_parts else first.dtype
+        if layout is not None and dtype is first.dtype and not (name == "out" and layout.turned):
             return whole, None
         shape = [length(axes) for axes in groups]
         if name not in self.rooms:
-            self.rooms[name] = self.planning.room(shape, first.dtype)
+            self.rooms[name] = self.planning.room(shape, dtype)
         return self.rooms[name].seen_as(shape, dense_strides(shape)), whole
 
 

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from symgraph.dim import Dim, Dims, Require, Shapes, ints
+from symgraph.dtype import as_dtype
 from symgraph.kernel.algorithms import attention
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
@@ -28,12 +29,15 @@ class _OnScores(TensorOp):
     """The inputs are `pairs` pairs, then a matrix for each sum, then the extras.
 
     `score` is the formula of the softmax's argument. If it `masks`, the scores that it hides may be skipped.
+    `rounding` is a half dtype to which the formulas' values may be rounded, since the results will be.
     """
 
     pairs: int
     down: tuple[bool, ...]  # for each sum, whether it runs down the columns rather than along the rows
     score: Composite
     masks: bool
+    rounding: str | None = None
+    takes_halves = True  # among the extras, which formulas widen
 
     def _shape_of_scores(self, require: Require, inputs: Sequence[Dims]) -> list[Dim]:
         rank = len(inputs[0])
@@ -60,7 +64,8 @@ class _OnScores(TensorOp):
         extras = inputs[2 * self.pairs + len(self.down) :]
         read = {k for _, _, operands in self.score.steps for k in operands}
         mask_extras = [k for k in range(len(extras)) if self.pairs + k in read]
-        return attention.Scores(tuple(map(ctx.facts.find, shape)), pairs, extras, mask, mask_extras)
+        rounding = None if self.rounding is None else as_dtype(self.rounding)
+        return attention.Scores(tuple(map(ctx.facts.find, shape)), pairs, extras, mask, mask_extras, rounding)
 
 
 class Attention(_OnScores):
@@ -69,13 +74,14 @@ class Attention(_OnScores):
     Each weight is exp(score - top) * scale.
     """
 
-    __props__ = ("score", "masks")
+    __props__ = ("score", "masks", "rounding")
     pairs = 1
     down = (False,)
 
-    def __init__(self, score: Composite, masks: bool) -> None:
+    def __init__(self, score: Composite, masks: bool, rounding: str | None = None) -> None:
         self.score = score
         self.masks = masks
+        self.rounding = rounding
 
     def __str__(self) -> str:
         return f"Attention{{{self.score}}}"
@@ -104,16 +110,17 @@ class Attention(_OnScores):
 class AttentionSums(_OnScores):
     """For each of `terms`, that formula's values times a matrix. All are 0 wherever the softmax's weight is."""
 
-    __props__ = ("pairs", "terms", "down", "score", "masks")
+    __props__ = ("pairs", "terms", "down", "score", "masks", "rounding")
 
     def __init__(
-        self, pairs: int, terms: Sequence[Composite], down: Sequence[bool], score: Composite, masks: bool
+        self, pairs: int, terms: Sequence[Composite], down: Sequence[bool], score: Composite, masks: bool, rounding: str | None = None
     ) -> None:
         self.pairs = pairs
         self.terms = tuple(terms)
         self.down = tuple(down)
         self.score = score
         self.masks = masks
+        self.rounding = rounding
 
     def __str__(self) -> str:
         return f"AttentionSums{{{', '.join('down' if down else 'along' for down in self.down)}}}"

@@ -1,21 +1,60 @@
 // cuBLAS, by way of OpenBLAS.
-#include "library.h"
+#include "mixed.h"
 
 namespace {
+
+constexpr int DEFAULT_MATH = 0, PEDANTIC_MATH = 2, TF32_TENSOR_OP_MATH = 3, DISALLOW_REDUCED_PRECISION_REDUCTION = 16;
+constexpr int GEMM_DEFAULT = -1, GEMM_DEFAULT_TENSOR_OP = 99;
+
+auto& math_modes = *new std::map<Handle*, int>;
+
+bool allows_tf32(Handle* h) { return (math_modes[h] & 15) == TF32_TENSOR_OP_MATH; }
+
+void check_gemm(int op_a, int op_b, int m, int n, int k, const void* A, int lda, const void* B, int ldb, const void* C,
+                int ldc, i64 stride_c, int batches) {
+  ARGUMENT(op_a >= 0 && op_a <= 2 && op_b >= 0 && op_b <= 2);
+  ARGUMENT(m >= 0 && n >= 0 && k >= 0 && batches >= 0);
+  ARGUMENT(lda >= std::max(1, op_a ? k : m));
+  ARGUMENT(ldb >= std::max(1, op_b ? n : k));
+  ARGUMENT(ldc >= std::max(1, m));
+  ARGUMENT(batches <= 1 || stride_c != 0);
+  ARGUMENT(!m || !n || !k || (C != A && C != B));
+}
+
+// Only its forms with sums in float32 are simulated. Before sm_80, to allow TF32 changes nothing.
+void gemm_ex(Handle* h, int op_a, int op_b, int m, int n, int k, const float* alpha, const char* A, int type_a, int lda,
+             i64 stride_a, const char* B, int type_b, int ldb, i64 stride_b, const float* beta, char* C, int type_c,
+             int ldc, i64 stride_c, int batches, int compute, int algorithm) {
+  check_gemm(op_a, op_b, m, n, k, A, lda, B, ldb, C, ldc, stride_c, batches);
+  check_types(architecture_of(h), type_a, type_b, type_c, compute);
+  SUPPORTED(algorithm == GEMM_DEFAULT || algorithm == GEMM_DEFAULT_TENSOR_OP);
+  ARGUMENT(u64(A) % size_of(type_a) == 0 && u64(B) % size_of(type_b) == 0 && u64(C) % size_of(type_c) == 0);
+  bool tf32 = type_a == REAL_32F && (compute == COMPUTE_32F_FAST_TF32 || allows_tf32(h)) && architecture_of(h) >= 80;
+  MixedProduct product = {op_a != 0, op_b != 0, tf32, !(math_modes[h] & DISALLOW_REDUCED_PRECISION_REDUCTION)};
+  Mixed a = {A, type_a, op_a ? k : m, op_a ? m : k, lda}, b = {B, type_b, op_b ? n : k, op_b ? k : n, ldb};
+  queue_blas(h, [=, alpha = scalar(h, alpha), beta = scalar(h, beta)] {
+    for (i64 i = 0; m && n && i < batches; i++) {
+      Mixed c = Mixed{C, type_c, m, n, ldc}.moved(i * stride_c);
+      c.write(h, product(h, alpha(), a.moved(i * stride_a), b.moved(i * stride_b), beta(), c));
+    }
+  });
+}
 
 template <class T>
 void gemm(Handle* h, int op_a, int op_b, int m, int n, int k, const T* alpha, const T* A, int lda, i64 stride_a,
           const T* B, int ldb, i64 stride_b, const T* beta, T* C, int ldc, i64 stride_c, int batches) {
   char trans_a = letter("NTC", op_a), trans_b = letter("NTC", op_b);
   int rows_a = op_a ? k : m, columns_a = op_a ? m : k, rows_b = op_b ? n : k, columns_b = op_b ? k : n;
-  ARGUMENT(m >= 0 && n >= 0 && k >= 0 && batches >= 0);
-  ARGUMENT(lda >= std::max(1, rows_a));
-  ARGUMENT(ldb >= std::max(1, rows_b));
-  ARGUMENT(ldc >= std::max(1, m));
-  ARGUMENT(batches <= 1 || stride_c != 0);
-  ARGUMENT(!m || !n || !k || (C != A && C != B));
+  check_gemm(op_a, op_b, m, n, k, A, lda, B, ldb, C, ldc, stride_c, batches);
+  if constexpr (std::is_same_v<T, float>) {
+    if (allows_tf32(h)) {
+      return gemm_ex(h, op_a, op_b, m, n, k, alpha, (char*)A, REAL_32F, lda, stride_a, (char*)B, REAL_32F, ldb,
+                     stride_b, beta, (char*)C, REAL_32F, ldc, stride_c, batches, COMPUTE_32F, GEMM_DEFAULT);
+    }
+  }
   queue_blas(h, [=, alpha = scalar(h, alpha), beta = scalar(h, beta)] {
     for (i64 i = 0; m && n && i < batches; i++) {
+      count("full_products");
       openblas<T>("gemm", trans_a, trans_b, m, n, k, alpha(), matrix(h, A + i * stride_a, rows_a, columns_a, lda), lda,
                   matrix(h, B + i * stride_b, rows_b, columns_b, ldb), ldb, beta(),
                   matrix(h, C + i * stride_c, m, n, ldc), ldc);
@@ -54,7 +93,10 @@ void trsm(Handle* h, int right, int upper, int op, int unit, int m, int n, const
 }  // namespace
 
 EXPORT int cublasCreate_v2(Handle** handle) {
-  return library(CUBLAS, [&] { create(handle); });
+  return library(CUBLAS, [&] {
+    create(handle);
+    math_modes[*handle] = DEFAULT_MATH;
+  });
 }
 
 EXPORT int cublasDestroy_v2(Handle* handle) {
@@ -82,12 +124,36 @@ EXPORT int cublasSetPointerMode_v2(Handle* handle, int mode) {
   return library(CUBLAS, [&] { checked(handle).scalars_on_device = mode; });
 }
 
-EXPORT int cublasSetMathMode(Handle* handle, int) {
-  return library(CUBLAS, [&] { checked(handle); });
+EXPORT int cublasSetMathMode(Handle* handle, int mode) {
+  return library(CUBLAS, [&] {
+    int precision = mode & ~DISALLOW_REDUCED_PRECISION_REDUCTION;
+    ARGUMENT(precision == DEFAULT_MATH || precision == PEDANTIC_MATH || precision == TF32_TENSOR_OP_MATH);
+    math_modes[&checked(handle)] = mode;
+  });
+}
+
+EXPORT int cublasGemmEx(Handle* h, int op_a, int op_b, int m, int n, int k, float* alpha, char* A, int type_a, int lda,
+                        char* B, int type_b, int ldb, float* beta, char* C, int type_c, int ldc, int compute,
+                        int algorithm) {
+  return mixed_library([&] {
+    gemm_ex(h, op_a, op_b, m, n, k, alpha, A, type_a, lda, 0, B, type_b, ldb, 0, beta, C, type_c, ldc, 0, 1, compute,
+            algorithm);
+  });
+}
+
+EXPORT int cublasGemmStridedBatchedEx(Handle* h, int op_a, int op_b, int m, int n, int k, float* alpha, char* A,
+                                      int type_a, int lda, i64 stride_a, char* B, int type_b, int ldb, i64 stride_b,
+                                      float* beta, char* C, int type_c, int ldc, i64 stride_c, int batches, int compute,
+                                      int algorithm) {
+  return mixed_library([&] {
+    gemm_ex(h, op_a, op_b, m, n, k, alpha, A, type_a, lda, stride_a, B, type_b, ldb, stride_b, beta, C, type_c, ldc,
+            stride_c, batches, compute, algorithm);
+  });
 }
 
 EXPORT const char* cublasGetStatusName(int status) {
   if (status == CUBLAS.invalid_value) return "CUBLAS_STATUS_INVALID_VALUE";
+  if (status == STATUS_NOT_SUPPORTED) return "CUBLAS_STATUS_NOT_SUPPORTED";
   return status == CUBLAS.not_initialized ? "CUBLAS_STATUS_NOT_INITIALIZED" : "CUBLAS_STATUS_EXECUTION_FAILED";
 }
 

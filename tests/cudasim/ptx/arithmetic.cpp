@@ -5,6 +5,7 @@
 #include <cfenv>
 #include <cmath>
 
+#include "halves.h"
 #include "ptx.h"
 
 namespace ptx {
@@ -173,22 +174,37 @@ void unpack(I i, Row* registers, u32 lanes) {
   }
 }
 
-// float16, by its value. Rounding is to nearest even.
-float from_half(u64 pattern) {
-  int exponent = pattern >> 10 & 31, fraction = pattern & 1023;
-  float size = exponent == 31  ? (fraction ? NAN : INFINITY)
-               : exponent == 0 ? std::ldexp(float(fraction), -24)
-                               : std::ldexp(float(fraction + 1024), exponent - 25);
-  return pattern & 0x8000 ? -size : size;
+// mma.m16n8k16 with sums in float32. Each quad of lanes holds a row of A, C and D, and a column of B; and each lane of
+// it has two neighbours of every eight elements. The operands are four registers of D, four of A, two of B, four of C.
+template <float (*value_of)(u64)>
+void multiply_matrices(I i, Row* registers, u32) {
+  float a[16][16], b[8][16];
+  for (int lane = 0; lane < LANES; lane++) {
+    int quad = lane / 4, pair = lane % 4 * 2;
+    auto element = [&](int first, int e) { return value_of(registers[i.rows[first + e / 2]][lane] >> e % 2 * 16); };
+    for (int e = 0; e < 8; e++) a[quad + (e & 2 ? 8 : 0)][pair + e % 2 + (e & 4 ? 8 : 0)] = element(4, e);
+    for (int e = 0; e < 4; e++) b[quad][pair + e % 2 + (e & 2 ? 8 : 0)] = element(8, e);
+  }
+  for (int lane = 0; lane < LANES; lane++) {
+    float sums[4];
+    for (int e = 0; e < 4; e++) {
+      double sum = real<float>(registers[i.rows[10 + e]][lane]);
+      for (int k = 0; k < 16; k++) sum += double(a[lane / 4 + (e & 2 ? 8 : 0)][k]) * b[lane % 4 * 2 + e % 2][k];
+      sums[e] = sum;
+    }
+    for (int e = 0; e < 4; e++) registers[i.rows[e]][lane] = bits(sums[e]);
+  }
 }
 
-u64 to_half(float x) {
-  if (x != x) return 0x7fff;
-  u64 sign = std::signbit(x) ? 0x8000 : 0;
-  if (std::abs(x) >= 65520) return sign | 0x7c00;
-  int exponent = std::abs(x) < 0x1p-14f ? -14 : std::ilogb(x);
-  u64 steps = std::nearbyint(std::ldexp(std::abs(x), 10 - exponent));  // a normal number has 1024 to 2048
-  return sign | ((u64(exponent + 14) << 10) + steps);
+// Those whose types are among their tags. None if it is some other form.
+Arithmetic on_pairs_of_halves(I i) {
+  if (i.name == "mma") {
+    bool known = i.has("m16n8k16") && i.has("row") && i.has("col") && i.type.bits == 32 && i.rows.size() == 14;
+    return !known ? nullptr : i.has("bf16") ? multiply_matrices<from_bfloat> : multiply_matrices<from_half>;
+  }
+  if (i.name != "cvt" || !i.has("rn") || i.tags.size() != 2) return nullptr;
+  if (i.has("bf16x2")) return REAL_AS(float, to_bfloat(x) << 16 | to_bfloat(y));
+  return REAL_AS(float, to_half(x) << 16 | to_half(y));
 }
 
 const std::map<std::string, Arithmetic> HALVES = {
@@ -303,7 +319,9 @@ void choose_arithmetic(Instruction& i) {
     if (i.has(tag)) key += std::string(".") + tag;
   }
   bool half = (i.type.kind == 'f' && i.type.bits == 16) || (i.source.kind == 'f' && i.source.bits == 16);
-  if (half) {
+  if (i.name == "mma" || i.has("f16x2") || i.has("bf16x2")) {
+    i.compute = on_pairs_of_halves(i);
+  } else if (half) {
     auto name = [](auto type) { return std::string(" ") + type.kind + std::to_string(type.bits); };
     auto found = HALVES.find(key + name(i.type) + name(i.source));
     if (found != HALVES.end() && i.has("rn") == (i.type.bits == 16)) i.compute = found->second;

@@ -130,6 +130,8 @@ class Execution {
         case Kind::Shuffle:
         case Kind::Vote:
         case Kind::WarpSync:
+        case Kind::Multiply:
+        case Kind::LoadMatrices:
           if (exchange(warp, i, active)) continue;
           warp.at_warp_instruction |= active;
           move(active, position);
@@ -170,8 +172,40 @@ class Execution {
     return negated ? ~lanes : lanes;
   }
 
-  // A shuffle, vote or warp barrier. False if some of the lanes that it names have yet to arrive.
+  // An instruction on matrices, which takes the whole warp. False if some lanes have yet to arrive.
+  bool on_matrices(Warp& warp, const Instruction& i, u32 active) {
+    REQUIRE(warp.running == ~0u, CUDA_ERROR_LAUNCH_FAILED, "%s needs all 32 lanes", i.name.c_str());
+    if (active != ~0u) return false;
+    if (i.kind == Kind::Multiply) i.compute(i, warp.registers.data(), active);
+    else load_matrices(warp, i);
+    return true;
+  }
+
+  // Each run of eight lanes names the rows of one 8 x 8 matrix. A quad gets a row of it, or with `trans` a column.
+  void load_matrices(Warp& warp, const Instruction& i) {
+    REQUIRE(i.has("m8n8") && i.type.bits == 16, CUDA_ERROR_NOT_SUPPORTED, "this ldmatrix is not simulated");
+    Row* registers = warp.registers.data();
+    uint16_t rows[LANES][8];
+    for (size_t lane = 0; lane < 8 * i.rows.size(); lane++) {
+      u64 address = registers[i.base][lane] + i.offset;
+      if (i.window) address = i.window + u32(address);
+      REQUIRE(address % 16 == 0, CUDA_ERROR_MISALIGNED_ADDRESS, "a row of ldmatrix is misaligned");
+      REQUIRE(shared.holds(address, 16), CUDA_ERROR_ILLEGAL_ADDRESS, "a row of ldmatrix is outside shared memory");
+      watch(shared, address - SHARED_WINDOW, 16, warp.index * LANES + lane, i);
+      memcpy(rows[lane], shared.data + (address - SHARED_WINDOW), 16);
+    }
+    bool turned = i.has("trans");
+    for (size_t m = 0; m < i.rows.size(); m++) {
+      for (int lane = 0; lane < LANES; lane++) {
+        auto element = [&](int e) -> u32 { return turned ? rows[8 * m + e][lane / 4] : rows[8 * m + lane / 4][e]; };
+        registers[i.rows[m]][lane] = element(lane % 4 * 2) | element(lane % 4 * 2 + 1) << 16;
+      }
+    }
+  }
+
+  // An instruction that lanes run together. False if some of those that it names have yet to arrive.
   bool exchange(Warp& warp, const Instruction& i, u32 active) {
+    if (i.kind == Kind::Multiply || i.kind == Kind::LoadMatrices) return on_matrices(warp, i, active);
     Row* registers = warp.registers.data();
     const Row& members = registers[i.rows.back()];
     FOR_LANES(lane, active) {
@@ -254,7 +288,7 @@ class Execution {
 
   // Words and narrower values have separate histories, so a race between the two is missed.
   void watch(Allocation& allocation, size_t offset, size_t size, int thread, const Instruction& i) {
-    bool writes = i.kind != Kind::Load, is_shared = &allocation == &shared;
+    bool writes = i.kind == Kind::Store || i.kind == Kind::Atomic, is_shared = &allocation == &shared;
     allocation.device_writes += writes;
     if (kernel.fences && !is_shared) return;  // it orders its blocks by means that are not modelled
     int shift = size < 4 ? 0 : 2;

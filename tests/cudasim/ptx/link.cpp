@@ -17,6 +17,7 @@ const std::map<std::string, Kind> KINDS = {
     {"bar", Kind::Barrier},  {"barrier", Kind::Barrier},
     {"shfl", Kind::Shuffle}, {"vote", Kind::Vote},
     {"trap", Kind::Trap},    {"activemask", Kind::ActiveMask},
+    {"mma", Kind::Multiply}, {"ldmatrix", Kind::LoadMatrices},
 };
 
 size_t round_up(size_t size, size_t alignment) { return (size + alignment - 1) / alignment * alignment; }
@@ -189,7 +190,7 @@ class Linker {
     } else {
       flatten(instruction, tokens);
     }
-    if (instruction.kind == Kind::Compute) choose_arithmetic(instruction);
+    if (instruction.kind == Kind::Compute || instruction.kind == Kind::Multiply) choose_arithmetic(instruction);
     kernel.code.push_back(std::move(instruction));
   }
 

@@ -52,6 +52,8 @@ enum class Kind {
   Shuffle,
   Vote,
   WarpSync,
+  Multiply,
+  LoadMatrices,
   ActiveMask,
   Trap
 };

@@ -8,6 +8,7 @@ from typing import ClassVar, TypeVar
 from symgraph.kernel.algorithms.convolution import choice, gradients
 from symgraph.kernel.algorithms.convolution.geometry import SPATIAL, Geometry, Sliding
 from symgraph.kernel.algorithms.convolution.padding import Algorithm, among_zeros
+from symgraph.kernel.algorithms.unwidening import factors_in_halves
 from symgraph.kernel.expr import along
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.plan import Command, Region
@@ -23,6 +24,7 @@ class _Convolution(Planned[A]):
     """The operands are those of a `Sliding`, of which each subclass writes one.
 
     `before` repeats one element. Its shape is the zeros that the images still lack before each axis.
+    The dtypes may be those of a `TensorGemm`.
     """
 
     images: A
@@ -46,6 +48,7 @@ class Forward(_Convolution[A]):
     name = "convolution"
     reads: ClassVar = {"images": 0, "filters": 0, "before": 0}
     writes: ClassVar = {"out": 0}
+    rounds_result = True
 
     def commands(self: Forward[Region], planning: Planning) -> list[Command]:
         return self.on_padded(planning, choice.correlate)
@@ -57,6 +60,7 @@ class FilterGradient(_Convolution[A]):
     name = "filter_gradient"
     reads: ClassVar = {"images": 0, "out": 0, "before": 0}
     writes: ClassVar = {"filters": 0}
+    rounds_result = True
 
     def commands(self: FilterGradient[Region], planning: Planning) -> list[Command]:
         return self.on_padded(planning, choice.filter_gradient)
@@ -76,6 +80,7 @@ class ImageGradient(_Convolution[A]):
 def forward(ctx: Lowering, sizes: Geometry, images: View, filters: View) -> View:
     """The convolution, as (batch, groups * filters, *out)."""
     out = ctx.empty((sizes.batch, sizes.groups * sizes.filters, *sizes.out), images.dtype)
+    images, filters = factors_in_halves(ctx, images, filters)
     _emit(ctx, Forward, *_padded(ctx, sizes, images), filters, out)
     return out
 
@@ -83,6 +88,7 @@ def forward(ctx: Lowering, sizes: Geometry, images: View, filters: View) -> View
 def filter_gradient(ctx: Lowering, sizes: Geometry, images: View, gradient: View) -> View:
     """The gradient of the filters, given that of the output."""
     out = ctx.empty((sizes.groups * sizes.filters, sizes.channels, *sizes.window), images.dtype)
+    images, gradient = factors_in_halves(ctx, images, gradient)
     _emit(ctx, FilterGradient, *_padded(ctx, sizes, images), out, gradient)
     return out
 
@@ -90,7 +96,7 @@ def filter_gradient(ctx: Lowering, sizes: Geometry, images: View, gradient: View
 def image_gradient(ctx: Lowering, sizes: Geometry, filters: View, gradient: View) -> View:
     """The gradient of the images, given that of the output."""
     out = ctx.empty((sizes.batch, sizes.groups * sizes.channels, *sizes.image), filters.dtype)
-    _emit(ctx, ImageGradient, sizes, out, filters, gradient)
+    _emit(ctx, ImageGradient, sizes, out, *factors_in_halves(ctx, filters, gradient))
     return out
 
 

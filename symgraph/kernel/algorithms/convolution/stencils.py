@@ -52,13 +52,14 @@ def _unrolled_taps(sliding: Sliding) -> int:
 
 
 @cache
-def _correlation_body(dtype: DType, rows: _Rows, loops: int) -> Body:
+def _correlation_body(factors: DType, result: DType, rows: _Rows, loops: int) -> Body:
     """Each point computes a few rows, one block of columns after another. Rows of the images serve several of them.
 
     The last block along either axis overlaps the one before, rather than overhang.
     """
     k = BodyBuilder()
-    images, filters, out = (k.operand(dtype) for _ in range(3))
+    dtype = result.compute
+    images, filters, out = map(k.operand, (factors, factors, result))
     row = minimum(k.position(), k.word(INT64))
     blocks, width, last_column = (k.word(INT64) for _ in range(3))
     image_across, image_down, out_across, out_down, filter_down = (k.word(INT64) for _ in range(5))
@@ -73,12 +74,12 @@ def _correlation_body(dtype: DType, rows: _Rows, loops: int) -> Body:
                 pixel += step * k.word(INT64)
                 tap += step * k.word(INT64)
             for t in range(rows.taps):
-                weight = filters[tap + filter_down * t]
+                weight = filters[tap + filter_down * t].cast(dtype)
                 for r, total in enumerate(sums):
-                    value = images[pixel + image_down * (r * rows.stride + t * rows.dilation)]
+                    value = images[pixel + image_down * (r * rows.stride + t * rows.dilation)].cast(dtype)
                     total.set(fma(value, weight, total.get()))
         for r, total in enumerate(sums):
-            k.store(out, (row + r) * out_down + column * out_across, total.get())
+            k.store(out, (row + r) * out_down + column * out_across, total.get().cast(result))
     return k.body()
 
 
@@ -130,22 +131,22 @@ def correlate(planning: Planning, sliding: Sliding) -> list[Command]:
         out.walked(*out.strides[:2], *out.strides[SPATIAL:-2], 0, out.strides[2], out.strides[-1]),
         Operand(NO_MEMORY, 0, 0, (0, 0, *still, results, 0, 0)),
     ]
-    body = _correlation_body(out.dtype, rows, len(loops))
+    body = _correlation_body(images.dtype, out.dtype, rows, len(loops))
     trips = -(-width // columns) * math.prod([count for count, _, _ in loops])
     launch = Launch(body, extents, operands, words, planning.nodes, trips=trips)
     return [_threads_first(launch, len(extents) - 2)]
 
 
 @cache
-def _gradient_body(dtype: DType, taps: int, keeps_order: bool) -> Body:
+def _gradient_body(factors: DType, result: DType, taps: int, keeps_order: bool) -> Body:
     """A sum for each of a column of taps. A local makes the loops stay in the order given."""
     k = BodyBuilder()
-    gradient = k.operand(dtype)[0]
+    gradient = k.operand(factors)[0].cast(result.compute)
     if keeps_order:
         gradient = k.keep(gradient)
-    pixels = [k.operand(dtype)[0] for _ in range(taps)]
+    pixels = [k.operand(factors)[0].cast(result.compute) for _ in range(taps)]
     for pixel in pixels:
-        k.reduce(k.operand(dtype), "add", gradient * pixel)
+        k.reduce(k.operand(result), "add", gradient * pixel)
     return k.body()
 
 
@@ -161,5 +162,5 @@ def filter_gradient(planning: Planning, sliding: Sliding) -> list[Command]:
     walk = images.strides[1], 0, images.strides[2], *sliding.tap_steps, images.strides[0], *sliding.pixel_steps
     operands += [images.moved(t * sliding.tap_steps[-2]).walked(*walk) for t in range(taps)]
     operands += [filters.moved(t * filters.strides[-2]).walked(*filters.strides, 0, *still) for t in range(taps)]
-    body = _gradient_body(out.dtype, taps, planning.target.vectorises)
+    body = _gradient_body(out.dtype, filters.dtype, taps, planning.target.vectorises)
     return [Launch(body, extents, operands, [], planning.nodes)]
