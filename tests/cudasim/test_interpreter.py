@@ -1,5 +1,6 @@
 """The PTX interpreter against NumPy and SciPy. NVIDIA's maths library exercises most of the instruction set."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from scipy import special
@@ -65,3 +66,53 @@ def test_lanes_that_loop_for_different_times_meet_again():
     body = "float v = 0; for (int k = 0; k < x[i]; k++) v += k; x[i] = __shfl_xor_sync(~0u, v, 1);"
     n = np.arange(64) ^ 1
     assert (run(body, np.arange(64)) == n * (n - 1) // 2).all()
+
+
+# The layouts below are those of the PTX ISA's "Matrix Fragments for mma.m16n8k16 with floating point type".
+GROUP, IN_GROUP = np.divmod(np.arange(32)[:, None], 4)
+
+
+def on_registers(body, *arrays):
+    """The four words `d` of each lane. The lane's own row of each array is `x0`, `x1` and so on."""
+    names = [f"x{k}" for k in range(len(arrays))]
+    rows = "".join(f"{name} += i * {array[0].nbytes // 4};" for name, array in zip(names, arrays, strict=True))
+    function = kernel(f"{rows} d += i * 4; {body}", ", ".join(f"unsigned* {name}" for name in (*names, "d")))
+    out = upload(np.zeros(128, "uint32"))
+    launch(function, 1, 32, *[upload(np.ascontiguousarray(array)) for array in arrays], out)
+    return download(out, 128, "uint32").reshape(32, 4)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_mma(name, dtype):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(16, 16)).astype(dtype), rng.normal(size=(16, 8)).astype(dtype)
+    c = rng.normal(size=(16, 8)).astype("float32")
+    i = np.arange(8)
+    of_a = GROUP + np.where(np.isin(i, [0, 1, 4, 5]), 0, 8), IN_GROUP * 2 + (i & 1) + np.where(i < 4, 0, 8)
+    i = np.arange(4)
+    of_b = IN_GROUP * 2 + (i & 1) + np.where(i < 2, 0, 8), GROUP
+    of_c = GROUP + np.where(i < 2, 0, 8), IN_GROUP * 2 + (i & 1)
+    body = f"""float *c = (float*)x2, *e = (float*)d;
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.{name}.{name}.f32 "
+            "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%10, %11, %12, %13}};"
+            : "=f"(e[0]), "=f"(e[1]), "=f"(e[2]), "=f"(e[3])
+            : "r"(x0[0]), "r"(x0[1]), "r"(x0[2]), "r"(x0[3]), "r"(x1[0]), "r"(x1[1]),
+              "f"(c[0]), "f"(c[1]), "f"(c[2]), "f"(c[3]));"""
+    got = on_registers(body, a[of_a], b[of_b], c[of_c]).view("float32")
+    np.testing.assert_allclose(got, (a.astype("float64") @ b.astype("float64") + c)[of_c], atol=1e-6)
+
+    pairs = np.float32([[1 + 2.0**-8, 1 + 3 * 2.0**-11], [-1e38, 1e-7], [np.inf, 0.1], [65519, -0.0]] * 8)
+    body = f"""float* x = (float*)x0; asm("cvt.rn.{name}x2.f32 %0, %1, %2;" : "=r"(*d) : "f"(x[0]), "f"(x[1]));"""
+    with np.errstate(over="ignore"):  # the first operand goes to the upper half
+        assert (on_registers(body, pairs).view("uint16")[:, :2] == pairs[:, ::-1].astype(dtype).view("uint16")).all()
+
+
+@pytest.mark.parametrize("trans", ["", ".trans"])
+def test_ldmatrix(trans):
+    rows = np.arange(256, dtype="uint16").reshape(32, 8)
+    body = f"""__shared__ uint4 rows[32]; rows[31 - i] = *(uint4*)x0; __syncthreads();
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4{trans}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+            : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3]) : "r"((unsigned)__cvta_generic_to_shared(rows + i)));"""
+    matrices = rows[::-1].reshape(4, 8, 8)
+    wanted = (matrices.mT if trans else matrices)[:, GROUP, IN_GROUP * 2 + np.arange(2)].swapaxes(0, 1)
+    assert (on_registers(body, rows).view("uint16").reshape(32, 4, 2) == wanted).all()

@@ -87,9 +87,10 @@ class Sweep(NamedTuple):
 
 def _columns(sweep: Sweep) -> int:
     """How many a tile has. With more, the scores would not fit the registers that the factors and totals leave."""
-    is_wide = max(sweep.widths) > 64
+    held = sum(sweep.widths[w] // 4 for _, w in sweep.pairs) + sum(sweep.widths[w] // 2 for w in sweep.matrices)
+    is_crowded = held > 64 or any(extra.down and extra.across for extra in sweep.extras)
     most = 64 if sweep.softmax else 32
-    return most // 2 if is_wide else most
+    return most // 2 if is_crowded else most
 
 
 class SweepTemplate(Printer):
@@ -322,9 +323,9 @@ class SweepTemplate(Printer):
             with self.block("if (own_row + 8 * h < rows)"):
                 for s, w in enumerate(sweep.matrices):
                     name = f"result{s}"
+                    self.line(f"float* own{s} = {name} + row[h] * {self.down(name)} + pair;")
                     with self.each(n=sweep.widths[w] // 8, e=2):
-                        self.line("const int column = n * 8 + pair + e;")
-                        store = f"{name}[row[h] * {self.down(name)} + column] = totals{s}[n][2 * h + e] * scale;"
-                        self.line(f"if (column < {self.width(name)}) {store}")
+                        store = f"own{s}[n * 8 + e] = totals{s}[n][2 * h + e] * scale;"
+                        self.line(f"if (n * 8 + e < {self.width(name)} - pair) {store}")
                 if sweep.softmax:
                     self.line("if (pair == 0) tops[row[h]] = top[h], scales[row[h]] = scale;")

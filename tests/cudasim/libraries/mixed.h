@@ -28,7 +28,12 @@ inline int mixed_library(const std::function<void()>& body, const char* name = _
   return unsupported ? STATUS_NOT_SUPPORTED : status;
 }
 
-inline int architecture_of(Handle* handle) { return ARCHITECTURES[checked(handle).context->device]; }
+// A test may have the libraries take the device for an older one.
+inline int architecture_of(Handle* handle) {
+  int own = ARCHITECTURES[checked(handle).context->device];
+  const char* pretended = getenv("CUDASIM_BLAS_ARCHITECTURE");
+  return pretended ? atoi(pretended) : own;
+}
 
 inline int size_of(int type) { return type == REAL_32F ? 4 : 2; }
 
