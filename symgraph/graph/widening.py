@@ -14,8 +14,11 @@ import numpy as np
 
 from symgraph.dtype import FLOAT32, HALVES, convert
 from symgraph.graph.basic import Apply, Constant, Variable, dense_type
+from symgraph.kernel.algorithms.unwidening import widen
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
+
+__all__ = ["has_halves", "lower_widened", "perform_widened", "widen"]
 
 
 def _half_of(variable: Variable) -> str | None:
@@ -49,13 +52,6 @@ def perform_widened(node: Apply, inputs: Sequence[Any], storage: Sequence[list[A
     for out, cell in zip(node.outputs, storage, strict=True):
         if half := _half_of(out):
             cell[0] = out.type.filter(convert(np.asarray(cell[0]), half))
-
-
-def widen(ctx: Lowering, halves: View, dtype: str) -> View:
-    """A cast that a product can see through."""
-    wide = ctx.copy(halves, dtype)
-    wide.buffer.widened_from = halves
-    return wide
 
 
 def lower_widened(lower: Callable[..., object], ctx: Lowering, node: Apply, inputs: Sequence[View | None]) -> object:

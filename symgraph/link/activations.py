@@ -15,6 +15,7 @@ import numpy as np
 from symgraph.dtype import BOOL, FLOAT32
 from symgraph.kernel import opcodes
 from symgraph.kernel.algorithms.tensor_cores import Activation
+from symgraph.kernel.algorithms.unwidening import operands_of
 from symgraph.kernel.expr import Expr, Numeral, from_bits, postorder
 from symgraph.kernel.steps import Kernel
 
@@ -66,7 +67,7 @@ def recognise(kernel: Kernel, loads: Collection[Expr]) -> Epilogue | None:
     """
     value = kernel.stores[0].value
     if value.op is opcodes.CAST and value.dtype.is_half:
-        [value] = _operands(value)
+        [value] = operands_of(value)
     argument, bias = _argument(value, loads)
     with np.errstate(all="ignore"):
         results = _evaluate(value, argument)
@@ -78,10 +79,6 @@ def recognise(kernel: Kernel, loads: Collection[Expr]) -> Epilogue | None:
     return None
 
 
-def _operands(expr: Expr) -> list[Expr]:
-    return [arg for arg in expr.args if arg is not None]
-
-
 def _argument(value: Expr, loads: Collection[Expr]) -> tuple[set[Expr], Expr | None]:
     """The expressions that equal the activation's argument, and the bias in that."""
     dtypes = {FLOAT32, *[load.dtype for load in loads]}
@@ -90,7 +87,7 @@ def _argument(value: Expr, loads: Collection[Expr]) -> tuple[set[Expr], Expr | N
     biased: set[Expr] = set()
     bias = None
     for expr in postorder([value]):
-        operands = _operands(expr)
+        operands = operands_of(expr)
         if dependent.isdisjoint(operands):
             continue
         dependent.add(expr)
@@ -120,7 +117,7 @@ def _evaluate(value: Expr, argument: set[Expr]) -> np.ndarray | None:
     """In float64, with each sample for the argument."""
     values = dict.fromkeys(argument, _samples())
     for expr in postorder([value], argument):
-        operands = _operands(expr)
+        operands = operands_of(expr)
         given = [values[operand] for operand in operands]
         is_constant = all(x.ndim == 0 for x in given)
         if isinstance(expr, Numeral):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from symgraph import dim
@@ -85,7 +85,7 @@ def round_in_products(steps: list[Step], wanted: Sequence[Buffer], depth: int) -
 def finish_in_products(
     steps: list[Step], wanted: Sequence[Buffer], depth: int, facts: Facts, target: Target
 ) -> list[Step]:
-    """Join a product and the map that alone reads it, if that only adds a bias or activates. Maps are inlined by now."""
+    """Join a product and the map that alone reads it, if that only adds a bias or activates."""
     if not target.supports(FinishedGemm, FLOAT32):
         return steps
     last_write = last_writes(steps)
@@ -147,7 +147,26 @@ def _joined(call: Call, reader: Kernel, facts: Facts) -> list[Step]:
 
 
 def _equal(a: Dim, b: Dim, facts: Facts) -> bool:
-    return facts.find(a) == facts.find(b)
+    return _factors(a, facts) == _factors(b, facts)
+
+
+def _factors(size: Dim, facts: Facts) -> Counter[Dim]:
+    """The simplest form of each, since `find` does not look into a product. Its numbers count as one factor."""
+    found: Counter[Dim] = Counter()
+    number = 1
+    pending = [size]
+    opened = set()  # a factor may be known to equal the product that it is in
+    while pending:
+        factor = facts.find(pending.pop())
+        if isinstance(factor, int):
+            number *= factor
+        elif factor.op == "*" and factor not in opened:
+            opened.add(factor)
+            pending += factor.args
+        else:
+            found[factor] += 1
+    found[number] += 1
+    return found
 
 
 def _is_dense(walk: Affine, shape: Dims, facts: Facts) -> bool:

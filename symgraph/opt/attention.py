@@ -9,7 +9,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from symgraph.dtype import FLOAT32, FLOAT64
 from symgraph.graph.basic import Apply, building
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.walk import ancestors
@@ -228,7 +227,7 @@ def _as_in(reader: Sink | RowSum, value: Tensor) -> Tensor:
 @rewrite(None, "blas", tags=["attention"])
 def fuse_attention(fgraph: FunctionGraph) -> None:
     for node in fgraph.toposort():
-        if is_node_of(node, Softmax) and node in fgraph.apply_nodes and node.outputs[0].type.element.compute in (FLOAT32, FLOAT64):
+        if is_node_of(node, Softmax) and node in fgraph.apply_nodes and node.outputs[0].type.element.is_float:
             building.line = node.line
             with suppress(NotAttention):
                 for old, new in _Match(fgraph, node).replacements()[::-1]:

@@ -15,7 +15,7 @@ from symgraph.ops.alloc import Alloc
 from symgraph.ops.dot import BatchedDot, Dot
 from symgraph.ops.elemwise import DimShuffle, Elemwise, pad_left
 from symgraph.ops.methods import Tensor
-from symgraph.ops.scalar import Composite, Number, Operand, NARROWINGS, ScalarOp, ScalarStep
+from symgraph.ops.scalar import NARROWINGS, Composite, Number, Operand, ScalarOp, ScalarStep
 from symgraph.ops.shape import patternbroadcast
 from symgraph.ops.static import is_single
 from symgraph.ops.subtensor import Cut, Subtensor

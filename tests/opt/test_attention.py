@@ -222,3 +222,17 @@ def test_sizes_that_do_not_fit_are_refused():
         f(q, k, v[:, :, :49], g)
     with pytest.raises(ValueError, match="not aligned"):
         f(q[..., :8], k, v, g)
+
+
+@pytest.mark.parametrize("widens", [False, True], ids=["all in halves", "softmax in float32"])
+def test_halves(widens):
+    def build(q, k, v):
+        scores = (q @ k.mT).astype("float32" if widens else "float16") / 2
+        return nnet.softmax(T.where(in_order(q, k), scores, np.float16(-np.inf)), axis=-1).astype("float16") @ v
+
+    values = operands(40, 50, dtype="float16")
+    f = with_gradients(build, *values)
+    assert is_fused(f)
+    for got, wanted in zip(f(*values), reference(*values, np.tri(40, 50, dtype=bool)), strict=True):
+        assert got.dtype == "float16"
+        np.testing.assert_allclose(got, wanted, atol=2.0**-9 * abs(wanted).max())

@@ -12,7 +12,9 @@ from symgraph.dtype import BFLOAT16, FLOAT16
 from symgraph.kernel.plan import Plan
 from symgraph.kernel.target import Target
 
-BINDERS = Binders(attention.BINDERS, cublas.BINDERS, cublaslt.BINDERS, cufft.BINDERS, cusolver.BINDERS, cusparse.BINDERS)
+BINDERS = Binders(
+    attention.BINDERS, cublas.BINDERS, cublaslt.BINDERS, cufft.BINDERS, cusolver.BINDERS, cusparse.BINDERS
+)
 
 
 def traits_of(newest: Target, capability: tuple[int, int]) -> Target:

@@ -23,7 +23,7 @@ from symgraph.kernel.algorithms import tensor_sweep
 from symgraph.kernel.algorithms.stacked_products import stacked_product
 from symgraph.kernel.algorithms.stacks import turned
 from symgraph.kernel.algorithms.tensor_sweep import TensorSweep, formula_body
-from symgraph.kernel.algorithms.unwidening import Scaled, scaled_halves_of
+from symgraph.kernel.algorithms.unwidening import Scaled, scaled_halves_of, widen
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.expr import Expr, along, call, const, fma, index, minimum, where
 from symgraph.kernel.lowering import Lowering
@@ -181,8 +181,8 @@ class _Halves(NamedTuple):
     fit: Dim  # 1 for the sizes that a `TensorSweep` takes
 
     def widened(self, ctx: Lowering) -> tuple[Scores, list[Sum]]:
-        factors = [(ctx.copy(left, FLOAT32), ctx.copy(right, FLOAT32)) for left, right in self.scores.factors]
-        sums = [each._replace(matrix=ctx.copy(each.matrix, FLOAT32)) for each in self.sums]
+        factors = [(widen(ctx, left, FLOAT32), widen(ctx, right, FLOAT32)) for left, right in self.scores.factors]
+        sums = [each._replace(matrix=widen(ctx, each.matrix, FLOAT32)) for each in self.sums]
         return self.scores._replace(factors=factors), sums
 
     def rescaled(self, ctx: Lowering, results: Sequence[View]) -> list[View]:

@@ -26,7 +26,7 @@ _GROUPS = ("lefts", "walked", "extras", "reach", "results")
 
 @dataclass(eq=False, repr=False)
 class TensorSweep(Routine[A]):
-    """results[s] = formulas[s](products, extras) @ walked[matrices[s]], where product p is lefts[p] @ walked[rights[p]]'.
+    """results[s] = formulas[s](products, extras) @ walked[matrices[s]], with products lefts[p] @ walked[rights[p]]'.
 
     `lefts` and `walked` hold halves of one dtype, to which a formula's values are rounded. All sums are in float32, as
     the results are. Every operand has the same batch axes and two more, and `extras` have the shape of the products.

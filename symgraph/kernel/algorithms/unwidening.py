@@ -1,6 +1,6 @@
 """Find the float16 or bfloat16 values that a float32 array was made of, so that tensor cores can take those instead.
 
-It sees through casts, reshapes, copies and masks. The float32 steps are dropped later, unless something else reads them.
+It sees through casts, reshapes, copies and masks. The float32 steps are dropped later, if nothing else reads them.
 """
 
 from __future__ import annotations
@@ -23,6 +23,13 @@ class Scaled(NamedTuple):
 
     halves: View
     scale: View | None = None
+
+
+def widen(ctx: Lowering, halves: View, dtype: str) -> View:
+    """A cast that a product can see through."""
+    wide = ctx.copy(halves, dtype)
+    wide.buffer.widened_from = halves
+    return wide
 
 
 def factors_in_halves(ctx: Lowering, x: View, y: View) -> tuple[View, View]:

@@ -113,7 +113,13 @@ class AttentionSums(_OnScores):
     __props__ = ("pairs", "terms", "down", "score", "masks", "rounding")
 
     def __init__(
-        self, pairs: int, terms: Sequence[Composite], down: Sequence[bool], score: Composite, masks: bool, rounding: str | None = None
+        self,
+        pairs: int,
+        terms: Sequence[Composite],
+        down: Sequence[bool],
+        score: Composite,
+        masks: bool,
+        rounding: str | None = None,
     ) -> None:
         self.pairs = pairs
         self.terms = tuple(terms)

@@ -197,7 +197,7 @@ def test_which_formulas_are_an_epilogue():
             assert epilogues(spelling(x @ w + b)) == ([(True, activation)] if activation else [])
     product = x[0] @ w
     assert epilogues(nnet.relu(product)) == [(False, Activation.RELU)]
-    assert epilogues(T.exp(b) + product) == [(True, Activation.NONE)]
+    assert epilogues(T.exp(b) + product) == epilogues(b + x @ w) == [(True, Activation.NONE)]
     assert epilogues(product + b, nnet.relu(product + b)) == [(True, Activation.NONE)]
     assert epilogues(product, product + b) == []
     for other in product + b[:, None], product + w, product[:, ::-1] + b, product[::2] + b, nnet.relu(product) + b:
@@ -271,19 +271,19 @@ def sweeps(f):
 
 
 def test_causal_attention(cuda):
-    f = with_gradients(lambda *x: nnet.attention(*x, causal=True), *attention_operands("bfloat16", 2, 2, 2, 2))
+    values = attention_operands("bfloat16", 141, 230, 64, 64, batch=(1, 1))
+    f = with_gradients(lambda *x: nnet.attention(*x, causal=True), *values)
     assert sweeps(f) == [True, False, False]
-    values = attention_operands("bfloat16", 141, 230, 64, 64, batch=(1,))
     wanted = attention_by_hand(*values, np.tri(141, 230, dtype=bool))
-    values[2][:, 141:] = np.nan  # no tile of the output's reads these
+    values[2][..., 141:, :] = np.nan  # no tile of the output's reads these
     with products() as seen:
         got = f(*values)
     close(got[:2], wanted[:2], roundings=2)
-    close([x[:, :128] for x in got[2:]], [x[:, :128] for x in wanted[2:]], roundings=2)
+    close([x[..., :128, :] for x in got[2:]], [x[..., :128, :] for x in wanted[2:]], roundings=2)
     assert not any(vars(seen).values())
 
 
-@pytest.mark.parametrize("sizes", [(19, 70, 21, 10), (17, 33, 128, 128), (3, 70, 64, 64)], ids=str)
+@pytest.mark.parametrize("sizes", [(19, 70, 123, 117), (3, 70, 64, 64)], ids=str)
 def test_attention_spelled_in_halves(sizes, cuda):
     rows, columns, depth, _ = sizes
     values = attention_operands("float16", *sizes)
@@ -297,7 +297,9 @@ def test_attention_spelled_in_halves(sizes, cuda):
 
     f = with_gradients(build, *values, visible, bias)
     assert sweeps(f) == [True, False, False]
-    close(f(*values, visible, bias), attention_by_hand(*values, visible, *wide(bias)), roundings=4)
+    with products() as seen:
+        close(f(*values, visible, bias), attention_by_hand(*values, visible, *wide(bias)), roundings=4)
+    assert (seen.half_products, seen.full_products) == (2 * 7 if rows < 16 else 0, 0)  # few rows have stored scores
 
 
 def test_which_attention_may_round_its_weights():
@@ -318,17 +320,15 @@ def transformer_loss(tokens, labels, parameters, dtype):
     embedding, positions, gain, mixing, projection, up, up_bias, down, down_bias = (p.astype(dtype) for p in parameters)
     x = embedding[tokens] + positions
     batch, length = tokens.shape[0], tokens.shape[1]
-    q, k, v = (
-        (nnet.layer_norm(x, gain) @ mixing[k]).reshape((batch, length, 2, 16)).swapaxes(1, 2) for k in range(3)
-    )
-    x = x + nnet.attention(q, k, v, causal=True).swapaxes(1, 2).reshape((batch, length, 32)) @ projection
+    q, k, v = ((nnet.layer_norm(x, gain) @ mixing[k]).reshape((batch, length, 2, 64)).swapaxes(1, 2) for k in range(3))
+    x = x + nnet.attention(q, k, v, causal=True).swapaxes(1, 2).reshape((batch, length, 128)) @ projection
     x = x + (nnet.gelu(nnet.layer_norm(x) @ up + up_bias, approximate=True) @ down + down_bias)
     logits = (x @ embedding.T).astype(parameters[0].dtype).reshape((batch * length, -1))
     return nnet.categorical_crossentropy(nnet.softmax(logits), labels.flatten()).mean()
 
 
 def test_a_warm_training_step_of_a_transformer(cuda):
-    shapes = (24, 32), (20, 32), (32,), (3, 32, 32), (32, 32), (32, 64), (64,), (64, 32), (32,)
+    shapes = (24, 32), (20, 32), (32,), (3, 32, 128), (128, 32), (32, 64), (64,), (64, 32), (32,)
     start = [0.3 * rand(*shape, seed=seed) + (seed == 2) for seed, shape in enumerate(shapes)]
     batch = np.random.default_rng(0).integers(24, size=(2, 2, 20))
 
