@@ -33,7 +33,7 @@ _MINUS_INFINITY = "FLOAT32_FROM_BITS(0xff800000U)"
 
 _HELPERS = """\
 const auto multiply = [](float* sums, const sg_uint32* a, const sg_uint32* b) {
-asm("mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 "
+asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 "
 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));

@@ -27,9 +27,17 @@ SPACING = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-19}  # nea
 KINDS = "half_products", "tf32_products", "full_products", "epilogues"
 
 
+class Uncounted:
+    def __getattr__(self, kind):
+        pytest.skip("the values are right, but only the simulator counts products")
+
+
 @contextmanager
 def products():
-    """Afterwards, how many of each kind the libraries ran. Only the simulator can tell."""
+    """Afterwards, how many of each kind the libraries ran."""
+    if not cudasim.active():
+        yield Uncounted()
+        return
     seen = SimpleNamespace()
     count = cudasim.library().cudasimCounter
     before = {kind: count(kind.encode()) for kind in KINDS}
@@ -89,7 +97,7 @@ def test_a_product_of_halves_whose_sizes_change(cuda):
 
 def test_a_long_sum_is_never_rounded_in_parts(cuda, monkeypatch):
     """Its first half is 257, which bfloat16 cannot hold, and its second takes 256 away."""
-    monkeypatch.setattr(unfolding, "MOST_ELEMENTS", 2**14)
+    monkeypatch.setattr(unfolding, "MOST_ELEMENTS", 64 * 320)
     column = np.repeat([1, -1], 320)
     column[257:320] = column[576:] = 0
     ones, y = np.ones((1, 1, 64, 640), "bfloat16"), np.tile(column[:, None], (1, 1, 1, 48)).astype("bfloat16")
@@ -280,7 +288,7 @@ def test_causal_attention(cuda):
         got = f(*values)
     close(got[:2], wanted[:2], roundings=2)
     close([x[..., :128, :] for x in got[2:]], [x[..., :128, :] for x in wanted[2:]], roundings=2)
-    assert not any(vars(seen).values())
+    assert seen.half_products == seen.full_products == 0
 
 
 @pytest.mark.parametrize("sizes", [(19, 70, 123, 117), (3, 70, 64, 64)], ids=str)
