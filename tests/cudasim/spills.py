@@ -18,7 +18,7 @@ from cuda.bindings import nvrtc
 from symgraph.device.gpu.dialects import CUDA
 from tests.generated import join_module, split_module
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 BATCH = 40
 
 
@@ -65,6 +65,8 @@ def check(stems):
 
     groups = defaultdict(list)
     for (preamble, others, kernel), done in checked.items():
+        if "mma.sync" in preamble + (kernel or ""):  # a card before sm_80 is never given one
+            done.add("sm_75")
         for architecture in set(ARCHITECTURES) - done:
             groups[preamble, (f"--gpu-architecture={architecture}", *others)].append(kernel)
     with ProcessPoolExecutor() as pool:
@@ -79,5 +81,5 @@ def check(stems):
 
 if __name__ == "__main__":
     kernels, complaints = check(sorted(set(Path(sys.argv[1]).read_text().splitlines())))
-    print(*complaints, f"{kernels} kernels for {' and '.join(ARCHITECTURES)}: {len(complaints)} spill.", sep="\n")
+    print(*complaints, f"{kernels} kernels for {', '.join(ARCHITECTURES)}: {len(complaints)} spill.", sep="\n")
     sys.exit(bool(complaints) or not kernels)

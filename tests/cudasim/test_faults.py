@@ -114,6 +114,10 @@ def test_non_atomic_add(grid, block):
         run("x[0] += 1;", [0], grid, block)
 
 
+def test_an_atomic_add_loses_subnormals():
+    assert list(run("atomicAdd(x, x[1]); x[2] += x[1];", [1e-40] * 3, block=1)) == [0, *np.float32([1, 2]) * 1e-40]
+
+
 def test_a_barrier_does_not_order_blocks():
     with caught("LAUNCH_FAILED", "data race in global memory"):
         run("float v = x[63 - i]; __syncthreads(); x[i] = v;", RAMP, 2, 32)

@@ -25,8 +25,8 @@ def check(tmp_path, monkeypatch):
     return lambda: spills.check((tmp_path / "list").read_text().splitlines())
 
 
-@pytest.mark.parametrize("architecture", [800, 900])
-def test_a_spill_on_either_architecture_is_found(check, architecture):
+@pytest.mark.parametrize("architecture", [750, 800, 900, 1200])
+def test_a_spill_on_any_architecture_is_found(check, architecture):
     load(GREEDY % architecture)
     _, (complaint,) = check()
     assert "spill" in complaint

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 
 from symgraph.device.gpu.template import ERROR, is_intricate
 from symgraph.dtype import INT64
+from symgraph.kernel.algorithms.tensor_cores import TensorGemm
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.expr import Expr, const, maximum, minimum
 from symgraph.kernel.formulas import Operation, Sheet, typical, varies
@@ -44,7 +45,7 @@ def _needs_no_host(command: Command, sheet: Sheet) -> bool:
     if isinstance(command, Launch):  # an intricate kernel has a thread for each point
         return not (is_intricate(command.body) and any(map(sheet.moves, command.extents)))
     if isinstance(command, Invocation) and differs_by_step(routine := command.routine, sheet):
-        if not isinstance(routine, Gemm):
+        if not isinstance(routine, Gemm | TensorGemm):
             return False
         return typical(math.prod(routine.out.shape) * routine.x.shape[2]) <= SMALL_PRODUCT
     if isinstance(command, Repeat):

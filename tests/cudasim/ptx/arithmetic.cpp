@@ -337,8 +337,11 @@ u64 atomic_result(I i, u64 old, u64 operand, u64 replacement) {
   u64 x = i.type.extend(old), y = i.type.extend(operand);
   if (i.has("cas")) return x == y ? replacement : x;
   if (i.has("exch")) return y;
-  if (i.type.kind == 'f')
-    return i.type.bits == 32 ? bits(real<float>(x) + real<float>(y)) : bits(real<double>(x) + real<double>(y));
+  if (i.type.kind == 'f' && i.type.bits == 64) return bits(real<double>(x) + real<double>(y));
+  if (i.type.kind == 'f') {  // outside shared memory, subnormal inputs and results become zeros
+    auto flushed = [&](u64 value) { return i.has("shared") || value & 0x7f800000 ? value : value & 0x80000000; };
+    return flushed(bits(real<float>(flushed(x)) + real<float>(flushed(y))));
+  }
   if (i.has("add")) return x + y;
   if (i.has("min") || i.has("max")) return less(x, y, i.type.kind == 's') == i.has("min") ? x : y;
   if (i.has("inc")) return x >= y ? 0 : x + 1;

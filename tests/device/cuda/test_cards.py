@@ -42,7 +42,7 @@ def test_a_kernel_may_include_the_headers_for_halves(simulated):
     source = """#include <cuda_fp16.h>
     KERNEL void widen(const __half* x, float* out) { *out = __half2float(*x); }"""
     out = gpuarray.zeros(1, "float32")
-    GpuKernel(source, "widen", [gpuarray.GpuArray] * 2)(gpuarray.array([1.5], "float16"), out, n=1)
+    GpuKernel(source, "widen", [gpuarray.GpuArray] * 2)(gpuarray.array([1.5], "float16"), out, gs=1, ls=1)
     assert out.item() == 1.5
 
 

@@ -201,3 +201,16 @@ def test_a_call_that_takes_the_shortcut_may_still_skip_a_failing_branch(device):
     f = sg.function([x, flags], sg.scan(step, flags, x)[0][-1])
     for values in ([2.0, 1.0], [2.0, 1.0], [1.0, 2.0]):
         same(f(np.array(values), np.zeros(2, "int8")), 4 * np.array(values))
+
+
+def test_a_loop_of_half_products_whose_sizes_vary_needs_no_host(gpu):
+    keys = rand(3, 40, 64).astype(sg.dtype.BFLOAT16.numpy)
+    x = T.tensor3(dtype="bfloat16")
+    totals, _ = sg.map(
+        lambda t: T.batched_dot(x[:, :8], x[:, :t].swapaxes(1, 2)).astype("float32").max(2), T.arange(20, 40)
+    )
+    f = sg.function([x], totals)
+    wide = keys.astype("float64")
+    np.testing.assert_allclose(f(keys), [(wide[:, :8] @ wide[:, :t].mT).max(2) for t in range(20, 40)], 1e-2)
+    if cudasim.active():
+        assert warm_counts(f, keys).syncs < 5
