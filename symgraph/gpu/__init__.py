@@ -2,7 +2,7 @@
 
 from symgraph.device.registry import get_context, list_contexts, reg_context
 from symgraph.errors import ContextNotDefined, DeviceError
-from symgraph.gpu import blas, gpuarray
+from symgraph.gpu import blas, gpuarray, substitutes  # noqa: F401 (it registers rewrites)
 from symgraph.gpu.devices import init_dev, use
 from symgraph.gpu.gpuarray import GpuKernel
 from symgraph.gpu.kernels import GpuContiguous, GpuKernelOp, gpu_contiguous

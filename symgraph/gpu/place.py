@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Final
 
 from symgraph.config import config
 from symgraph.device.registry import get_context
+from symgraph.gpu.sparse import GpuSparseType
+from symgraph.gpu.transfers import in_context, on_host
 from symgraph.gpu.twins import GpuAlloc, Twin, is_all_zero_bits, node_on_device, twin_of
-from symgraph.gpu.type import GpuArrayType, GpuFromHost, HostFromGpu, Transfer, as_gpuarray_variable, host_from_gpu
+from symgraph.gpu.type import GpuArrayType, GpuFromHost, HostFromGpu, Transfer
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable, building
+from symgraph.graph.compound import is_compound
 from symgraph.graph.fgraph import OUTPUT, FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.graph.sizes import size_nodes
+from symgraph.kernel.target import Target
 from symgraph.link.host_fallback import report_fallback
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.op import is_loop
-from symgraph.ops.type import as_tensor_variable
 from symgraph.opt.registry import rewrite
 
 HOST: Final = "cpu"  # stands where a context's name would; None is the default context
@@ -27,18 +31,18 @@ LIBRARY_OPS: dict[type[Op], Callable[..., Op]] = {}
 
 
 @rewrite([Twin], "unplace", tags=["gpuarray"])
-def unplace(fgraph: FunctionGraph, node: Apply[Twin, Tensor]) -> list[Tensor] | None:
+def unplace(fgraph: FunctionGraph, node: Apply[Twin, Tensor]) -> list[Variable] | None:
     """A twin that the user built becomes its host op between transfers, so that every rewrite applies to it."""
     if not node.op.is_only_a_name():
         return None
     outputs = [out.type.on_host().make_variable() for out in node.outputs]
-    Apply(node.op.host, map(as_tensor_variable, node.inputs), outputs)
-    return [as_gpuarray_variable(out, node.op.context_name) for out in outputs]
+    Apply(node.op.host, map(on_host, node.inputs), outputs)
+    return [in_context(out, node.op.context_name) for out in outputs]
 
 
 def _where(variable: Variable) -> str | None:
     """The name of the context that holds a variable, or HOST."""
-    return variable.type.context_name if isinstance(variable.type, GpuArrayType) else HOST
+    return variable.type.context_name if isinstance(variable.type, GpuArrayType | GpuSparseType) else HOST
 
 
 def _is_single(variable: Variable) -> bool:
@@ -63,6 +67,17 @@ class Placement:
         for node in reversed(self.nodes):
             if self._is_read_as_sizes(node):
                 self.for_sizes.add(node)
+        self.for_python = cache(self._for_python)
+
+    def _for_python(self, target: Target) -> set[Apply]:
+        """The nodes whose results are sparse matrices that no kernel on `target` would read."""
+        found: set[Apply] = set()
+        for node in reversed(self.nodes):
+            if all(map(is_compound, node.outputs)):
+                readers = [reader for out in node.outputs for reader, _ in self.fgraph.clients[out]]
+                if all(x != OUTPUT and (x in found or not x.op.lowers(x, target)) for x in readers):
+                    found.add(node)
+        return found
 
     def _is_read_as_sizes(self, node: Apply) -> bool:
         for out in node.outputs:
@@ -80,7 +95,7 @@ class Placement:
         if name == HOST and home.type.device is None:
             return home
         if (home, name) not in self.copies:
-            self.copies[home, name] = host_from_gpu(home) if name == HOST else as_gpuarray_variable(home, name)
+            self.copies[home, name] = on_host(home) if name == HOST else in_context(home, name)
         return self.copies[home, name]
 
     def like(self, variable: Variable) -> Variable:
@@ -138,9 +153,12 @@ class Placement:
             if name != HOST:
                 context = get_context(name)
                 target = context.target()
-                if op.lowers(node, target) or (is_loop(node) and node.op.goes_step_by_step(node, target)):
+                if not (op.lowers(node, target) or (is_loop(node) and node.op.goes_step_by_step(node, target))):
+                    _on_host(node, f"it has no kernel for {context}")
+                elif node in self.for_python(target):
+                    _on_host(node, "only Python reads the sparse matrix that it makes")
+                else:
                     return self.on_device(node, name).outputs
-                _on_host(node, f"it has no kernel for {context}")
                 inputs = [self.home_of(x) for x in node.inputs]
                 report_fallback(config.gpuarray.on_host_fallback, node, inputs, node.tag.host_reason)
         copy = Apply(op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])

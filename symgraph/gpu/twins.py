@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
-from symgraph.gpu.type import UNSET, GpuArrayType, as_gpuarray_variable, infer_context_name, tensor_type
+from symgraph.gpu.sparse import GpuSparse
+from symgraph.gpu.transfers import in_context, type_in_context
+from symgraph.gpu.type import UNSET, infer_context_name, tensor_type
 from symgraph.graph.basic import Apply, Constant, Variable
 from symgraph.graph.op import Cell, InnerGraphOp, Linker, Op, is_users
 from symgraph.link.thunks import Perform
@@ -24,7 +26,11 @@ _TWINS: dict[type[Op], type[Twin]] = {}  # for a host op's class, the twin that 
 
 
 def _on_host(perform: Perform, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
-    perform(node, [np.asarray(value) for value in inputs], output_storage)
+    perform(
+        node,
+        [value.to_scipy() if isinstance(value, GpuSparse) else np.asarray(value) for value in inputs],
+        output_storage,
+    )
     for out, cell in zip(node.outputs, output_storage, strict=True):
         cell[0] = out.type.filter(cell[0], allow_downcast=True)
 
@@ -127,10 +133,7 @@ class Twin(StandIn):
         name = infer_context_name(*inputs) if self.context_name == UNSET else self.context_name
         node = self.host.make_node(*inputs, **options)
         sizes = node.op.size_inputs(node)
-        moved = [
-            x if k in sizes or isinstance(x, Constant) else as_gpuarray_variable(x, name)
-            for k, x in enumerate(node.inputs)
-        ]
+        moved = [x if k in sizes or isinstance(x, Constant) else in_context(x, name) for k, x in enumerate(node.inputs)]
         return node_on_device(self._settled(node.op, name), moved, node.outputs, name)
 
     def _settled(self, host: Op, context_name: str | None) -> Twin:
@@ -162,7 +165,7 @@ def node_on_device(
     op: Op, inputs: Sequence[Variable], host_outputs: Sequence[Variable], context_name: str | None
 ) -> Node:
     """A node whose outputs are like `host_outputs`, but in the context named `context_name`."""
-    outputs = [GpuArrayType.like(tensor_type(out), context_name).make_variable() for out in host_outputs]
+    outputs = [type_in_context(out, context_name).make_variable() for out in host_outputs]
     return Apply(op, inputs, outputs)  # type: ignore[arg-type]  # an op that lowers reads only tensors
 
 

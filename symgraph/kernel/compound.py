@@ -20,6 +20,10 @@ class Compound(View):
         """The arrays from which its type makes a value."""
         raise NotImplementedError
 
+    def trusted(self, ctx: Lowering) -> Compound:
+        """The same value, whose parts are known to fit together. The call raises if it is too large for kernels."""
+        raise NotImplementedError
+
     def checked(self, ctx: Lowering) -> Compound:
         """The same value, once the call is made to raise if its parts do not fit together."""
         raise NotImplementedError

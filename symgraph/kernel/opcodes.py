@@ -269,7 +269,7 @@ _COSTS = {
         "i0": 60, "i1": 60, "i0e": 60, "i1e": 60, "bessel_gap": 60, "j0": 120, "j1": 120,
     },
     2: {
-        "pow": 70, "betaln": 200, "psi_gap": 200, "polygamma": 800,
+        "pow": 70, "betaln": 200, "psi_gap": 200, "polygamma": 800, "iv": 1000, "jv": 2000,
         "gammainc": 800, "gammaincc": 800, "gamma_density": 200,
         "gammainc_a": 1600, "gammainc_aa": 3200,  # the letters say what it is differentiated by
     },

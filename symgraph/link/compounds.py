@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 
 from symgraph.device.base import Arrays, Results
+from symgraph.errors import DeviceError
 from symgraph.graph.basic import Variable
 from symgraph.graph.compound import CompoundType
 from symgraph.link.code import Code
@@ -56,7 +57,7 @@ class CompoundThunk(NativeThunk):
                 parts += kind.split(value)
         try:
             results = super().__call__(parts)
-        except MemoryError:
+        except (MemoryError, DeviceError):
             raise
         except Exception:  # no input is overwritten until nothing can fail
             pass

@@ -103,7 +103,9 @@ class GraphLowering(Lowering[Variable]):
                 assert isinstance(whole.type, CompoundType)
                 compound = whole.type.assemble([self.views[part] for part in parts])
                 self.node = next((n for n in nodes if whole in n.inputs and not n.op.reads_shape_only), None)
-                self.views[whole] = compound if self.node is None else compound.checked(self)
+                if self.node is not None:
+                    compound = compound.checked(self) if whole.type.device is None else compound.trusted(self)
+                self.views[whole] = compound
         self.run(nodes, [*segment.outputs, *made])
         for stack in map(self.view, segment.trims):
             self.require(
@@ -191,11 +193,16 @@ class GraphLowering(Lowering[Variable]):
         if variable not in self.views:
             kind = variable.type
             if isinstance(kind, CompoundType) and isinstance(variable, Constant):
-                parts = [self.constant(part) for part in kind.split(variable.data)]
-                self.views[variable] = kind.assemble(parts).checked(self)
+                self.views[variable] = self._compound_constant(kind, variable.data)
             else:
                 self.views[variable] = self.constant(_data(variable))
         return self.views[variable]
+
+    def _compound_constant(self, kind: CompoundType, value: object) -> Compound:
+        """A device has a copy of its own, so that is checked only once."""
+        if self.target.shares_host_memory:
+            return kind.assemble([self.constant(part) for part in kind.split(value)]).checked(self)
+        return kind.assemble([self.constant(part) for part in kind.split(kind.sound_copy(value))]).trusted(self)
 
     def _typed(self, view: View, kind: ArrayType, node: Apply) -> View:
         """Hold an op to its output's type. Broadcasting goes by sizes that are the constant 1, so those are made so."""

@@ -165,10 +165,10 @@ i1e = special("i1e", "i1e", slope(lambda z, x: bessel_gap(x) - _i1e_over(x)))
 # i0e(|x|) - i1e(|x|), which would cancel for a large x.
 bessel_gap = row("bessel_gap", 1, real_floating, special_arrays.bessel_gap, "bessel_gap",
                  slope(lambda z, x: sgn(x) * (_i1e_over(x) - 2 * z)))
-iv = special("iv", None, _second_only("iv", lambda v, x: (iv(v - 1, x) + iv(v + 1, x)) / 2), 2)
+iv = special("iv", "iv", _second_only("iv", lambda v, x: (iv(v - 1, x) + iv(v + 1, x)) / 2), 2)
 j0 = special("j0", "j0", slope(lambda z, x: -j1(x)))
 j1 = special("j1", "j1", slope(lambda z, x: j0(x) - _over(z, x, -sqr(x))))
-jv = special("jv", None, _second_only("jv", lambda v, x: (jv(v - 1, x) - jv(v + 1, x)) / 2), 2)
+jv = special("jv", "jv", _second_only("jv", lambda v, x: (jv(v - 1, x) - jv(v + 1, x)) / 2), 2)
 # fmt: on
 
 

@@ -23,7 +23,7 @@ from symgraph.graph.shared import SharedVariable, shared
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.scalar import ScalarOp
 from symgraph.ops.shape import with_axes_of
-from symgraph.ops.sparse.type import FORMATS, scipy_matrix
+from symgraph.ops.sparse.type import FORMATS, SparseType, scipy_matrix
 from symgraph.ops.tensor_op import is_node_of
 from symgraph.ops.type import TensorType
 from symgraph.opt.registry import Query
@@ -129,18 +129,21 @@ class Reader:
         return outputs
 
 
+def _on_host(kind: Type) -> Type:
+    return kind.on_host() if isinstance(kind, TensorType | SparseType) else kind
+
+
 def _shared(kind: Type, value: object) -> SharedVariable:
     """It lives where a new shared variable would."""
     if isinstance(kind, TensorType):
         tensor: SharedVariable = shared(value, borrow=True, broadcastable=kind.broadcastable, shape=kind.shape)
         return tensor
     variable: SharedVariable = shared(value, borrow=True)
-    return variable if variable.type == kind else SharedVariable(None, kind, value)
+    return variable if _on_host(variable.type) == kind else SharedVariable(None, kind, value)
 
 
 def _clone(original: Variable, kind: Type) -> SharedVariable:
-    held = original.type.on_host() if isinstance(original.type, TensorType) else original.type
-    if not isinstance(original, SharedVariable) or held != kind:
+    if not isinstance(original, SharedVariable) or _on_host(original.type) != kind:
         raise FormatError(f"it is damaged: a shared variable of {kind} cannot be a clone of {original}.")
     return original.clone()
 

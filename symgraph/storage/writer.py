@@ -13,6 +13,7 @@ from symgraph.compile import Function, In
 from symgraph.device.gpu.array import GpuArray
 from symgraph.dtype import BFLOAT16
 from symgraph.gpu.twins import Twin
+from symgraph.gpu.sparse import GpuSparse, GpuSparseType
 from symgraph.gpu.type import GpuArrayType, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.container import Container, Snapshot
@@ -78,9 +79,11 @@ class Writer:
         return self._object(value)
 
     def _object(self, value: Any) -> Json:
+        if isinstance(value, GpuSparse):
+            value = value.to_scipy()
         if is_sparse_value(value) and value.format in FORMATS:
             return {"sparse": self.value([value.format, value.shape, value.data, value.indices, value.indptr])}
-        call = describe(value.on_host() if isinstance(value, GpuArrayType) else value)
+        call = describe(value.on_host() if isinstance(value, GpuArrayType | GpuSparseType) else value)
         return {"object": [call.name, self.value(call.positional), self._named(call.named)]}
 
     def _named(self, values: Mapping[str, object]) -> Json:

@@ -11,19 +11,18 @@ from symgraph.dtype import BOOL, INT32, INT64, UINT32
 from symgraph.kernel.algorithms.sorting import bisect
 from symgraph.kernel.builder import Builder
 from symgraph.kernel.compound import Compound
-from symgraph.kernel.expr import Expr, const, index, maximum, minimum, where
+from symgraph.kernel.expr import Expr, index, maximum, minimum, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.view import View
 
 MALFORMED = "the sparse matrix is malformed."
-ENTRIES_FOR_A_COPY = 1  # for each row of a product and each thread, before threads add to copies of their own
-LEAST_SHARED = 2**16  # multiplications in such a product
 
 
 class Compressed(Compound):
     """Line i has `data[indptr[i]:indptr[i + 1]]` at the same stretch of `indices`, which rise.
 
     Kernels run on after a failed check. They reach entries through `span`, which is empty unless all is `valid`.
+    A matrix that is known to be sound has no such flag.
     """
 
     def __init__(
@@ -48,11 +47,30 @@ class Compressed(Compound):
         outlines = [ctx.empty([0, size], BOOL) for size in self.shape]
         return [self.data, ctx.cast(self.indices, INT32), ctx.cast(self.indptr, INT32), *outlines]
 
-    def checked(self, ctx: Lowering) -> Compressed:
+    def trusted(self, ctx: Lowering) -> Compressed:
         ctx.same(self.data.shape[0], self.entries, MALFORMED)
         ctx.same(self.indptr.shape[0], self.lines + 1, MALFORMED)
         ctx.require(dim.less(dim.maximum(self.entries, dim.maximum(*self.shape)), 2**31), MALFORMED)
+        ctx.require(dim.at_most(self.entries, self.lines * self.width), MALFORMED)
+        return Compressed(self.shape, self.by_row, *[in_order(ctx, x) for x in (self.data, self.indices, self.indptr)])
 
+    def checked(self, ctx: Lowering) -> Compressed:
+        """What a device makes of it is not checked again, so there the order of the indices is checked too."""
+        x = self.trusted(ctx)._in_bounds(ctx)
+        return x if ctx.target.shares_host_memory else x._rising(ctx)
+
+    def fully_checked(self, ctx: Lowering) -> Compressed:
+        """Like `checked`, but on any device the call also raises if the indices of a line fall, or repeat."""
+        return self.trusted(ctx)._in_bounds(ctx)._rising(ctx)
+
+    def _valid_if(self, ctx: Lowering, holds: Expr, message: str) -> Compressed:
+        valid = ctx.empty((), BOOL)
+        with ctx.kernel(()) as k:
+            k.check(holds, ValueError, message)
+            k.store(valid, (), holds if self.valid is None else holds & self.valid[()])
+        return Compressed(self.shape, self.by_row, self.data, self.indices, self.indptr, valid)
+
+    def _in_bounds(self, ctx: Lowering) -> Compressed:
         def is_outside(at: Expr) -> Expr:
             position = self.indices[at]
             if position.dtype is INT32:  # a negative one is then large
@@ -62,20 +80,11 @@ class Compressed(Compound):
 
         outside = ctx.reduce([self.entries], [0], "or", is_outside)
         falls = ctx.reduce([self.lines], [0], "or", lambda i: (self.indptr[i + 1] < self.indptr[i]).cast(INT32))
-        valid = ctx.empty((), BOOL)
-        with ctx.kernel(()) as k:
-            ends = self.indptr[0].eq(0) & self.indptr[self.lines].cast(INT64).eq(index(self.entries))
-            holds = ends & (outside[()] | falls[()]).eq(0)
-            k.check(holds, ValueError, MALFORMED)
-            k.store(valid, (), holds)
-        data, indices, indptr = [_in_order(ctx, part) for part in (self.data, self.indices, self.indptr)]
-        return Compressed(self.shape, self.by_row, data, indices, indptr, valid)
+        ends = self.indptr[0].eq(0) & self.indptr[self.lines].cast(INT64).eq(index(self.entries))
+        return self._valid_if(ctx, ends & (outside[()] | falls[()]).eq(0), MALFORMED)
 
-    def require_rising(self, ctx: Lowering) -> None:
-        """Make the call raise if the indices of a line are out of order, or repeat.
-
-        They may fall only where a line starts. Counting both needs no loop over a line, so runs in vectors.
-        """
+    def _rising(self, ctx: Lowering) -> Compressed:
+        """Indices may fall only where a line starts. Counting both needs no loop over a line, so runs in vectors."""
 
         def falls_at_start(line: Expr) -> Expr:
             start, stop = self.span(line)
@@ -85,13 +94,15 @@ class Compressed(Compound):
         pairs = dim.maximum(self.entries - 1, 0)
         falls = ctx.reduce([pairs], [0], "add", lambda at: (self.indices[at + 1] <= self.indices[at]).cast(INT32))
         allowed = ctx.reduce([self.lines], [0], "add", falls_at_start)
-        with ctx.kernel(()) as k:
-            k.check(falls[()].eq(allowed[()]), ValueError, "the indices of the sparse matrix are out of order.")
+        return self._valid_if(ctx, falls[()].eq(allowed[()]), "the indices of the sparse matrix are out of order.")
+
+    def if_valid(self, position: Expr) -> Expr:
+        """An index or a pointer as an int64, or 0 if the matrix has failed its check."""
+        return position.cast(INT64) if self.valid is None else where(self.valid[()], position.cast(INT64), 0)
 
     def span(self, line: Expr, exists: Expr | None = None) -> tuple[Expr, Expr]:
         """Where the entries of a line start and stop."""
-        assert self.valid is not None, "the linker checks what an op is given"
-        start, stop = [where(self.valid[()], self.indptr.load(at, exists).cast(INT64), 0) for at in (line, line + 1)]
+        start, stop = [self.if_valid(self.indptr.load(at, exists)) for at in (line, line + 1)]
         return start, stop
 
     def trips(self) -> Dim:
@@ -114,7 +125,7 @@ class Compressed(Compound):
         return self.with_data(data)
 
 
-def _in_order(ctx: Lowering, x: View) -> View:
+def in_order(ctx: Lowering, x: View) -> View:
     """In C order, so that a computed index needs no multiplication, and a vector no gather."""
     return ctx.reshape(x, x.shape)
 
@@ -150,38 +161,3 @@ def elements(ctx: Lowering, x: Compressed, rows: View, columns: View) -> View:
         is_stored = inside & x.indices.load(at, inside).cast(INT64).eq(wanted[k.index])
         k.store(out, k.index, x.data.load(at, is_stored))
     return out
-
-
-def product(ctx: Lowering, x: Compressed, y: View) -> View:
-    """`x @ y`, in the dtype of the dense matrix `y`. Vectors run along its rows."""
-    y = _in_order(ctx, y)
-    return _gathered(ctx, x, y) if x.by_row else _scattered(ctx, x, y)
-
-
-def _gathered(ctx: Lowering, x: Compressed, y: View) -> View:
-    out = ctx.empty([x.lines, y.shape[1]], y.dtype)
-    with ctx.kernel(out.shape) as k:
-        row, column = k.index
-        total = k.local(const(0, y.dtype))
-        with k.loop(*x.span(row), x.trips()) as at:
-            total.set(total.get() + x.data[at].cast(y.dtype) * y[x.indices[at], column])
-        k.store(out, k.index, total.get())
-    return out
-
-
-def _scattered(ctx: Lowering, x: Compressed, y: View) -> View:
-    """Any column of `x` may add to any row. So each thread takes some columns, and has a result of its own."""
-    threads = ctx.target.threads
-    columns = y.shape[1]
-    copies = dim.minimum(x.entries // dim.maximum(x.width * ENTRIES_FOR_A_COPY, 1), threads)
-    copies = dim.select(dim.less(x.entries * columns, LEAST_SHARED), 1, dim.maximum(copies, 1))
-    share = dim.ceil_div(x.lines, copies)
-    sums = ctx.full([copies, x.width, columns], 0, y.dtype)
-    with ctx.kernel([copies, share, columns]) as k:
-        copy, within, column = k.index
-        line = copy * share + within
-        exists = line < index(x.lines)
-        factor = k.keep(y.load([line, column], exists))
-        with k.loop(*x.span(line, exists), x.trips()) as at:
-            k.scatter(sums, [copy, x.indices[at], column], x.data[at].cast(y.dtype) * factor)
-    return ctx.reduce(sums.shape, [0], "add", lambda *i: sums[i])

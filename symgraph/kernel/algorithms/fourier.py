@@ -14,6 +14,9 @@ from symgraph.kernel.view import View
 
 A = TypeVar("A")
 
+FORWARD = -1  # the sign of the exponent
+BACKWARD = 1
+
 
 @dataclass(eq=False, repr=False)
 class Fourier(Routine[A]):

@@ -12,6 +12,7 @@ from symgraph.kernel.functions import (
     hyperbolic,
     incomplete,
     powers,
+    real_order,
     trigonometry,
 )
 from symgraph.kernel.functions.philox import philox
@@ -52,6 +53,8 @@ _EVERYWHERE: dict[str, Function] = {
     "bessel_gap": bessel.bessel_gap,
     "j0": bessel.j0,
     "j1": bessel.j1,
+    "iv": real_order.iv,
+    "jv": real_order.jv,
 }
 
 ON_GPUS: dict[str, Function] = {

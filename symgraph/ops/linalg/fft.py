@@ -11,13 +11,13 @@ from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES
 from symgraph.graph.batch import Batch
-from symgraph.kernel.algorithms.fourier import Fourier, fourier
+from symgraph.kernel.algorithms.fourier import BACKWARD, FORWARD, Fourier, fourier
 from symgraph.kernel.expr import Expr, pair, where
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.autodiff.markers import disconnected
-from symgraph.ops.linalg.fourier import BACKWARD, FORWARD, copies, fitted, workers
+from symgraph.ops.linalg.fourier import copies, fitted, workers
 from symgraph.ops.linalg.solve import lapack_dtype
 from symgraph.ops.math import cast, sqrt
 from symgraph.ops.methods import Tensor, TensorLike, Tensors

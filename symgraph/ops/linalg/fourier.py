@@ -15,7 +15,7 @@ from symgraph.config import config
 from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES
 from symgraph.graph.batch import Batch
-from symgraph.kernel.algorithms.fourier import Fourier, fourier
+from symgraph.kernel.algorithms.fourier import BACKWARD, FORWARD, Fourier, fourier
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
@@ -33,8 +33,6 @@ Kind: TypeAlias = Literal["complex", "from_real", "to_real"]
 Length: TypeAlias = "TensorLike | None"
 Lengths: TypeAlias = "Sequence[TensorLike] | Tensor | None"
 
-FORWARD = -1  # the sign of the exponent
-BACKWARD = 1
 _TRANSPOSED: dict[Kind, Kind] = {"complex": "complex", "from_real": "to_real", "to_real": "from_real"}
 _FORWARD_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}  # of the length, which divides the result
 _THREADED = 1 << 16  # elements, below which SciPy's threads cost more than they save

@@ -11,12 +11,13 @@ from symgraph.dim import Dims, Require, Shapes
 from symgraph.dtype import DTYPES
 from symgraph.graph.batch import Batch
 from symgraph.graph.op import Cell, Op
-from symgraph.kernel.algorithms import compressed
+from symgraph.kernel.algorithms import sparse_products
 from symgraph.kernel.algorithms.compressed import Compressed
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
 from symgraph.kernel.view import View
 from symgraph.ops.alloc import ones
+from symgraph.ops.autodiff.markers import disconnected
 from symgraph.ops.dot import MISALIGNED
 from symgraph.ops.dot import dot as dense_dot
 from symgraph.ops.elemwise import normalize_axes
@@ -132,6 +133,9 @@ class Mul(Binary):
             return [self(g, y), restore_axes(sp_sum(self(g, x), repeated), repeated)]
         return [self(g, y), like(self(g, x), y)]
 
+    def keeps_structure_of(self, node: SparseNode) -> Operand | None:
+        return None if is_sparse(node.inputs[1]) else node.inputs[0]
+
     def lowers(self, node: SparseNode, device: Target) -> bool:
         return not is_sparse(node.inputs[1]) and super().lowers(node, device)
 
@@ -183,14 +187,17 @@ class Dot(Product[Tensor]):
         return [swapaxes(split_axis(product, 1, size, stack.shape[2]), 0, 1)]
 
     def lowers(self, node: SparseNode, device: Target) -> bool:
-        return not all(map(is_sparse, node.inputs)) and super().lowers(node, device)
+        """The kernels for two sparse matrices do more work than SciPy, so need many threads."""
+        return (device.fine_grained or not all(map(is_sparse, node.inputs))) and super().lowers(node, device)
 
     def lower_to(self, ctx: Lowering, node: SparseNode, x: View, y: View) -> View:
         dtype = node.outputs[0].dtype
+        if isinstance(x, Compressed) and isinstance(y, Compressed):
+            return sparse_products.dense_product(ctx, x, y, dtype)
         if isinstance(x, Compressed):
-            return compressed.product(ctx, x, ctx.cast(y, dtype))
+            return sparse_products.product(ctx, x, ctx.cast(y, dtype))
         assert isinstance(y, Compressed)
-        return compressed.product(ctx, y.transposed(), ctx.cast(x.T, dtype)).T
+        return sparse_products.product(ctx, y.transposed(), ctx.cast(x.T, dtype)).T
 
 
 class StructuredDot(Dot):
@@ -199,7 +206,7 @@ class StructuredDot(Dot):
     def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
         x, y = inputs
         [g] = output_grads
-        return [with_data(x, _sampled(g, y, x)), Dot()(x.T, g)]
+        return [with_data(x, SampledDot()(g, y, x)), Dot()(x.T, g)]
 
 
 class TrueDot(Product[Sparse]):
@@ -222,16 +229,46 @@ class TrueDot(Product[Sparse]):
         return [x_grad, like(TrueDot()(x.T, g), y)]
 
 
+class SampledDot(SparseOp[Tensor]):
+    """`(x, y, pattern)` gives the vector of those elements of x @ y.T at which the sparse `pattern` stores a value."""
+
+    def make_node(self, x: TensorLike, y: TensorLike, pattern: SparseLike) -> SparseNode:
+        x = as_tensor_variable(x)
+        y = as_tensor_variable(y)
+        if x.ndim != 2 or y.ndim != 2:
+            raise TypeError(f"{self}: expected two matrices, got ranks {x.ndim} and {y.ndim}.")
+        return self.to_dense([x, y, as_sparse_variable(pattern)], upcast(x.dtype, y.dtype))
+
+    def shapes(self, require: Require, x: Dims, y: Dims, pattern: Dims) -> Shapes:
+        message = "matrices of shapes {} and {} have no product by rows of shape {}."
+        for own, other in (x[1], y[1]), (x[0], pattern[0]), (y[0], pattern[1]):
+            require.same(own, other, message, x, y, pattern)
+        return [[require.unknown()]]
+
+    def compute(self, x: np.ndarray, y: np.ndarray, pattern: spmatrix) -> np.ndarray:
+        entries = pattern.tocoo()
+        return (x[entries.row] * y[entries.col]).sum(1)
+
+    def connection_pattern(self, node: SparseNode) -> list[list[bool]]:
+        return [[True], [True], [False]]
+
+    def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
+        x, y, pattern = inputs
+        g = with_data(pattern, output_grads[0])
+        return [StructuredDot()(g, y), StructuredDot()(g.T, x), disconnected()]
+
+    def batch_node(self, node: SparseNode, batch: Batch[Operand]) -> list[Tensor]:
+        x, y = [as_tensor_variable(batch.aligned(position)) for position in (0, 1)]
+        rows, columns = coordinates(batch.inputs[2])
+        return [(x[:, rows] * y[:, columns]).sum(2, dtype=node.outputs[0].dtype)]
+
+    def lower_to(self, ctx: Lowering, node: SparseNode, x: View, y: View, pattern: Compressed) -> View:
+        dtype = upcast(x.dtype, y.dtype)
+        return sparse_products.sampled(ctx, ctx.cast(x, dtype), ctx.cast(y, dtype), pattern)
+
+
 def _any_dot(x: Operand, y: Operand) -> Tensor:
     return Dot()(x, y) if is_sparse(x) or is_sparse(y) else dense_dot(x, y)
-
-
-def _sampled(x: TensorLike, y: TensorLike, pattern: SparseLike) -> Tensor:
-    """The elements of x @ y.T at which `pattern` stores a value."""
-    x = as_tensor_variable(x)
-    y = as_tensor_variable(y)
-    rows, columns = coordinates(pattern)
-    return (x[rows] * y[columns]).sum(1, dtype=upcast(x.dtype, y.dtype))
 
 
 def _product(op: Dot, x: Operand, y: Operand) -> Tensor:
@@ -267,16 +304,10 @@ def true_dot(x: OperandLike, y: OperandLike, grad_preserves_dense: bool = True) 
     return SparseFromDense(model.format)(Dot()(x, y))
 
 
-def _with_rows(x: TensorLike, rows: Tensor) -> Tensor:
-    x = as_tensor_variable(x)
-    return specify_shape(x, [rows, x.shape[1]])
-
-
 def sampling_dot(x: TensorLike, y: TensorLike, p: SparseLike) -> Sparse:
     """`p * dot(x, y.T)` for dense x and y, computing only the elements that the sparse `p` stores."""
     p = as_sparse_variable(p)
-    rows, columns = shape(p)
-    return with_data(p, csm_data(p) * _sampled(_with_rows(x, rows), _with_rows(y, columns), p))
+    return with_data(p, csm_data(p) * SampledDot()(x, y, p))
 
 
 def add(x: OperandLike, y: OperandLike) -> Operand:

@@ -26,7 +26,7 @@ ResultT = TypeVar("ResultT", default=Sparse, covariant=True)  # what calling the
 class SparseOp(HostOp[Operand], Generic[ResultT]):
     """An op that SciPy computes. It gives a shape rule, and its `make_node` ends in `to_sparse` or `to_dense`.
 
-    One that has kernels too runs those on the CPU, where a sparse matrix is a `Compressed`.
+    One that has kernels too runs those on any device, and to them a sparse matrix is a `Compressed`.
     """
 
     adds_inputs = False  # its result is their sum
@@ -36,10 +36,14 @@ class SparseOp(HostOp[Operand], Generic[ResultT]):
             check_structure(value)
         super().perform(node, inputs, output_storage)
 
+    def keeps_structure_of(self, node: SparseNode) -> Operand | None:
+        """The input whose indices and indptr the result always has, if there is one."""
+        return None
+
     def lowers(self, node: SparseNode, device: Target) -> bool:
         variables = (*node.inputs, *node.outputs)
         fit = all(fits(x, device) or parts_fit(x, device) for x in variables)
-        return fit and device.shares_host_memory and has_kernels(self)
+        return fit and has_kernels(self)
 
     def to_sparse(self, inputs: Operands, format: str, dtype: str) -> SparseNode:
         """A node with one sparse output. Its type has no sizes, but those of dense inputs must fit the rule."""
@@ -58,3 +62,7 @@ class SparseOp(HostOp[Operand], Generic[ResultT]):
     if TYPE_CHECKING:
 
         def __call__(self, *inputs: OperandLike, **options: object) -> ResultT: ...
+
+
+class SparseTransfer:
+    """Marks an op that only moves a sparse matrix to or from a device."""

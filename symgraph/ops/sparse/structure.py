@@ -25,7 +25,7 @@ from symgraph.ops.math import add, switch
 from symgraph.ops.methods import DTypeLike, Tensor, TensorLike
 from symgraph.ops.shape import Shape_i, as_shape_vector, make_vector
 from symgraph.ops.sparse.methods import Operand, Sparse, SparseLike
-from symgraph.ops.sparse.op import Operands, ResultT, SparseNode, SparseOp
+from symgraph.ops.sparse.op import Operands, ResultT, SparseNode, SparseOp, SparseTransfer
 from symgraph.ops.sparse.type import as_sparse_variable, check_format, check_structure, is_sparse, scipy_matrix
 from symgraph.ops.tensor_op import Gradients
 from symgraph.ops.type import as_tensor_variable, dtype_name, upcast
@@ -126,9 +126,8 @@ class CSM(Formatted):
         return result
 
     def lower_to(self, ctx: Lowering, node: SparseNode, data: View, indices: View, indptr: View, _: None) -> View:
-        x = Compressed(ctx.shapes[0], self.format == "csr", data, indices, indptr).checked(ctx)
-        x.require_rising(ctx)  # SciPy then puts them in order
-        return x
+        """If the indices are out of order the call fails, and SciPy sorts them."""
+        return Compressed(ctx.shapes[0], self.format == "csr", data, indices, indptr).fully_checked(ctx)
 
     def L_op(self, inputs: Operands, outputs: Operands, output_grads: Operands) -> Gradients:
         x, g = map(as_sparse_variable, (*outputs, *output_grads))
@@ -156,6 +155,9 @@ class WithData(FirstInputOnly[Sparse]):
         if len(data) != x.nnz:
             raise ValueError(self.MISFIT.format(len(data), x.nnz))
         return type(x)((data, x.indices[: x.nnz], x.indptr), x.shape, copy=True)
+
+    def keeps_structure_of(self, node: SparseNode) -> Operand:
+        return node.inputs[1]
 
     def first_gradient(self, g: Sparse, data: Tensor, x: Sparse) -> Tensor:
         stored = stored_values(g, x)
@@ -463,12 +465,19 @@ def with_data(x: SparseLike, data: TensorLike) -> Sparse:
     return WithData()(data, x)
 
 
-def _pattern(x: Sparse) -> tuple[Sparse, bool]:
+def pattern_of(x: Sparse) -> tuple[Sparse, bool]:
     """The earliest matrix whose structure `x` is known to have, and whether it has that transposed."""
     transposed = False
-    while x.owner is not None and isinstance(x.owner.op, WithData | Transpose):
-        transposed ^= isinstance(x.owner.op, Transpose)
-        x = as_sparse_variable(x.owner.inputs[-1])
+    while (node := x.owner) is not None:
+        source = None
+        if isinstance(node.op, Transpose) or isinstance(node.op, SparseTransfer):
+            source = node.inputs[0]
+        elif isinstance(node.op, SparseOp):
+            source = node.op.keeps_structure_of(node)
+        if not is_sparse(source):
+            break
+        transposed ^= isinstance(node.op, Transpose)
+        x = source
     return x, transposed
 
 
@@ -476,11 +485,11 @@ def stored_values(g: Sparse, x: Sparse) -> Tensor | None:
     """The values of `g` at the entries of `x`, if it is a sum of matrices that are known to have just those."""
     terms = []
     pending = [(g, False)]
-    pattern, is_turned = _pattern(x)
+    pattern, is_turned = pattern_of(x)
     while pending:
         term, transposed = pending.pop()
         node = term.owner
-        if _pattern(term) == (pattern, is_turned ^ transposed):
+        if pattern_of(term) == (pattern, is_turned ^ transposed):
             while term.owner is not None and isinstance(term.owner.op, Transpose):
                 term = as_sparse_variable(term.owner.inputs[0])
             is_made = term.owner is not None and isinstance(term.owner.op, WithData)

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgraph.dtype import FLOAT16
 from symgraph.graph.basic import Apply, ArrayType, Constant, Variable
-from symgraph.graph.compound import CompoundType
+from symgraph.graph.compound import Arrays, CompoundType
 from symgraph.graph.shared import SharedVariable, shared_constructor
 from symgraph.kernel.algorithms.compressed import Compressed
 from symgraph.kernel.view import View
@@ -99,7 +99,8 @@ def _is_known_canonical(matrix: spmatrix) -> bool:
 
 
 @lru_cache(64)
-def _outline(size: int) -> np.ndarray:
+def outline(size: int) -> np.ndarray:
+    """An array of no elements, whose shape holds a size."""
     return np.empty((0, size), bool)
 
 
@@ -160,6 +161,13 @@ class SparseType(CompoundType):
             return matrix
         return scipy_matrix(self.format)(value, dtype=self.dtype)
 
+    def on_host(self) -> SparseType:
+        return self
+
+    def to_host(self, variable: Variable) -> Sparse:
+        assert is_sparse(variable)
+        return variable
+
     # As kernels see it. Two arrays of no elements carry the sizes.
 
     def part_types(self) -> Sequence[ArrayType]:
@@ -167,7 +175,7 @@ class SparseType(CompoundType):
         outline = TensorType("bool", [False, False])
         return TensorType(self.dtype, [False]), positions, positions, outline, outline
 
-    def split(self, value: spmatrix) -> Sequence[np.ndarray]:
+    def split(self, value: spmatrix) -> Arrays:
         data, indices, indptr = value.data, value.indices, value.indptr
         rows, columns = value.shape
         if not (_is_plain(data, self.element.numpy) and _is_plain(indices, _INT32) and _is_plain(indptr, _INT32)):
@@ -175,9 +183,17 @@ class SparseType(CompoundType):
             data = np.require(data, self.element.numpy, "A")
             # Only those of a matrix that is too large for kernels can wrap.
             indices, indptr = indices.astype(_INT32), indptr.astype(_INT32)
-        return data, indices, indptr, _outline(rows), _outline(columns)
+        return data, indices, indptr, outline(rows), outline(columns)
 
-    def join(self, parts: Sequence[np.ndarray]) -> spmatrix:
+    def sound_copy(self, value: spmatrix) -> spmatrix:
+        """SciPy's memory of whether the indices are in order is not relied on."""
+        check_structure(value)
+        parts = value.data[: value.nnz], value.indices[: value.nnz], value.indptr
+        matrix = scipy_matrix(self.format)(parts, value.shape, self.dtype, copy=True)
+        matrix.sum_duplicates()
+        return matrix
+
+    def join(self, parts: Arrays) -> spmatrix:
         data, indices, indptr, rows, columns = parts
         matrix = scipy_matrix(self.format)((data, indices, indptr), (rows.shape[1], columns.shape[1]))
         matrix.has_canonical_format = True
@@ -236,7 +252,8 @@ def is_sparse(x: object) -> TypeGuard[Sparse]:
     return isinstance(x, Variable) and isinstance(x.type, SparseType)
 
 
-def _type_of(value: object) -> SparseType:
+def type_of(value: object) -> SparseType:
+    """The type that holds a SciPy matrix."""
     if not is_sparse_value(value):
         raise TypeError(f"a sparse variable needs a SciPy sparse matrix, not this {type(value).__name__}")
     return SparseType("csc" if value.format == "csc" else "csr", value.dtype)
@@ -244,15 +261,15 @@ def _type_of(value: object) -> SparseType:
 
 def constant(x: spmatrix, name: str | None = None) -> SparseConstant:
     """A constant that holds a copy of the SciPy matrix `x`. Formats other than "csc" become "csr"."""
-    return _type_of(x).make_constant(x.copy(), name)
+    return type_of(x).make_constant(x.copy(), name)
 
 
 def as_sparse_variable(x: SparseLike | Apply, name: str | None = None) -> Sparse:
-    """`x` as a sparse variable: itself, or a constant."""
+    """`x` as a sparse variable on the host: itself, a download of it, or a constant."""
     if isinstance(x, Apply):
         x = x.default_output()
     if is_sparse(x):
-        return x
+        return x.type.to_host(x)
     if isinstance(x, Variable):
         raise TypeError(f"Expected a sparse matrix, but {x} has type {x.type}. Use csr_from_dense or csc_from_dense.")
     return constant(x, name)
@@ -290,6 +307,6 @@ def sparse_constructor(
     format: str | None = None,
 ) -> SparseTensorSharedVariable:
     """A shared variable that holds a SciPy matrix, in `format` if one is given."""
-    own = _type_of(value)
+    own = type_of(value)
     kind = SparseType(format or own.format, own.dtype)
     return SparseTensorSharedVariable(name, kind, value if borrow else value.copy(), strict, allow_downcast)
