@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from symgraph import dim
 from symgraph.dim import Dims, Require, Shapes
-from symgraph.dtype import INT64
+from symgraph.dtype import INT32, INT64
 from symgraph.graph.batch import Batch
 from symgraph.kernel.algorithms import sorting
 from symgraph.kernel.algorithms.sorting import precedes
@@ -39,6 +39,24 @@ def _swap_with_last(flags: Dims) -> list[Affine]:
     return [*position[:last], along_flagged]
 
 
+def _taken(ctx: Lowering, x: View, positions: View) -> View:
+    return ctx.map(x.shape, lambda *i: x[[*i[:-1], positions[i]]])
+
+
+def _complex_order(ctx: Lowering, x: View) -> View:
+    """NumPy orders by which parts are NaN, then by the real part, then by the imaginary. Stable sorts go backwards."""
+
+    def nans(z: Expr) -> Expr:
+        return z.real.ne(z.real).cast(INT32) * 2 + z.imag.ne(z.imag).cast(INT32)
+
+    def refined(order: View, key: Callable[[Expr], Expr]) -> View:
+        keys = ctx.map(x.shape, lambda *i: key(x[[*i[:-1], order[i]]]))
+        return _taken(ctx, order, sorting.argsort(ctx, keys))
+
+    by_imaginary = sorting.argsort(ctx, ctx.map(x.shape, lambda *i: x[i].imag))
+    return refined(refined(by_imaginary, lambda z: z.real), nans)
+
+
 class Ordering(TensorOp):
     """An op that compares the elements of its first input. Complex numbers have no keys, so are left to NumPy."""
 
@@ -46,7 +64,7 @@ class Ordering(TensorOp):
         return not node.inputs[0].type.element.is_complex and super().lowers(node, device)
 
 
-class Sorting(Ordering):
+class Sorting(TensorOp):
     """Takes a tensor and an axis, which may be symbolic. Every `kind` is served by the same stable sort."""
 
     __props__ = ()
@@ -84,7 +102,11 @@ class Sorting(Ordering):
         swap = _swap_with_last(flags)
         leading = with_length(flags, x.shape, x.shape[-1])[:-1]
         keys = x.reindex([*leading, length_along(flags, x.shape)], swap)
-        ordered = sorting.argsort(ctx, keys) if self.dtype else sorting.sort(ctx, keys)
+        if x.dtype.is_complex:
+            order = _complex_order(ctx, keys)
+            ordered = order if self.dtype else _taken(ctx, keys, order)
+        else:
+            ordered = sorting.argsort(ctx, keys) if self.dtype else sorting.sort(ctx, keys)
         return ordered.reindex(x.shape, swap)
 
 
@@ -278,7 +300,7 @@ def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: Tenso
 
 
 class Unique(TensorOp):
-    """`numpy.unique`: the distinct elements, or slices along `axis`, in order."""
+    """`numpy.unique`: the distinct elements, or slices along `axis`, in order. For a GPU it is rewritten as sorts."""
 
     __props__ = ("return_index", "return_inverse", "return_counts", "axis")
 

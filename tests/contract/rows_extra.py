@@ -61,6 +61,13 @@ ROWS = [
     Row("topk", lambda x: T.topk_and_argtopk(x, 3), top_three, [LONG[:, :37]]),
     both("searchsorted", lambda m, x, v: [m.searchsorted(m.sort(x), v, side) for side in ("left", "right")], V, V[1:]),
     Row("unique", extra_ops.Unique(True, True, True), lambda x: np.unique(x, True, True, True), [COUNTS // 2]),
+    Row(
+        "unique slices",
+        extra_ops.Unique(True, True, True, axis=1),
+        lambda x: np.unique(x, True, True, True, axis=1),
+        [np.array([[[1, 0], [0, 2], [1, 0], [0, 2]], [[3, 3], [1, 1], [3, 3], [1, 0]]])],
+        empty=[np.zeros((2, 0, 2), "int64")],
+    ),
     both("repeat", lambda m, x, n: [m.repeat(x, 2, 0), m.repeat(x, n, 1)], M, COUNTS, empty=[M, 0 * COUNTS]),
     both("tile and roll", lambda m, x, n: [m.tile(x, (2, 1, n)), m.roll(x, -n, 1)], M, N(2), empty=[zeros(3, 0), 2]),
     both("pad", lambda m, x: [m.pad(x, (2, 9), mode) for mode in MODES], V),

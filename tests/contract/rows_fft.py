@@ -10,7 +10,7 @@ from symgraph.tensor import fft
 from tests.contract.row import Row
 from tests.helpers import rand
 
-row = partial(Row, special_values=False, gpu_gradients=0)  # where NaN and infinity spread depends on the algorithm
+row = partial(Row, special_values=False)  # where NaN and infinity spread depends on the algorithm
 
 
 def forward(x, s=None, norm=None):

@@ -6,9 +6,16 @@ from pathlib import Path
 from symgraph.device.cpu.device import Cpu
 from symgraph.device.cuda.device import CudaDevice
 from symgraph.device.opencl.context import OpenClContext
+from symgraph.gpu.substitutes import composed_unique
+from symgraph.graph.basic import toposort
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.elemwise import Elemwise
+from symgraph.ops.mention import Mention
 from symgraph.ops.scalar import Composite
+from symgraph.ops.sort import Unique
+from symgraph.ops.sparse.op import SparseOp
+from symgraph.ops.sparse.structure import CSM, Transpose
+from symgraph.ops.sparse.type import is_sparse
 from tests.contract.table import all_nodes
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
@@ -18,22 +25,46 @@ DEVICES = {"CPU": Cpu.traits, "CUDA": CudaDevice.traits, "OpenCL": OpenClContext
 
 
 def label(node):
-    """The op's family and name. None for what is not an op to users, and for dtypes that no device has."""
+    """The op's family and name. None for what no compiled function holds."""
     op = node.op
-    dtypes = {getattr(variable.type, "dtype", None) for variable in (*node.inputs, *node.outputs)}
-    if dtypes & {"complex64", "complex128"} or isinstance(op, OpFromGraph):
+    if isinstance(op, OpFromGraph | Mention):  # `function` expands the one, and drops the other
         return None
     if isinstance(op, Elemwise):
         return None if isinstance(op.scalar_op, Composite) else ("elementwise", op.scalar_op.name.partition("{")[0])
-    return type(op).__module__.split(".")[-1 if type(op).__module__.count(".") < 3 else 2], type(op).__name__
+    family = type(op).__module__.split(".")[-1 if type(op).__module__.count(".") < 3 else 2]
+    if changes_structure(node):
+        family += ": changes of structure"
+    return family, type(op).__name__
+
+
+def changes_structure(node):
+    """Whether it makes a sparse matrix that has neither the entries of an input nor indices that are given."""
+    op = node.op
+    if not (isinstance(op, SparseOp) and is_sparse(node.outputs[0])):
+        return False
+    return not isinstance(op, CSM | Transpose) and op.keeps_structure_of(node) is None
+
+
+def runs_on(node, device):
+    if isinstance(node.op, Unique) and not device.shares_host_memory:
+        return all(runs_on(part, device) for part in toposort(composed_unique(node), set(node.inputs)))
+    return bool(node.op.lowers(node, device))
+
+
+def is_complex(node):
+    return any(getattr(x.type, "dtype", None) in ("complex64", "complex128") for x in (*node.inputs, *node.outputs))
 
 
 def table():
-    answers = defaultdict(lambda: [set() for _ in DEVICES])
+    """It is for real numbers, unless an op takes or gives only complex ones. docs/dtypes.md covers the rest."""
+    nodes = defaultdict(list)
     for node in all_nodes():
         if key := label(node):
-            for seen, device in zip(answers[key], DEVICES.values(), strict=True):
-                seen.add(bool(node.op.lowers(node, device)))
+            nodes[key].append(node)
+    answers = {}
+    for key, own in nodes.items():
+        shown = [node for node in own if not is_complex(node)] or own
+        answers[key] = [{runs_on(node, device) for node in shown} for device in DEVICES.values()]
     rows = defaultdict(list)
     for (family, name), seen in sorted(answers.items()):
         cells = tuple("yes" if one == {True} else "**host**" if one == {False} else "**some**" for one in seen)
