@@ -52,7 +52,7 @@ def _order_of_rows(rows: Tensor) -> Tensor:
 
 
 def composed_unique(node: Apply[Unique, Tensor]) -> list[Tensor]:
-    """The node's results, from sorts and prefix sums. As in NumPy, NaNs are one element, but slices with them differ."""
+    """Its results, from sorts and prefix sums. As in NumPy, NaNs are one element, but slices with them differ."""
     op = node.op
     [x] = node.inputs
     axis = normalize_axis(op.axis or 0, x.ndim)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self, SupportsIndex
 
@@ -25,12 +25,11 @@ from symgraph.opt.registry import DeviceOp
 _TWINS: dict[type[Op], type[Twin]] = {}  # for a host op's class, the twin that placement uses
 
 
-def _on_host(perform: Perform, node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]) -> None:
-    perform(
-        node,
-        [value.to_scipy() if isinstance(value, GpuSparse) else np.asarray(value) for value in inputs],
-        output_storage,
-    )
+def _on_host(
+    perform: Callable[..., None], node: Apply, inputs: Sequence[object], output_storage: Sequence[Cell]
+) -> None:
+    values = [x.to_scipy() if isinstance(x, GpuSparse) else np.asarray(x) for x in inputs]
+    perform(node, values, output_storage)
     for out, cell in zip(node.outputs, output_storage, strict=True):
         cell[0] = out.type.filter(cell[0], allow_downcast=True)
 

@@ -12,8 +12,8 @@ import numpy as np
 from symgraph.compile import Function, In
 from symgraph.device.gpu.array import GpuArray
 from symgraph.dtype import BFLOAT16
-from symgraph.gpu.twins import Twin
 from symgraph.gpu.sparse import GpuSparse, GpuSparseType
+from symgraph.gpu.twins import Twin
 from symgraph.gpu.type import GpuArrayType, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.container import Container, Snapshot

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from pathlib import Path
 
+import symgraph as sg
 from symgraph.device.cpu.device import Cpu
 from symgraph.device.cuda.device import CudaDevice
 from symgraph.device.opencl.context import OpenClContext
 from symgraph.gpu.substitutes import composed_unique
-from symgraph.graph.basic import toposort
 from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.mention import Mention
@@ -47,7 +47,9 @@ def changes_structure(node):
 
 def runs_on(node, device):
     if isinstance(node.op, Unique) and not device.shares_host_memory:
-        return all(runs_on(part, device) for part in toposort(composed_unique(node), set(node.inputs)))
+        x = node.inputs[0].type()
+        parts = sg.function([x], composed_unique(node.op.make_node(x)), sg.Mode("py", "fast_run")).maker.fgraph
+        return all(runs_on(part, device) for part in parts.toposort())
     return bool(node.op.lowers(node, device))
 
 

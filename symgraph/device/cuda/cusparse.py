@@ -82,7 +82,7 @@ def _buffer_size(name: str, arguments: Sequence[int]) -> int:
 
 
 def _suits(routine: Routine[Region]) -> bool:
-    """No formula gives the size of a workspace. So sizes that keep changing, as those of minibatches do, get kernels."""
+    """No formula gives the size of a workspace. So sizes that keep changing, as in minibatches, get kernels."""
     shapes = [region.shape for region in routine.operands().values()]
     if any(varies(size) for shape in shapes for size in shape):
         return False

@@ -247,7 +247,7 @@ class SampledDot(SparseOp[Tensor]):
 
     def compute(self, x: np.ndarray, y: np.ndarray, pattern: spmatrix) -> np.ndarray:
         entries = pattern.tocoo()
-        return (x[entries.row] * y[entries.col]).sum(1)
+        return np.asarray((x[entries.row] * y[entries.col]).sum(1))
 
     def connection_pattern(self, node: SparseNode) -> list[list[bool]]:
         return [[True], [True], [False]]

@@ -7,7 +7,7 @@ variable has; a *regular* one is that of the dense matrix.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -473,7 +473,7 @@ def pattern_of(x: Sparse) -> tuple[Sparse, bool]:
         if isinstance(node.op, Transpose) or isinstance(node.op, SparseTransfer):
             source = node.inputs[0]
         elif isinstance(node.op, SparseOp):
-            source = node.op.keeps_structure_of(node)
+            source = node.op.keeps_structure_of(cast("SparseNode", node))
         if not is_sparse(source):
             break
         transposed ^= isinstance(node.op, Transpose)

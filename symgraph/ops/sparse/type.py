@@ -161,6 +161,9 @@ class SparseType(CompoundType):
             return matrix
         return scipy_matrix(self.format)(value, dtype=self.dtype)
 
+    def convert_variable(self, variable: Variable) -> Variable | None:
+        return as_sparse_variable(variable) if is_sparse(variable) and variable.type.on_host() == self else None
+
     def on_host(self) -> SparseType:
         return self
 

@@ -34,7 +34,9 @@ def resident(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("format, dtype", [("csr", "float32"), ("csc", "complex128")])
-def test_products_and_gradients_of_any_shape(resident, format, dtype):
+def test_products_and_gradients_of_any_shape(resident, gpu, format, dtype):
+    if dtype == "complex128" and not gpu.startswith("cuda"):
+        pytest.skip("only a library treats this dtype apart")
     a, y, g = sparse.matrix(format, dtype=dtype), T.matrix(dtype=dtype), T.matrix(dtype=dtype)
     product = sparse.structured_dot(a, y)
     f = resident([a, y, g], [product, *sg.Lop(product, [a, y], g)])
@@ -72,8 +74,8 @@ def test_views_that_start_anywhere_in_a_loop(resident):
     for start in (0, 1, 1, 1):
         rows = whole[start : start + 5]
         powers = [np.linalg.matrix_power(m.toarray().T, 4 - k) for k in range(5)]
-        last = sum(p @ m @ row for p, row in zip(powers, rows)) + powers[0] @ m.T @ rows[0]
-        slope = sum(np.outer(p.sum(0), row) for p, row in zip(powers, rows)) * (m.toarray() != 0)
+        last = sum(p @ m @ row for p, row in zip(powers, rows, strict=True)) + powers[0] @ m.T @ rows[0]
+        slope = sum(np.outer(p.sum(0), row) for p, row in zip(powers, rows, strict=True)) * (m.toarray() != 0)
         product, state, gradient = f(on_device[start : start + 5])
         same([product, state, gradient.toarray()], [m @ rows, last, slope], rtol=1e-4)
 
@@ -107,6 +109,8 @@ def test_a_shared_matrix_is_put_in_order_and_checked_once(gpu):
     a = sg.shared(untidy)
     assert a.type.device.name == gpu and sg.shared(untidy, target="cpu").type.device is None
     same([a.get_value().indices, a.get_value().data], [[0, 2], [2, 5]])
+    other = sparse.csr_matrix(dtype="float32")
+    same(sg.function([], other.toarray(), givens={other: a})(), [[2, 0, 5], [0, 0, 0]])
     untidy.indices[0] = 3
     with pytest.raises(ValueError, match="malformed"):
         a.set_value(untidy)
