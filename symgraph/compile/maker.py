@@ -15,8 +15,8 @@ from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.shared import SharedVariable, default_update_of
 from symgraph.graph.walk import Pairs, ancestors, as_pairs, substitute
 from symgraph.link.program import Runnable
+from symgraph.ops.ifelse import as_host_variable
 from symgraph.ops.mention import is_mention, without_mentions
-from symgraph.ops.type import as_tensor_variable
 from symgraph.progress import progress
 
 SharedT = TypeVar("SharedT", bound=SharedVariable)
@@ -213,7 +213,7 @@ def _as_output(output: object) -> Out:
     if not isinstance(variable, Variable):
         raise TypeError(f"A function's output must be a variable, not {variable!r}.")
     if isinstance(variable, SharedVariable) and variable.type.device is not None:
-        variable = as_tensor_variable(variable)  # it reads the same whichever device holds it
+        variable = as_host_variable(variable)  # it reads the same whichever device holds it
     return Out(variable, output.borrow) if isinstance(output, Out) else Out(variable)
 
 

@@ -11,8 +11,10 @@ from functools import cache
 
 from symgraph.device.base import Arrays, Results
 from symgraph.link.code import Code
+from symgraph.link.host_fallback import report_fallback
 from symgraph.link.partition import Segment
 from symgraph.link.thunks import NativeThunk, Run
+from symgraph.ops.scan.op import is_loop
 
 
 def with_lengths(segment: Segment) -> Segment:
@@ -31,6 +33,8 @@ class SpeculativeThunk(NativeThunk):
         super().__init__(code)
         self._segment = segment
         self._otherwise = cache(otherwise)
+        loops = [node for node in segment.nodes if is_loop(node) and node.op.has_branches]
+        self._unreported = [loop for loop in loops if loop.outputs[0].type.device is not None]
 
     def __call__(self, arrays: Arrays) -> Results:
         try:
@@ -41,7 +45,17 @@ class SpeculativeThunk(NativeThunk):
             pass
         else:
             return self._trimmed(results) if self._segment.trims else results
-        return list(self._otherwise()(arrays))
+        results = list(self._otherwise()(arrays))
+        self._report_loops()
+        return results
+
+    def _report_loops(self) -> None:
+        """Python steers a loop's choices only on the host."""
+        for loop in self._unreported:
+            report_fallback(
+                self.planner.on_host_fallback, loop, loop.inputs, "its sizes suit only some of its branches"
+            )
+        self._unreported = []
 
     def _trimmed(self, results: Results) -> Results:
         outputs = self._segment.outputs

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, overload
 
 from symgraph.graph.basic import Apply, Variable
 from symgraph.graph.batch import Batch
+from symgraph.graph.compound import CompoundType
 from symgraph.graph.op import Cell, Op, fits
 from symgraph.kernel.target import Target
 from symgraph.ops.alloc import zeros_like
@@ -24,6 +25,8 @@ def as_host_variable(x: TensorLike) -> Variable:
     """A variable of any type as it is, unless it is on a device; a value as a tensor."""
     if isinstance(x, Variable) and x.type.device is None:
         return x
+    if isinstance(x, Variable) and isinstance(x.type, CompoundType):
+        return x.type.to_host(x)
     return as_tensor_variable(x)
 
 

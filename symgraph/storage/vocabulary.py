@@ -153,6 +153,7 @@ CLASSES: dict[str, type] = {
     "sparse.AddSS": sparse_math.AddSS,
     "sparse.Dot": sparse_math.Dot,
     "sparse.Mul": sparse_math.Mul,
+    "sparse.SampledDot": sparse_math.SampledDot,
     "sparse.StructuredDot": sparse_math.StructuredDot,
     "sparse.TrueDot": sparse_math.TrueDot,
     "sparse.CSM": structure.CSM,

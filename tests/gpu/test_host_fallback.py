@@ -8,6 +8,7 @@ import pytest
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.gpu import DeviceError
+from symgraph.ifelse import ifelse
 from tests.helpers import same
 
 
@@ -51,3 +52,16 @@ def test_a_routine_that_the_device_borrows_is_reported_for_the_sizes_that_need_i
     else:
         with pytest.raises(DeviceError, match=r"Eig.* runs on the host"):
             f(np.diag(values))
+
+
+def test_a_loop_whose_sizes_suit_only_one_branch_is_reported_when_that_shows(gpu):
+    w, x, flags = sg.shared(np.eye(3), "w"), T.dvector(), T.bvector()
+    f = sg.function([x, flags], sg.scan(lambda flag, h: ifelse(flag, h @ w, 2 * h), flags, x)[0][-1])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        same(f(np.ones(3), [1, 0]), [2, 2, 2])
+        assert not caught
+        for _ in range(2):
+            same(f(np.ones(2), [0, 0]), [4, 4])
+    [warning] = caught
+    assert "the shared w" in str(warning.message)

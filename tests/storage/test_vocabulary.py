@@ -78,7 +78,7 @@ def test_a_program_without_sizes_uses_only_the_first_releases_vocabulary_and_the
     newer = {"Scan": {"heads", "trimmed"}, "MatrixPinv": {"hermitian"}, **exact, **on_error, **signs}
     newer |= {"lstsq": {"padded"}}
     added = {"Cofactors", "CofactorsSlope", "GradShare", "LogSumExp", "Mention", "Resolvent", "SumTo"}
-    added |= {"ArgTopK", "Barrier", "FFT", "SpawnStates", "StackedDot", "sparse.WithData"}
+    added |= {"ArgTopK", "Barrier", "FFT", "SpawnStates", "StackedDot", "sparse.SampledDot", "sparse.WithData"}
     for name, arguments in {entry for entry in used if entry[0] not in added}:
         assert set(arguments) - newer.get(name, set()) <= set(surface.parse(released[name]).parameters), name
 

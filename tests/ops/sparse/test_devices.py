@@ -9,6 +9,7 @@ import scipy.sparse
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph import sparse
+from symgraph.ifelse import ifelse
 from symgraph.link import program
 from tests import cudasim
 from tests.helpers import rand, same
@@ -121,6 +122,16 @@ def test_a_shared_matrix_is_put_in_order_and_checked_once(gpu):
         [shape, doubled.toarray(), a.get_value().toarray()],
         [[2, 3], [[4, 0], [0, 0], [10, 0]], [[2, 0, 5], [0] * 3] * 2],
     )
+
+
+def test_a_shared_matrix_as_an_output_a_branch_and_a_state(gpu, tmp_path):
+    m = matrix("csr", 3, 3)
+    a, c = sg.shared(m), T.fscalar()
+    _, updates = sg.scan(lambda: {a: a * 2}, n_steps=2)
+    sg.save(sg.grad(a.dot(T.fvector()).sum(), a), tmp_path / "gradient.npz")
+    with sg.change_flags({"gpuarray.on_host_fallback": "ignore"}):
+        f = sg.function([c], [a, ifelse(c > 0, a, -a)], updates=updates)
+    same([x.toarray() for x in (*f(-1), a.get_value())], [k * m.toarray() for k in (1, -1, 4)])
 
 
 def test_nothing_follows_an_unchecked_index(gpu):
