@@ -1,6 +1,7 @@
 """Where each op runs. `python -m tests.contract.support` rewrites the table at the end of docs/ops.md."""
 
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import symgraph as sg
@@ -12,6 +13,7 @@ from symgraph.ops.builders import OpFromGraph
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.mention import Mention
 from symgraph.ops.scalar import Composite
+from symgraph.ops.scan.op import is_loop
 from symgraph.ops.sort import Unique
 from symgraph.ops.sparse.op import SparseOp
 from symgraph.ops.sparse.structure import CSM, Transpose
@@ -45,7 +47,17 @@ def changes_structure(node):
     return not isinstance(op, CSM | Transpose) and op.keeps_structure_of(node) is None
 
 
+@cache
+def compiled_loops(node):
+    """The loops that a function makes of one. Rewrites always take away the heads of its stacks."""
+    inputs = [x.type() for x in node.inputs]
+    f = sg.function(inputs, node.op.results(*inputs), sg.Mode("py", None), on_unused_input="ignore")
+    return list(filter(is_loop, f.maker.fgraph.toposort()))
+
+
 def runs_on(node, device):
+    if is_loop(node):
+        return all(x.op.lowers(x, device) or x.op.goes_step_by_step(x, device) for x in compiled_loops(node))
     if isinstance(node.op, Unique) and not device.shares_host_memory:
         x = node.inputs[0].type()
         parts = sg.function([x], composed_unique(node.op.make_node(x)), sg.Mode("py", "fast_run")).maker.fgraph
