@@ -6,8 +6,9 @@ import difflib
 import linecache
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import NamedTuple, Protocol
 
@@ -74,23 +75,123 @@ class RewriteError(RuntimeError):
     """A rewrite returned something unusable, or rewrites kept undoing each other."""
 
 
-class Line(NamedTuple):
-    """A line of the user's source."""
-
+class _Place(NamedTuple):
     file: str
     number: int
 
+
+class Line(_Place):
+    """A line of the user's source. Lines compare by `file` and `number` alone, and pickles keep only those.
+
+    One object stands for one visit to the line, so the layers that a Python loop builds can be told apart.
+    """
+
+    function = ""  # the name of the one that holds it
+    caller: Line | None = None  # the user's line that led to it
+    is_gradient = False  # what is blamed on it is the gradient of what the line built
+    fused: tuple[Line, ...] = ()  # the other lines of a node that does the work of several
+    _gradient: Line | None = None
+    _plain: Line | None = None
+
+    @property
+    def visit(self) -> Line:
+        """The object that stands for the visit, which has no `fused` lines."""
+        return self._plain or self
+
+    def fused_with(self, others: Iterable[Line]) -> Line:
+        """The line for a node that also does the work of `others`."""
+        fused = {line.visit: None for other in (self, *others) for line in (other, *other.fused) if line != self}
+        if len(fused) == len(self.fused):
+            return self
+        line = _visit(self.file, self.number, self.function, self.caller)
+        line.is_gradient = self.is_gradient
+        line.fused = tuple(fused)
+        line._plain = self.visit
+        return line
+
+    @property
+    def code(self) -> str:
+        """Its text, if the source can be read."""
+        return linecache.getline(self.file, self.number).strip()
+
+    @property
+    def brief(self) -> str:
+        """Such as "mlp.py:8"."""
+        return f"{os.path.basename(self.file)}:{self.number}"
+
+    def stack(self) -> list[Line]:
+        """Its callers from the outermost, and then itself."""
+        lines = [self]
+        while (caller := lines[-1].caller) is not None:
+            lines.append(caller)
+        return lines[::-1]
+
+    def gradient(self) -> Line:
+        """The same visit, to be blamed for its gradient."""
+        if self.is_gradient:
+            return self
+        if self._gradient is not None:
+            return self._gradient
+        caller = None
+        for line in self.stack():
+            if line._gradient is None:
+                line._gradient = _visit(line.file, line.number, line.function, caller)
+                line._gradient.is_gradient = True
+            caller = line._gradient
+        assert caller is not None
+        return caller
+
     def __str__(self) -> str:
-        text = linecache.getline(self.file, self.number).strip()
+        text = self.code
         return f'File "{self.file}", line {self.number}' + (f": {text}" if text else "")
+
+    def __reduce__(self) -> tuple[type[Line], tuple[str, int]]:
+        return Line, (self.file, self.number)
+
+
+def _visit(file: str, number: int, function: str, caller: Line | None) -> Line:
+    line = Line(file, number)
+    line.function = function
+    line.caller = caller
+    return line
+
+
+class _Visits(threading.local):
+    latest: Sequence[Line] = ()  # the stack of the line that was last asked for
+
+
+_visits = _Visits()
+
+
+def _user_frames() -> list[FrameType]:
+    """Those outside this package, from the nearest module's or notebook cell's own inwards."""
+    frames = []
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(_PACKAGE):
+            frames.append(frame)
+            if code.co_name == "<module>":
+                break
+        frame = frame.f_back
+    return frames[::-1]
 
 
 def user_line() -> Line | None:
     """The innermost line on the stack that lies outside this package."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
+    frames = _user_frames()
+    lines: list[Line] = []
+    for frame, line in zip(frames, _visits.latest, strict=False):
+        if frame.f_lineno != line.number or frame.f_code.co_filename != line.file:
+            break
+        if frame.f_code.co_name != line.function:
+            break
+        lines.append(line)
+    for frame in frames[len(lines) :]:
+        code = frame.f_code
+        lines.append(_visit(code.co_filename, frame.f_lineno, code.co_name, lines[-1] if lines else None))
+    _visits.latest = lines
+    return lines[-1] if lines else None
 
 
 def warn_user(message: str) -> None:

@@ -3,42 +3,34 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import sys
 import time
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TextIO
 
+import numpy as np
+
 from symgraph import forks
+from symgraph.compile import profile_text, workload
+from symgraph.compile.entries import Entry, Total, totals
+from symgraph.compile.marking import Marked, Span
 from symgraph.compile.state import Arguments
-from symgraph.device.base import Arrays, Device, Results
-from symgraph.dtype import DTYPES
-from symgraph.graph.basic import Apply
-from symgraph.kernel.plan import Command, Invocation, Launch, Mark, Nodes, Plan, Port, Region, Repeat, Rows
-from symgraph.link.thunks import ChoiceThunk, NativeThunk, Run, Thunk
+from symgraph.compile.workload import Held
+from symgraph.device.base import Arrays, Results
+from symgraph.device.gpu.array import GpuArray
+from symgraph.graph.basic import Apply, Variable, toposort
+from symgraph.kernel.plan import Nodes, Plan, Port
+from symgraph.link.stepping import SteppingThunk
+from symgraph.link.stretches import StretchThunk
+from symgraph.link.thunks import ChoiceThunk, NativeThunk, Run, Thunk, preparation
+from symgraph.ops.scan.op import is_loop
 
 EVENTS = 100_000  # the newest are kept for the trace
-NAME_WIDTH = 90
-
-
-@dataclass
-class Entry:
-    """The totals of one kernel, library call, loop or Python op."""
-
-    kind: str
-    device: str
-    nodes: Sequence[Apply]
-    calls: int = 0
-    seconds: float = 0.0
-    bytes: int = 0  # that it must read and write, counting each element once
-
-    @property
-    def name(self) -> str:
-        ops = dict.fromkeys(str(node.op) for node in self.nodes)
-        return f"{self.kind}: {', '.join(ops)}"
+ROWS = 12  # of each table that is printed
 
 
 class _Event(NamedTuple):
@@ -48,21 +40,46 @@ class _Event(NamedTuple):
 
 
 class Profile:
-    """Where a function's time went, over all its calls. `print` it, or `save_trace` for Perfetto.
+    """Where a function's time and memory went. `print` it, or `save_trace` for Perfetto.
 
-    `entries` has the totals of each command, `node_seconds` shares them out among the nodes of the optimised graph,
-    and `compile_seconds` is by phase. `uploaded`, `downloaded` and `peak_memory` are bytes.
+    `entries` has the totals of each step over all `calls`, the slowest first, and `by_line` and `by_op` add those up.
+    `overhead` is the part of `seconds` that lay between steps. `binds` counts the plans made for new shapes, and
+    `recompilations` those that needed further kernels; their time is in `compile_seconds`, which is by phase.
+    `uploaded`, `downloaded` and `peak_memory` are bytes, and `alive_at_peak` lists the arrays behind the last.
+
+    A step's first run on new shapes also pays for loading code and touching memory. Once it has run on them again,
+    the first is counted as no longer than the second.
     """
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
         self.calls = 0
-        self.seconds = 0.0
         self.compile_seconds: dict[str, float] = defaultdict(float)
+        self.binds = self.recompilations = self.segments = 0
         self.uploaded = self.downloaded = self.transfers = self.peak_memory = 0
-        self._entries: dict[tuple[str | Apply, ...], Entry] = {}  # by kind and nodes
+        self.alive_at_peak: list[Held] = []
+        self._entries: dict[tuple[object, ...], Entry] = {}  # by kind, loops and nodes
+        self._between = Entry("overhead", "cpu", [])
         self._events: deque[_Event] = deque(maxlen=EVENTS)
+        self._first_runs: dict[object, float] = {}  # the seconds of each that is yet to be repeated
+        self._recorded = 0.0  # all the seconds that steps were seen to take
+        self._own_seconds = 0.0  # spent in recording
+        self._passed: dict[Variable, tuple[Callable[[], object], Held]] = {}  # this call's results so far, weakly
         self._lock = forks.renewed_lock()  # calls take turns, or they would share their clocks
+
+    @property
+    def seconds(self) -> float:
+        """The time of all calls."""
+        return self.overhead + sum(entry.seconds for entry in self._entries.values())
+
+    @property
+    def overhead(self) -> float:
+        return self._between.seconds
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether some time is that of a first run, which has not been repeated."""
+        return any(key is not self._between for key in self._first_runs)
 
     @property
     def fct_callcount(self) -> int:
@@ -79,71 +96,149 @@ class Profile:
         return sorted(self._entries.values(), key=lambda entry: -entry.seconds)
 
     @property
-    def node_seconds(self) -> dict[Apply, float]:
-        totals: dict[Apply, float] = defaultdict(float)
-        for entry in self.entries:
-            for node in entry.nodes:
-                totals[node] += entry.seconds / len(entry.nodes)
-        return dict(totals)
+    def by_line(self) -> list[Total]:
+        """A total for each line of the user's, and for each set of lines that were fused. The slowest is first."""
+        return totals(self.entries, lambda entry: tuple(entry.lines))
 
-    def record(self, kind: str, device: str, nodes: Sequence[Apply], start: float, seconds: float, size: int) -> None:
-        entry = self._entries.setdefault((kind, *nodes), Entry(kind, device, nodes))
+    @property
+    def by_op(self) -> list[Total]:
+        """A total for each kind of op, and for each set of ops that were fused. The slowest is first."""
+        return totals(self.entries, lambda entry: tuple(entry.ops))
+
+    @property
+    def node_seconds(self) -> dict[Apply, float]:
+        """Each step's time divided equally among its nodes, which is only a guess. A loop gets that of its body."""
+        found: dict[Apply, float] = defaultdict(float)
+        for entry in self.entries:
+            nodes = entry.loops[:1] or entry.nodes
+            inner = {node for outer in nodes if is_loop(outer) for node in toposort(outer.op.outputs)}
+            nodes = [node for node in nodes if node not in inner]
+            for node in nodes:
+                found[node] += entry.seconds / len(nodes)
+        return dict(found)
+
+    def per_call(self, total: float) -> float:
+        """The mean for one call of a total over all."""
+        return total / max(self.calls, 1)
+
+    # Recording
+
+    def _now(self) -> float:
+        """A clock that stands still while plans are made, and while the profile is written."""
+        return time.perf_counter() - preparation.seconds - self._own_seconds
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._own_seconds += time.perf_counter() - began
+
+    def _entry(self, kind: str, device: str, nodes: Sequence[Apply], loops: Sequence[Apply] = ()) -> Entry:
+        key = kind, tuple(loops), *nodes
+        if key not in self._entries:
+            self._entries[key] = Entry(kind, device, nodes, loops=loops)
+        return self._entries[key]
+
+    def _add(self, entry: Entry, start: float, seconds: float, size: int) -> None:
         entry.calls += 1
         entry.seconds += seconds
         entry.bytes += size
+        self._recorded += seconds
         self._events.append(_Event(entry, start, seconds))
 
+    def _settle(self, key: object, entry: Entry, seconds: float, is_first: bool) -> None:
+        """Remember a first run of `key`, or take from the entry what that took beyond this later one."""
+        if is_first:
+            self._first_runs[key] = max(seconds, self._first_runs.get(key, 0))
+        elif key in self._first_runs:
+            excess = max(self._first_runs.pop(key) - seconds, 0)
+            entry.seconds -= excess
+            self.compile_seconds["warming up"] += excess
+
+    def _note_memory(self, size: int, arrays: Sequence[Held]) -> None:
+        """A step holds `size` bytes, among them `arrays`, beside what earlier ones have passed on."""
+        earlier = {id(value): held for alive, held in self._passed.values() if (value := alive()) is not None}
+        size += sum(held.bytes for held in earlier.values())
+        if size > self.peak_memory:
+            self.peak_memory = size
+            self.alive_at_peak = sorted([*earlier.values(), *arrays], key=lambda held: -held.bytes)
+
+    def _pass_on(self, variables: Sequence[Variable], values: Sequence[object], given: Sequence[object]) -> None:
+        for variable, value in zip(variables, values, strict=False):
+            if isinstance(value, np.ndarray | GpuArray) and not _is_among(value, given):
+                held = Held(variable.owner, value.dtype.name, value.shape, value.nbytes)
+                self._passed[variable] = weakref.ref(value), held
+
+    def record(self, kind: str, device: str, nodes: Sequence[Apply], start: float, seconds: float, size: int) -> None:
+        """Add one run of a step, which read and wrote `size` bytes."""
+        self._add(self._entry(kind, device, nodes), start, seconds, size)
+
     def timed_call(self, run: Callable[[Arguments], Results], arrays: Arguments) -> Results:
-        """Kernels compile in the first call that needs them, which is not counted as its time."""
+        """Return `run(arrays)`, and count it as a call. Binding and compiling are not part of its time."""
         with self._lock:
-            began = time.perf_counter() - self.compile_seconds["kernels"]
+            binds = preparation.binds
+            recompilations = preparation.recompilations
+            preparing = preparation.seconds
+            self._passed.clear()
+            began = self._now() - self._recorded
             results = run(arrays)
+            between = max(self._now() - self._recorded - began, 0)
             self.calls += 1
-            self.seconds += time.perf_counter() - self.compile_seconds["kernels"] - began
+            self._between.seconds += between
+            self._settle(self._between, self._between, between, is_first=preparation.binds > binds)
+            self.binds += preparation.binds - binds
+            self.recompilations += preparation.recompilations - recompilations
+            self.compile_seconds["kernels"] += preparation.seconds - preparing
             return results
 
     def timed_node(self, node: Apply, run: Callable[..., Results], *arguments: Any) -> Results:
         """Return `run(*arguments)`, and record it as the work of `node`. The last argument is the node's inputs."""
-        began = time.perf_counter()
-        results = run(*arguments)
-        seconds = time.perf_counter() - began
-        size = sum(getattr(value, "nbytes", 0) for value in (*arguments[-1], *results))
         reason = getattr(node.tag, "host_reason", None)
-        kind = f"Python ({reason})" if reason else "Python"
-        self.record(kind, "cpu", [node], began, seconds, size)
+        return self._timed(self._entry(f"Python ({reason})" if reason else "Python", "cpu", [node]), run, *arguments)
+
+    def _timed(self, entry: Entry, run: Callable[..., Results], *arguments: Any) -> Results:
+        binds = preparation.binds
+        start = time.perf_counter()
+        began = self._now()
+        results = run(*arguments)
+        seconds = self._now() - began
+        with self._writing():
+            self._add(entry, start, seconds, sum(getattr(value, "nbytes", 0) for value in (*arguments[-1], *results)))
+            self._settle(entry, entry, seconds, is_first=preparation.binds > binds or entry.calls == 1)
+            self._pass_on(entry.nodes[0].outputs, results, arguments[-1])
+            self._note_memory(0, [])
         return results
 
     def watch(self, thunk: Thunk) -> Run:
         """The thunk, recording into this profile."""
-        if isinstance(thunk, NativeThunk):
-            device = thunk.code.device
-            thunk.prepare = lambda plan: Timed(plan, device, self)
-            return thunk
         if isinstance(thunk, ChoiceThunk):  # it only passes values on
             return thunk
+        if isinstance(thunk, NativeThunk):
+            self.segments += 1
+            thunk.prepare = lambda plan, sizes: Timed(plan, sizes, thunk, self)
+            return thunk
         node = thunk.node
+        if isinstance(thunk, StretchThunk):
+            self.segments += 1
+            native = thunk.native
+            native.prepare = lambda plan, sizes: Timed(plan, sizes, native, self, loop=node)
+            return thunk
+        if isinstance(thunk, SteppingThunk):
+            device = thunk.native.code.device.name
+            return lambda arrays: self._timed(self._entry("loop", device, [node]), thunk, arrays)
         return lambda arrays: self.timed_node(node, thunk, arrays)
 
-    def __str__(self) -> str:
-        phases = [f"{phase} {1e3 * seconds:.1f}" for phase, seconds in self.compile_seconds.items() if seconds >= 5e-5]
-        lines = [
-            f"{self.name or 'function'}: {self.calls} calls, {1e6 * self.seconds / max(self.calls, 1):.1f} us each",
-            f"compiling, in ms: {', '.join(phases)}",
-            f"transfers: {self.transfers}, {self.uploaded} bytes up and {self.downloaded} down",
-            f"peak memory of temporaries and outputs: {self.peak_memory} bytes",
-            f"{'share':>6} {'us/call':>10} {'calls':>7} {'GB/s':>7}  {'device':10} what",
-        ]
-        entries = self.entries
-        total = sum(entry.seconds for entry in entries) or 1
-        lines += [_table_row(entry, total) for entry in entries]
-        return "\n".join(lines)
+    # Reading
 
-    def summary(self, file: TextIO | None = None) -> None:
-        """Print the table."""
-        print(self, file=file or sys.stdout)
+    def __str__(self) -> str:
+        return profile_text.text(self, ROWS)
+
+    def summary(self, file: TextIO | None = None, rows: int | None = ROWS) -> None:
+        """Print the tables, each with at most `rows` rows. None prints them all."""
+        print(profile_text.text(self, rows), file=file or sys.stdout)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write the newest commands in the Trace Event format, which Perfetto opens. Each device is a track."""
+        """Write the newest steps in the Trace Event format, which Perfetto opens. Each device is a track."""
         events = list(self._events)
         origin = min((event.start for event in events), default=0)
         devices = dict.fromkeys(entry.device for entry in self.entries)
@@ -168,60 +263,67 @@ class Profile:
             json.dump({"traceEvents": trace}, file)
 
 
-def _table_row(entry: Entry, total_seconds: float) -> str:
-    share = entry.seconds / total_seconds
-    microseconds = 1e6 * entry.seconds / entry.calls
-    rate = entry.bytes / max(entry.seconds, 1e-9) / 1e9
-    name = entry.name
-    if len(name) > NAME_WIDTH:
-        name = name[: NAME_WIDTH - 3] + "..."
-    row = f"{share:6.1%} {microseconds:10.1f} {entry.calls:7} {rate:7.1f}  {entry.device:10} {name}"
-    if entry.nodes and (line := entry.nodes[-1].line):
-        row += f"  [{os.path.basename(line.file)}:{line.number}]"
-    return row
-
-
-class _Work(NamedTuple):
-    """What a profile says of one command."""
-
-    kind: str
-    nodes: Sequence[Apply]
-    bytes: int
+def _is_among(value: object, given: Sequence[object]) -> bool:
+    """Whether a result is one of the arguments, or NumPy's view of one."""
+    if isinstance(value, np.ndarray):
+        return any(isinstance(other, np.ndarray) and np.may_share_memory(value, other) for other in given)
+    return any(value is other for other in given)
 
 
 class Timed:
-    """An executable that reads the device's clock between commands."""
+    """An executable that reads the device's clock between commands, and records into a profile.
 
-    def __init__(self, plan: Plan, device: Device, profile: Profile) -> None:
-        began = time.perf_counter()
-        self.stopwatch = device.stopwatch(len(plan.commands) + 1)
-        self.executable = device.prepare(plan.with_marks(self.stopwatch))
-        profile.compile_seconds["kernels"] += time.perf_counter() - began
+    `loop` is the graph's own node, if the thunk runs a copy of it.
+    """
+
+    def __init__(
+        self, plan: Plan, sizes: Sequence[int], thunk: NativeThunk, profile: Profile, loop: Apply | None = None
+    ) -> None:
         self.plan = plan
-        self.device = device
         self.profile = profile
-        self.work = [
-            _Work(_kind(command), [node for node in command.nodes if isinstance(node, Apply)], _traffic(command))
-            for command in plan.commands
-        ]
-        fresh = sum(_size(out) for out in plan.outputs if out.reuses is None)
-        profile.peak_memory = max(profile.peak_memory, plan.arena + fresh)
+        self.code = thunk.code
+        self.marked = Marked(plan, self.code.device, workload.arithmetic(thunk.planner, sizes))
+        self.executable = self.code.device.prepare(self.marked.plan)
+        self._originals = {} if loop is None else dict.fromkeys(self.code.segment.nodes, loop)
+        alive = workload.alive_at_peak(thunk.planner, sizes, plan)
+        self._alive = [held._replace(node=self._original(held.node)) if held.node else held for held in alive]
+        self._memory = plan.arena + sum(workload.size_of(out) for out in plan.outputs if out.reuses is None)
+        self._entries: dict[Span, Entry] = {}
+
+    def _original(self, node: Apply) -> Apply:
+        return self._originals.get(node, node)
 
     def __call__(self, arrays: Arrays, slots: Sequence[int]) -> Results:
         profile = self.profile
         began = time.perf_counter()
         results = self.executable(arrays, slots)
-        marks = self.stopwatch.read()
-        for k, work in enumerate(self.work):
-            seconds = marks[k + 1] - marks[k]
-            profile.record(work.kind, self.device.name, work.nodes, began + marks[k], seconds, work.bytes)
-        if not self.device.traits.shares_host_memory:
-            uploads = _host_sizes(self.plan.inputs)
-            downloads = _host_sizes(self.plan.outputs)
-            profile.transfers += len(uploads) + len(downloads)
-            profile.uploaded += sum(uploads)
-            profile.downloaded += sum(downloads)
+        marks = self.marked.stopwatch.read()
+        with profile._writing():
+            for span, start, seconds in self.marked.times(marks):
+                self._record(span, began + start, seconds)
+            profile._note_memory(self._memory, self._alive)
+            fresh = [k for k, port in enumerate(self.plan.outputs) if port.reuses is None]
+            if not self._originals:
+                profile._pass_on([self.code.segment.outputs[k] for k in fresh], [results[k] for k in fresh], ())
+            if not self.code.target.shares_host_memory:
+                uploads = _host_sizes(self.plan.inputs)
+                downloads = _host_sizes(self.plan.outputs)
+                profile.transfers += len(uploads) + len(downloads)
+                profile.uploaded += sum(uploads)
+                profile.downloaded += sum(downloads)
         return results
+
+    def _record(self, span: Span, start: float, seconds: float) -> None:
+        is_first = span not in self._entries
+        if is_first:
+            nodes = list(map(self._original, span.nodes))
+            loops = list(map(self._original, span.loops))
+            self._entries[span] = self.profile._entry(span.kind, self.code.device.name, nodes, loops)
+        entry = self._entries[span]
+        self.profile._add(entry, start, seconds, span.bytes)
+        self.profile._settle(span, entry, seconds, is_first)
+        for flops, dtype in span.arithmetic:
+            entry.flops[dtype] = entry.flops.get(dtype, 0) + flops
 
     def resized(self, unknowns: Sequence[int], arrays: Arrays, slots: Sequence[int]) -> None:
         """A profile counts bytes, so it has a plan for each size."""
@@ -233,42 +335,5 @@ class Timed:
         return self.executable.sources()
 
 
-_KINDS = {Launch: "kernel", Rows: "row chain", Repeat: "loop"}
-
-
-def _kind(command: Command) -> str:
-    return command.routine.name if isinstance(command, Invocation) else _KINDS[type(command)]
-
-
-def _size(array: Port | Region) -> int:
-    return math.prod(array.shape) * array.dtype.size
-
-
 def _host_sizes(ports: Iterable[Port | None]) -> list[int]:
-    return [_size(port) for port in ports if port is not None and port.on_host]
-
-
-def _traffic(command: Command) -> int:
-    """The bytes that a command must read and write."""
-    if isinstance(command, Invocation):
-        return sum(map(_size, command.routine.operands().values()))
-    if isinstance(command, Mark):
-        return 0
-    if isinstance(command, Repeat):
-        return command.times * sum(map(_traffic, command.body))
-    if isinstance(command, Rows):
-        return _touched(command.launches, private_slots={slot for slot, _ in command.private})
-    return _touched([command], private_slots=set())
-
-
-def _touched(launches: Sequence[Launch], private_slots: set[int]) -> int:
-    """An array counts once if it is read and once if it is written, whichever of the launches do so."""
-    sizes = {}
-    for launch in launches:
-        for k, operand in enumerate(launch.operands):
-            dtype = launch.body.dtypes[k]
-            if dtype and operand.slot not in private_slots:
-                count = math.prod(n for n, stride in zip(launch.extents, operand.strides, strict=True) if stride)
-                is_written = k in launch.body.writes
-                sizes[operand.base, operand.slot, operand.offset, is_written] = count * DTYPES[dtype].size
-    return sum(sizes.values())
+    return [workload.size_of(port) for port in ports if port is not None and port.on_host]

@@ -40,10 +40,10 @@ building = _Building()
 
 @contextmanager
 def on_behalf_of(line: Line | None, rewriting: bool = False) -> Iterator[None]:
-    """Nodes built inside the block are blamed on `line`."""
+    """Nodes built inside the block are blamed on `line`. Unless `rewriting`, they are the gradient of its own."""
     outer_line = building.line
     was_rewriting = building.rewriting
-    building.line = line
+    building.line = line if rewriting or line is None else line.gradient()
     building.rewriting = rewriting or was_rewriting
     try:
         yield
@@ -252,11 +252,13 @@ class Apply(Generic[OpT, VariableT]):
 
     thunk: NodeThunk | None = None  # made on first use, for an op that has its own `make_thunk`
 
-    def __init__(self, op: OpT, inputs: Iterable[VariableT], outputs: Iterable[VariableT]) -> None:
+    def __init__(
+        self, op: OpT, inputs: Iterable[VariableT], outputs: Iterable[VariableT], *, line: Line | None = None
+    ) -> None:
         self.op = op
         self.inputs = list(inputs)
         self.outputs = list(outputs)
-        self.line = building.line or user_line()
+        self.line = line or building.line or user_line()
         self.tag = Tag()
         if building.made is not None:
             building.made.append(self)
@@ -300,7 +302,7 @@ class Apply(Generic[OpT, VariableT]):
         pairs = list(zip(self.inputs, inputs, strict=True))
         node: Apply
         if all(old.type == new.type for old, new in pairs):
-            node = Apply(self.op, inputs, [output.clone() for output in self.outputs])
+            node = Apply(self.op, inputs, [output.clone() for output in self.outputs], line=self.line)
         elif strict:
             converted = [old.type.filter_variable(new) for old, new in pairs]
             node = Apply(self.op, converted, [output.clone() for output in self.outputs])

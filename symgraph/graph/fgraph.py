@@ -49,6 +49,7 @@ class FunctionGraph:
         self.flags = {name: get_flag(name) for name in REWRITE_FLAGS}  # so that its rewriting can be repeated
         self.phases = [("copy", began)]  # of compiling, each with the time that it began
         self.query: Selection | None = None  # the running rewrites, so that inner graphs can be given the same
+        self.is_fusing = False  # a new node then does the work of those that it replaces, so takes their lines too
         self._constants: dict[Hashable, Constant] = {}
         self.outputs = [self._adopt(output) for output in outputs]
         self.output_types = [output.type for output in outputs]  # as they were before any rewrite
@@ -80,6 +81,7 @@ class FunctionGraph:
             return
         if self.on_replace:
             self.on_replace(old, new, reason)
+        made = None if new in self.clients else new.owner
         new = self._adopt(new)
         for reader in readers:
             node, position = reader
@@ -91,7 +93,9 @@ class FunctionGraph:
                     self.on_change(node)
             else:
                 self.outputs[position] = new
-        self._prune(old)
+        dropped = self._prune(old)
+        if self.is_fusing and made is not None and made.line is not None:
+            made.line = made.line.fused_with(node.line for node in dropped if node.line)
 
     replace_validate = replace  # Theano's name: types are all that there is to check
 
@@ -127,7 +131,9 @@ class FunctionGraph:
         self.clients.setdefault(variable, {})
         return variable
 
-    def _prune(self, variable: Variable) -> None:
+    def _prune(self, variable: Variable) -> list[Apply]:
+        """Drop the variable's node if nothing reads it, and likewise its sources. Returns those dropped."""
+        dropped = []
         stack = [variable]
         while stack:
             node = stack.pop().owner
@@ -135,8 +141,10 @@ class FunctionGraph:
                 continue
             if not any(self.clients[output] for output in node.outputs):
                 del self.apply_nodes[node]
+                dropped.append(node)
                 for output in node.outputs:
                     del self.clients[output]
                 for position, source in enumerate(node.inputs):
                     del self.clients[source][node, position]
                     stack.append(source)
+        return dropped

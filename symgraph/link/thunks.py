@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import threading
+import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
 
-from symgraph.device.base import Arrays, Executable, Results, Shortcut
+from symgraph.device.base import Arrays, Device, Executable, Results, Shortcut
+from symgraph.device.cpu.device import CPU
 from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.context import GpuContext
 from symgraph.dim import Dim
@@ -30,6 +34,21 @@ PATIENCE = 3  # layouts that get bindings of their own, before a thunk expects n
 Perform: TypeAlias = Callable[[Apply, Sequence[object], Sequence[Cell]], None]
 
 
+class _Preparation(threading.local):
+    """What this thread has done so far to make plans, in any thunk. A profile keeps it out of its times."""
+
+    binds = 0
+    recompilations = 0  # binds, other than a thunk's first, that needed new kernels
+    seconds = 0.0
+
+
+preparation = _Preparation()
+
+
+def _kernels_built(device: Device) -> int:
+    return (device if isinstance(device, GpuContext) else CPU).kernels.compiled
+
+
 class NativeThunk:
     """Runs a segment's `Code` on its device. A call takes the first of these ways that is open to it:
 
@@ -45,7 +64,7 @@ class NativeThunk:
         self.binds = 0  # how many calls took the last way
         self.latest: Executable | None = None
         self.shortcut: Shortcut | None = None
-        self.prepare: Callable[[Plan], Executable] | None = None  # a profile's, in place of the device's
+        self.prepare: Callable[[Plan, Sequence[int]], Executable] | None = None  # a profile's; it gets the sizes too
         self.on_entry: Callable[[], None] | None = None  # told of each call, but for direct ones of the shortcut
         self.patience = PATIENCE
         self.varying: set[int] = set()  # the positions of the atoms that have changed
@@ -86,8 +105,9 @@ class NativeThunk:
             wants_class = len(self._executables) >= self.patience and not is_settled and self.prepare is None
             if wants_class and (results := self._in_class(atoms, arrays, slots)) is not None:
                 return results
-            self._note_binding(atoms)
-            executable = (self.prepare or self.code.device.prepare)(self.planner.bind(sizes))
+            with self._binding(atoms):
+                plan = self.planner.bind(sizes)
+                executable = self.prepare(plan, sizes) if self.prepare else self.code.device.prepare(plan)
             if len(self._executables) >= BINDINGS:
                 oldest = list(self._executables)[0]  # noqa: RUF015 (an iterator would fail if another thread added one)
                 self._executables.pop(oldest, None)
@@ -98,10 +118,21 @@ class NativeThunk:
         self.latest = executable
         return executable(arrays, slots)
 
-    def _note_binding(self, atoms: tuple[int, ...]) -> None:
+    @contextmanager
+    def _binding(self, atoms: tuple[int, ...]) -> Iterator[None]:
+        """Take note of the plan that the block makes."""
         self.binds += 1
         self.varying |= {k for k, pair in enumerate(zip(atoms, self._bound_atoms, strict=False)) if pair[0] != pair[1]}
         self._bound_atoms = atoms
+        built = _kernels_built(self.code.device)
+        began = time.perf_counter() - preparation.seconds
+        try:
+            yield
+        finally:
+            preparation.seconds = time.perf_counter() - began
+        preparation.binds += 1
+        if self.binds > 1 and _kernels_built(self.code.device) > built:
+            preparation.recompilations += 1
 
     def _in_class(self, atoms: tuple[int, ...], arrays: Arrays, slots: Sequence[int]) -> Results | None:
         """Run the call in a class of sizes, which is made if need be. None if some number is too large for that."""
@@ -110,9 +141,9 @@ class NativeThunk:
             if (results := size_class(atoms, arrays, slots)) is not None:
                 break
         else:
-            self._note_binding(atoms)
-            free = {k for k in list(self.varying) if -LIMIT <= atoms[k] < LIMIT}
-            size_class = SizeClass(self.planner, atoms, free, self.code.device.prepare, self.cursor)
+            with self._binding(atoms):
+                free = {k for k in list(self.varying) if -LIMIT <= atoms[k] < LIMIT}
+                size_class = SizeClass(self.planner, atoms, free, self.code.device.prepare, self.cursor)
             results = size_class(atoms, arrays, slots)
         if not classes or classes[0] is not size_class:
             self._classes = [size_class, *[other for other in classes if other is not size_class]][:CLASSES]

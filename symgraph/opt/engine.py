@@ -13,6 +13,7 @@ from symgraph.opt.registry import PHASES, REWRITES, Rewrite
 
 BUDGET = 40  # replacements for each node, beyond which rewrites must be undoing each other
 LEAST_BUDGET = 1000
+FUSING = ("blas", "fusion")  # the phases that make one node of several
 
 
 def optimize(fgraph: FunctionGraph, query: Selection, phases: Sequence[str] = PHASES) -> None:
@@ -23,6 +24,7 @@ def optimize(fgraph: FunctionGraph, query: Selection, phases: Sequence[str] = PH
     with on_behalf_of(None, rewriting=True):
         for phase in phases:
             fgraph.begin(phase)
+            fgraph.is_fusing = phase in FUSING
             due = [entry for entry in chosen if phase in entry.phases]
             for entry in due:
                 if entry.tracks is None:

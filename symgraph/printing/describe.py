@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from symgraph.compile.debugmode import Checked
+from symgraph.compile.entries import Entry
 from symgraph.compile.function import Function
+from symgraph.compile.profiling import Profile
 from symgraph.errors import Blamed, Line
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
@@ -109,9 +111,27 @@ def in_place(function: Function) -> dict[Variable, Variable]:
     return {new: old for thunk in native_thunks(function) for new, old in overwrites(thunk.code).items()}
 
 
-def seconds_of(thing: Showable) -> dict[Apply, float]:
-    """The time that each node of a profiled function has taken."""
-    return dict(thing.profile.node_seconds) if isinstance(thing, Function) and thing.profile else {}
+def profile_of(thing: Showable) -> Profile | None:
+    """That of a function which is profiled, and has been called."""
+    return thing.profile if isinstance(thing, Function) and thing.profile and thing.profile.calls else None
+
+
+def timed_steps(profile: Profile) -> dict[Apply, list[Entry]]:
+    """For each node, the steps that it has a part in. A loop has those of its body too."""
+    found: dict[Apply, list[Entry]] = {}
+    for entry in profile.entries:
+        for node in dict.fromkeys([*entry.loops, *entry.nodes]):
+            found.setdefault(node, []).append(entry)
+    return found
+
+
+def all_nodes(outputs: Iterable[Variable]) -> list[Apply]:
+    """The nodes of a graph, and then those of the graphs inside them."""
+    nodes = toposort(outputs)
+    for node in nodes:
+        if body := inner_graph(node.op):
+            nodes += toposort(body.outputs)
+    return nodes
 
 
 def output_names(function: Function) -> list[str]:
@@ -138,7 +158,3 @@ def printable(text: object) -> str:
 def shortened(text: object, length: int) -> str:
     whole = str(text)
     return whole if len(whole) <= length else whole[: max(length - 3, 1)] + "..."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -7,38 +7,38 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from symgraph.compile.function import Function
+from symgraph.compile.profile_text import counted
 from symgraph.device.cpu.device import CPU
+from symgraph.device.registry import get_context
 from symgraph.errors import Line
 from symgraph.gpu.type import GpuFromHost, HostFromGpu, Transfer
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
-from symgraph.graph.op import has_kernels
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.steps import Kernel
-from symgraph.link.partition import site, stretch_device
+from symgraph.kernel.target import Target
+from symgraph.link.obstacles import because, can_run, obstacles
 from symgraph.ops.elemwise import Elemwise
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.scalar import Composite
 from symgraph.ops.scan.op import Scan, is_loop
 from symgraph.ops.vmap.examples import looped_op
-from symgraph.printing.describe import counted, device_of, graph_nodes, inner_graph, numbered, output_names, shortened
+from symgraph.printing.describe import device_of, graph_nodes, numbered, output_names, shortened
 from symgraph.printing.history import History, Origin, Rewritten
 from symgraph.printing.listing import all_steps, mention
 
 VERBS: dict[type, str] = {GpuFromHost: "uploads", HostFromGpu: "downloads"}
+NO_KERNEL = "it has no kernel for "  # how placement begins that reason; the GPU's name follows
 MOST_READERS = 3  # named for each transfer
 
 
-def _obstacle(node: Apply) -> str:
-    """Why a node that runs in Python has no kernel."""
-    body = inner_graph(node.op)
-    for inner in toposort(body.outputs if body else []):
-        if not inner.op.lowers(inner, CPU.target()):
-            where = f" ({inner.line})" if inner.line else ""
-            return f"its body holds {inner.op}, which has no kernel{where}"
-    if not has_kernels(node.op):
-        return "the op has no `lower_to` method"
-    types = dict.fromkeys(str(v.type) for v in (*node.inputs, *node.outputs))
-    return f"the op has no kernel for these settings and types: {', '.join(types)}"
+def _refused_by(node: Apply) -> Target | None:
+    """For a node on the host: the CPU if Python has to run it, or else the GPU that had no kernel for it."""
+    if isinstance(node.op, IfElse) or node.op.reads_shape_only:
+        return None
+    if not can_run(node, CPU.target()):
+        return CPU.target()
+    reason = getattr(node.tag, "host_reason", "")
+    return get_context(reason.removeprefix(NO_KERNEL)).target() if reason.startswith(NO_KERNEL) else None
 
 
 def _loops(outputs: Sequence[Variable]) -> list[Apply[Scan]]:
@@ -65,8 +65,9 @@ class Explanation:
 
     `rewrites` lists each firing in order, with its `name`, `before`, `after`, `line` and `in_loop`.
     `fused` lists the nodes of each kernel that fuses several ops. `on_host` maps each node that missed a GPU, or
-    runs in Python, to the reason. `transfers` maps each transfer to its cause. `looped` maps each loop that `vmap`
-    fell back on to the reason.
+    runs in Python, to the reason. For those that lack a kernel, `culprits` has the nodes to blame, which for a loop
+    lie in its body. `transfers` maps each transfer to its cause. `looped` maps each loop that `vmap` fell back on to
+    the reason.
     """
 
     def __init__(self, function: Function) -> None:
@@ -80,6 +81,11 @@ class Explanation:
         groups = [nodes for nodes in kernels if len(nodes) > 1 or any(map(_is_composite, nodes))]
         self.fused = [list(nodes) for nodes in dict.fromkeys(map(tuple, groups))]
         self.on_host = {node: reason for node in self._numbers if (reason := self._host_reason(node))}
+        self.culprits = {
+            node: [obstacle.culprit for obstacle in obstacles(node, target)]
+            for node in self.on_host
+            if (target := _refused_by(node))
+        }
         self.transfers = {node: self._cause(node) for node in self._numbers if isinstance(node.op, Transfer)}
         self.looped = {
             node: f"vmap runs {op} for one example at a time: it has no rule for these inputs, or sizes may differ"
@@ -95,16 +101,23 @@ class Explanation:
         """The positions in `rewrites` of the latest that led to an optimised node."""
         return list(self._origin(node).rewrites)
 
+    def names(self, node: Apply) -> list[str]:
+        """The names of the user's variables that an optimised node computes, or has absorbed."""
+        return sorted(self._origin(node).names)
+
     def _origin(self, node: Apply) -> Origin:
-        return self._history.origin(node) if node in self._numbers else self._history.origin_in_body(node)
+        return self._history.origin(node)
 
     def _host_reason(self, node: Apply) -> str | None:
         if device_of(node) != "cpu":
             return None
-        reason: str | None = getattr(node.tag, "host_reason", None)
-        if site(node) is not None or isinstance(node.op, IfElse) or (is_loop(node) and stretch_device(node)):
+        reason:  str | None = getattr(node.tag, "host_reason", None)
+        target = _refused_by(node)
+        if target is None:
             return reason
-        in_python = f"it runs in Python, as {_obstacle(node)}"
+        if target.name != CPU.name:
+            return f"{reason}, as {because(node, target)}"
+        in_python = f"it runs in Python, as {because(node, target)}"
         return f"{reason}; {in_python}" if reason else in_python
 
     def _cause(self, node: Apply) -> str:

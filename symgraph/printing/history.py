@@ -15,7 +15,8 @@ from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.op import Op
 from symgraph.link.in_place import InPlaceOp, label
-from symgraph.printing.describe import brief, output_suffix, shortened
+from symgraph.ops.scan.op import is_loop
+from symgraph.printing.describe import all_nodes, brief, output_suffix, shortened
 from symgraph.printing.formula import formula
 
 LONGEST = 240  # characters in each side of a rewrite
@@ -40,10 +41,11 @@ class Rewritten(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The user's lines that a node stands for, and the positions of the rewrites that led to it."""
+    """The user's lines and names that a node stands for, and the positions of the rewrites that led to it."""
 
     lines: frozenset[Line]
     rewrites: tuple[int, ...] = ()
+    names: frozenset[str] = frozenset()
 
 
 class _Replacement(NamedTuple):
@@ -61,6 +63,14 @@ def original_graph(function: Function) -> FunctionGraph:
     maker = function.maker
     inputs = [*(entry.variable for entry in maker.inputs), *maker.shared]
     return FunctionGraph(inputs, [*(out.variable for out in maker.outputs), *maker.updates.values()])
+
+
+def _names(node: Apply) -> frozenset[str]:
+    return frozenset(out.name for out in node.outputs if out.name)
+
+
+def _own_origin(node: Apply) -> Origin:
+    return Origin(frozenset([node.line, *node.line.fused] if node.line else []), names=_names(node))
 
 
 def _written(root: Variable, nodes: Sequence[Apply], names: dict[Variable, str]) -> str:
@@ -96,6 +106,12 @@ def _sides(old: Variable, gone: Sequence[Apply], new: Variable, made: Sequence[A
     return before, _written(new, made, names)
 
 
+def _likeness(old: Apply, node: Apply) -> tuple[bool, bool]:
+    """How well an optimised node can stand for an original one of the same line."""
+    same_pass = bool(old.line and node.line and old.line.is_gradient == node.line.is_gradient)
+    return same_pass, isinstance(node.op, type(old.op))
+
+
 class History:
     """`rewrites` in order, and the `origin` of each node of the function's optimised graph."""
 
@@ -107,6 +123,7 @@ class History:
         self._in_body: list[int] = []  # rewrites of a loop's body, which belong to the loop that is built next
         self._by_op: dict[tuple[Op, Line | None], Origin] = {}  # bodies are copied, so their nodes go by op and line
         self._graph = graph = original_graph(function)
+        named = [node for node in all_nodes(graph.outputs) if _names(node)]
         self._watch(graph)
         with change_flags(function.maker.fgraph.flags):
             Mode.optimize(function.maker.mode, graph)  # DebugMode's own would take over the hook
@@ -121,12 +138,26 @@ class History:
             warnings.warn(message, stacklevel=4)
             real = []
         self._origins = {node: self.origin(twin) for node, twin in zip(real, replayed, strict=False)}
+        nodes = all_nodes(function.maker.fgraph.outputs)
+        for node in nodes:
+            self._origins.setdefault(node, self._by_op.get((node.op, node.line)) or _own_origin(node))
+        self._place_lost_names(named, nodes)
 
     def origin(self, node: Apply) -> Origin:
-        return self._origins.get(node) or Origin(frozenset([node.line] if node.line else []))
+        return self._origins.get(node) or _own_origin(node)
 
-    def origin_in_body(self, node: Apply) -> Origin:
-        return self._by_op.get((node.op, node.line)) or self.origin(node)
+    def _place_lost_names(self, named: Sequence[Apply], nodes: Sequence[Apply]) -> None:
+        """Bodies are copied and batched without any replacement, so their names go to a node from the same line."""
+        placed = {name for node in nodes for name in self.origin(node).names}
+        by_line: dict[Line | None, list[Apply]] = {}
+        for node in nodes:
+            for line in self.origin(node).lines:
+                by_line.setdefault(line, []).append(node)
+        for old in named:
+            lost = _names(old) - placed
+            if lost and old.line in by_line:
+                heir = max(reversed(by_line[old.line]), key=partial(_likeness, old))
+                self._origins[heir] = self.origin(heir)._replace(names=self.origin(heir).names | lost)
 
     def _watch(self, graph: FunctionGraph) -> None:
         graph.on_replace = partial(self._replacing, graph)
@@ -161,9 +192,15 @@ class History:
             self._in_body = []
         for node in shown:
             own = self.origin(node)
-            self._origins[node] = Origin(own.lines | lines, tuple(sorted(rewrites.union(own.rewrites))[-REMEMBERED:]))
+            is_hoisted = old.owner is not None and is_loop(old.owner) and node.line != old.owner.line
+            latest = tuple(sorted(rewrites.union(own.rewrites))[-REMEMBERED:])
+            self._origins[node] = Origin(own.lines if is_hoisted else own.lines | lines, latest, own.names)
+        if new.owner is not None:
+            own = self.origin(new.owner)
+            names = own.names.union([old.name] if old.name else [], *(source.names for source in sources))
+            self._origins[new.owner] = own._replace(names=names)
             if inside and name == "elemwise_fusion":
-                self._by_op[node.op, node.line] = self._origins[node]
+                self._by_op[new.owner.op, new.owner.line] = self._origins[new.owner]
 
     def _placing(self, homes: Mapping[Variable, Variable]) -> None:
         self._settle()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from symgraph.compile.function import Function
+from symgraph.compile.profile_text import counted
 from symgraph.graph.basic import Apply
 from symgraph.kernel import opcodes
 from symgraph.kernel.routines import Call
@@ -14,7 +15,7 @@ from symgraph.link.program import Program, Reference
 from symgraph.link.stepping import SteppingThunk
 from symgraph.link.stretches import StretchThunk
 from symgraph.link.thunks import NativeThunk
-from symgraph.printing.describe import counted, graph_nodes, native_thunks, numbered, overwrites, shortened
+from symgraph.printing.describe import graph_nodes, native_thunks, numbered, overwrites, shortened
 from symgraph.printing.sources import segment_sources
 
 

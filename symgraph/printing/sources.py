@@ -49,9 +49,9 @@ class StandIn(GpuContext):
     lmemsize = 48 << 10
 
     def __init__(self, kind: str) -> None:
+        self.dialect = driver(kind).dialect
         super().__init__(kind, 2**62)
         self.kind = Kind(kind.encode())
-        self.dialect = driver(kind).dialect
         self.kernels = KernelStore(_unbuilt)
         self.traits = driver(kind).traits
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, TextIO, TypeAlias
 
 from symgraph.compile.function import Function
+from symgraph.compile.profile_text import duration
 from symgraph.graph.basic import Apply, Constant, Variable, toposort
 from symgraph.graph.fgraph import FunctionGraph
 from symgraph.graph.shared import SharedVariable
@@ -19,8 +20,9 @@ from symgraph.printing.describe import (
     inner_graph,
     numbered,
     output_suffix,
+    profile_of,
     roots_of,
-    seconds_of,
+    timed_steps,
 )
 
 Labels: TypeAlias = dict[Apply | Variable, str]
@@ -110,16 +112,31 @@ class Trees:
             yield from self.lines(outputs, " > ")
 
 
+def _times(thing: Showable, numbers: Mapping[Apply, int]) -> dict[Apply, str]:
+    """For each node of a profiled function, the time of its steps, and the other nodes that share that."""
+    profile = profile_of(thing)
+    if profile is None:
+        return {}
+    times = {}
+    for node, entries in timed_steps(profile).items():
+        times[node] = f"{duration(profile.per_call(sum(entry.seconds for entry in entries)))} per call"
+        sharing = {numbers[other] for entry in entries for other in entry.nodes if other in numbers and other is not node}
+        if sharing:
+            times[node] += f" shared with {' '.join(f'#{number}' for number in sorted(sharing))}"
+    return times
+
+
 def _annotate(trees: Trees, thing: Showable) -> None:
     """Note what only a compiled graph can tell: each node's number, its time, and what it overwrites."""
     if not isinstance(thing, Function | FunctionGraph):
         return
-    seconds = seconds_of(thing)
-    for node, number in numbered(roots_of(thing)).items():
+    numbers = numbered(roots_of(thing))
+    times = _times(thing, numbers)
+    for node, number in numbers.items():
         for variable in node.outputs:
             trees.note(variable, f"#{number}")
-            if node in seconds:
-                trees.note(variable, f"{1e3 * seconds[node]:.3g} ms")
+            if node in times:
+                trees.note(variable, times[node])
     if isinstance(thing, Function):
         for new, old in in_place(thing).items():
             trees.note(new, f"in place of {old}")

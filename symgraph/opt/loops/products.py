@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symgraph.graph.basic import Variable, toposort
+from symgraph.errors import Line
+from symgraph.graph.basic import Variable, on_behalf_of, toposort
 from symgraph.graph.walk import ancestors
 from symgraph.ops import math
 from symgraph.ops.dot import Dot
@@ -26,10 +27,11 @@ ROW = (True, False)
 
 
 class Factors(NamedTuple):
-    """The two matrices of a product."""
+    """The two matrices of a product, and the user's line that built it."""
 
     left: Tensor
     right: Tensor
+    line: Line | None
 
 
 def _varying(body: Body) -> set[Variable]:
@@ -59,13 +61,13 @@ def _terms(total: Tensor, uses: Counter[Variable]) -> list[Tensor]:
 
 def _factors(term: Tensor) -> Factors | None:
     """The two matrices of which `term` is the product, counting a column times a row."""
-    if term.broadcastable != (False, False):
+    if term.owner is None or term.broadcastable != (False, False):
         return None
     for left, right in both_orders(operands(term, math.times)):
         if left.broadcastable == COLUMN and right.broadcastable == ROW and left.dtype == right.dtype == term.dtype:
-            return Factors(left, right)
+            return Factors(left, right, term.owner.line)
     product = made_by(term, Dot)
-    return None if product is None else Factors(*product.inputs)
+    return None if product is None else Factors(product.inputs[0], product.inputs[1], product.line)
 
 
 def _take_products(draft: Draft, varying: set[Variable], stateful: set[Variable]) -> dict[Tensor, list[Factors]]:
@@ -85,7 +87,7 @@ def _take_products(draft: Draft, varying: set[Variable], stateful: set[Variable]
         others = []
         for term in terms:
             factors = _factors(term) if term.type.agrees_with(carry.type) else None
-            if factors is not None and varying.issuperset(factors) and not stateful.issuperset(factors):
+            if factors is not None and varying.issuperset(factors[:2]) and not stateful.issuperset(factors[:2]):
                 products.setdefault(carry, []).append(factors)
             else:
                 others.append(term)
@@ -129,7 +131,7 @@ def sink_products(draft: Draft) -> Results | None:
     varying = _varying(body)
     stateful = dependents(body.outputs, body.carries)
     products = _take_products(draft, varying, stateful)
-    factors = [unshuffled(x) for pairs in products.values() for pair in pairs for x in pair]
+    factors = [unshuffled(x) for pairs in products.values() for pair in pairs for x in (pair.left, pair.right)]
     tail = _tail(body.stacked, [*draft.updates.values(), *draft.last, *factors], varying, stateful)
     if not (products or tail) or not _invariants_are_inputs(body, varying):
         return None
@@ -141,7 +143,10 @@ def sink_products(draft: Draft) -> Results | None:
     stack_of = over_steps(draft, stacks).stack
     for carry, pairs in products.items():
         start = draft.outer[carry] if draft.updates[carry] is carry else finals[carry]
-        totals = [summed_products(stack_of(left), stack_of(right)) for left, right in pairs]
+        totals = []
+        for left, right, line in pairs:
+            with on_behalf_of(line, rewriting=True):
+                totals.append(summed_products(stack_of(left), stack_of(right)))
         finals[carry] = _added(start, [patternbroadcast(total, carry.broadcastable) for total in totals])
     return Results(finals, {x: stack_of(x) for x in body.stacked})
 
