@@ -3,6 +3,8 @@
 import enum
 import importlib
 import inspect
+import re
+import textwrap
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
@@ -12,12 +14,10 @@ MODULES = """symgraph symgraph.compile symgraph.gradient symgraph.ifelse symgrap
     symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg symgraph.tensor.shared_randomstreams
     symgraph.tensor.vision symgraph.sparse symgraph.gpu symgraph.gpu.gpuarray symgraph.data symgraph.distributed
     symgraph.compat symgraph.kernel symgraph.dim symgraph.dtype""".split()
-# Writers of ops call these classes' methods, so those are listed too.
-WITH_METHODS = {"Batch", "Builder", "Expr", "Local", "Lowering", "Require", "TensorOp", "View"}
 HEAD = """# API reference
 
-Generated from the docstrings by `python -m tests.api_reference`. Each name has its first paragraph; `help(name)` has
-the rest. A name that several modules export is described once.
+Every public name, with its whole docstring. A name that several modules export is described under the first.
+This page is written by `python -m tests.api_reference`.
 """
 
 
@@ -37,32 +37,51 @@ def signature(thing):
     return f"({', '.join(parts)})"
 
 
-def summary(thing):
-    return " ".join(inspect.cleandoc(thing.__doc__).split("\n\n")[0].split())
+def prose(thing):
+    """The docstring as Markdown. Outside code, nothing is taken for a tag or a link."""
+    parts = re.split(r"(`[^`]*`|(?<=\n\n)(?:    .*\n?)+)", inspect.cleandoc(thing.__doc__))
+    parts[::2] = [re.sub(r"(<(?=[\w/])|(?<=\])\()", r"\\\1", part) for part in parts[::2]]
+    return "".join(parts)
 
 
-def methods(kind):
+def members(kind):
+    """The documented methods and properties that the class itself defines."""
     for name, member in sorted(vars(kind).items()):
-        if not name.startswith("_") and isinstance(member, property) and member.__doc__:
-            yield f"  - `{name}`: {summary(member)}"
-        elif not name.startswith("_") and inspect.isfunction(member) and member.__doc__:
-            yield f"  - `{name}{signature(member.__get__(kind))}`: {summary(member)}"
+        if isinstance(member, classmethod | staticmethod):
+            member = getattr(kind, name)
+        elif inspect.isfunction(member):
+            member = member.__get__(kind)
+        if name.startswith("_") or not (
+            isinstance(member, property) or inspect.ismethod(member) or inspect.isfunction(member)
+        ):
+            continue
+        if member.__doc__:
+            call = "" if isinstance(member, property) else signature(member)
+            yield f"\n- `{name}{call}`: {textwrap.indent(prose(member), '  ').lstrip()}"
+
+
+def entry(name, thing):
+    lines = [f"\n### `{name}`\n", f"`{name}{signature(thing)}`\n", prose(thing)]
+    return lines + list(members(thing)) if inspect.isclass(thing) else lines
 
 
 def section(name, described):
     module = importlib.import_module(name)
-    lines, others = [f"\n## {name}\n"], []
+    entries, others = [], []
     for member in sorted(module.__all__, key=lambda member: (member.lower(), member)):
         thing = getattr(module, member)
         own = inspect.isfunction(thing) or inspect.isclass(thing)
         if own and thing.__doc__ and thing.__name__ == member and id(thing) not in described:
             described.add(id(thing))
-            lines.append(f"- `{member}{signature(thing)}`: {summary(thing)}")
-            if member in WITH_METHODS:
-                lines += methods(thing)
+            entries += entry(member, thing)
         elif not inspect.ismodule(thing):
             others.append(f"`{member}`")
-    return lines + [f"\nAlso: {', '.join(others)}."] * bool(others)
+    lines = [f"\n## {name}"]
+    if module.__doc__:
+        lines.append(f"\n{prose(module)}")
+    if others:
+        lines.append(f"\n{'Besides the names below, it' if entries else 'It'} has {', '.join(others)}.")
+    return lines + entries
 
 
 def text():

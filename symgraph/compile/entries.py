@@ -30,7 +30,7 @@ def caption(node: Apply, room: int) -> str:
     return text if len(text) <= room else text[: room - 3] + "..."
 
 
-def _is_slight(node: Apply) -> bool:
+def is_slight(node: Apply) -> bool:
     """Whether it works only on shapes and single numbers."""
     kinds = [variable.type for variable in (*node.inputs, *node.outputs)]
     return node.op.reads_shape_only or all(isinstance(kind, ArrayType) and all(kind.broadcastable) for kind in kinds)
@@ -61,7 +61,7 @@ class Entry:
     def main_nodes(self) -> list[Apply]:
         """Those that it is known by: not the loops around it, nor work on single numbers, if there are others."""
         nodes = [node for node in self.nodes if node not in self.loops] or list(self.nodes)
-        return [node for node in nodes if not _is_slight(node)] or nodes
+        return [node for node in nodes if not is_slight(node)] or nodes
 
     @property
     def lines(self) -> list[Line]:

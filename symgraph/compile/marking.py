@@ -86,7 +86,7 @@ class Marked:
         for _, group in groupby(commands, lambda command: id(command) if _loop_of(command) else _nodes(command)):
             run = list(group)
             calls_library = any(isinstance(part, Invocation) for command in run for part in parts(command))
-            size = times * sum(map(traffic, run))
+            size = sum(traffic(command, times) for command in run)
             start = first + len(marked)
             span = Span(start, start + len(run), _kind(run), _nodes(run[0]), loops, size, calls_library)
             if self._is_opened(run[0]):  # this recurses only as deep as the user's loops are nested

@@ -87,7 +87,7 @@ def notes(profile: Profile) -> Iterator[str]:
         yield "Some steps have run only once for their shapes, so their times include warming up."
     if profile.transfers:
         up, down = (amount(profile.per_call(size)) for size in (profile.uploaded, profile.downloaded))
-        yield f"Transfers per call: {profile.per_call(profile.transfers):.3g}, with {up} up and {down} down."
+        yield f"Between steps, each call makes {profile.per_call(profile.transfers):g} transfers: {up} up, {down} down."
     for device in dict.fromkeys(entry.device for entry in profile.entries):
         own = [entry for entry in profile.entries if entry.device == device]
         dtypes = dict.fromkeys(dtype for entry in own for dtype in entry.flops)

@@ -9,13 +9,19 @@ from typing import NamedTuple
 from symgraph.dtype import DTYPES, DType
 from symgraph.errors import Blamed
 from symgraph.graph.basic import Apply
+from symgraph.kernel import opcodes
 from symgraph.kernel.algorithms.convolution.geometry import SPATIAL
+from symgraph.kernel.body import UNUSED
 from symgraph.kernel.plan import Command, Invocation, Launch, Mark, Plan, Port, Region, Repeat, Rows
 from symgraph.kernel.routines import Call
-from symgraph.kernel.steps import Loop, Step
+from symgraph.kernel.steps import Kernel, Loop, Step
 from symgraph.kernel.view import Buffer
 from symgraph.link.bind import Planner
+from symgraph.link.forms import KernelForm
+from symgraph.ops.dot import BatchedDot, Dot, Gemm
 from symgraph.ops.nnet.fused_attention import Attention, AttentionSums
+
+CACHED = 2**20  # bytes
 
 
 class Arithmetic(NamedTuple):
@@ -47,18 +53,25 @@ def size_of(array: Port | Region) -> int:
     return math.prod(array.shape) * array.dtype.size
 
 
-def traffic(command: Command) -> int:
-    """The bytes that a command must read and write. What it may skip is not counted."""
-    if isinstance(command, Invocation):
-        regions = command.routine.operands().values()
-        return sum(_distinct(region.shape, region.strides) * region.dtype.size for region in regions)
-    if isinstance(command, Mark):
+def traffic(command: Command, times: int = 1) -> int:
+    """The bytes that a command must read and write in a loop of so many steps. What it may skip is not counted.
+
+    A small command finds in the cache what it touched at the step before, so only what moves on is counted again.
+    """
+    if isinstance(command, Mark) or not times:
         return 0
     if isinstance(command, Repeat):
-        return command.times * sum(map(traffic, command.body)) if command.stop is None else 0
-    if isinstance(command, Rows):
-        return _touched(command.launches, private_slots={slot for slot, _ in command.private})
-    return _touched([command], private_slots=set())
+        return sum(traffic(inner, times * command.times) for inner in command.body) if command.stop is None else 0
+    if isinstance(command, Invocation):
+        regions = command.routine.operands().values()
+        arrays = [(region.at.slot, _distinct(region.shape, region.strides) * region.dtype.size) for region in regions]
+    elif isinstance(command, Rows):
+        arrays = _touched(command.launches, private_slots={slot for slot, _ in command.private})
+    else:
+        arrays = _touched([command], private_slots=set())
+    first = sum(size for _, size in arrays)
+    later = sum(size for slot, size in arrays if slot) if first <= CACHED else first
+    return first + (times - 1) * later
 
 
 def _distinct(extents: Sequence[int], strides: Sequence[int]) -> int:
@@ -68,8 +81,8 @@ def _distinct(extents: Sequence[int], strides: Sequence[int]) -> int:
     return max(0, min(math.prod(extent for extent, _ in moves), span))
 
 
-def _touched(launches: Sequence[Launch], private_slots: set[int]) -> int:
-    """An array counts once if it is read and once if it is written, whichever of the launches do so."""
+def _touched(launches: Sequence[Launch], private_slots: set[int]) -> list[tuple[int, int]]:
+    """The slot and bytes of each array: once if it is read and once if it is written, by whichever launches."""
     sizes = {}
     for launch in launches:
         for k, operand in enumerate(launch.operands):
@@ -78,7 +91,7 @@ def _touched(launches: Sequence[Launch], private_slots: set[int]) -> int:
                 count = _distinct(launch.extents, operand.strides)
                 is_written = k in launch.body.writes
                 sizes[operand.base, operand.slot, operand.offset, is_written] = count * DTYPES[dtype].size
-    return sum(sizes.values())
+    return [(slot, size) for (_, slot, _, _), size in sizes.items()]
 
 
 def _multiplications(shapes: Mapping[str, Sequence[int]]) -> int:
@@ -87,6 +100,30 @@ def _multiplications(shapes: Mapping[str, Sequence[int]]) -> int:
         return math.prod(shapes["out"]) * math.prod(shapes["filters"][SPATIAL - 1 :])
     if {"x", "y", "out"} <= shapes.keys():
         return math.prod(shapes["out"]) * shapes["x"][-1]
+    return 0
+
+
+def _products(step: Step, planner: Planner, sizes: Sequence[int]) -> Arithmetic | None:
+    """Those of a routine, or of the tiled kernel that a product is on a device without a library for it."""
+    if isinstance(step, Call):
+        operands = planner.forms.calls[step]
+        shapes = {name: [sizes[k] for k in form.shape] for name, form in operands.items()}
+        return Arithmetic(2 * _multiplications(shapes), next(iter(operands.values())).dtype)
+    if isinstance(step, Kernel) and any(node and isinstance(node.op, Dot | Gemm | BatchedDot) for node in step.nodes):
+        form = planner.forms.kernels[step]
+        sums = math.prod([sizes[k] for k in form.extents]) * len(step.stores)
+        return Arithmetic(2 * sums * _depth(form, sizes), step.writes[0].dtype)
+    return None
+
+
+def _depth(form: KernelForm, sizes: Sequence[int]) -> int:
+    """Where the kernel's own loop ends; 0 if it has none."""
+    for instr in form.body.instrs:
+        if instr.op is opcodes.FOR:
+            stop = form.body.source(instr, 1)
+            if stop.op is opcodes.INDEX:
+                return sizes[form.operands[stop.operand].offset]
+            return stop.bits if stop.word == UNUSED else form.words[stop.word]
     return 0
 
 
@@ -105,13 +142,10 @@ def arithmetic(planner: Planner, sizes: Sequence[int]) -> dict[Blamed | None, Ar
             if step.at_most_once and _is_attention(step.nodes[0]):  # its tiles do what its plain products would
                 runs = times
             pending += [(inner, runs) for inner in step.body]
-        elif isinstance(step, Call):
-            operands = forms.calls[step]
-            shapes = {name: [sizes[k] for k in form.shape] for name, form in operands.items()}
-            if flops := 2 * times * _multiplications(shapes):
-                node = step.nodes[-1]
-                earlier = found[node].flops if node in found else 0
-                found[node] = Arithmetic(earlier + flops, next(iter(operands.values())).dtype)
+        elif (work := _products(step, planner, sizes)) and work.flops * times:
+            node = step.nodes[-1]
+            earlier = found[node].flops if node in found else 0
+            found[node] = work._replace(flops=earlier + work.flops * times)
     return found
 
 

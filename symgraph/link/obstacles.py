@@ -83,6 +83,6 @@ def because(node: Apply, target: Target) -> str:
     (culprit, reason), *others = obstacles(node, target)
     if culprit is node:
         return f"the op {reason}"
-    where = f" ({culprit.line})" if culprit.line else ""
+    where = f" ({culprit.line.brief}  {culprit.line.code}".rstrip() + ")" if culprit.line else ""
     more = f", and {len(others)} more that cannot run there" if others else ""
     return f"its body holds {culprit.op}, which {reason}{where}{more}"

@@ -111,7 +111,7 @@ class Explanation:
     def _host_reason(self, node: Apply) -> str | None:
         if device_of(node) != "cpu":
             return None
-        reason:  str | None = getattr(node.tag, "host_reason", None)
+        reason: str | None = getattr(node.tag, "host_reason", None)
         target = _refused_by(node)
         if target is None:
             return reason

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from symgraph.compile.entries import caption, family, is_slight
 from symgraph.compile.function import Function
 from symgraph.compile.profile_text import counted
 from symgraph.graph.basic import Apply
@@ -15,8 +16,12 @@ from symgraph.link.program import Program, Reference
 from symgraph.link.stepping import SteppingThunk
 from symgraph.link.stretches import StretchThunk
 from symgraph.link.thunks import NativeThunk
-from symgraph.printing.describe import graph_nodes, native_thunks, numbered, overwrites, shortened
+from symgraph.ops.elemwise import Elemwise
+from symgraph.printing.describe import graph_nodes, native_thunks, numbered, overwrites, program_of, shortened
 from symgraph.printing.sources import segment_sources
+
+WIDTH = 100  # of a line of the overview
+ROOM = 36  # for one op's name there
 
 
 def mention(node: Apply, numbers: Mapping[Apply, int]) -> str:
@@ -65,6 +70,34 @@ def _steps(code: Code, numbers: Mapping[Apply, int]) -> Iterator[str]:
     for new, old in overwrites(code).items():
         if new.owner is not None:
             yield f"  {old} is overwritten by {mention(new.owner, numbers)}"
+
+
+def overview(function: Function) -> str:
+    """A line for each step that a function runs: its device, its kind, and the ops that were fused into it.
+
+    Kernels that compute a single number are left out.
+    """
+    program = program_of(function)
+    if program is None:
+        return "No kernels: each node runs in Python."
+    rows = []
+    for segment, thunk in zip(program.segments, program.thunks, strict=True):
+        if not isinstance(thunk, NativeThunk):
+            rows.append(("host", "Python", segment.nodes))
+            continue
+        for step in thunk.code.steps:
+            if isinstance(step, Kernel) and not step.extents:
+                continue
+            kind = step.name if isinstance(step, Call) else "loop" if isinstance(step, Loop) else "kernel"
+            rows.append((thunk.code.device.name, kind, graph_nodes(step.nodes)))
+    lines = []
+    for device, kind, nodes in rows:
+        working = [node for node in nodes if not is_slight(node)] or nodes
+        names = " + ".join(
+            dict.fromkeys(caption(node, ROOM) if isinstance(node.op, Elemwise) else family(node) for node in working)
+        )
+        lines.append(shortened(f"  {device}  {kind:7} {names}", WIDTH))
+    return "\n".join(lines)
 
 
 def listing(program: Program | Reference, source: bool | str = False) -> str:

@@ -2,7 +2,8 @@
 const canvas = byId("graph"), pen = canvas.getContext("2d");
 const KINDS = { input: "#fdeec2", shared: "#ecdffa", constant: "#f1f3f5", sizes: "#ffffff", output: "#fbdcd5", transfer: "#ffb3e2" };
 const DEVICES = ["#dbe9fb", "#d3f0d8", "#c9f0f0", "#f0f3c4", "#e4dcc8"];
-const INK = { chosen: "#2457a6", found: "#e07b00", fellBack: "#c9302c", plain: "#9aa5b3", faint: "#e4e8ed" };
+const INK = { chosen: "#2457a6", found: "#e07b00", fellBack: "#c9302c", plain: "#9aa5b3", long: "#d0d7e0", faint: "#e4e8ed" };
+const LONG = 6;  // rows; an arrow that crosses more is drawn paler
 const READABLE = 0.4;  // the least scale at which a graph opens whole
 let frame = 0;
 
@@ -65,7 +66,11 @@ function drawArrows(chosen, scale, isSeen) {
       pen.stroke();
     }
   };
-  if (scale >= 0.05) stroke(marked ? INK.faint : INK.plain, 1, (source) => source.below);
+  const isLong = (source, item) => item.row - source.row > LONG;
+  if (scale >= 0.05) {
+    stroke(marked ? INK.faint : INK.long, 1, (source) => source.below.filter((item) => isLong(source, item)));
+    stroke(marked ? INK.faint : INK.plain, 1, (source) => source.below.filter((item) => !isLong(source, item)));
+  }
   if (marked) stroke(INK.plain, 1, (source) => (marked.has(source) ? source.below.filter((item) => marked.has(item)) : []));
   stroke(INK.chosen, 2.5, (source) => source.below.filter((item) => source === chosen || item === chosen));
 }
@@ -88,11 +93,11 @@ function drawItem(item, scale, { isChosen, isNear }) {
     pen.fillRect(left + 1.5, top + 2, 7, HEIGHT - 4);
   }
   if (scale < 0.25) return;
-  const room = item.width - (isFold ? 26 : 8), centre = item.x - (isFold ? 7 : 0);
+  const room = item.width - (opens(item) ? 26 : 8), centre = item.x - (opens(item) ? 7 : 0);
   pen.fillStyle = "#1d2530";
   pen.font = "600 12px ui-monospace, monospace";
   pen.fillText(item.caption, centre, item.y - 3, room);
-  if (isFold) pen.fillText("+", left + item.width - 11, item.y + 4);
+  if (opens(item)) pen.fillText("+", left + item.width - 11, item.y + 4);
   pen.fillStyle = "#424d5b";
   pen.font = "10px ui-monospace, monospace";
   pen.fillText(detailOf(item), centre, item.y + 11, room);
@@ -125,8 +130,8 @@ function look(changes) {
 
 function fit() {
   const { width, height } = state.view.extent;
-  const scale = Math.min(1.2, canvas.clientWidth / (width + 50), (canvas.clientHeight - 30) / (height + 2.2 * ROW));
-  look({ x: width / 2, y: height / 2 + 12 / scale, scale });
+  const scale = Math.min(1.2, canvas.clientWidth / (width + 50), canvas.clientHeight / (height + 2.1 * ROW));
+  look({ x: width / 2, y: height / 2, scale });
 }
 
 // The whole graph if that can be read, and otherwise its top.

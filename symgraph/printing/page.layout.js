@@ -119,7 +119,7 @@ function columnsFor(extents, room) {
 
 function widthOf(item) {
   const letters = Math.max(item.caption.length, 0.85 * detailOf(item).length);
-  return Math.round(LETTER * letters) + (item.kind === "fold" ? 36 : 20);
+  return Math.round(LETTER * letters) + (opens(item) ? 36 : 20);
 }
 
 // Gives each item in sight its `x` and `y`, and its `route`: itself, and then the points of its lane.

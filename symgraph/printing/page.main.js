@@ -137,7 +137,7 @@ canvas.onpointerdown = (press) => {
   };
   canvas.onclick = (event) => {
     if (dragged) return;
-    const item = itemAt(event), isOnPlus = item?.ops && pointAt(event)[0] > item.x + item.width / 2 - 22;
+    const item = itemAt(event), isOnPlus = item && opens(item) && pointAt(event)[0] > item.x + item.width / 2 - 22;
     if (event.detail > 1) {
       if (item && item === state.selected) open(item);
     } else if (isOnPlus) open(item);

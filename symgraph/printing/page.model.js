@@ -17,6 +17,7 @@ const smallest = (numbers) => numbers.reduce((least, number) => Math.min(least, 
 const counted = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const placeOf = (line) => `${line.file}, line ${line.number}`;
+const opens = (item) => Boolean(item.ops || item.body);
 const nameOf = (item) => (Number.isInteger(item.number) ? `#${item.number} ` : "") + item.label;
 
 function duration(seconds) {

@@ -28,7 +28,7 @@ function link(parent, item, prefix = "") {
   if (names.length) add(button, "b", `${names.join(", ")} `);
   if (item.absorbed?.length) add(button, "i", `(absorbed ${shortened(item.absorbed.join(", "), 30)}) `);
   add(button, "span", nameOf(item));
-  if (item.view !== state.view && item.view.owner) add(button, "span", ` in ${item.view.title}`, "quiet");
+  if (item.view.owner && item.view !== state.selected?.view) add(button, "span", ` in ${item.view.title}`, "quiet");
   button.title = button.textContent;
   button.onclick = () => goTo(item);
 }
@@ -48,7 +48,7 @@ const shareOf = (seconds) => `${(100 * seconds / (stepSeconds || 1)).toFixed(1)}
 const timeOfRow = (row) => (row.isEstimate ? "~" : "") + duration(row.seconds);
 
 function addTimed(parent, table, row) {
-  const below = [shareOf(row.seconds), row.place, row.reaches && `${row.reaches} limit`].filter(Boolean).join(" · ");
+  const below = [shareOf(row.seconds), row.reaches && `${row.reaches} limit`, row.place].filter(Boolean).join(" · ");
   const list = `${table}:${profile[table].indexOf(row)}`;
   addBar(parent, { list, share: row.seconds / stepSeconds, amount: timeOfRow(row), title: row.title, below });
 }
@@ -172,10 +172,10 @@ function summariseProfile() {
 function summarise(view) {
   add(panel, "h2", `${view.owner ? "Inside " : ""}${view.title}: ${counted(view.ops.length, "node")}`);
   if (view === compiled && profile) {
-    const between = `${duration(profile.overhead)} of it between steps`;
-    add(panel, "p", `${duration(profile.seconds)} per call over ${counted(profile.calls, "call")}, ${between}`, "time");
+    const time = add(panel, "p", `${duration(profile.seconds)} per call over ${counted(profile.calls, "call")}`, "time");
+    add(time, "span", ` (${duration(profile.overhead)} between steps)`, "quiet");
   }
-  add(panel, "p", "Click a box for details, and double-click to open it. Press / to search.", "quiet");
+  add(panel, "p", "Click a box for details, or its + to open it. Press / to search.", "quiet");
   summariseDevices(view.owner ? view.boxes : everyBox.filter((box) => box.view.tab === view));
   if (view === compiled && profile) summariseProfile();
   const steps = view.owner ? distinct(view.ops.flatMap((box) => box.steps)).sort((a, b) => b.seconds - a.seconds) : [];

@@ -120,7 +120,9 @@ def _times(thing: Showable, numbers: Mapping[Apply, int]) -> dict[Apply, str]:
     times = {}
     for node, entries in timed_steps(profile).items():
         times[node] = f"{duration(profile.per_call(sum(entry.seconds for entry in entries)))} per call"
-        sharing = {numbers[other] for entry in entries for other in entry.nodes if other in numbers and other is not node}
+        sharing = {
+            numbers[other] for entry in entries for other in entry.nodes if other in numbers and other is not node
+        }
         if sharing:
             times[node] += f" shared with {' '.join(f'#{number}' for number in sorted(sharing))}"
     return times

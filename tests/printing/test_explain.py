@@ -3,12 +3,9 @@ import pytest
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.ifelse import ifelse
 from symgraph.opt.registry import REWRITES
-
-
-@sg.as_op([T.fvector], [T.fvector])
-def shuffled(x):
-    return x[::-1]
+from tests.printing.planted import shuffled
 
 
 def test_rewrites_come_in_order_with_both_sides():
@@ -84,6 +81,63 @@ def test_a_loop_in_python_names_the_op_that_holds_it_there():
     f = sg.function([start], sg.scan(lambda h: shuffled(h), outputs_info=start, n_steps=3)[0])
     [reason] = sg.explain(f).on_host.values()
     assert f"its body holds {shuffled}" in reason and "lambda h: shuffled(h)" in reason
+
+
+class HostOnly(sg.Op):
+    """It has a kernel, but only for the CPU."""
+
+    __props__ = ()
+
+    def make_node(self, x):
+        return sg.Apply(self, [x], [x.type()])
+
+    def lowers(self, node, device):
+        return device.shares_host_memory
+
+    def lower_to(self, ctx, node, x):
+        return x
+
+
+def nested(inner, start):
+    def outer(h):
+        return sg.scan(inner, outputs_info=T.sin(h), n_steps=2, name="inner")[0][-1]
+
+    return sg.scan(outer, outputs_info=start, n_steps=2, name="outer")[0]
+
+
+def test_the_one_op_that_kept_a_loop_off_a_gpu_is_named(gpu):
+    start = T.fmatrix()
+    same = HostOnly()
+    told = sg.explain(sg.function([start], nested(lambda h: T.exp(same(h)), start)))
+    [(loop, [culprit])] = told.culprits.items()
+    assert culprit.op == same and "Python" not in told.on_host[loop]
+    assert f"its body holds {same}, which has no kernel for {gpu}" in told.on_host[loop]
+    assert "T.exp(same(h))" in told.on_host[loop]
+
+
+def test_the_cause_is_neither_an_inner_loop_nor_a_choice():
+    start = T.fvector()
+    told = sg.explain(sg.function([start], nested(lambda h: shuffled(ifelse(h[0] > 0, h, -h)), start)))
+    assert [[node.op for node in nodes] for nodes in told.culprits.values()] == [[shuffled]]
+
+
+def test_a_loop_is_held_back_by_an_inner_one_that_may_stop():
+    def step(x):
+        return sg.scan(lambda h: (h * 2, sg.until(h > 9)), outputs_info=x, n_steps=9, name="inner")[0].sum()
+
+    xs = T.dvector()
+    [reason] = sg.explain(sg.function([xs], sg.scan(step, xs)[0])).on_host.values()
+    assert "its body holds Scan{inner}, which may stop early" in reason
+
+
+def test_loops_and_choices_that_a_device_runs_are_not_blamed(device):
+    x = T.fvector()
+    growing, _ = sg.scan(lambda n: x[:n].sum(), T.arange(1, 4))
+    stopping, _ = sg.scan(lambda h: (h * 2, sg.until(h.sum() > 9)), outputs_info=x, n_steps=9)
+    f = sg.function([x], [growing, stopping, ifelse(x.sum() > 0, T.exp(x), T.sin(x))])
+    told = sg.explain(f)
+    assert not told.culprits and not any("Python" in reason for reason in told.on_host.values())
+    assert "Scan{" in sg.printing.report(f)
 
 
 def test_a_history_that_cannot_be_repeated_says_so(monkeypatch):

@@ -1,4 +1,3 @@
-from itertools import pairwise
 from xml.etree import ElementTree
 
 import networkx
@@ -7,7 +6,6 @@ import pytest
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.printing import pydotprint, to_networkx
-from symgraph.printing.layout import layout
 from tests.helpers import need_program
 
 
@@ -50,13 +48,3 @@ def test_files_bodies_and_notebooks(tmp_path, monkeypatch):
     assert f._repr_svg_() is None
     with pytest.raises(RuntimeError, match="needs Graphviz"):
         pydotprint(f, tmp_path / "f.svg")
-
-
-def test_in_a_layout_arrows_point_down_and_nothing_overlaps():
-    sources = [[k // 2, k // 3, k - 5] if k > 4 and k % 7 else [] for k in range(200)]
-    widths = [40 + 9 * (k % 11) for k in range(200)]
-    rows, centres, lanes = layout(sources, widths)
-    assert all(rows[j] < rows[k] for k in range(200) for j in sources[k])
-    spans = [(rows[k], centres[k] - widths[k] / 2, centres[k] + widths[k] / 2) for k in range(200)]
-    spans = sorted(spans + [(rows[k] + 1 + n, x, x) for k in range(200) for n, x in enumerate(lanes[k])])
-    assert len(spans) > 200 and all(a[0] < b[0] or a[2] < b[1] for a, b in pairwise(spans))

@@ -35,7 +35,9 @@ def rebuilt(
     new = dict(replacements)
     for node in toposort(outputs, replacements):
         if copy_all or any(x in new for x in node.inputs):
-            copy = Apply(node.op, [new.get(x, x) for x in node.inputs], [x.clone() for x in node.outputs], line=node.line)
+            copy = Apply(
+                node.op, [new.get(x, x) for x in node.inputs], [x.clone() for x in node.outputs], line=node.line
+            )
             for old, output in zip(node.outputs, copy.outputs, strict=True):
                 new.setdefault(old, output)
     return [new.get(x, x) for x in outputs]
