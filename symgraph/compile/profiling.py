@@ -22,6 +22,7 @@ from symgraph.compile.state import Arguments
 from symgraph.compile.workload import Held
 from symgraph.device.base import Arrays, Results
 from symgraph.device.gpu.array import GpuArray
+from symgraph.device.gpu.context import GpuContext
 from symgraph.graph.basic import Apply, Variable, toposort
 from symgraph.kernel.plan import Nodes, Plan, Port
 from symgraph.link.stepping import SteppingThunk
@@ -297,9 +298,10 @@ class Timed:
         profile = self.profile
         began = time.perf_counter()
         results = self.executable(arrays, slots)
-        marks = self.marked.stopwatch.read()
+        if isinstance(self.code.device, GpuContext):  # the wait is part of the call, and reading the marks is not
+            self.code.device.synchronize()
         with profile._writing():
-            for span, start, seconds in self.marked.times(marks):
+            for span, start, seconds in self.marked.times(self.marked.stopwatch.read()):
                 self._record(span, began + start, seconds)
             profile._note_memory(self._memory, self._alive)
             fresh = [k for k, port in enumerate(self.plan.outputs) if port.reuses is None]

@@ -247,6 +247,14 @@ class Constant(Variable):
         return f"{type(self).__name__}{{{text}}}"
 
 
+def _line_of_use() -> Line | None:
+    """The user's line, or if that is in the `make_node` of an op of theirs, the one that used the op."""
+    line = user_line()
+    while line is not None and line.caller is not None and line.function == "make_node":
+        line = line.caller
+    return line
+
+
 class Apply(Generic[OpT, VariableT]):
     """One use of an op: a node with input and output variables, and the user's line that built it."""
 
@@ -258,7 +266,7 @@ class Apply(Generic[OpT, VariableT]):
         self.op = op
         self.inputs = list(inputs)
         self.outputs = list(outputs)
-        self.line = line or building.line or user_line()
+        self.line = line or building.line or _line_of_use()
         self.tag = Tag()
         if building.made is not None:
             building.made.append(self)

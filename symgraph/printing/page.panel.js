@@ -23,7 +23,7 @@ function section(title, items, addItem, first = MOST_LISTED) {
 }
 
 function link(parent, item, prefix = "") {
-  const button = add(parent, "button", "", "link"), names = (item.names || []).filter((name) => name !== item.label);
+  const button = add(parent, "button", "", "link"), names = (item.names || []).filter((name) => item.kind === "op" || !item.label.includes(name));
   if (prefix) add(button, "span", `${prefix} `, "quiet");
   if (names.length) add(button, "b", `${names.join(", ")} `);
   if (item.absorbed?.length) add(button, "i", `(absorbed ${shortened(item.absorbed.join(", "), 30)}) `);
@@ -118,9 +118,9 @@ function describeFold(fold) {
   const from = fold.function ? `, built in ${fold.function}` : "";
   add(panel, "p", `${fold.isGradient ? "A gradient: " : ""}${counted(fold.ops.length, "node")}${from}`, "quiet");
   add(panel, "button", fold.isOpen ? "Fold" : "Unfold").onclick = () => setOpen([fold], !fold.isOpen, fold);
-  addTimes(fold);
   section("Source", fold.lines, addLine, FEW);
-  section("Holds", fold.children, (parent, child) => link(parent, child));
+  section("Holds", fold.children, (parent, child) => link(parent, child), 2 * FEW);
+  addTimes(fold);
   addFolds(fold);
 }
 

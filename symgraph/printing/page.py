@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from symgraph.compile import profile_text
 from symgraph.compile.entries import Total, caption
 from symgraph.compile.function import Function
+from symgraph.compile.profile_text import places
 from symgraph.compile.profiling import Profile
 from symgraph.errors import Line
 from symgraph.gpu.type import Transfer
@@ -122,18 +123,23 @@ class Report:
                 "steps": [positions[entry] for entry in total.entries],
             }
 
+        def line_row(total: Total) -> Fields:
+            title = profile_text.line_title(total)
+            if len(total.lines) > 1:
+                return row(total, f"{places(total.lines)} {title}")
+            return row(total, title, places(total.lines))
+
         peak = profile_text.peak_rows(profile)
         for k, (_, _, arrays) in enumerate(peak):
             for held in arrays:
                 self._add(held.node, "held", k)
-        places = profile_text.places
         self.profile = {
             "calls": profile.calls,
             "seconds": profile.per_call(profile.seconds),
             "overhead": profile.per_call(profile.overhead),
             "notes": list(profile_text.notes(profile)),
             "step": [row(Total([entry]), profile_text.step_title(entry), places(entry.lines)) for entry in positions],
-            "line": [row(total, profile_text.line_title(total), places(total.lines)) for total in profile.by_line],
+            "line": list(map(line_row, profile.by_line)),
             "op": [row(total, profile_text.op_title(total)) for total in profile.by_op],
             "peak": profile_text.amount(profile.peak_memory),
             "held": [{"amount": profile_text.amount(size), "bytes": size, "title": title} for size, title, _ in peak],

@@ -22,7 +22,7 @@ function indexOf(box) {
   const lower = (texts) => texts.map((text) => text.toLowerCase());
   const ops = [box.label, box.caption, box.label.split("{")[0], nameOf(box), `#${box.number}`];
   const rewrites = box.rewrites.map((k) => data.rewrites[k][0]);
-  const source = box.lines.flatMap((line) => [line.code, line.file]);
+  const source = (box.kind === "output" ? [] : box.lines).flatMap((line) => [line.code, line.file]);
   const functions = foldsAround(box).map((fold) => fold.function || "");
   const others = [box.device, ...box.notes, ...box.types.map((k) => data.texts[k]), ...source, ...functions, ...rewrites];
   return box.index ??= {

@@ -228,7 +228,7 @@ def test_search_finds_bodies_lost_names_lines_and_rewrites(visit):
     assert any("Gemm in Scan{rnn}" in row for row in on_line) and not any("tanh" in row for row in on_line)
     assert results(page, f"planted.py:{line_number(recurrent)}") == on_line
     assert results(page, place[:-1]) == []  # line 5 is not line 57
-    assert re.search(r"driven.*Dot", results(page, "driven")[0])
+    assert re.search(r"absorbed driven.*Dot", "\n".join(results(page, "driven")[:2]))  # it left the loop
 
     page.click("text=After")
     page.fill("#search", "")
