@@ -38,9 +38,9 @@ def signature(thing):
 
 
 def prose(thing):
-    """The docstring as Markdown. Outside code, nothing is taken for a tag or a link."""
+    """The docstring as Markdown. Outside code, nothing is taken for a tag or a link, nor a product for emphasis."""
     parts = re.split(r"(`[^`]*`|(?<=\n\n)(?:    .*\n?)+)", inspect.cleandoc(thing.__doc__))
-    parts[::2] = [re.sub(r"(<(?=[\w/])|(?<=\])\()", r"\\\1", part) for part in parts[::2]]
+    parts[::2] = [re.sub(r"(<(?=[\w/])|(?<=\w)\*(?=\w)|(?<=\])\()", r"\\\1", part) for part in parts[::2]]
     return "".join(parts)
 
 
