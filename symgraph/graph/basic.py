@@ -40,10 +40,10 @@ building = _Building()
 
 @contextmanager
 def on_behalf_of(line: Line | None, rewriting: bool = False) -> Iterator[None]:
-    """Nodes built inside the block are blamed on `line`."""
+    """Nodes built inside the block are blamed on `line`. Unless `rewriting`, they are the gradient of its own."""
     outer_line = building.line
     was_rewriting = building.rewriting
-    building.line = line
+    building.line = line if rewriting or line is None else line.gradient()
     building.rewriting = rewriting or was_rewriting
     try:
         yield
@@ -247,16 +247,26 @@ class Constant(Variable):
         return f"{type(self).__name__}{{{text}}}"
 
 
+def _line_of_use() -> Line | None:
+    """The user's line, or if that is in the `make_node` of an op of theirs, the one that used the op."""
+    line = user_line()
+    while line is not None and line.caller is not None and line.function == "make_node":
+        line = line.caller
+    return line
+
+
 class Apply(Generic[OpT, VariableT]):
     """One use of an op: a node with input and output variables, and the user's line that built it."""
 
     thunk: NodeThunk | None = None  # made on first use, for an op that has its own `make_thunk`
 
-    def __init__(self, op: OpT, inputs: Iterable[VariableT], outputs: Iterable[VariableT]) -> None:
+    def __init__(
+        self, op: OpT, inputs: Iterable[VariableT], outputs: Iterable[VariableT], *, line: Line | None = None
+    ) -> None:
         self.op = op
         self.inputs = list(inputs)
         self.outputs = list(outputs)
-        self.line = building.line or user_line()
+        self.line = line or building.line or _line_of_use()
         self.tag = Tag()
         if building.made is not None:
             building.made.append(self)
@@ -300,7 +310,7 @@ class Apply(Generic[OpT, VariableT]):
         pairs = list(zip(self.inputs, inputs, strict=True))
         node: Apply
         if all(old.type == new.type for old, new in pairs):
-            node = Apply(self.op, inputs, [output.clone() for output in self.outputs])
+            node = Apply(self.op, inputs, [output.clone() for output in self.outputs], line=self.line)
         elif strict:
             converted = [old.type.filter_variable(new) for old, new in pairs]
             node = Apply(self.op, converted, [output.clone() for output in self.outputs])
