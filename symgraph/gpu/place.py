@@ -19,6 +19,7 @@ from symgraph.graph.op import Op
 from symgraph.graph.sizes import size_nodes
 from symgraph.kernel.target import Target
 from symgraph.link.host_fallback import report_fallback
+from symgraph.link.obstacles import because, can_run
 from symgraph.ops.ifelse import IfElse
 from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.op import is_loop
@@ -160,7 +161,8 @@ class Placement:
                 else:
                     return self.on_device(node, name).outputs
                 inputs = [self.home_of(x) for x in node.inputs]
-                report_fallback(config.gpuarray.on_host_fallback, node, inputs, node.tag.host_reason)
+                reason = node.tag.host_reason if can_run(node, target) else because(node, target)
+                report_fallback(config.gpuarray.on_host_fallback, node, inputs, reason)
         copy = Apply(op, [self.like(x) for x in node.inputs], [out.clone() for out in node.outputs])
         copy.tag = node.tag
         return copy.outputs
