@@ -15,6 +15,7 @@ from symgraph.compile.mode import Mode
 from symgraph.compile.verify import Builder, built_outputs
 from symgraph.config import config
 from symgraph.device.gpu.array import GpuArray
+from symgraph.device.registry import get_context
 from symgraph.dtype import BFLOAT16, as_dtype, real_bits, widened
 from symgraph.gpu.type import GpuArrayType
 from symgraph.graph.basic import Type
@@ -298,10 +299,11 @@ def check_compiled(cases: Sequence[Case]) -> None:
     arguments = [x for case in cases for x in case.arguments]
     results = [result for case in cases for result in case.results]
     # Arrays are passed as they lie on the device, because an upload would hide their strides.
+    held = () if config.device == "cpu" else get_context(None).dtypes
     resident = {
         x: GpuArrayType.like(x.type, None)(x.name)
         for x in arguments
-        if config.device != "cpu" and x.ndim and x.type.element.is_float
+        if x.dtype in held and x.ndim and x.type.element.is_float
     }
     for optimizer, manner in (("fast_run", "with rewrites"), (None, "without rewrites")):
         compiled = function(

@@ -5,6 +5,7 @@ With --device, only such tests run. `gpu` is the same without the CPU.
 """
 
 import os
+import re
 import shutil
 import tempfile
 
@@ -46,6 +47,22 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device"):
         items[:] = [item for item in items if {"device", "gpu"} & set(item.fixturenames)]
+
+
+def _lacks_float64(item):
+    names = [item.funcargs.get(fixture, "cpu") for fixture in ("device", "gpu")]
+    return any(name != "cpu" and "float64" not in open_device(name).dtypes for name in names)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """On a device without float64, a test that asks for such an array there is skipped."""
+    try:
+        return (yield)
+    except TypeError as error:
+        if re.search("has no arrays of dtype (float64|complex128)", str(error)) and _lacks_float64(item):
+            pytest.skip("needs float64 arrays on the device")
+        raise
 
 
 def _default_device(request):

@@ -61,6 +61,7 @@ class Device:
 
     name: str
     memory: int
+    largest_allocation: int | None = None  # bytes. A device that has such a limit must take a plan's `annexes`.
     traits: Target
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 
 from symgraph.dtype import IN_KERNELS
-from symgraph.graph.basic import Apply, Constant, Variable, dense_type
+from symgraph.graph.basic import Apply, Constant, Variable, dense_type, toposort
 
 _DEPTH = 32  # anything deeper is computed once, like other work
 
@@ -27,6 +27,14 @@ def size_nodes(nodes: Sequence[Apply]) -> dict[Apply, int]:
             if depth <= _DEPTH:
                 depths[node] = depth
     return depths
+
+
+def goes_by_value(variable: Variable) -> bool:
+    """Whether it is a constant or arithmetic on sizes, which a device is given without an array of its dtype."""
+    node = variable.owner
+    if node is None:
+        return isinstance(variable, Constant) and _fits_kernels(variable)
+    return node in size_nodes(toposort([variable], skip=lambda each: not each.op.is_size_arithmetic(each)))
 
 
 def _fits_kernels(variable: Variable) -> bool:

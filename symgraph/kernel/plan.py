@@ -18,7 +18,7 @@ from symgraph.kernel.routines import Routine
 from symgraph.kernel.steps import Failure
 from symgraph.kernel.view import dense_strides
 
-ARENA = 0  # the base of temporaries; bases from 1 up are a call's inputs, then the constants, then the outputs
+ARENA = 0  # the base of temporaries; bases from 1 up are a call's inputs, the constants, the outputs and the annexes
 FIRST_INPUT = ARENA + 1
 NO_MEMORY = -1  # the base of an index operand
 ALIGNMENT = 64
@@ -198,6 +198,7 @@ class Plan(NamedTuple):
     restores: Sequence[Command] = ()  # and these put those back, if the call fails
     sheet: Sheet | None = None  # that of its formulas. A device seals it, once it has added its own.
     stepping: Stepping | None = None
+    annexes: Sequence[int] = ()  # the bytes of further blocks of temporaries, where one allocation would be too large
 
     def error(self, code: int, first: int, second: int) -> Exception:
         """What to raise for the three words that a failed check leaves."""

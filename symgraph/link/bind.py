@@ -17,7 +17,7 @@ from symgraph.graph.basic import Apply
 from symgraph.graph.shared import SharedVariable
 from symgraph.kernel.algorithms.matmul import tiled_launch, tiled_operands
 from symgraph.kernel.expr import identity
-from symgraph.kernel.formulas import Sheet, larger, steady, typical
+from symgraph.kernel.formulas import Sheet, larger, smaller, steady, typical
 from symgraph.kernel.plan import (
     ARENA,
     FIRST_INPUT,
@@ -114,7 +114,9 @@ class _Binding:
         self.on_host_fallback = planner.on_host_fallback
         self.sizes = sizes
         self.can_fail = bool(self.forms.failures)
-        self.arena = Arena(sheet)
+        device = self.code.device
+        self.most_bytes = device.largest_allocation or device.memory  # in one array
+        self.arena = Arena(sheet, device.largest_allocation)
         self.blocks: dict[Buffer, Block] = {}  # where each temporary is in the arena
         self.innermost: Loop | None = None  # the loop around the steps that are being bound
 
@@ -152,6 +154,7 @@ class _Binding:
             saves=saves,
             restores=restores,
             sheet=self.arena.sheet,
+            annexes=self.arena.finish_annexes(),
         )
 
     # Memory
@@ -162,10 +165,20 @@ class _Binding:
     def checked_bytes(self, buffer: Buffer, shape: Sequence[int]) -> int:
         """The bytes of `shape`, which is all or a part of the buffer. MemoryError if the device cannot hold them."""
         size = math.prod(shape) * buffer.dtype.size
-        if size > self.code.device.memory or math.prod([larger(n, 1) for n in shape]) >= MOST_ELEMENTS:
+        if size > self.most_bytes or math.prod([larger(n, 1) for n in shape]) >= MOST_ELEMENTS:
             message = f"a {buffer.dtype} array of shape {self.shape(buffer)} is too large for {self.code.device}."
             raise node_error(MemoryError, buffer.node, message)
         return size
+
+    def take(self, size: int) -> Block:
+        """Room for a temporary that the device can hold, and for it to grow if its size moves."""
+        room = steady(size)
+        return self.arena.take(room if room is size else smaller(room, self.most_bytes))
+
+    def base(self, block: Block) -> int:
+        if block.bank == 0:
+            return ARENA
+        return len(self.code.inputs) + len(self.constants) + len(self.code.outputs) + block.bank
 
     def operand(self, form: OperandForm) -> Operand:
         root = form.root
@@ -174,7 +187,7 @@ class _Binding:
         if root is None:
             base = NO_MEMORY
         elif root.kind == "temporary":
-            base = ARENA
+            base = self.base(self.blocks[root])
             offset = offset + self.blocks[root].start // root.dtype.size
         else:
             base = self.forms.bases[root]
@@ -193,7 +206,7 @@ class _Binding:
                 if tiling and buffer in self.forms.tile_slots:  # it holds one tile for each chunk
                     chunks = -(-math.prod(shape[:row_axes]) // tiling.step)
                     shape = (tiling.rows * chunks, *shape[row_axes:])
-                self.blocks[buffer] = self.arena.take(steady(self.checked_bytes(buffer, shape)))
+                self.blocks[buffer] = self.take(self.checked_bytes(buffer, shape))
 
             if isinstance(step, Kernel):
                 commands += self.kernel(step)
@@ -294,10 +307,12 @@ class _Binding:
 
         def room(shape: Sequence[int], dtype: DType) -> Region:
             size = math.prod(shape) * dtype.size
-            if size > self.code.device.memory:
+            if size > self.most_bytes:
                 raise node_error(MemoryError, call.nodes[-1], f"its workspace is too large for {self.code.device}.")
-            blocks.append(self.arena.take(steady(size)))
-            return Region(Operand(ARENA, 0, blocks[-1].start // dtype.size, dense_strides(shape)), tuple(shape), dtype)
+            block = self.take(size)
+            blocks.append(block)
+            at = Operand(self.base(block), 0, block.start // dtype.size, dense_strides(shape))
+            return Region(at, tuple(shape), dtype)
 
         return Planning(self.code.target, room, lambda: self.commands(call.fallback), call.nodes)
 

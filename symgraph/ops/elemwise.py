@@ -14,6 +14,8 @@ from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, convert
 from symgraph.graph.basic import Constant, building
 from symgraph.graph.batch import Batch
+from symgraph.graph.op import fits
+from symgraph.graph.sizes import goes_by_value
 from symgraph.graph.widening import widen
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -301,7 +303,12 @@ class Elemwise(TensorOp):
         return self.apply_to(inputs, node.out.dtype).outputs  # a quotient keeps the floatX of its time
 
     def lowers(self, node: Node, device: Target) -> bool:
-        return super().lowers(node, device) and self._scalar_op_lowers(node)
+        """Kernels emulate a dtype that the device has no arrays of, so inputs that need no array may have it."""
+        if super().lowers(node, device):
+            return self._scalar_op_lowers(node)
+        unfit = [x for x in node.inputs if not fits(x, device)]
+        is_plain = type(self) is Elemwise and fits(node.outputs[0], device)
+        return is_plain and all(map(goes_by_value, unfit)) and self._scalar_op_lowers(node)
 
     def _is_cast(self) -> bool:
         return type(self.scalar_op) is ScalarOp and self.scalar_op.is_cast

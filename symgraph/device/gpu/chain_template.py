@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.printer import Printer, ctype
-from symgraph.device.gpu.template import BLOCK, ERROR, Template, Variant, is_light, kernel_source
+from symgraph.device.gpu.template import ERROR, Template, Variant, is_light, kernel_source
 from symgraph.kernel.body import Body
 
 
@@ -108,7 +108,7 @@ class ChainTemplate(Printer):
 
     def function(self, name: str) -> str:
         fused = self.fused
-        teams = BLOCK // fused.lanes
+        teams = fused.stages[0].block // fused.lanes
         position = "sg_int64" if fused.stages[0].wide else "sg_int32"
         if fused.guarded:
             self.line(f"if (frame[{ERROR}]) return;")

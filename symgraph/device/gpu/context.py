@@ -19,7 +19,7 @@ from symgraph.device.gpu import template
 from symgraph.device.gpu.borrowed import BORROWED
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pool import H, Memory, MemoryPool
-from symgraph.device.gpu.template import Custom, Variant
+from symgraph.device.gpu.template import BLOCK, Custom, Variant
 from symgraph.dtype import IN_KERNELS
 from symgraph.errors import DeviceError, built_at
 from symgraph.kernel.body import Body
@@ -96,6 +96,7 @@ class GpuContext(Device, Generic[H]):
     In `__init__(name)`, which opens the device or raises DeviceError:
 
     - a call of this class's `__init__`, then `devname`, `groups` and `lmemsize`;
+    - `block` and `largest_allocation`, if the device has lower limits than this class;
     - `current`, if a thread must do more than hold `lock` before it calls the driver.
 
     As methods:
@@ -104,6 +105,7 @@ class GpuContext(Device, Generic[H]):
     - for kernels: `compile`, `launch` and `parameter_sizes`;
     - `prepare`, for which `Queue(plan, self)` will do. A subclass of Queue can add libraries and faster replay;
     - `stopwatch`, a `QueueStopwatch`, for profiles; and `_new_prefetcher`, for `Dataset.batches`;
+    - `block_for`, if kernels have limits of their own;
     - `copy_from`, if it can reach other devices;
     - `activated` and `hosting`, if other libraries work in whichever context is current.
 
@@ -135,6 +137,7 @@ class GpuContext(Device, Generic[H]):
     devname: str  # the maker's name for the device
     groups: int  # how many thread groups keep the device busy
     lmemsize: int  # bytes of shared memory for a group
+    block = BLOCK  # threads in a group, which is a power of two
 
     def __init__(self, name: str, memory: int) -> None:
         self.name = name
@@ -182,6 +185,8 @@ class GpuContext(Device, Generic[H]):
         self.check_process()
         if size > self.memory:
             raise MemoryError(f"{self.name} cannot allocate {size} bytes: it has {self.memory}.")
+        if self.largest_allocation is not None and size > self.largest_allocation:
+            raise MemoryError(f"{self.name} cannot allocate {size} bytes at once, only {self.largest_allocation}.")
         return self.pool.take(size)
 
     def placeholder(self) -> Memory[H]:
@@ -220,6 +225,10 @@ class GpuContext(Device, Generic[H]):
                 raise
         self.pool.trim()
         return make()
+
+    def block_for(self, kernel: Compiled) -> int:
+        """`block`, or a lower power of two if a group of this kernel cannot have so many threads."""
+        return self.block
 
     def copy_from(self, target: Memory[H], source: GpuContext, memory: Memory, offset: int, size: int) -> bool:
         """Queue a copy of bytes on another device to the start of `target`. False if they must go by the host."""

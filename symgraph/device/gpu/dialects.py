@@ -20,6 +20,8 @@ class Dialect(NamedTuple):
     - `PAIR(type, real, imag)` makes a complex value, which is a struct.
     - `SHUFFLE_XOR` is needed only with `shuffles`, and must work within each run of `template.WARP` threads.
     - `sg_to_float16` and `sg_to_float32` are needed only with `converts_float16`. Halves are held as their bits.
+
+    With `emulates_float64`, so is a float64: see doubles.py. Without `wide_atomics` the 64-bit macros are not used.
     """
 
     name: str
@@ -29,6 +31,8 @@ class Dialect(NamedTuple):
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
     converts_float16: bool = False
+    wide_atomics: bool = True
+    emulates_float64: bool = False
 
     @property
     def header(self) -> str:
@@ -84,6 +88,20 @@ typedef struct { double real, imag; } sg_complex128;
 #define BITS_OF_FLOAT64 as_ulong
 """,
     overloads=True,
+)
+
+OPENCL_WITHOUT_FLOAT64 = OPENCL._replace(
+    macros=OPENCL.macros
+    + """\
+#define sg_float64 sg_uint64
+#define sg_complex128 sg_pair_of_bits
+typedef struct { sg_uint64 real, imag; } sg_pair_of_bits;
+#undef FLOAT64_FROM_BITS
+#undef BITS_OF_FLOAT64
+#define FLOAT64_FROM_BITS(x) (x)
+#define BITS_OF_FLOAT64(x) (x)
+""",
+    emulates_float64=True,
 )
 
 CUDA = Dialect(

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from symgraph.device.gpu import doubles
 from symgraph.device.gpu.dialects import Dialect
-from symgraph.dtype import BOOL, FLOAT16, FLOAT32, INT32, UINT8, UINT32, UINT64, DType
+from symgraph.dtype import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, UINT32, UINT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr, expansion
 from symgraph.kernel.expr import COMBINE, from_bits
@@ -61,11 +62,11 @@ def bits_of(value: str, dtype: DType) -> str:
     return f"(({ctype(_word(dtype))})({value}))"
 
 
-def literal(pattern: int, dtype: DType) -> str:
+def literal(pattern: int, dtype: DType, as_bits: bool = False) -> str:
     if dtype.is_complex:
-        real, imag = [literal(part, dtype.part) for part in part_bits(pattern, dtype)]
+        real, imag = [literal(part, dtype.part, as_bits) for part in part_bits(pattern, dtype)]
         return f"PAIR({ctype(dtype)}, {real}, {imag})"
-    if _is_c_float(dtype) and math.isfinite(number := from_bits(pattern, dtype)):
+    if _is_c_float(dtype) and not as_bits and math.isfinite(number := from_bits(pattern, dtype)):
         return f"({number!r}f)" if dtype is FLOAT32 else f"({number!r})"
     return with_bits(f"{pattern}UL" if dtype.size == 8 else f"{pattern}U", dtype)
 
@@ -95,6 +96,8 @@ class Printer:
         self.lines: list[str] = []
         self.shared: dict[str, str] = {}  # the type of each array in shared memory, by its declarator
         self.depth = 1
+        self.half: int | None = None  # as in a Variant
+        self._is_within_turn = False
 
     def finished(self) -> list[str]:
         """The lines, after the shared arrays, which OpenCL wants at the top."""
@@ -122,11 +125,19 @@ class Printer:
         self.line(f"{ctype(dtype)} {name} = {text};")
         return name
 
+    def is_emulated(self, dtype: DType) -> bool:
+        return dtype is FLOAT64 and self.dialect.emulates_float64
+
+    def literal(self, pattern: int, dtype: DType) -> str:
+        return literal(pattern, dtype, as_bits=self.is_emulated(dtype.part))
+
     def cast(self, value: str, source: DType, dtype: DType) -> str:
         if {source, dtype} == {FLOAT16, FLOAT32} and self.dialect.converts_float16:
             return self.let(f"sg_to_{dtype}({value})", dtype)
         if source is not dtype and (source.is_half or dtype.is_half):
             return self.inline(halves.conversion(dtype), [value], [source])
+        if source is not dtype and (self.is_emulated(source) or self.is_emulated(dtype)):
+            return self.let(doubles.conversion(value, source, dtype), dtype)
         if dtype is BOOL:
             return self.let(f"{value} != 0", dtype)
         if source.is_float and dtype.is_integer and dtype is not UINT64:  # so that narrow results wrap
@@ -143,6 +154,8 @@ class Printer:
             return self.inline(ON_GPUS[op], args, dtypes)
         if op is opcodes.CAST:
             return self.cast(args[0], dtypes[0], dtype)
+        if self.is_emulated(dtypes[0]) and op not in (opcodes.BITCAST, opcodes.SELECT):
+            return self._emulate(op, args, dtype)
         if op is opcodes.BITCAST:
             text = with_bits(bits_of(args[0], dtypes[0]), dtype)
         elif op is opcodes.SELECT:
@@ -157,6 +170,19 @@ class Printer:
             text = f"{function}({', '.join(args)})"
         return self.let(text, dtype)
 
+    def _emulate(self, op: Opcode, args: Sequence[str], dtype: DType) -> str:
+        """An operation on float64 values, for a device that has none. `dtype` is that of the result."""
+        if op in doubles.PRIMITIVES:
+            return self.let(f"{doubles.PREFIX}{op}({', '.join(args)})", dtype)
+        if op not in doubles.PERIODIC:
+            return self.inline(doubles.function(op), args, [FLOAT64] * len(args))
+        if self._is_within_turn:  # the function's call of itself, for huge arguments, which is never reached
+            return args[0]
+        self._is_within_turn = True
+        value = self.inline(doubles.function(op), [self.let(f"{doubles.PREFIX}within_turn({args[0]})", dtype)], [dtype])
+        self._is_within_turn = False
+        return value
+
     def inline(self, function: Function, args: Sequence[str], dtypes: Sequence[DType]) -> str:
         """Apply a function of expressions."""
         values: list[str] = []
@@ -165,7 +191,7 @@ class Printer:
             if instr.op is opcodes.ARG:
                 values.append(args[instr.word])
             elif instr.op is opcodes.CONST:
-                values.append(literal(instr.bits, instr.dtype))
+                values.append(self.literal(instr.bits, instr.dtype))
             elif instr.op.is_statement:
                 values.append(self._statement(instr, [values[k] for k in instr.args if k is not None]))
             else:
@@ -197,7 +223,9 @@ class Printer:
         """Combine `value` into `*pointer`, or replace it, where other threads may be doing the same."""
         word = ctype(_word(dtype))
         fills_word = dtype.size >= 4
-        if combine is None and fills_word:
+        if dtype.size == 8 and not self.dialect.wide_atomics:
+            self.scatter_in_halves(pointer, dtype, combine, value)
+        elif combine is None and fills_word:
             self.line(f"EXCHANGE{dtype.bits}((GLOBAL {word}*)({pointer}), {bits_of(value, dtype)});")
         elif combine is None:
             self.atomically(pointer, dtype, lambda old: value)
@@ -207,6 +235,26 @@ class Printer:
             self.line(f"ADD{dtype.bits}({pointer}, {value});")
         else:
             self.atomically(pointer, dtype, lambda old: self.inline(COMBINE[combine], [old, value], [dtype, dtype]))
+
+    def scatter_in_halves(self, pointer: str, dtype: DType, combine: str | None, value: str) -> None:
+        """A scatter of 64 bits, with atomics of 32.
+
+        A sum of integers passes on its own carry. To set takes two launches: the first settles the low half, and in
+        the second only values that have that half set the high one. Anything else must be scheduled in order.
+        """
+        with self.block(""):
+            self.line(f"GLOBAL sg_uint32* halves = (GLOBAL sg_uint32*)({pointer});")
+            self.line(f"const sg_uint32 lower = {bits_of(value, dtype)}, upper = {bits_of(value, dtype)} >> 32;")
+            if combine == "add" and dtype.is_integer:
+                self.line("ADD32(halves + 1, upper + (ADD32(halves, lower) > ~lower));")
+            elif self.half == 0:
+                self.line("EXCHANGE32(halves, lower);")
+            elif self.half == 1:
+                self.line("if (halves[0] == lower) EXCHANGE32(halves + 1, upper);")
+            else:
+                if combine is not None:
+                    value = self.inline(COMBINE[combine], [self.let(f"*({pointer})", dtype), value], [dtype, dtype])
+                self.line(f"*({pointer}) = {value};")
 
     def atomically(self, pointer: str, dtype: DType, change: Callable[[str], str]) -> None:
         """Replace `*pointer` with `change` of it. Narrow values are changed inside their 32-bit word."""

@@ -15,8 +15,8 @@ from symgraph.device.gpu import borrowed, rows, sequence, stepping, template
 from symgraph.device.gpu.array import GpuArray
 from symgraph.device.gpu.context import Download, GpuContext, KernelArgument
 from symgraph.device.gpu.pool import Memory
-from symgraph.device.gpu.schedule import GridLaunch, grids
-from symgraph.device.gpu.template import BLOCK, ERROR, SLOTS, Custom, Variant
+from symgraph.device.gpu.schedule import GridLaunch, Limits, grids
+from symgraph.device.gpu.template import ERROR, SLOTS, Custom, Variant
 from symgraph.dtype import INT64, UINT8, as_dtype
 from symgraph.kernel.body import Body, BodyBuilder
 from symgraph.kernel.formulas import steady, typical, varies
@@ -35,6 +35,7 @@ from symgraph.kernel.plan import (
     Repeat,
     Rows,
     Scratch,
+    aligned,
     copy,
 )
 from symgraph.kernel.routines import Routine
@@ -106,7 +107,7 @@ class Words:
 
 class _Output(NamedTuple):
     port: Port
-    outbox: int  # where in the arena one for the host is computed
+    outbox: int | None  # where one for the host is computed: see `_room`
     allocate: Callable[[], GpuArray | np.ndarray]
 
 
@@ -120,11 +121,25 @@ def _add_body() -> Body:
     return k.body()
 
 
-def _room(scratch: Scratch, port: Port | None) -> int:
-    """The byte offset of room for the device's copy of a host array; 0 if the port needs none."""
+def _bytes(port: Port) -> int:
+    return math.prod(port.shape) * port.dtype.size
+
+
+def _room(scratch: Scratch, port: Port | None, limit: int | None) -> int | None:
+    """The byte offset in the arena of room for the device's copy of a host array; 0 if the port needs none.
+
+    None if the arena would then pass the `limit`, so that the copy needs an allocation of its own.
+    """
     if port is None or not port.on_host or port.reuses is not None:
         return 0
-    return scratch.take(math.prod(port.shape) * port.dtype.size, UINT8)
+    if limit is not None and scratch.next + aligned(_bytes(port)) > limit:
+        return None
+    return scratch.take(_bytes(port), UINT8)
+
+
+def _uploaded(context: GpuContext, value: np.ndarray) -> Memory:
+    """A dense copy, of any dtype that kernels can read."""
+    return GpuArray.from_host(context, np.ascontiguousarray(value).reshape(-1).view(UINT8)).memory
 
 
 def _is_guarded(commands: Sequence[Command]) -> bool:
@@ -149,32 +164,32 @@ class Queue:
     it, since they take turns on the device's queue. The table holds the words of every launch.
 
     A driver's subclass may override `invoke` for its libraries, `grid_action` to pass words another way, `repeat` or
-    `looped` to run loops faster, `waiting` and `locate`.
+    `looped` to run loops faster, `waiting`, `locate` and `narrowed`.
     """
 
     def __init__(self, plan: Plan, context: GpuContext) -> None:
         self.plan = plan
         self.context = context
-        self.scratch = Scratch(plan.arena)
-        self.grids: list[GridLaunch] = []
-        self.words: list[int] = []
-        self._uploads: list[tuple[Memory, Words]] = []  # what new sizes change in the device's memory
+        self.limits = Limits(context.groups, context.block, context.lmemsize, context.dialect.wide_atomics)
         self.steps_alone = stepping.can_step_alone(plan)
         self.reads_frame = bool(plan.slots or plan.failures or self.steps_alone or _is_guarded(plan.commands))
         self.frame = context.take(WORD * (FIRST_SLOT + plan.slots)) if self.reads_frame else context.placeholder()
         self._frame_holds: Sequence[int] | None = None  # the slots in it, if it is fit for another call
-        self._constants = [(GpuArray.from_host(context, constant).memory, 0) for constant in plan.constants]
-        self._extra_bases = [(self.frame, 0)]  # they follow the plan's own
-        self._frame_base = 1 + len(plan.inputs) + len(plan.constants) + len(plan.outputs)
+        self._constants = [(_uploaded(context, constant), 0) for constant in plan.constants]
+        self._frame_base = 1 + len(plan.inputs) + len(plan.constants) + len(plan.outputs) + len(plan.annexes)
 
-        self._saves = self.encode(plan.saves)
-        self.actions = self.encode(plan.commands)
-        self._restores = self.encode(plan.restores)
+        self._encode_plan()
+        while limits := self.narrowed():
+            self.limits = limits
+            self._encode_plan()
 
         # The device's copies of host arrays lie in the arena, above all that commands use.
         above = Scratch(steady(self.scratch.end))
-        self._inboxes = [_room(above, port) for port in plan.inputs]
-        self._outputs = [_Output(port, _room(above, port), self._allocator(port)) for port in plan.outputs]
+        self._inboxes = [_room(above, port, context.largest_allocation) for port in plan.inputs]
+        self._outputs = [
+            _Output(port, _room(above, port, context.largest_allocation), self._allocator(port))
+            for port in plan.outputs
+        ]
         self._arena_size = above.end
         if plan.sheet is not None:
             plan.sheet.seal()
@@ -189,6 +204,20 @@ class Queue:
             self._uploads.append((self.table.memory, words))
             if self.steps_alone:
                 self._extra_bases[self._table_position] = self.table.memory, 0
+
+    def _encode_plan(self) -> None:
+        self.scratch = Scratch(self.plan.arena)
+        self.grids: list[GridLaunch] = []
+        self.words: list[int] = []
+        self._uploads: list[tuple[Memory, Words]] = []  # what new sizes change in the device's memory
+        self._extra_bases = [(self.frame, 0)]  # they follow the plan's own
+        self._saves = self.encode(self.plan.saves)
+        self.actions = self.encode(self.plan.commands)
+        self._restores = self.encode(self.plan.restores)
+
+    def narrowed(self) -> Limits | None:
+        """Lower limits to encode the plan for, if some kernel of `grids` turns out not to run as it is."""
+        return None
 
     def kernel_store(self) -> KernelStore[Variant | Custom]:
         return self.context.kernels
@@ -205,21 +234,21 @@ class Queue:
     def constant(self, value: np.ndarray) -> Region:
         """A copy of `value` that lasts as long as the queue."""
         base = self._frame_base + len(self._extra_bases)
-        self._extra_bases.append((GpuArray.from_host(self.context, value).memory, 0))
+        self._extra_bases.append((_uploaded(self.context, value), 0))
         at = Operand(base, slot=0, offset=0, strides=dense_strides(value.shape))
         return Region(at, value.shape, as_dtype(value.dtype))
 
     def encode(self, commands: Sequence[Command], times: int = 1) -> list[Action]:
         """The actions of commands that a call runs so many `times`."""
         actions: list[Action] = []
-        for command in sequence.joined(commands, times, self.scratch):
+        for command in sequence.joined(commands, times, self.scratch, self.limits):
             self.scratch.reset()
             if isinstance(command, GridLaunch):
                 actions += self.actions_of([command])
             elif isinstance(command, Launch):
                 actions += self.launch(command)
             elif isinstance(command, Invocation):
-                called = None if self._needs_kernels(command) else self.invoke(command)
+                called = None if self.needs_kernels(command) else self.invoke(command)
                 actions += self.encode(command.fallback()) if called is None else called
             elif isinstance(command, Repeat):
                 actions += self.repeat(command)
@@ -229,7 +258,7 @@ class Queue:
                 actions.append(self._mark(command))
         return actions
 
-    def _needs_kernels(self, call: Invocation[Routine[Region]]) -> bool:
+    def needs_kernels(self, call: Invocation[Routine[Region]]) -> bool:
         """Whether only the device will know the routine's sizes, so that no library can run it."""
         return (
             self.steps_alone and self.plan.sheet is not None and stepping.differs_by_step(call.routine, self.plan.sheet)
@@ -273,12 +302,12 @@ class Queue:
     def chain(self, chain: Rows) -> list[Action]:
         actions: list[Action] = []
         for run in rows.runs(chain):
-            fused = rows.fuse(chain, run, self.context.groups, self.context.lmemsize)
+            fused = rows.fuse(chain, run, self.limits)
             actions += self.encode(run) if fused is None else self.actions_of([fused])
         return actions
 
     def launch(self, launch: Launch) -> list[Action]:
-        return self.actions_of(grids(launch, self.scratch, self.context.groups))
+        return self.actions_of(grids(launch, self.scratch, self.limits))
 
     def actions_of(self, chosen: Sequence[GridLaunch]) -> list[Action]:
         """An action for each. Their kernels are compiled together, once the whole plan is encoded."""
@@ -310,7 +339,7 @@ class Queue:
             assert self.table is not None
             arguments = self.pointers(state, grid)
             arguments += (self.table.memory, first_word, self.frame)
-            self.context.launch(self.kernels[grid.key], int(grid.groups), BLOCK, arguments, grid.launch.nodes)
+            self.context.launch(self.kernels[grid.key], int(grid.groups), grid.block, arguments, grid.launch.nodes)
 
         return action
 
@@ -400,14 +429,16 @@ class Queue:
                 if port is None:
                     bases.append((self.frame, 0))  # no command reads it, so any fixed place will do
                 elif port.on_host:
-                    inbox = int(self._inboxes[k])
+                    inbox = self._box(port, arena, self._inboxes[k])
                     if 0 not in port.shape:
-                        context.upload(arena, inbox, np.asarray(arrays[k], port.dtype, "C"))
-                    bases.append((arena, inbox))
+                        context.upload(*inbox, np.asarray(arrays[k], port.dtype, "C"))
+                    bases.append(inbox)
                 else:
                     bases.append(self.locate(k, arrays[k]))
             bases += self._constants
             outputs, downloads = self._make_outputs(arrays, bases)
+            for size in plan.annexes:
+                bases.append((context.take(int(size)), 0))
 
             slots = tuple(slots)
             if self.reads_frame and self._frame_holds != slots:
@@ -427,6 +458,10 @@ class Queue:
                 raise
             self._frame_holds = None if self.steps_alone else slots
             return outputs
+
+    def _box(self, port: Port, arena: Memory, offset: int | None) -> Location:
+        """Where the device's copy of a host array lies, given what `_room` said."""
+        return (self.context.take(int(_bytes(port))), 0) if offset is None else (arena, int(offset))
 
     def _set_slots(self, slots: Sequence[int]) -> None:
         frame = np.zeros(FIRST_SLOT + self.plan.slots, "int64")
@@ -468,7 +503,7 @@ class Queue:
             if isinstance(out, GpuArray):
                 bases.append((out.memory, out.offset))
                 continue
-            location = (bases[ARENA][0], int(outbox)) if port.reuses is None else bases[1 + port.reuses]
+            location = self._box(port, bases[ARENA][0], outbox) if port.reuses is None else bases[1 + port.reuses]
             bases.append(location)
             if out.size:
                 downloads.append((out, *location))

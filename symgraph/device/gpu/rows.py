@@ -7,7 +7,7 @@ the rows. A private slot is that of a buffer which only the chain uses.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from symgraph.device.gpu.chain_template import Fused
@@ -17,6 +17,7 @@ from symgraph.device.gpu.schedule import (
     TRIPS,
     UNPACKED,
     GridLaunch,
+    Limits,
     Packing,
     capped,
     chain_grid,
@@ -27,6 +28,7 @@ from symgraph.device.gpu.schedule import (
     operand_count,
     packing,
     permuted,
+    room_for_totals,
     team_size,
 )
 from symgraph.device.gpu.template import BLOCK, WARP, Variant, direct
@@ -167,7 +169,7 @@ def _lanes(stages: _Stages, pack: int) -> int:
     if typical(stages.length) <= WARP:
         return 8
     if pack > 1:
-        return team_size(ceil_div(stages.length, pack))
+        return team_size(ceil_div(stages.length, pack), BLOCK)
     most_for_a_warp = 2 * BLOCK if stages.is_large else 2 * WARP
     return WARP if typical(stages.length) <= most_for_a_warp else BLOCK
 
@@ -266,15 +268,6 @@ def _hold(stages: _Stages, packs: Sequence[int], private: Collection[int], trips
 # Shared memory
 
 
-def _for_totals(stages: Iterable[Launch]) -> int:
-    """The most shared memory that the stages' reductions take."""
-    arrays = set()  # stages share one for each position among their reductions and each dtype
-    for stage in stages:
-        for position, k in enumerate(stage.body.reductions):
-            arrays.add((position, stage.body.accumulator(k)))
-    return BLOCK * sum(dtype.size for _, dtype in arrays)
-
-
 class _Housing(NamedTuple):
     """Where private rows lie in a team's shared memory."""
 
@@ -318,7 +311,7 @@ def _moved(stage: Launch, depth: int, moves: Mapping[int, int]) -> Launch:
 # The launch
 
 
-def _variant(stage: Launch, depth: int, lanes: int, packed: Packing, wide: bool) -> Variant:
+def _variant(stage: Launch, depth: int, lanes: int, packed: Packing, wide: bool, block: int) -> Variant:
     kept = len(kept_axes(stage))
     return Variant(
         kept=kept,
@@ -328,10 +321,11 @@ def _variant(stage: Launch, depth: int, lanes: int, packed: Packing, wide: bool)
         inner=packed.inner,
         classes=packed.classes,
         pack=packed.pack,
+        block=block,
     )
 
 
-def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: int) -> GridLaunch | None:
+def fuse(chain: Rows, run: Sequence[Launch], limits: Limits) -> GridLaunch | None:
     """One launch for a run of the chain's kernels, unless they are better off apart."""
     if len(run) == 1:
         return None
@@ -341,10 +335,10 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
     depth = stages.depth
     packings = [packing(stage, _inner(stage, depth)) if stages.is_large else UNPACKED for stage in launches]
     packs = [packed.pack for packed in packings]
-    lanes = _lanes(stages, max(packs))
-    teams = BLOCK // lanes
-    spare = shared_memory - _for_totals(launches)
-    if spare < 0 or not _pays(stages, lanes, most_groups):
+    lanes = min(_lanes(stages, max(packs)), limits.block)
+    teams = limits.block // lanes
+    spare = limits.shared_memory - room_for_totals(launches, limits.block)
+    if spare < 0 or not _pays(stages, lanes, limits.groups):
         return None
 
     # What only this run uses goes to registers if it can, and otherwise to shared memory.
@@ -359,8 +353,11 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
         rooms += [room for room in ROOMS if room <= spare]
     housing = _house(stages, private, rooms[-1] // teams)
 
-    wide = any(is_wide(stage, most_groups) for stage in launches)
-    variants = [_variant(stage, depth, lanes, packed, wide) for stage, packed in zip(launches, packings, strict=True)]
+    wide = any(is_wide(stage, limits.groups) for stage in launches)
+    variants = [
+        _variant(stage, depth, lanes, packed, wide, limits.block)
+        for stage, packed in zip(launches, packings, strict=True)
+    ]
     fused = Fused(
         stages=tuple(variants),
         rows=depth,
@@ -372,4 +369,4 @@ def fuse(chain: Rows, run: Sequence[Launch], most_groups: int, shared_memory: in
         held=tuple([tuple(own.items()) for own in held]),
     )
     moved = [_moved(stage, depth, housing.moves) for stage in launches]
-    return chain_grid(moved, fused, groups=capped(ceil_div(stages.rows, teams), most_groups))
+    return chain_grid(moved, fused, groups=capped(ceil_div(stages.rows, teams), limits.groups))

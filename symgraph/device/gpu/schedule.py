@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.template import BLOCK, STRIDED, TILE, WARP, Custom, Variant, direct, is_intricate
 from symgraph.dim import ceil_div
 from symgraph.dtype import INT64
+from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body
 from symgraph.kernel.formulas import larger, smaller, typical
 from symgraph.kernel.plan import NO_MEMORY, Launch, Scratch, partials, simplify
@@ -24,8 +25,17 @@ PACK_BYTES = 16  # the widest load
 KernelKey: TypeAlias = tuple[Any, Variant | Custom]
 
 
+class Limits(NamedTuple):
+    """What a schedule must keep to."""
+
+    groups: int  # so many keep the device busy
+    block: int  # threads in a group, which is a power of two
+    shared_memory: int  # bytes for a group
+    wide_atomics: bool  # there are atomics of 64 bits
+
+
 class GridLaunch(NamedTuple):
-    """One launch of a compiled kernel, over `groups` groups of BLOCK threads."""
+    """One launch of a compiled kernel, over `groups` groups of `block` threads."""
 
     key: KernelKey
     groups: int
@@ -33,6 +43,7 @@ class GridLaunch(NamedTuple):
     words: list[int]  # laid out as template.py says
     slots: Sequence[int]  # where among the words each operand's slot is; its offset follows
     launch: Launch  # as scheduled; for a chain, its first stage with the nodes of all
+    block: int = BLOCK
 
 
 class Packing(NamedTuple):
@@ -143,10 +154,10 @@ def is_wide(launch: Launch, most_groups: int, other_reaches: Collection[int] = (
 # Threads
 
 
-def team_size(packs: int) -> int:
+def team_size(packs: int, block: int) -> int:
     """How many threads share a row of so many packs, where rows are plenty. It is a power of two."""
     wanted = ceil_div(typical(packs), TRIPS)
-    return min(max(8, 1 << (wanted - 1).bit_length()), BLOCK)
+    return min(max(8, 1 << (wanted - 1).bit_length()), block)
 
 
 def _reduction_lanes(results: int, length: int, columns: bool) -> int:
@@ -174,12 +185,12 @@ class _Spread(NamedTuple):
     packing: Packing
 
 
-def _spread(launch: Launch) -> _Spread:
+def _spread(launch: Launch, block: int) -> _Spread:
     """`launch` must be simplified, so that memory runs along its last axis."""
     last = len(launch.extents) - 1
     points = math.prod(launch.extents)
     kept = kept_axes(launch)
-    transpose = _transpose(launch) if typical(points) >= LARGE else None
+    transpose = _transpose(launch) if typical(points) >= LARGE and block > TILE else None
     order = _leading(kept, launch) if transpose is None else transpose.order
     launch = permuted(launch, order)
     teams = math.prod(launch.extents[: len(kept)])
@@ -189,7 +200,7 @@ def _spread(launch: Launch) -> _Spread:
     columns = False
     if launch.body.reductions and typical(length) > 8:
         columns = last in kept and typical(teams) >= 8
-        lanes = _reduction_lanes(typical(teams), typical(length), columns)
+        lanes = min(_reduction_lanes(typical(teams), typical(length), columns), block)
 
     threads_take_kept = columns or lanes == 1  # neighbouring threads take neighbouring results
     threads_follow_memory = (last in kept) == threads_take_kept
@@ -197,14 +208,14 @@ def _spread(launch: Launch) -> _Spread:
     if transpose is not None:
         packed = packing(launch, last)._replace(pack=1, tiled=transpose.tiled)
         tiles = math.prod(launch.extents[:-2]) * math.prod(ceil_div(n, TILE) for n in launch.extents[-2:])
-        teams = BLOCK * tiles
+        teams = block * tiles
     elif typical(points) >= LARGE and threads_follow_memory:
         packed = packing(launch, order.index(last))
         if last in kept:
             teams = ceil_div(teams, packed.pack)
         else:
             length = ceil_div(length, packed.pack)
-            lanes = min(lanes, team_size(length))
+            lanes = min(lanes, team_size(length, block))
     return _Spread(launch, kept=len(kept), teams=teams, lanes=lanes, length=length, columns=columns, packing=packed)
 
 
@@ -222,14 +233,36 @@ def words_of(launch: Launch, parts: int, part_strides: Mapping[int, int]) -> tup
     return words, slots
 
 
-def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch]:
+def room_for_totals(stages: Iterable[Launch], block: int) -> int:
+    """The most shared memory that the reductions of one kernel's stages take."""
+    arrays = set()  # stages share one for each position among their reductions and each dtype
+    for stage in stages:
+        for position, k in enumerate(stage.body.reductions):
+            arrays.add((position, stage.body.accumulator(k)))
+    return block * sum(dtype.size for _, dtype in arrays)
+
+
+def grids(launch: Launch, scratch: Scratch, limits: Limits) -> list[GridLaunch]:
     """The launch, then whatever finishes its reductions."""
+    body = launch.body
+    wide = [instr for instr in body.instrs if instr.op is opcodes.SCATTER and instr.dtype.part.size == 8]
+    lacking = [instr for instr in wide if not (instr.combine == "add" and instr.dtype.is_integer)]
+    if limits.wide_atomics or not lacking:
+        return _grids(launch, scratch, limits)
+    only_sets = all(instr in wide and instr.combine is None for instr in body.instrs if instr.op.writes)
+    if only_sets and not launch.ordered:  # so it can run twice
+        return [grid for half in (0, 1) for grid in _grids(launch, scratch, limits, half)]
+    return _grids(launch._replace(ordered=True), scratch, limits)
+
+
+def _grids(launch: Launch, scratch: Scratch, limits: Limits, half: int | None = None) -> list[GridLaunch]:
+    most_groups = limits.groups
     if launch.ordered:
         launch = permuted(launch, _leading(launch.disjoint_axes, launch))
         launch = launch._replace(leading_disjoint=len(launch.disjoint_axes))
-    spread = _spread(simplify(launch))
+    spread = _spread(simplify(launch), limits.block)
     launch = spread.launch
-    groups = ceil_div(spread.teams * spread.lanes, BLOCK)
+    groups = ceil_div(spread.teams * spread.lanes, limits.block)
 
     # A reduction with too few results to fill the device is cut into parts.
     parts = 1
@@ -243,7 +276,7 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch
             room = partials(launch, k, parts, scratch)
             operands[k] = room.operand
             part_strides[k] = room.size
-            finishing += grids(room.finish, scratch, most_groups)
+            finishing += grids(room.finish, scratch, limits)
         launch = launch._replace(operands=operands)
 
     variant = Variant(
@@ -259,6 +292,9 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch
         pack=spread.packing.pack,
         tiled=spread.packing.tiled,
         spares_registers=is_intricate(launch.body),
+        block=limits.block,
+        take_turns=room_for_totals([launch], limits.block) > limits.shared_memory,
+        half=half,
     )
     words, slots = words_of(launch, parts, part_strides)
     grid = GridLaunch(
@@ -268,6 +304,7 @@ def grids(launch: Launch, scratch: Scratch, most_groups: int) -> list[GridLaunch
         words=words,
         slots=slots,
         launch=launch,
+        block=limits.block,
     )
     return [grid, *finishing]
 
@@ -288,6 +325,7 @@ def chain_grid(stages: Sequence[Launch], fused: Fused, groups: int) -> GridLaunc
         words=words,
         slots=slots,
         launch=stages[0]._replace(nodes=nodes),
+        block=fused.stages[0].block,
     )
 
 

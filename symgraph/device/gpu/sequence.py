@@ -14,7 +14,16 @@ from typing import NamedTuple
 
 from symgraph.device.gpu.chain_template import Fused
 from symgraph.device.gpu.rows import MOST_OPERANDS
-from symgraph.device.gpu.schedule import GridLaunch, chain_grid, is_wide, kept_axes, kept_first, operand_count
+from symgraph.device.gpu.schedule import (
+    GridLaunch,
+    Limits,
+    chain_grid,
+    is_wide,
+    kept_axes,
+    kept_first,
+    operand_count,
+    room_for_totals,
+)
 from symgraph.device.gpu.template import BLOCK, Variant
 from symgraph.dtype import DType
 from symgraph.kernel.body import Body, BodyBuilder
@@ -120,22 +129,26 @@ def _stretches(commands: Sequence[Command], scratch: Scratch) -> Iterator[_Stret
     yield stretch
 
 
-def _one_group(stages: Sequence[Launch]) -> GridLaunch:
+def _one_group(stages: Sequence[Launch], limits: Limits) -> GridLaunch | None:
+    block = limits.block
+    if room_for_totals(stages, block) > limits.shared_memory:
+        return None
     wide = any(is_wide(stage, most_groups=1) for stage in stages)
     variants = []
     for stage in stages:
         kept = len(kept_axes(stage))
-        variants.append(Variant(kept=kept, reduced=len(stage.extents) - kept, lanes=1 if kept else BLOCK, wide=wide))
-    fused = Fused(stages=tuple(variants), rows=0, lanes=BLOCK, room=0, private=tuple([() for _ in stages]))
+        lanes = 1 if kept else block
+        variants.append(Variant(kept=kept, reduced=len(stage.extents) - kept, lanes=lanes, wide=wide, block=block))
+    fused = Fused(stages=tuple(variants), rows=0, lanes=block, room=0, private=tuple([() for _ in stages]))
     return chain_grid(stages, fused, groups=1)
 
 
-def joined(commands: Sequence[Command], times: int, scratch: Scratch) -> Sequence[Command | GridLaunch]:
+def joined(commands: Sequence[Command], times: int, scratch: Scratch, limits: Limits) -> Sequence[Command | GridLaunch]:
     """The commands, which a call runs so many `times`, with one launch for each stretch that is worth it."""
     if len(commands) * typical(times) < WORTHWHILE:
         return commands
     stretches = list(_stretches(commands, scratch))
-    grids = [_one_group(stretch.stages) if len(stretch.commands) > 1 else None for stretch in stretches]
+    grids = [_one_group(stretch.stages, limits) if len(stretch.commands) > 1 else None for stretch in stretches]
     uses = Counter(grid.key for grid in grids if grid is not None)
     result: list[Command | GridLaunch] = []
     for stretch, grid in zip(stretches, grids, strict=True):

@@ -11,16 +11,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
+from symgraph.device.gpu import doubles
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pairs import PairPrinter
-from symgraph.device.gpu.printer import Printer, ctype, definitions, literal, with_bits
+from symgraph.device.gpu.printer import Printer, ctype, definitions, with_bits
 from symgraph.dtype import BOOL, FLOAT64, DType
 from symgraph.kernel import opcodes
 from symgraph.kernel.body import Body, Instr
 from symgraph.kernel.dispatch import Dispatcher
 from symgraph.kernel.expr import COMBINE, identity
 
-BLOCK = 256  # threads in a group
+BLOCK = 256  # threads in a group, unless the device or the kernel allows fewer
 WARP = 32
 TILE = 32  # the side of a transposed tile
 ERROR, SLOTS = 0, 3  # the frame holds the code and two values of a failed check, then the slots
@@ -46,6 +47,9 @@ class Variant(NamedTuple):
     pack: int = 1  # how many of its elements a thread takes at once
     tiled: tuple[int, ...] = ()  # operands that lie along the axis before it, and are turned in shared memory
     spares_registers: bool = False  # each thread takes one point, and the body's loops are not unrolled
+    block: int = BLOCK  # threads in a group, which is a power of two
+    take_turns: bool = False  # its reductions meet in shared memory one after another, since not all fit at once
+    half: int | None = None  # the 32 bits that a 64-bit scatter sets: see `Printer.scatter_in_halves`
 
 
 class Writer(Protocol):
@@ -98,6 +102,7 @@ class Template(PairPrinter, Dispatcher[str]):
         PairPrinter.__init__(self, dialect)
         Dispatcher.__init__(self, body)
         self.variant = variant
+        self.half = variant.half
         self.rank = variant.kept + variant.reduced
         self.kept = range(variant.kept)
         self.reduced = range(variant.kept, self.rank)
@@ -214,8 +219,8 @@ class Template(PairPrinter, Dispatcher[str]):
     # Maps
 
     def map(self) -> None:
-        start = f"({self.position})GROUP_ID * {BLOCK} + LOCAL_ID"
-        step = f"({self.position})GROUPS * {BLOCK}"
+        start = f"({self.position})GROUP_ID * {self.variant.block} + LOCAL_ID"
+        step = f"({self.position})GROUPS * {self.variant.block}"
         if self.variant.spares_registers:
             self.line(f"const {self.position} row = {start};")
             rows = "if (row < kept)"
@@ -288,7 +293,7 @@ class Template(PairPrinter, Dispatcher[str]):
             self.unravel("g / broad / high", range(down))
             self.line(f"const {position} top = g / broad % high * {TILE}, left = g % broad * {TILE};")
             for k in (*tiled, *ahead):
-                self.line(f"{ctype(self.dtype(k))} ahead{k}[{TILE * TILE // BLOCK}] = {{0}};")
+                self.line(f"{ctype(self.dtype(k))} ahead{k}[{TILE * TILE // self.variant.block}] = {{0}};")
             for operands, order in ((tiled, "xy"), (ahead, "yx")):
                 with self.over_tile(order):
                     for k in operands:
@@ -305,8 +310,8 @@ class Template(PairPrinter, Dispatcher[str]):
     def over_tile(self, order: str) -> Iterator[None]:
         """A thread's share of the tile. Neighbouring threads differ in x, which `order` gives to one of the axes."""
         down, across = self.rank - 2, self.rank - 1
-        with self.block(f"UNROLL for (int t = 0; t < {TILE * TILE // BLOCK}; t++)"):
-            self.line(f"const int y = t * {BLOCK // TILE} + LOCAL_ID / {TILE};")
+        with self.block(f"UNROLL for (int t = 0; t < {TILE * TILE // self.variant.block}; t++)"):
+            self.line(f"const int y = t * {self.variant.block // TILE} + LOCAL_ID / {TILE};")
             self.line(f"const {self.position} i{down} = top + {order[0]}, i{across} = left + {order[1]};")
             with self.block(f"if (i{down} < n{down} && i{across} < n{across})"):
                 yield
@@ -316,7 +321,7 @@ class Template(PairPrinter, Dispatcher[str]):
     def reduce(self) -> None:
         position = self.position
         lanes = self.variant.lanes
-        rows = BLOCK // lanes
+        rows = self.variant.block // lanes
         if self.variant.columns:
             row, lane = f"LOCAL_ID % {rows}", f"LOCAL_ID / {rows}"
         else:
@@ -339,7 +344,7 @@ class Template(PairPrinter, Dispatcher[str]):
             declarator = f"total{k}[{self.results}]" if self.results > 1 else f"total{k}"
             self.line(f"{ctype(dtype)} {declarator};")
             with self.each(self.results, inside=False):
-                self.line(f"{self.total(k)} = {literal(identity(self.body.combine(k), dtype), dtype)};")
+                self.line(f"{self.total(k)} = {self.literal(identity(self.body.combine(k), dtype), dtype)};")
 
     def combine(self, gap: int) -> None:
         """Leave in lane 0 the totals of a team whose threads are `gap` apart. The whole group must come here."""
@@ -351,15 +356,17 @@ class Template(PairPrinter, Dispatcher[str]):
                     for k in self.body.reductions:
                         self.accumulate(k, self.shuffled(self.total(k), self.body.accumulator(k)))
             if shuffled < lanes:
-                self.across_warps(shuffled, gap)
+                operands = list(self.body.reductions)
+                for together in [[k] for k in operands] if self.variant.take_turns else [operands]:
+                    self.across_warps(together, shuffled, gap)
 
-    def across_warps(self, done: int, gap: int) -> None:
+    def across_warps(self, operands: Sequence[int], done: int, gap: int) -> None:
         """Lanes that are `done` apart meet in shared memory: up to 16 at a time."""
         lanes = self.variant.lanes
         names = {}
-        for order, k in enumerate(self.body.reductions):
+        for order, k in enumerate(operands):
             names[k] = f"shared{order}_{self.body.accumulator(k)}"
-            self.shared[f"{names[k]}[{BLOCK}]"] = ctype(self.body.accumulator(k))
+            self.shared[f"{names[k]}[{self.variant.block}]"] = ctype(self.body.accumulator(k))
         while done < lanes:
             count = min(16, lanes // done)
             self.line(" ".join(f"{name}[LOCAL_ID] = {self.total(k)};" for k, name in names.items()))
@@ -389,7 +396,7 @@ class Template(PairPrinter, Dispatcher[str]):
             self.dispatch(position)
 
     def on_const(self, instr: Instr) -> str:
-        return literal(instr.bits, instr.dtype)
+        return self.literal(instr.bits, instr.dtype)
 
     def on_arg(self, instr: Instr) -> str:
         return self.let(with_bits(f"words[{self.own_words + instr.word}]", instr.dtype), instr.dtype)
@@ -423,7 +430,7 @@ class Template(PairPrinter, Dispatcher[str]):
         if instr.dtype is BOOL:
             value += " != 0"
         mask = self.mask(instr)
-        zero = literal(0, instr.dtype) if instr.dtype.is_complex else "0"
+        zero = self.literal(0, instr.dtype) if instr.dtype.is_complex else "0"
         return self.let(f"{mask} ? {value} : {zero}" if mask else value, instr.dtype)
 
     def on_write(self, instr: Instr) -> None:
@@ -482,4 +489,5 @@ def module(kernels: Sequence[tuple[str, Body | Sequence[Body], Variant | Custom]
             assert not isinstance(code, Body)
             functions.append(variant.template(code, dialect).function(name))
     bodies = [body for _, code, _ in kernels for body in ([code] if isinstance(code, Body) else code)]
-    return "\n\n".join([dialect.header, *definitions(bodies, dialect), *functions]) + "\n"
+    texts = [*definitions(bodies, dialect), *functions]
+    return "\n\n".join([dialect.header, *doubles.definitions(texts), *texts]) + "\n"

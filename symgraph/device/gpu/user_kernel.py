@@ -18,7 +18,7 @@ from symgraph.errors import DeviceError
 
 ParameterType: TypeAlias = "type[GpuArray] | ElementLike"
 
-DEFAULT_BLOCK = 256  # threads in a group
+DEFAULT_BLOCK = 256  # threads in a group, if the kernel can have so many
 POINTER_SIZE = 8  # bytes
 
 CTYPES = {
@@ -220,7 +220,7 @@ class UserKernel:
         counts = gs if n is None else n
         if counts is None or (n is not None and gs is not None):
             raise ValueError(f"Kernel {self.name} needs either n, or gs and ls.")
-        block = self._sizes(DEFAULT_BLOCK if ls is None else ls)
+        block = self._sizes(min(DEFAULT_BLOCK, self.context.block_for(self._compiled)) if ls is None else ls)
         groups = self._sizes(counts)
         if n is not None:
             groups = [-(-threads // max(size, 1)) for threads, size in zip(groups, block, strict=True)]

@@ -14,16 +14,19 @@ import numpy as np
 from symgraph.config import config
 from symgraph.device.base import Compiled
 from symgraph.device.cache import cached
+from symgraph.device.gpu.borrowed import BORROWED
 from symgraph.device.gpu.context import Download, GpuContext, KernelArgument, Kind, Sizes, xyz
-from symgraph.device.gpu.dialects import OPENCL
+from symgraph.device.gpu.dialects import OPENCL, OPENCL_WITHOUT_FLOAT64
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Queue
-from symgraph.device.opencl.loops import OpenClQueue
+from symgraph.device.gpu.template import BLOCK
 from symgraph.device.opencl.prefetch import OpenClPrefetcher
+from symgraph.device.opencl.queue import BINDERS, OpenClQueue
 from symgraph.device.opencl.stopwatch import OpenClStopwatch
 from symgraph.dtype import COMPLEX128, FLOAT64
 from symgraph.errors import DeviceError
-from symgraph.kernel.plan import Nodes, Plan
+from symgraph.kernel.plan import ALIGNMENT, Nodes, Plan
+from symgraph.kernel.target import Target
 
 if TYPE_CHECKING:
     import pyopencl
@@ -47,6 +50,17 @@ def devices() -> list[list[pyopencl.Device]]:
         return []
 
 
+def _power_of_two(most: int) -> int:
+    return 1 << (most.bit_length() - 1)
+
+
+def without_float64(traits: Target) -> Target:
+    """Routines in float64 are left to the host, or to generated kernels, which emulate it."""
+    narrow = frozenset((name, dtype) for name, dtype in traits.routines if dtype is not FLOAT64)
+    borrowed = traits.borrowed | (BORROWED - narrow)
+    return traits._replace(dtypes=traits.dtypes - {FLOAT64, COMPLEX128}, routines=narrow | borrowed, borrowed=borrowed)
+
+
 def _find(name: str) -> pyopencl.Device:
     found = {f"opencl{p}:{d}": device for p, row in enumerate(devices()) for d, device in enumerate(row)}
     if name in found:
@@ -64,14 +78,23 @@ def _as_bytes(array: np.ndarray) -> np.ndarray:
 
 
 class OpenClContext(GpuContext["pyopencl.Buffer"]):
-    """An OpenCL device. It has no libraries, so each routine runs as its fallback. `cl` is the module pyopencl."""
+    """An OpenCL device. It has no libraries, but kernels of its own for some routines. `cl` is the module pyopencl."""
 
     kind = Kind(b"opencl")
     dialect = OPENCL
+    traits = GpuContext.traits._replace(
+        routines=BORROWED | BINDERS.supported(), borrowed=BORROWED - BINDERS.supported(), checks_gemm_scale=True
+    )
+    largest_allocation: int
 
     def __init__(self, name: str) -> None:
         device = self.device = _find(name)
         cl = self.cl = _pyopencl()
+        extensions = device.extensions.split()
+        if "cl_khr_fp64" not in extensions:
+            self.traits = without_float64(self.traits)
+            self.dialect = OPENCL_WITHOUT_FLOAT64
+        self.dialect = self.dialect._replace(wide_atomics="cl_khr_int64_base_atomics" in extensions)
         super().__init__(name, device.global_mem_size)
         self.handle: pyopencl.Context = cl.Context([device])
         self.queue: pyopencl.CommandQueue = cl.CommandQueue(
@@ -80,14 +103,18 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
         self.devname = device.name
         self.groups = 16 * device.max_compute_units
         self.lmemsize = device.local_mem_size
+        self.block = _power_of_two(min(BLOCK, device.max_work_group_size, device.max_work_item_sizes[0]))
+        self.largest_allocation = device.max_mem_alloc_size // ALIGNMENT * ALIGNMENT
         self.ptr: int = self.handle.int_ptr
         self.unique_id = name
-        if "cl_khr_fp64" not in device.extensions.split():
-            self.traits = self.traits._replace(dtypes=self.dtypes - {FLOAT64, COMPLEX128})
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
         # The latest uploads' events. Each keeps its source alive, and waits for the copy when it is dropped.
         self._uploads: deque[pyopencl.Event | None] = deque(maxlen=64)
+
+    def target(self) -> Target:
+        """Winograd's convolutions are chosen by a CPU's costs, and would make arrays larger than the images."""
+        return super().target()._replace(winograd=False)
 
     def prepare(self, plan: Plan) -> Queue:
         return OpenClQueue(plan, self)
@@ -101,8 +128,11 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
     # Memory
 
     def allocate(self, size: int) -> pyopencl.Buffer:
+        """Most drivers wait for a buffer's first use to allocate it. So it is used here, where the pool can help."""
+        size = min(size, self.largest_allocation)  # the pool rounds up
         try:
             buffer: pyopencl.Buffer = self.cl.Buffer(self.handle, self.cl.mem_flags.READ_WRITE, size)
+            self._uploads.append(self.cl.enqueue_copy(self.queue, buffer, np.zeros(1, "uint8"), is_blocking=False))
         except self.cl.Error as error:
             raise MemoryError(f"{self.name} cannot allocate {size} bytes: {error}") from None
         return buffer
@@ -130,7 +160,7 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
     # Kernels
 
     def compile(self, source: str, names: Sequence[str]) -> list[Compiled]:
-        program = self._cached_program(source)
+        program = self.making_room(lambda: self._cached_program(source))
         try:
             return [Compiled(self.cl.Kernel(program, name), owner=program) for name in names]
         except self.cl.Error as error:
@@ -165,6 +195,17 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
         except self.cl.Error as error:
             raise DeviceError(f"{self.name} could not build a kernel: {error}") from None
 
+    def block_for(self, kernel: Compiled) -> int:
+        return min(self.block, _power_of_two(self.threads_for(kernel)))
+
+    def threads_for(self, kernel: Compiled) -> int:
+        """The most in a group, which is fewer for a kernel that takes many registers."""
+        return int(kernel.handle.get_work_group_info(self.cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device))
+
+    def local_memory_of(self, kernel: Compiled) -> int:
+        """The bytes that a group takes, with any that the driver adds."""
+        return int(kernel.handle.get_work_group_info(self.cl.kernel_work_group_info.LOCAL_MEM_SIZE, self.device))
+
     def parameter_sizes(self, kernel: Compiled) -> list[int | None]:
         return [None for _ in range(kernel.handle.num_args)]
 
@@ -185,7 +226,10 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
                     kernel.handle.set_arg(position, argument.handle if type(argument) is Memory else argument)
                 if shared:
                     kernel.handle.set_arg(len(arguments), self.cl.LocalMemory(shared))
-                self.cl.enqueue_nd_range_kernel(self.queue, kernel.handle, threads, block)
+                try:
+                    self.cl.enqueue_nd_range_kernel(self.queue, kernel.handle, threads, block)
+                except self.cl.MemoryError:  # the driver wants room for the kernel's code or its private arrays
+                    self.making_room(lambda: self.cl.enqueue_nd_range_kernel(self.queue, kernel.handle, threads, block))
             if config.gpuarray.sync:
                 self.queue.finish()
         except self.cl.Error as error:

@@ -15,7 +15,6 @@ from symgraph.device.cpu import jit
 from symgraph.device.gpu.pool import Memory
 from symgraph.device.gpu.queue import Action, CallState, Pace, Queue
 from symgraph.device.gpu.schedule import GridLaunch
-from symgraph.device.gpu.template import BLOCK
 from symgraph.errors import DeviceError
 from symgraph.kernel.plan import Operand
 
@@ -116,12 +115,12 @@ def _natives(extension: str) -> Natives | None:
 class ScriptedLaunch:
     """A launch. In a script it has a kernel object to itself, since arguments are state of that object."""
 
-    def __init__(self, queue: OpenClQueue, grid: GridLaunch, first_word: int, action: Action) -> None:
+    def __init__(self, queue: ScriptedQueue, grid: GridLaunch, first_word: int, action: Action) -> None:
         self.queue = queue
         self.grid = grid
         self.first_word = np.int64(first_word)
         self.action = action
-        self.sizes = np.array([0, BLOCK], "int64")  # threads in all, and in a group
+        self.sizes = np.array([0, grid.block], "int64")  # threads in all, and in a group
         self.kernel: pyopencl.Kernel | None = None
 
     def __call__(self, state: CallState) -> None:
@@ -138,7 +137,7 @@ class ScriptedLaunch:
         arguments += (queue.table.memory, self.first_word, queue.frame)
         for position, argument in enumerate(arguments):
             self.kernel.set_arg(position, argument.handle if type(argument) is Memory else argument)
-        self.sizes[0] = self.grid.groups * BLOCK
+        self.sizes[0] = self.grid.groups * self.grid.block
         sizes = self.sizes.ctypes.data
         ranges = (1, 0, sizes, sizes + 8)  # one axis, with no offset
         rows.append([natives.launch, queue.context.queue.int_ptr, self.kernel.int_ptr, *ranges, *_NO_EVENTS])
@@ -196,7 +195,7 @@ class ScriptedLoop:
             self.pace.wait(start)
 
 
-class OpenClQueue(Queue):
+class ScriptedQueue(Queue):
     """A Queue whose loops are played by native code, where that can find OpenCL's functions."""
 
     context: OpenClContext
