@@ -2,7 +2,7 @@
 
 Such a device has no float64 arrays. But float32 programs pass through float64 here and there: in a quotient of sizes,
 inside a fused op, and in some special functions. Its kernels hold those values as their bits. Arithmetic is rounded as
-IEEE 754 says, subnormals included, and the maths functions are the CPU's.
+IEEE 754 says, subnormals included, and the maths functions are the CPU's: see interpreted.py.
 """
 
 from __future__ import annotations
@@ -13,12 +13,16 @@ from functools import cache
 
 from symgraph.dtype import BOOL, FLOAT32, FLOAT64, UINT64, DType
 from symgraph.errors import DeviceError
+from symgraph.kernel import opcodes
+from symgraph.kernel.body import expansion
 from symgraph.kernel.expr import bits, call, where
 from symgraph.kernel.functions.stepwise import Function
-from symgraph.kernel.functions.table import ON_CPUS
+from symgraph.kernel.functions.table import ON_CPUS, ON_GPUS
+from symgraph.kernel.opcodes import Opcode
 
 PREFIX = "sg_double_"  # of the C functions
-PRIMITIVES = frozenset("add sub mul neg div fma sqrt lt le eq ne fabs copysign floor ceil trunc rint nextafter".split())
+PRIMITIVES = frozenset("add sub mul neg div fma fused sqrt lt le eq ne fabs copysign floor ceil trunc rint nextafter".split())
+_ON_BITS = (opcodes.CAST, opcodes.BITCAST, opcodes.SELECT, opcodes.PAIR, opcodes.REAL, opcodes.IMAG)
 PERIODIC = ("sin", "cos", "tan")  # The CPU leaves huge arguments to its C library. Here `within_turn` reduces them.
 TURN_WORDS = 19  # of 1 / (2 pi): one before the point, and 128 bits beyond the largest exponent
 
@@ -168,8 +172,21 @@ ulong @within_turn(ulong x) {
 }"""
 
 
+@cache
+def is_interpreted(op: Opcode, dtype: DType) -> bool:
+    """Whether it is a maths function that works in float64, as some do even for float32."""
+    if op.role is not opcodes.Role.COMPUTE or op in PRIMITIVES or op in _ON_BITS:
+        return False
+    if dtype is FLOAT64:
+        return True
+    if op not in ON_GPUS or dtype is not FLOAT32:
+        return False
+    instrs = expansion(ON_GPUS[op], *[dtype] * len(op.operands))
+    return any(instr.dtype is FLOAT64 or is_interpreted(instr.op, instr.dtype) for instr in instrs)
+
+
 def function(op: str) -> Function:
-    """What computes an opcode that is not one of the `PRIMITIVES`."""
+    """What computes an opcode that `is_interpreted`."""
     if op not in _COMPOSED:
         raise DeviceError(f"A kernel calls `{op}` in float64, which this device lacks. Cast the argument to float32.")
     return _COMPOSED[op]

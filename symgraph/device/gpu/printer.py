@@ -81,6 +81,8 @@ def definitions(bodies: Iterable[Body], dialect: Dialect) -> list[str]:
     texts = []
     for op, dtype in dict.fromkeys((x.op, x.dtype) for body in bodies for x in body.instrs if _is_called(x.op)):
         printer = Printer(dialect)
+        if printer.is_interpreted(op, dtype):
+            continue
         names = [f"p{k}" for k in range(len(op.operands))]
         printer.line(f"return {printer.inline(ON_GPUS[op], names, [dtype] * len(names))};")
         params = ", ".join(f"{ctype(dtype)} {name}" for name in names)
@@ -97,7 +99,6 @@ class Printer:
         self.shared: dict[str, str] = {}  # the type of each array in shared memory, by its declarator
         self.depth = 1
         self.half: int | None = None  # as in a Variant
-        self._is_within_turn = False
 
     def finished(self) -> list[str]:
         """The lines, after the shared arrays, which OpenCL wants at the top."""
@@ -128,6 +129,10 @@ class Printer:
     def is_emulated(self, dtype: DType) -> bool:
         return dtype is FLOAT64 and self.dialect.emulates_float64
 
+    def is_interpreted(self, op: Opcode, dtype: DType) -> bool:
+        """Whether interpreted.py defines the function."""
+        return self.dialect.emulates_float64 and doubles.is_interpreted(op, dtype)
+
     def literal(self, pattern: int, dtype: DType) -> str:
         return literal(pattern, dtype, as_bits=self.is_emulated(dtype.part))
 
@@ -148,14 +153,14 @@ class Printer:
         """An instruction whose role is COMPUTE. `dtypes` are those of `args`."""
         op = instr.op
         dtype = instr.dtype
-        if _is_called(op):
+        if _is_called(op) or self.is_interpreted(op, dtype):
             return self.let(f"sg_{op}_{dtype}({', '.join(args)})", dtype)
         if op in ON_GPUS:
             return self.inline(ON_GPUS[op], args, dtypes)
         if op is opcodes.CAST:
             return self.cast(args[0], dtypes[0], dtype)
         if self.is_emulated(dtypes[0]) and op not in (opcodes.BITCAST, opcodes.SELECT):
-            return self._emulate(op, args, dtype)
+            return self.let(f"{doubles.PREFIX}{op}({', '.join(args)})", dtype)
         if op is opcodes.BITCAST:
             text = with_bits(bits_of(args[0], dtypes[0]), dtype)
         elif op is opcodes.SELECT:
@@ -169,19 +174,6 @@ class Printer:
             function = op if self.dialect.overloads else dtype.maths_name(op)
             text = f"{function}({', '.join(args)})"
         return self.let(text, dtype)
-
-    def _emulate(self, op: Opcode, args: Sequence[str], dtype: DType) -> str:
-        """An operation on float64 values, for a device that has none. `dtype` is that of the result."""
-        if op in doubles.PRIMITIVES:
-            return self.let(f"{doubles.PREFIX}{op}({', '.join(args)})", dtype)
-        if op not in doubles.PERIODIC:
-            return self.inline(doubles.function(op), args, [FLOAT64] * len(args))
-        if self._is_within_turn:  # the function's call of itself, for huge arguments, which is never reached
-            return args[0]
-        self._is_within_turn = True
-        value = self.inline(doubles.function(op), [self.let(f"{doubles.PREFIX}within_turn({args[0]})", dtype)], [dtype])
-        self._is_within_turn = False
-        return value
 
     def inline(self, function: Function, args: Sequence[str], dtypes: Sequence[DType]) -> str:
         """Apply a function of expressions."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from symgraph.device.gpu import doubles
+from symgraph.device.gpu import doubles, interpreted
 from symgraph.device.gpu.dialects import Dialect
 from symgraph.device.gpu.pairs import PairPrinter
 from symgraph.device.gpu.printer import Printer, ctype, definitions, with_bits
@@ -489,5 +489,5 @@ def module(kernels: Sequence[tuple[str, Body | Sequence[Body], Variant | Custom]
             assert not isinstance(code, Body)
             functions.append(variant.template(code, dialect).function(name))
     bodies = [body for _, code, _ in kernels for body in ([code] if isinstance(code, Body) else code)]
-    texts = [*definitions(bodies, dialect), *functions]
+    texts = [*definitions(bodies, dialect), *interpreted.definitions(bodies, dialect), *functions]
     return "\n\n".join([dialect.header, *doubles.definitions(texts), *texts]) + "\n"

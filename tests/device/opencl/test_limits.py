@@ -36,21 +36,21 @@ def test_float32_programs_that_pass_through_float64_stay_on_the_device(no_float6
     def build(x, n):
         by_size = [sg.grad((x**2).sum() / x.shape[0], x), (x * T.sqrt(2.0 / x.shape[0])).astype("float32")]
         hidden = [(x * n).astype("float32"), x < n / 2.0**24, (x * np.linspace(0, 1, 7)).astype("float32")]
-        return [*by_size, *hidden, x.mean(), x.var(), x.cumsum(), T.j0(x), T.betaln(x, x[::-1])]
+        return [*by_size, *hidden, x.mean(), x.var(), x.cumsum(), T.j0(x), T.gammainc(x, x[::-1])]
 
     with sg.change_flags(**{"gpuarray.on_host_fallback": "raise"}):
         got = run(build, x, counts)
     wanted = [2 * x / 7, x * (2 / 7) ** 0.5, x * counts, x < counts / 2.0**24, x * np.linspace(0, 1, 7), x.mean()]
-    same(got, [*wanted, x.var(), x.cumsum(), scipy.special.j0(x), scipy.special.betaln(x, x[::-1])])
+    same(got, [*wanted, x.var(), x.cumsum(), scipy.special.j0(x), scipy.special.gammainc(x, x[::-1])])
     np.testing.assert_array_equal(got[2], (x * counts).astype("float32"))
 
 
 def test_float64_arrays_are_left_to_the_host(no_float64):
     x, w = single(5, 5), rand(5, 5, seed=1)
     v, weights = T.fmatrix(), sg.shared(w)
-    f = sg.function([v], T.exp(T.dot(T.tanh(v), weights).astype("float32")))
-    same(f(x), np.exp(np.tanh(x) @ w))
-    assert op_names(f).count("GpuElemwise") >= 1 and not any(name.startswith("GpuDot") for name in op_names(f))
+    f = sg.function([v], T.dot(T.nnet.softmax(v), weights))
+    same(f(x), scipy.special.softmax(x, axis=1) @ w, 1e-6)
+    assert {"GpuSoftmax", "HostFromGpu", "Dot"} <= set(op_names(f))
 
 
 def test_scatters_of_64_bits_without_such_atomics(context, monkeypatch):

@@ -7,6 +7,7 @@ import symgraph as sg
 import symgraph.tensor as T
 from symgraph.device.gpu.queue import Queue
 from symgraph.device.opencl.handwritten import Handwritten
+from symgraph.gpu.linalg import GpuCusolverSolve
 from symgraph.tensor import nlinalg, slinalg
 from tests.helpers import rand, run, same, variables
 
@@ -119,7 +120,7 @@ def test_one_plan_serves_solves_of_several_sizes():
 
 def test_a_symmetric_solve_pivots_only_if_cholesky_fails():
     a, b = T.fmatrix(), T.fvector()
-    f = sg.function([a, b], slinalg.Solve(assume_a="sym")(a, b))
+    f = sg.function([a, b], GpuCusolverSolve("symmetric")(a, b))
     definite, y = positive_definite(40), single(40)
     for x in definite, definite - np.diag(np.float32(np.arange(40) % 7 == 6) * 8):
         same(f(x, y), np.linalg.solve(x, y), 1e-4)
