@@ -4,16 +4,19 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
+# With no PoCL device, Mesa's on the CPU comes first.
+RUSTICL = LP_CL=1 RUSTICL_ENABLE=llvmpipe POCL_DEVICES=none OCL_ICD_VENDORS=rusticl.icd
+SMALL_POCL = POCL_MAX_WORK_GROUP_SIZE=64 POCL_MEMORY_LIMIT=1
 # Runs a command if the part named first has its system tools, and otherwise says what is missing.
 IF_ABLE = $(BIN)/python -m tests.tools
 
 .PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
-.PHONY: test-models test-clients test-keras test-pymc3 test-theano
+.PHONY: test-opencl-limits test-models test-clients test-keras test-pymc3 test-theano
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
 
-test: test-host test-cudasim test-oclgrind test-lasagne test-pycuda
+test: test-host test-cudasim test-oclgrind test-opencl-limits test-lasagne test-pycuda
 
 test-host: $(VENV)/has-dev
 	rm -rf build/opencl-launches
@@ -32,6 +35,12 @@ on-cudasim:
 # Each OpenCL kernel that those tests launched, once more under Oclgrind.
 test-oclgrind: test-host
 	$(IF_ABLE) oclgrind oclgrind $(BIN)/python -m tests.oclgrind.replay build/opencl-launches
+
+# The device suite on OpenCL devices that lack things: the tests most at risk, and one in SHARE of the others.
+SHARE ?= 8
+test-opencl-limits: $(VENV)/has-dev
+	$(RUSTICL) $(IF_ABLE) rusticl $(PYTEST) --device opencl0:0 --share $(SHARE)
+	$(SMALL_POCL) $(IF_ABLE) pocl $(PYTEST) --device opencl0:0 --share $(SHARE)
 
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev

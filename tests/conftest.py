@@ -2,12 +2,15 @@
 
 A test that takes the `device` fixture runs once on each device: those given with --device, else the CPU and OpenCL.
 With --device, only such tests run. `gpu` is the same without the CPU.
+
+On a device without float64, a test is skipped as soon as it needs that there, rather than pass on the host.
 """
 
 import os
 import re
 import shutil
 import tempfile
+import zlib
 
 import pytest
 
@@ -19,15 +22,25 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's own pool would spi
 
 import symgraph as sg
 from symgraph.device.registry import open_device
+from symgraph.errors import DeviceError
 from symgraph.gpu import gpuarray
+from symgraph.graph import op
+from symgraph.graph.sizes import goes_by_value
 from symgraph.kernel import verify
 from tests.helpers import need_opencl
 
 verify.enabled = True  # each pass of the linker has its result checked
 
+REFUSALS = "has no arrays of dtype (float64|complex128)|unknown type name 'ga_double'"
+NEEDS_FLOAT64 = "needs float64 arrays on the device"
+OUT_OF_SIGHT = ("test_a_forked_child_works_on_the_cpu_and_is_refused_on_a_gpu",)  # they need it in another process
+# With --share, these always run: the templates, limits, products and solves. The contract has only its share.
+ALWAYS = re.compile(r"tests/device/(gpu/|opencl/(?!test_single_precision))")
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="run the device suite on this device; may be repeated")
+    parser.addoption("--share", type=int, default=1, help="run only one test in so many, chosen by its name")
 
 
 def pytest_configure(config):
@@ -47,22 +60,43 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device"):
         items[:] = [item for item in items if {"device", "gpu"} & set(item.fixturenames)]
+    share = config.getoption("share")
+    items[:] = [item for item in items if ALWAYS.match(item.nodeid) or zlib.crc32(item.nodeid.encode()) % share == 0]
 
 
 def _lacks_float64(item):
-    names = [item.funcargs.get(fixture, "cpu") for fixture in ("device", "gpu")]
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    names = [parameters.get(fixture, "cpu") for fixture in ("device", "gpu")]
     return any(name != "cpu" and "float64" not in open_device(name).dtypes for name in names)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """On a device without float64, a test that asks for such an array there is skipped."""
+def _unless_float64_is_refused(item):
+    """On a device without float64, a test is skipped once it asks for such an array or a user's kernel there."""
     try:
         return (yield)
-    except TypeError as error:
-        if re.search("has no arrays of dtype (float64|complex128)", str(error)) and _lacks_float64(item):
-            pytest.skip("needs float64 arrays on the device")
+    except (TypeError, DeviceError) as error:
+        if re.search(REFUSALS, str(error)) and _lacks_float64(item):
+            pytest.skip(NEEDS_FLOAT64)
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call = pytest.hookimpl(wrapper=True)(_unless_float64_is_refused)
+
+
+def _skip_float64(request, patch):
+    """Skip the test once the device refuses an op for a float64 array. tests/device/opencl is about just that."""
+    if request.node.originalname in OUT_OF_SIGHT:
+        pytest.skip(NEEDS_FLOAT64)
+    real_fits = op.fits
+
+    def fits(variable, target):
+        is_wide = getattr(variable.type, "dtype", None) in ("float64", "complex128")
+        if is_wide and "float64" not in target.dtypes and not goes_by_value(variable):
+            pytest.skip(NEEDS_FLOAT64)
+        return real_fits(variable, target)
+
+    if not request.node.nodeid.startswith("tests/device/opencl/"):
+        patch.setattr(op, "fits", fits)
 
 
 def _default_device(request):
@@ -71,7 +105,9 @@ def _default_device(request):
         if not request.config.getoption("device"):  # a device that was asked for by name must work
             need_opencl(name)
         open_device(name)
-    with sg.change_flags(device=name):
+    with sg.change_flags(device=name), pytest.MonkeyPatch.context() as patch:
+        if _lacks_float64(request.node):
+            _skip_float64(request, patch)
         yield name
 
 

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 
+POCL = "Portable Computing Language"
+
 
 def required():
     return bool(os.environ.get("SYMGRAPH_REQUIRE_TOOLS"))
@@ -26,7 +28,15 @@ def lacks_opencl(name="opencl0:0"):
     except DeviceError as error:
         return str(error)
     # PoCL links each kernel with the system's linker, and aborts the process if there is none.
-    return lacks_program("ld") if platform == "Portable Computing Language" else None
+    return lacks_program("ld") if platform == POCL else None
+
+
+def lacks_platform(wanted, package):
+    """The Makefile's environment should make it the first."""
+    from symgraph.device.opencl.context import devices
+
+    found = [device.platform.name for platform in devices()[:1] for device in platform]
+    return lacks_opencl() if wanted in found else f"opencl0:0 is not a device of {wanted}, which {package} installs"
 
 
 def lacks_simulator():
@@ -52,7 +62,14 @@ def lacks_pycuda():
     return lacks_simulator()
 
 
-PARTS = {"opencl": lacks_opencl, "cudasim": lacks_simulator, "oclgrind": lacks_oclgrind, "pycuda": lacks_pycuda}
+PARTS = {
+    "opencl": lacks_opencl,
+    "rusticl": lambda: lacks_platform("rusticl", "Debian's mesa-opencl-icd"),
+    "pocl": lambda: lacks_platform(POCL, "the extra dev"),
+    "cudasim": lacks_simulator,
+    "oclgrind": lacks_oclgrind,
+    "pycuda": lacks_pycuda,
+}
 
 
 def can_run(part):

@@ -14,6 +14,7 @@ from symgraph.errors import TestValueError, built_at
 from symgraph.graph.basic import Apply, Constant, Type, Variable, VariableT, building, dense_type
 from symgraph.graph.batch import Batch
 from symgraph.graph.shared import SharedVariable
+from symgraph.graph.sizes import goes_by_value
 from symgraph.graph.widening import has_halves, lower_widened, perform_widened
 from symgraph.kernel.lowering import Lowering
 from symgraph.kernel.target import Target
@@ -220,7 +221,11 @@ class Op(_OfVariables[VariableT]):
         variables = (*node.inputs, *node.outputs)
         if is_users_op(self) and not self.takes_complex and any(map(_is_complex, variables)):
             return False
-        return has_kernels(self) and all(fits(variable, device) for variable in variables)
+        if not has_kernels(self):
+            return False
+        if all(fits(variable, device) for variable in variables):
+            return True
+        return self.is_size_arithmetic(node) and goes_by_value(node.outputs[0])  # as in the body of a loop
 
     def size_inputs(self, node: Apply[Op, VariableT]) -> Sequence[int]:
         """The positions of inputs whose values decide sizes or offsets, and so stay on the host."""

@@ -14,7 +14,7 @@ from symgraph.dim import Dim, Dims, Require, Shapes
 from symgraph.dtype import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, convert
 from symgraph.graph.basic import Constant, building
 from symgraph.graph.batch import Batch
-from symgraph.graph.op import fits
+from symgraph.graph.op import fits, is_users_op
 from symgraph.graph.sizes import goes_by_value
 from symgraph.graph.widening import widen
 from symgraph.kernel.lowering import Lowering
@@ -307,7 +307,7 @@ class Elemwise(TensorOp):
         if super().lowers(node, device):
             return self._scalar_op_lowers(node)
         unfit = [x for x in node.inputs if not fits(x, device)]
-        is_plain = type(self) is Elemwise and fits(node.outputs[0], device)
+        is_plain = not is_users_op(self) and fits(node.outputs[0], device)
         return is_plain and all(map(goes_by_value, unfit)) and self._scalar_op_lowers(node)
 
     def _is_cast(self) -> bool:

@@ -31,6 +31,7 @@ class Dialect(NamedTuple):
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
     converts_float16: bool = False
+    copies_byte_packs: bool = True  # a struct of bytes can be assigned whole, which crashes Mesa's compiler
     wide_atomics: bool = True
     emulates_float64: bool = False
 
@@ -88,6 +89,7 @@ typedef struct { double real, imag; } sg_complex128;
 #define BITS_OF_FLOAT64 as_ulong
 """,
     overloads=True,
+    copies_byte_packs=False,
 )
 
 OPENCL_WITHOUT_FLOAT64 = OPENCL._replace(

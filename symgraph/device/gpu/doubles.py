@@ -21,7 +21,9 @@ from symgraph.kernel.functions.table import ON_CPUS, ON_GPUS
 from symgraph.kernel.opcodes import Opcode
 
 PREFIX = "sg_double_"  # of the C functions
-PRIMITIVES = frozenset("add sub mul neg div fma fused sqrt lt le eq ne fabs copysign floor ceil trunc rint nextafter".split())
+PRIMITIVES = frozenset(
+    "add sub mul neg div fma fused sqrt lt le eq ne fabs copysign floor ceil trunc rint nextafter".split()
+)
 _ON_BITS = (opcodes.CAST, opcodes.BITCAST, opcodes.SELECT, opcodes.PAIR, opcodes.REAL, opcodes.IMAG)
 PERIODIC = ("sin", "cos", "tan")  # The CPU leaves huge arguments to its C library. Here `within_turn` reduces them.
 TURN_WORDS = 19  # of 1 / (2 pi): one before the point, and 128 bits beyond the largest exponent

@@ -268,7 +268,11 @@ class Template(PairPrinter, Dispatcher[str]):
         with self.block("if (whole)"):
             for k in operands:
                 memory = f"*({self.space(k)} Pack{k}*)({self.at(k, self.rank)})"
-                self.line(assignment.format(own=f"pack{k}", memory=memory))
+                if self.dtype(k).size == 1 and not self.dialect.copies_byte_packs:
+                    each = assignment.format(own=f"pack{k}.at[j]", memory=f"({memory}).at[j]")
+                    self.line(f"UNROLL for (int j = 0; j < {self.variant.pack}; j++) {each}")
+                else:
+                    self.line(assignment.format(own=f"pack{k}", memory=memory))
         with self.block("else"), self.each(self.variant.pack):
             for k in operands:
                 self.line(assignment.format(own=f"pack{k}.at[j]", memory=f"*({self.at(k, self.rank)})"))

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import pyopencl
 
 SMALL_UPLOAD = 64 << 10  # bytes; to copy so few on the host costs less than to wait for the queue
+LIGHTEST_KERNEL = "__kernel void lightest(__global int* out) { *out = 0; }"
 
 
 def _pyopencl() -> ModuleType:
@@ -103,7 +104,6 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
         self.devname = device.name
         self.groups = 16 * device.max_compute_units
         self.lmemsize = device.local_mem_size
-        self.block = _power_of_two(min(BLOCK, device.max_work_group_size, device.max_work_item_sizes[0]))
         self.largest_allocation = device.max_mem_alloc_size // ALIGNMENT * ALIGNMENT
         self.ptr: int = self.handle.int_ptr
         self.unique_id = name
@@ -111,6 +111,10 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
         self._options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
         # The latest uploads' events. Each keeps its source alive, and waits for the copy when it is dropped.
         self._uploads: deque[pyopencl.Event | None] = deque(maxlen=64)
+        # Some drivers allow every kernel fewer threads than they allow the device.
+        program = self._program(LIGHTEST_KERNEL)
+        most = self.threads_for(Compiled(cl.Kernel(program, "lightest"), owner=program))
+        self.block = _power_of_two(min(BLOCK, most, device.max_work_group_size, device.max_work_item_sizes[0]))
 
     def target(self) -> Target:
         """Winograd's convolutions are chosen by a CPU's costs, and would make arrays larger than the images."""

@@ -9,7 +9,8 @@ import scipy.special
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.device.cuda.api import bindings
-from symgraph.gpu import GpuArrayType, gpuarray
+from symgraph.device.gpu.template import TILE
+from symgraph.gpu import GpuArrayType, get_context, gpuarray
 from tests.helpers import rand, same, variables
 
 
@@ -17,6 +18,10 @@ def launched(function):
     """The variant of each kernel that the latest call launched."""
     [thunk] = function.program.thunks
     return [grid.key[1] for grid in thunk.latest.grids]
+
+
+def block():
+    return get_context(None).block
 
 
 def on_device(build, *arrays):
@@ -67,11 +72,11 @@ def test_an_update_in_place_takes_each_pack_once(gpu):
 
 
 def test_transposes_go_through_tiles(gpu):
-    x, y = rand(3, 130, 97), rand(3, 97, 130)
+    x, y = rand(3, 130, 97, dtype="float32"), rand(3, 97, 130, dtype="float32")
     inputs = variables(x, y)
     f = sg.function(inputs, inputs[0].dimshuffle(0, 2, 1)[:, ::-1] + inputs[1])
     same(f(x, y), x.transpose(0, 2, 1)[:, ::-1] + y)
-    assert [len(variant.tiled) for variant in launched(f)] == [1]
+    assert [len(variant.tiled) for variant in launched(f)] == [int(block() > TILE)]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,7 @@ def test_each_form_of_reduction(gpu, shape, axis, lanes, columns):
     [v] = variables(x)
     f = sg.function([v], [v.sum(axis), v.max(axis), (v > 0.999).any(axis)])
     same(f(x), [x.sum(axis, "float64"), x.max(axis), (x > 0.999).any(axis)])
-    assert launched(f)[0][2:4] == (lanes, columns)
+    assert launched(f)[0][2:4] == (min(lanes, block()), columns)
     assert launched(f)[0].pack == 4
 
 
@@ -120,7 +125,8 @@ def test_long_chains_keep_their_rows_in_registers(gpu, shape, lanes, trips):
     f = on_device(T.nnet.softmax, view)
     same(f(view), scipy.special.softmax(x[:, 1:], -1))
     [chain] = launched(f)
-    assert (chain.lanes, chain.trips) == (lanes, trips) and all(chain.held)
+    assert chain.lanes == min(lanes, block())
+    assert lanes > block() or (chain.trips == trips and all(chain.held))  # a smaller team may not hold a row
 
 
 def test_a_chain_that_updates_in_place_reads_the_old_row(gpu):
@@ -143,7 +149,7 @@ def test_tiny_launches_that_recur_are_joined(gpu):
 
 
 def test_rows_too_long_for_shared_memory_pass_through_global_memory(gpu):
-    x = rand(7, 5001)
+    x = rand(7, 10_001, dtype="float32")
     [v] = variables(x)
     f = sg.function([v], T.nnet.softmax(v))
     same(f(x), scipy.special.softmax(x, -1))

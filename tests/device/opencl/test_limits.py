@@ -30,19 +30,23 @@ def no_float64(context, monkeypatch):
     monkeypatch.setattr(context, "traits", without_float64(context.traits))
 
 
-def test_float32_programs_that_pass_through_float64_stay_on_the_device(no_float64):
+def test_float32_programs_that_pass_through_float64_stay_on_the_device(context, no_float64):
     x, counts = np.abs(single(7)) + 0.5, np.arange(2**24 + 1, 2**24 + 8, dtype="int32")
 
     def build(x, n):
         by_size = [sg.grad((x**2).sum() / x.shape[0], x), (x * T.sqrt(2.0 / x.shape[0])).astype("float32")]
-        hidden = [(x * n).astype("float32"), x < n / 2.0**24, (x * np.linspace(0, 1, 7)).astype("float32")]
+        hidden = [(x * n).astype("float32"), x > 0.999, (x * np.linspace(0, 1, 7)).astype("float32")]
+        by_size.append(sg.scan(lambda h: h * T.cast(2 / h.shape[0], h.dtype), outputs_info=x, n_steps=2)[0][-1])
         return [*by_size, *hidden, x.mean(), x.var(), x.cumsum(), T.j0(x), T.gammainc(x, x[::-1])]
 
     with sg.change_flags(**{"gpuarray.on_host_fallback": "raise"}):
-        got = run(build, x, counts)
-    wanted = [2 * x / 7, x * (2 / 7) ** 0.5, x * counts, x < counts / 2.0**24, x * np.linspace(0, 1, 7), x.mean()]
+        inputs = variables(x, counts)
+        f = sg.function(inputs, build(*inputs))
+    assert [segment.device for segment in f.program.segments] == [context]
+    got = f(x, counts)
+    wanted = [2 * x / 7, x * (2 / 7) ** 0.5, x * 4 / 49, x * counts, x > 0.999, x * np.linspace(0, 1, 7), x.mean()]
     same(got, [*wanted, x.var(), x.cumsum(), scipy.special.j0(x), scipy.special.gammainc(x, x[::-1])])
-    np.testing.assert_array_equal(got[2], (x * counts).astype("float32"))
+    np.testing.assert_array_equal(got[3], (x * counts).astype("float32"))
 
 
 def test_float64_arrays_are_left_to_the_host(no_float64):

@@ -13,6 +13,7 @@ from tests.contract.table import case
 from tests.contract.test_contract import BATCHES
 
 NARROW = {"float64": "float32", "complex128": "complex64"}
+ONLY_FLOAT64 = ("OpFromGraph", "as_op")  # their ops declare it
 
 
 def narrowed(arrays):
@@ -33,9 +34,9 @@ def has_float64(node):
 def test_kernels(batch, context):
     if "float64" in context.dtypes:
         pytest.skip("the contract itself runs on this device")
-    rows = [row for row in BATCHES[batch] if any(np.asarray(x).dtype.name in NARROW for x in row.inputs)]
+    rows = [row for row in BATCHES[batch] if row.name not in ONLY_FLOAT64]
     if not rows:
-        pytest.skip("these rows have no float64 to begin with")
+        pytest.skip("needs float64")
     with sg.change_flags(floatX="float32"):
         cases = [case(in_float32(row), row.gpu_gradients) for row in rows]
         check_compiled(cases)
