@@ -39,7 +39,7 @@ from symgraph.kernel.plan import NO_MEMORY, Launch, Operand, Rows, simplify
 
 MOST_OPERANDS = 56  # OpenCL promises only 1,024 bytes of parameters
 REGISTERS = 256  # bytes of rows that a thread may hold
-ROOMS = (18 << 10, 36 << 10)  # shared memory for a group; with the first, a multiprocessor holds all the groups it can
+ROOMS = (72, 144)  # bytes of shared memory for a thread; with the first, a multiprocessor holds all the groups it can
 LONG_ROW = 16 * BLOCK  # points
 
 
@@ -350,7 +350,7 @@ def fuse(chain: Rows, run: Sequence[Launch], limits: Limits) -> GridLaunch | Non
         private -= {launches[number].operands[k].slot for k in own}
     rooms = [0]
     if lanes > 1:
-        rooms += [room for room in ROOMS if room <= spare]
+        rooms += [room * limits.block for room in ROOMS if room * limits.block <= spare]
     housing = _house(stages, private, rooms[-1] // teams)
 
     wide = any(is_wide(stage, limits.groups) for stage in launches)
