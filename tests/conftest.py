@@ -33,7 +33,10 @@ verify.enabled = True  # each pass of the linker has its result checked
 
 REFUSALS = "has no arrays of dtype (float64|complex128)|unknown type name 'ga_double'"
 NEEDS_FLOAT64 = "needs float64 arrays on the device"
-OUT_OF_SIGHT = ("test_a_forked_child_works_on_the_cpu_and_is_refused_on_a_gpu",)  # they need it in another process
+OUT_OF_SIGHT = (  # tests that need it in another process
+    "test_a_forked_child_works_on_the_cpu_and_is_refused_on_a_gpu",
+    "test_each_local_rank_takes_its_own_device",
+)
 # With --share, these always run: the templates, limits, products and solves. The contract has only its share.
 ALWAYS = re.compile(r"tests/device/(gpu/|opencl/(?!test_single_precision))")
 

@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -145,7 +144,7 @@ class GpuContext(Device, Generic[H]):
         self.lock = forks.renewed_lock()
         self.current: AbstractContextManager[bool | None] = self.lock  # inside it, a thread has the driver to itself
         self.pool = MemoryPool(self.allocate, self.release, keep=memory // 4, lock=self.lock)
-        self.kernels: KernelStore[Variant | Custom] = KernelStore(partial(self.build, dialect=self.dialect))
+        self.kernels: KernelStore[Variant | Custom] = KernelStore(lambda kernels: self.build(kernels, self.dialect))
         self.garbage: deque[Callable[[], None]] = deque()  # a driver that adds to it calls them as it downloads
         self._pid = _pid
         self._prefetcher: Prefetcher | None = None

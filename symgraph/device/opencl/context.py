@@ -91,12 +91,12 @@ class OpenClContext(GpuContext["pyopencl.Buffer"]):
     def __init__(self, name: str) -> None:
         device = self.device = _find(name)
         cl = self.cl = _pyopencl()
+        super().__init__(name, device.global_mem_size)
         extensions = device.extensions.split()
         if "cl_khr_fp64" not in extensions:
             self.traits = without_float64(self.traits)
             self.dialect = OPENCL_WITHOUT_FLOAT64
         self.dialect = self.dialect._replace(wide_atomics="cl_khr_int64_base_atomics" in extensions)
-        super().__init__(name, device.global_mem_size)
         self.handle: pyopencl.Context = cl.Context([device])
         self.queue: pyopencl.CommandQueue = cl.CommandQueue(
             self.handle, properties=cl.command_queue_properties.PROFILING_ENABLE
