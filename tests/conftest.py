@@ -24,7 +24,6 @@ import symgraph as sg
 from symgraph.device.registry import open_device
 from symgraph.errors import DeviceError
 from symgraph.gpu import gpuarray
-from symgraph.graph import op
 from symgraph.graph.sizes import goes_by_value
 from symgraph.kernel import verify
 from tests.helpers import need_opencl
@@ -90,16 +89,16 @@ def _skip_float64(request, patch):
     """Skip the test once the device refuses an op for a float64 array. tests/device/opencl is about just that."""
     if request.node.originalname in OUT_OF_SIGHT:
         pytest.skip(NEEDS_FLOAT64)
-    real_fits = op.fits
+    real_lowers = sg.Op.lowers
 
-    def fits(variable, target):
-        is_wide = getattr(variable.type, "dtype", None) in ("float64", "complex128")
-        if is_wide and "float64" not in target.dtypes and not goes_by_value(variable):
+    def lowers(op, node, target):
+        wide = [x for x in (*node.inputs, *node.outputs) if getattr(x.type, "dtype", None) in ("float64", "complex128")]
+        if "float64" not in target.dtypes and not all(map(goes_by_value, wide)):
             pytest.skip(NEEDS_FLOAT64)
-        return real_fits(variable, target)
+        return real_lowers(op, node, target)
 
     if not request.node.nodeid.startswith("tests/device/opencl/"):
-        patch.setattr(op, "fits", fits)
+        patch.setattr(sg.Op, "lowers", lowers)
 
 
 def _default_device(request):

@@ -31,7 +31,7 @@ class Dialect(NamedTuple):
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
     converts_float16: bool = False
-    copies_byte_packs: bool = True  # a struct of bytes can be assigned whole, which crashes Mesa's compiler
+    wary_of_bytes: bool = False  # Mesa's compiler crashes on assigning a struct of bytes, and on their floor division
     wide_atomics: bool = True
     emulates_float64: bool = False
 
@@ -89,7 +89,7 @@ typedef struct { double real, imag; } sg_complex128;
 #define BITS_OF_FLOAT64 as_ulong
 """,
     overloads=True,
-    copies_byte_packs=False,
+    wary_of_bytes=True,
 )
 
 OPENCL_WITHOUT_FLOAT64 = OPENCL._replace(

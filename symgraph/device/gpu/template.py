@@ -268,7 +268,7 @@ class Template(PairPrinter, Dispatcher[str]):
         with self.block("if (whole)"):
             for k in operands:
                 memory = f"*({self.space(k)} Pack{k}*)({self.at(k, self.rank)})"
-                if self.dtype(k).size == 1 and not self.dialect.copies_byte_packs:
+                if self.dtype(k).size == 1 and self.dialect.wary_of_bytes:
                     each = assignment.format(own=f"pack{k}.at[j]", memory=f"({memory}).at[j]")
                     self.line(f"UNROLL for (int j = 0; j < {self.variant.pack}; j++) {each}")
                 else:

@@ -9,9 +9,11 @@ import scipy.special
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.device.base import KernelStore
+from symgraph.device.cpu.device import CPU
 from symgraph.device.gpu.dialects import OPENCL_WITHOUT_FLOAT64
 from symgraph.device.opencl.context import without_float64
 from symgraph.tensor import slinalg
+from symgraph.tensor.rng_mrg import MRG_RandomStreams
 from tests.helpers import op_names, rand, run, same, variables
 
 
@@ -128,3 +130,23 @@ def test_the_pool_is_emptied_for_a_driver_that_allocates_at_first_use(context, m
     monkeypatch.setattr(context.cl, "enqueue_copy", copy)
     x = single(1_234_567)
     np.testing.assert_array_equal(sg.gpu.gpuarray.array(x), x)
+
+
+def test_a_network_trains_without_float64(context):
+    if "float64" in context.dtypes:
+        pytest.skip("needs a device without float64")
+
+    def trained(device):
+        with sg.change_flags(device=device, floatX="float32", **{"gpuarray.on_host_fallback": "raise"}):
+            images, labels = T.ftensor4(), T.ivector()
+            filters, w = sg.shared(single(8, 3, 3, 3) / 3), sg.shared(single(8, 5, seed=1))
+            streams = MRG_RandomStreams(1)
+            features = T.nnet.conv2d(images + 0.1 * streams.normal(images.shape), filters)
+            tokens = T.nnet.layer_norm(features.flatten(3).dimshuffle(0, 2, 1))
+            mixed = T.nnet.dropout(T.nnet.attention(tokens, tokens, tokens, causal=True), 0.25, streams)
+            cost = T.nnet.categorical_crossentropy(T.nnet.softmax(T.dot(mixed.mean(1), w)), labels).mean()
+            step = sg.function([images, labels], cost, updates=sg.optim.adam(cost, [filters, w]))
+        assert [str(segment.device) for segment in step.program.segments if segment.device is not CPU] in ([], [device])
+        return [step(single(4, 3, 6, 6), np.arange(4, dtype="int32")) for _ in range(3)]
+
+    same(trained(context.name), trained("cpu"), 1e-4)
