@@ -176,7 +176,7 @@ def _definition(op: Opcode, dtype: DType, dialect: Dialect) -> str:
     program = _Program(op, dtype)
     registers = program.registers()
     name = f"sg_{op}_{dtype}"
-    table = []
+    table: list[int] = []
     for step in program.steps:
         sources = [registers.get(source, source) for source in [*step.sources, 0, 0][: len(ARGUMENTS)]]
         table += (step.case, step.target if step.is_jump else registers[step.target], *sources)

@@ -178,6 +178,7 @@ class Queue:
         self._constants = [(_uploaded(context, constant), 0) for constant in plan.constants]
         self._frame_base = 1 + len(plan.inputs) + len(plan.constants) + len(plan.outputs) + len(plan.annexes)
 
+        self.actions: list[Action] = []
         self._encode_plan()
         while limits := self.narrowed():
             self.limits = limits

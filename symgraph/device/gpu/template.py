@@ -63,6 +63,8 @@ class Custom(Protocol):
 
     def template(self, bodies: Sequence[Body], dialect: Dialect) -> Writer: ...
 
+    def __hash__(self) -> int: ...
+
 
 def direct(body: Body) -> set[int]:
     """The operands that are only ever loaded or stored at the kernel's own point."""

@@ -122,7 +122,7 @@ def _store(target: str, source: DType, dtype: DType) -> str:
 @cache
 def _text(form: _Form) -> str:
     x, y, out = form.dtypes
-    offsets = {}
+    offsets: dict[str, str] = {}
     for (group, operands), rank in zip(_GROUPS.items(), form.ranks, strict=True):
         offsets |= {f"{group}_{operand}": _offset(group, rank, operand) for operand in operands}
     return _PRODUCT.format(
