@@ -32,6 +32,7 @@ class Dialect(NamedTuple):
     float_atomics: bool = False
     converts_float16: bool = False
     wary_of_bytes: bool = False  # Mesa's compiler crashes on assigning a struct of bytes, and on their floor division
+    hidden_zero: str | None = None  # added to the end of a loop that may break, whose trips Mesa would miscount
     wide_atomics: bool = True
     emulates_float64: bool = False
 
@@ -90,6 +91,7 @@ typedef struct { double real, imag; } sg_complex128;
 """,
     overloads=True,
     wary_of_bytes=True,
+    hidden_zero="(sg_int32)get_global_offset(0)",
 )
 
 OPENCL_WITHOUT_FLOAT64 = OPENCL._replace(

@@ -194,6 +194,10 @@ class Printer:
                 values.append(self.compute(instr, [values[k] for k in sources], [instrs[k].dtype for k in sources]))
         return values[-1]
 
+    def hidden(self, number: str) -> str:
+        """The number, in a form that the compiler cannot work out if the dialect needs that."""
+        return number if self.dialect.hidden_zero is None else f"{number} + {self.dialect.hidden_zero}"
+
     def _statement(self, instr: Instr, args: Sequence[str]) -> str:
         """One of a function that branches or loops. It returns the name of what it declares."""
         op = instr.op
@@ -203,7 +207,7 @@ class Printer:
         elif op is opcodes.SET:
             self.line(f"{args[0]} = {args[1]};")
         elif op is opcodes.FOR:
-            self.line(f"for (sg_int32 {name} = {args[0]}; {name} < {args[1]}; {name}++) {{")
+            self.line(f"for (sg_int32 {name} = {args[0]}; {name} < {self.hidden(args[1])}; {name}++) {{")
         elif op is opcodes.IF:
             self.line(f"if ({args[0]}) {{")
         else:

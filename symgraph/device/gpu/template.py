@@ -469,6 +469,8 @@ class Template(PairPrinter, Dispatcher[str]):
 
     def on_for(self, instr: Instr) -> str:
         start, stop = self.arguments(instr)
+        if any(other.op.role is opcodes.Role.BREAK for other in self.body.instrs):
+            stop = self.hidden(stop)
         counter = self.fresh_name()
         hint = "NO_UNROLL " if self.variant.spares_registers else ""
         self.line(f"{hint}for (sg_int64 {counter} = {start}; {counter} < {stop}; {counter}++) {{")

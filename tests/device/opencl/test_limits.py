@@ -132,6 +132,12 @@ def test_the_pool_is_emptied_for_a_driver_that_allocates_at_first_use(context, m
     np.testing.assert_array_equal(sg.gpu.gpuarray.array(x), x)
 
 
+def test_code_that_mesa_miscompiled(context):
+    base, exponent = np.array([3, -7, 5], "int8"), np.array([4, 2, 1], "int32")
+    got = run(lambda a, b: [a**b, a // a[::-1]], base, exponent)
+    assert [x.tolist() for x in got] == [[81, 49, 5], [0, 1, 1]]
+
+
 def test_a_network_trains_without_float64(context):
     if "float64" in context.dtypes:
         pytest.skip("needs a device without float64")
