@@ -31,7 +31,7 @@ class Dialect(NamedTuple):
     shuffles: bool = False  # the threads of a warp can swap registers
     float_atomics: bool = False
     converts_float16: bool = False
-    wary_of_bytes: bool = False  # Mesa's compiler crashes on assigning a struct of bytes, and on their floor division
+    wary_of_bytes: bool = False  # Mesa's compiler crashes on a struct of bytes, and on their quotients and powers
     hidden_zero: str | None = None  # added to the end of a loop that may break, whose trips Mesa would miscount
     wide_atomics: bool = True
     emulates_float64: bool = False

@@ -155,7 +155,7 @@ class Printer:
         dtype = instr.dtype
         if _is_called(op) or self.is_interpreted(op, dtype):
             return self.let(f"sg_{op}_{dtype}({', '.join(args)})", dtype)
-        if op is opcodes.FLOORDIV and dtype.size == 1 and self.dialect.wary_of_bytes:
+        if op in (opcodes.FLOORDIV, opcodes.IPOW) and dtype.size == 1 and self.dialect.wary_of_bytes:
             wide = [self.cast(arg, dtype, INT32) for arg in args]
             return self.cast(self.inline(ON_GPUS[op], wide, [INT32, INT32]), INT32, dtype)
         if op in ON_GPUS:
