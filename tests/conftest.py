@@ -2,11 +2,15 @@
 
 A test that takes the `device` fixture runs once on each device: those given with --device, else the CPU and OpenCL.
 With --device, only such tests run. `gpu` is the same without the CPU.
+
+On a device without float64, a test is skipped as soon as it needs that there, rather than pass on the host.
 """
 
 import os
+import re
 import shutil
 import tempfile
+import zlib
 
 import pytest
 
@@ -18,15 +22,30 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's own pool would spi
 
 import symgraph as sg
 from symgraph.device.registry import open_device
+from symgraph.errors import DeviceError
 from symgraph.gpu import gpuarray
+from symgraph.graph.sizes import goes_by_value
 from symgraph.kernel import verify
 from tests.helpers import need_opencl
 
 verify.enabled = True  # each pass of the linker has its result checked
 
+REFUSALS = "has no arrays of dtype (float64|complex128)|unknown type name 'ga_double'"
+NEEDS_FLOAT64 = "needs float64 arrays on the device"
+OUT_OF_SIGHT = (  # tests that need it in another process
+    "test_a_forked_child_works_on_the_cpu_and_is_refused_on_a_gpu",
+    "test_each_local_rank_takes_its_own_device",
+)
+ON_RUSTICL = {  # known failures
+    "test_accuracy_and_edges[opencl0:0-float32]": "ndtr and log_ndtr are off by thousands of units in the last place",
+}
+# With --share, these always run: the templates, limits, products and solves. The contract has only its share.
+ALWAYS = re.compile(r"tests/device/(gpu/|opencl/(?!test_single_precision))")
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="run the device suite on this device; may be repeated")
+    parser.addoption("--share", type=int, default=1, help="run only one test in so many, chosen by its name")
 
 
 def pytest_configure(config):
@@ -46,6 +65,45 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device"):
         items[:] = [item for item in items if {"device", "gpu"} & set(item.fixturenames)]
+    share = config.getoption("share")
+    items[:] = [item for item in items if ALWAYS.match(item.nodeid) or zlib.crc32(item.nodeid.encode()) % share == 0]
+
+
+def _lacks_float64(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    names = [parameters.get(fixture, "cpu") for fixture in ("device", "gpu")]
+    return any(name != "cpu" and "float64" not in open_device(name).dtypes for name in names)
+
+
+def _unless_float64_is_refused(item):
+    """On a device without float64, a test is skipped once it asks for such an array or a user's kernel there."""
+    try:
+        return (yield)
+    except (TypeError, DeviceError) as error:
+        if re.search(REFUSALS, str(error)) and _lacks_float64(item):
+            pytest.skip(NEEDS_FLOAT64)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call = pytest.hookimpl(wrapper=True)(_unless_float64_is_refused)
+
+
+def _skip_float64(request, patch):
+    """Skip the test once the device refuses an op for a float64 array. tests/device/opencl is about just that."""
+    if request.node.originalname in OUT_OF_SIGHT:
+        pytest.skip(NEEDS_FLOAT64)
+    if request.node.name in ON_RUSTICL and open_device(request.param).device.platform.name == "rusticl":
+        request.applymarker(pytest.mark.xfail(reason=ON_RUSTICL[request.node.name], raises=AssertionError))
+    real_lowers = sg.Op.lowers
+
+    def lowers(op, node, target):
+        wide = [x for x in (*node.inputs, *node.outputs) if getattr(x.type, "dtype", None) in ("float64", "complex128")]
+        if "float64" not in target.dtypes and not all(map(goes_by_value, wide)):
+            pytest.skip(NEEDS_FLOAT64)
+        return real_lowers(op, node, target)
+
+    if not request.node.nodeid.startswith("tests/device/opencl/"):
+        patch.setattr(sg.Op, "lowers", lowers)
 
 
 def _default_device(request):
@@ -54,7 +112,9 @@ def _default_device(request):
         if not request.config.getoption("device"):  # a device that was asked for by name must work
             need_opencl(name)
         open_device(name)
-    with sg.change_flags(device=name):
+    with sg.change_flags(device=name), pytest.MonkeyPatch.context() as patch:
+        if _lacks_float64(request.node):
+            _skip_float64(request, patch)
         yield name
 
 
