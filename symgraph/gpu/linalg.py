@@ -53,7 +53,7 @@ def _note(ctx: Lowering, copy: WorkingCopy) -> None:
 class GpuCusolverSolve(LibraryOp, InPlaceOp):
     """`GpuCusolverSolve()(A, b)` is the x of A x = b, or with `trans` "T" or "C" of A.T x = b.
 
-    A "symmetric" `A_structure` tries Cholesky on the lower triangle of one A first, on CUDA. All else is LU.
+    A "symmetric" `A_structure` tries Cholesky on the lower triangle of one A first. All else is LU.
     In a compiled graph, `inplace` shows that A's own memory holds the factors. Arguments are never destroyed.
     """
 

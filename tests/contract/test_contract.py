@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+import zlib
 
 import pytest
 
@@ -14,6 +15,7 @@ from symgraph.testing import check_compiled, check_reference
 from tests.contract import support
 from tests.contract.table import FAMILIES, ROWS, all_nodes, case
 
+ONE_IN = 6
 TOGETHER = 8  # rows in one function
 BATCHES = {
     f"{family}-{start}": rows[start : start + TOGETHER]
@@ -28,9 +30,11 @@ def test_reference_linker(name):
 
 
 @pytest.mark.parametrize("batch", BATCHES)
-def test_kernels(batch, device):
-    # A second gradient is made of ops that have rows of their own, and would double the GPU compilers' work.
-    check_compiled([case(row, None if device == "cpu" else row.gpu_gradients) for row in BATCHES[batch]])
+def test_kernels(batch, device, pytestconfig):
+    """Each row to its highest order. On OpenCL that holds for one batch in ONE_IN, or with --thorough for all."""
+    is_whole = pytestconfig.getoption("thorough") or zlib.crc32(batch.encode()) % ONE_IN == 0
+    is_quick = device.startswith("opencl") and not is_whole
+    check_compiled([case(row, row.opencl_gradients if is_quick else None) for row in BATCHES[batch]])
 
 
 def library_ops():

@@ -1,4 +1,4 @@
-"""The library ops. On CUDA they run cuSOLVER and cuBLAS; on OpenCL, our kernels or the host's LAPACK."""
+"""The library ops. On CUDA they run cuSOLVER and cuBLAS; on OpenCL, our own kernels."""
 
 import pickle
 

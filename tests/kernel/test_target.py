@@ -43,7 +43,7 @@ def test_ops_are_given_the_target(device):
         assert isinstance(target, Target) and target.deterministic
         assert (target.name, target.queued) == (device, device != "cpu")
         assert {"float32", "complex64"} <= target.dtypes
-        assert ("gemm" in target.library) == (not device.startswith("opencl"))
+        assert "gemm" in target.library
 
 
 def test_a_loop_that_python_drives_is_compiled_with_its_function():

@@ -20,7 +20,7 @@ def test_a_program_lists_its_steps(device):
     text = str(f.program)
     assert f"on {device}: " in text and "  loop: #" in text and "w is overwritten by" in text
     assert any(line.startswith("    1-d kernel: ") and "tanh" in line for line in text.splitlines())
-    assert ("library call gemm" in text) == (not device.startswith("opencl"))
+    assert "library call gemm" in text
     language = device.rstrip("0123456789:").replace("cpu", "llvm")
     assert MARKS[language] not in text and MARKS[language] in f.program.listing(source=True)
 

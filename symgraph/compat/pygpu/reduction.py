@@ -161,7 +161,7 @@ class ReductionKernel:
             self._kernels[ranks] = self._build(*ranks)
 
         totals = GpuArray.empty(self.context, (results, parts), self.dtype_out)
-        block = min(BLOCK, 1 << max(length - 1, 0).bit_length())
+        block = min(BLOCK, self.context.block, 1 << max(length - 1, 0).bit_length())
         groups = min(totals.size, self.context.groups * (BLOCK // block))
         words = [totals.size, parts, length, *walk.words(kept), *walk.words(reduced)]
         self._kernels[ranks](totals, *walk.bind(values), *words, gs=groups, ls=block)
