@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 PATIENCE = 2.0  # seconds
-_CLEAR_LINE = "\r\x1b[K"
 
 
 @contextmanager
@@ -25,11 +24,14 @@ def progress(doing: Callable[[], str]) -> Iterator[None]:
     def show() -> None:
         if finished.wait(PATIENCE):
             return
+        width = 0  # spaces wipe the line, since Windows' console may not know the escape code for that
         while not finished.is_set():
             seconds = time.monotonic() - began
-            print(f"{_CLEAR_LINE}symgraph: {doing()}, {seconds:.0f} s", end="", file=stream, flush=True)
+            line = f"symgraph: {doing()}, {seconds:.0f} s".ljust(width)
+            width = len(line)
+            print(f"\r{line}", end="", file=stream, flush=True)
             finished.wait(0.25)
-        print(_CLEAR_LINE, end="", file=stream, flush=True)
+        print(f"\r{' ' * width}\r", end="", file=stream, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)
     thread.start()

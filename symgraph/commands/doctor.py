@@ -39,14 +39,14 @@ def _cache() -> str:
         cache.directory().mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache.directory()).close()
     except OSError as error:
-        raise DeviceError(f"{error}. Choose another folder: export SYMGRAPH_CACHE_DIR=~/symgraph-cache") from None
+        raise DeviceError(f"{error}. Name another folder in the environment variable SYMGRAPH_CACHE_DIR.") from None
     return cache_command.describe()
 
 
 def _graphviz() -> str:
     path = shutil.which("dot")
     if path is None:
-        raise DeviceError("pydotprint needs it: apt install graphviz, or brew install graphviz")
+        raise DeviceError("pydotprint needs it: install graphviz with apt, brew or winget")
     return path
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 from functools import cache
 
 import numpy as np
@@ -31,12 +32,16 @@ def _library() -> ctypes.CDLL:
     before = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # read as it loads, which is when it would start its threads
     try:
-        return ctypes.CDLL(str(path))
+        library = ctypes.CDLL(str(path))
+        library.scipy_openblas_set_num_threads(1)  # in case the program has loaded it already
+    except (OSError, AttributeError) as error:
+        raise platform.no_native_code(f"the OpenBLAS of scipy-openblas32 does not load ({error})") from error
     finally:
         if before is None:
             del os.environ["OPENBLAS_NUM_THREADS"]
         else:
             os.environ["OPENBLAS_NUM_THREADS"] = before
+    return library
 
 
 def describe() -> str:
@@ -45,6 +50,14 @@ def describe() -> str:
     function.restype = ctypes.c_char_p
     text: bytes = function()
     return text.decode()
+
+
+@cache
+def seats() -> int:
+    """How many threads may be inside OpenBLAS at once. Each takes a buffer, and it warns if those run out."""
+    built_for = re.search(r"MAX_THREADS=(\d+)", describe())
+    buffers = max(50, 2 * int(built_for[1])) if built_for else 50  # its NUM_BUFFERS
+    return buffers - 1  # it may keep one for itself
 
 
 @cache
@@ -108,7 +121,7 @@ def gemm(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     ]
     work = batch * multiplications
     step = schedule.chunk_rows(out.shape[shared], work // 2, 1 if shared == BATCH else 8, per_thread=1)
-    return table.foreign(address("gemm", out.dtype), arguments, work, nodes, out.shape[shared], step)
+    return table.foreign(address("gemm", out.dtype), arguments, work, nodes, out.shape[shared], step, seats())
 
 
 def _gemv(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
@@ -132,4 +145,4 @@ def _gemv(table: Table, routine: Gemm[Region], nodes: Nodes) -> Entry | None:
     arguments += [beta, Walk(out, out_step), out_step]
     work = 4 * m * k * _real_products(out.dtype)
     step = schedule.chunk_rows(m, work, 16, per_thread=1)
-    return table.foreign(address("gemv", out.dtype), arguments, work, nodes, m, step)
+    return table.foreign(address("gemv", out.dtype), arguments, work, nodes, m, step, seats())

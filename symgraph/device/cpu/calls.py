@@ -118,7 +118,9 @@ class Calls:
 
     def _call(self, function: Native, arguments: Sequence[Argument], work: int, rows: int, step: int) -> None:
         function.check(arguments, self.dtype, self.nodes)
-        self.entries.append(self.table.foreign(function.locate(self.dtype), arguments, work, self.nodes, rows, step))
+        address = function.locate(self.dtype)
+        seats = blas.seats() if isinstance(function, Fortran) else 0
+        self.entries.append(self.table.foreign(address, arguments, work, self.nodes, rows, step, seats))
 
     def launch(self, body: Body, count: int, operands: list[Operand], *words: int) -> None:
         """Run a kernel at `count` points."""

@@ -16,7 +16,10 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.smin.i64(i64, i64)
 
 ; The one job that the pool is running. A thread owns chunk c once it has swapped @open[c] from 1 to 0, and only
-; then reads the job, which cannot end before that chunk does.
+; then reads the job, which cannot end before that chunk does. Three pairs of a release and an acquire order all
+; plain memory, on ARM as on x86: @open brings the job and its inputs to a worker, @unfinished brings the results
+; back, and @busy hands the pool, with @started and @locks, from one caller to the next. What a worker reads before
+; it owns a chunk may be stale, and only decides where it looks.
 @busy = internal global i64 0, align 64
 @command = internal global ptr null
 @frame = internal global ptr null
@@ -28,6 +31,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 @open = internal global [$MAX_CHUNKS x i64] zeroinitializer, align 64
 @locks = internal global [$MAX_THREADS x ptr] zeroinitializer
 @asleep = internal global [$MAX_THREADS x i64] zeroinitializer, align 64
+@seated = internal global i64 0, align 64  ; threads inside foreign functions that have only so many seats
 
 define internal void @run_chunk(ptr %command, ptr %frame, i64 %chunk) {
   %function = pointer %command, $EntryWords.function
@@ -88,6 +92,8 @@ done:
 }
 
 ; A worker spins for a moment after each job, since another usually follows, and then sleeps on its lock.
+; It sets its flag and then reads @generation, and `spread` does the reverse, so at least one of them sees the other.
+; Whoever clears the flag has the say: if that is the caller, it releases the lock, and the worker must take that.
 define internal void @worker(ptr %argument) {
 entry:
   %thread = ptrtoint ptr %argument to i64
@@ -114,6 +120,14 @@ wait:
   br i1 %patient, label %spin, label %sleep
 sleep:
   store atomic i64 1, ptr %asleep seq_cst, align 8
+  %latest = load atomic i64, ptr @generation seq_cst, align 8
+  %missed = icmp ne i64 %latest, %seen
+  br i1 %missed, label %retract, label %block
+retract:
+  %flag = atomicrmw xchg ptr %asleep, i64 0 seq_cst
+  %unnoticed = icmp ne i64 %flag, 0
+  br i1 %unnoticed, label %work, label %block
+block:
   %woken = call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   br label %work
 }
@@ -210,6 +224,7 @@ define void @set_threads(i64 %threads) {
 define void @forget_workers() {
   store i64 0, ptr @busy
   store i64 1, ptr @started
+  store i64 0, ptr @seated
   store [$MAX_CHUNKS x i64] zeroinitializer, ptr @open
   store [$MAX_THREADS x i64] zeroinitializer, ptr @asleep
   ret void
@@ -361,6 +376,8 @@ entry:
   %frame = alloca i64, i64 %length
   %bytes = mul i64 %length, $WORD
   call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %shared, i64 %bytes, i1 false)
+  %error = getelementptr i64, ptr %frame, i64 $FrameWords.error
+  store i64 0, ptr %error  ; the copy may hold half of another chunk's report
   %own_row = mul i64 %chunk, %tile
   %shift = sub i64 %own_row, %begin
   call void @advance(ptr %pairs, ptr %frame, i64 %shift)
@@ -388,7 +405,6 @@ tile_done:
   %more_rows = icmp slt i64 %past, %end
   br i1 %more_rows, label %rows, label %finish
 finish:
-  %error = getelementptr i64, ptr %frame, i64 $FrameWords.error
   %code = load i64, ptr %error
   %failed = icmp ne i64 %code, 0
   br i1 %failed, label %report, label %done
@@ -435,6 +451,28 @@ choose:
   ret void
 }
 
+; Waits until fewer than `seats` threads are seated, and joins them.
+define internal void @take_seat(i64 %seats) {
+entry:
+  br label %look
+look:
+  %spins = phi i64 [0, %entry], [%spins, %try], [%next, %wait]
+  %taken = load atomic i64, ptr @seated monotonic, align 8
+  %free = icmp ult i64 %taken, %seats
+  br i1 %free, label %try, label %wait
+try:
+  %more = add i64 %taken, 1
+  %outcome = cmpxchg ptr @seated, i64 %taken, i64 %more acquire monotonic
+  %won = extractvalue {i64, i1} %outcome, 1
+  br i1 %won, label %done, label %look
+wait:
+  call void @wait(i64 %spins)
+  %next = add i64 %spins, 1
+  br label %look
+done:
+  ret void
+}
+
 ; Calls a C function whose arguments are each a word, such as a Fortran routine. It ignores those that it does not take.
 define void @foreign(ptr %words, ptr %frame, i64 %begin, i64 %end, i64 %chunk) {
 entry:
@@ -453,9 +491,14 @@ entry:
   store i64 %rows, ptr %rows_at
   store i64 %chunk, ptr %chunk_at
   store ptr %values, ptr %values_at
+  %seats = word %words, $ForeignWords.seats
+  %limited = icmp ne i64 %seats, 0
+  br i1 %limited, label %sit, label %call
+sit:
+  call void @take_seat(i64 %seats)
   br label %call
 call:
-  %row = phi i64 [%begin, %entry], [%next_row, %ready]
+  %row = phi i64 [%begin, %entry], [%begin, %sit], [%next_row, %ready]
   store i64 %row, ptr %row_at
   br label %argument
 argument:
@@ -486,7 +529,12 @@ ready:
   %each = icmp ne i64 %each_row, 0
   %rows_left = icmp slt i64 %next_row, %end
   %again = and i1 %each, %rows_left
-  br i1 %again, label %call, label %done
+  br i1 %again, label %call, label %called
+called:
+  br i1 %limited, label %rise, label %done
+rise:
+  %before = atomicrmw sub ptr @seated, i64 1 release
+  br label %done
 done:
   ret void
 }

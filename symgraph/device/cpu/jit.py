@@ -31,32 +31,41 @@ class Host(NamedTuple):
     register_bits: int
     registers: int  # how many vector registers there are
     converts_float16: bool
+    pause_source: str
 
 
 @cache
 def host() -> Host:
     with lock:
-        return _set_up()
+        try:
+            return _set_up()
+        except (ImportError, OSError, RuntimeError) as error:
+            raise platform.no_native_code(f"llvmlite does not work ({error})") from error
 
 
 def _set_up() -> Host:
     import llvmlite.binding as llvm
 
+    llvm.check_jit_execution()  # SELinux may forbid executable memory
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name = llvm.get_host_cpu_name()
     features = llvm.get_host_cpu_features()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    new_machine = partial(target.create_target_machine, name, features.flatten(), opt=1, reloc="pic", codemodel="small")
+    linking = platform.LINKING
+    target = llvm.Target.from_triple(llvm.get_process_triple() + linking.triple_suffix)
+    processor = platform.Processor(target.triple, features.get)
+    options = {"opt": 1, "reloc": linking.relocation, "codemodel": linking.code_model}
+    new_machine = partial(target.create_target_machine, name, features.flatten(), **options)
     identity = f"{llvm.llvm_version_info} {target.triple} {name} {features.flatten()}"
     return Host(
         llvm,
         new_machine,
         [new_machine()],
         identity,
-        register_bits=platform.register_bits(features.get),
-        registers=platform.registers(features.get),
-        converts_float16=platform.converts_float16(features.get),
+        register_bits=processor.register_bits,
+        registers=processor.registers,
+        converts_float16=processor.converts_float16,
+        pause_source=processor.pause_source,
     )
 
 
@@ -137,16 +146,20 @@ def load(source: str | Sequence[str], exports: Sequence[str], imports: Mapping[s
 
     `imports` gives the addresses of symbols.
     """
+    sources = [source] if isinstance(source, str) else source
     with lock:
         _unload_dropped()
         llvm = host().llvm
         library = llvm.JITLibraryBuilder().add_current_process()
-        for machine_code in _compiled([source] if isinstance(source, str) else source):
+        for machine_code in _compiled(sources):
             library.add_object_img(machine_code)
-        for name, address in (imports or {}).items():
+        for name, address in {**platform.c_functions(sources), **(imports or {})}.items():
             library.import_symbol(name, address)
         for name in exports:
             library.export_symbol(name)
-        # An engine never gives back all that a library took, so each library has its own.
-        engine = llvm.create_lljit_compiler(host().machines[0], use_jit_link=platform.USE_JIT_LINK)
-        return Library(library.link(engine, "module"), engine)
+        try:
+            # An engine never gives back all that a library took, so each library has its own.
+            engine = llvm.create_lljit_compiler(host().machines[0], use_jit_link=platform.LINKING.use_jit_link)
+            return Library(library.link(engine, "module"), engine)
+        except RuntimeError as error:
+            raise platform.no_native_code(f"LLVM could not load it ({error})") from error

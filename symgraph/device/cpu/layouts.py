@@ -179,6 +179,7 @@ class ForeignWords(NamedTuple):
 
     function: int
     each_row: bool  # it is called for each row, rather than once for the chunk
+    seats: int  # the most threads that may be inside such functions at once, or 0 for any number
 
 
 class Varying(NamedTuple):

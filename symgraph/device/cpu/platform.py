@@ -5,18 +5,22 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
-import platform
+import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from symgraph.device.cpu import quota
 from symgraph.errors import DeviceError
 
-# JITLink keeps code and constants together. LLVM's older linker may put them over 2 GB apart, and then aborts.
-USE_JIT_LINK = True
+
+def no_native_code(reason: object) -> DeviceError:
+    """The error for a machine on which kernels cannot run. It is one line."""
+    why = " ".join(str(reason).split()).rstrip(".")
+    return DeviceError(f"Native code cannot run here: {why}. To run with NumPy instead, set SYMGRAPH_FLAGS=linker=py")
 
 
 def address_of(library: ctypes.CDLL, name: str) -> int:
@@ -29,9 +33,10 @@ def address_of(library: ctypes.CDLL, name: str) -> int:
 
 @cache
 def cores() -> int:
-    """How many this process may use."""
+    """How many this process may keep busy."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+        allowed = len(os.sched_getaffinity(0))
+        return min(allowed, quota.cores() or allowed)
     return os.cpu_count() or 1
 
 
@@ -42,39 +47,89 @@ def memory_limit() -> int:
     return 2**46
 
 
-def register_bits(has_feature: Callable[[str], bool | None]) -> int:
-    """The width of a vector register, given the processor's features under LLVM's names."""
-    if has_feature("avx512bw"):
-        return 512
-    return 256 if has_feature("avx2") else 128
+class Processor(NamedTuple):
+    """The processor as LLVM sees it. Python's `platform` would name the real one where Windows emulates another."""
+
+    triple: str
+    has_feature: Callable[[str], bool | None]  # by LLVM's names; on Apple's it lists none
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def register_bits(self) -> int:
+        """The width of a vector register."""
+        if self.has_feature("avx512bw"):
+            return 512
+        return 256 if self.has_feature("avx2") else 128
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.has_feature("avx512bw") or self.is_arm else 16
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether there are instructions between float16 and float32. Without them LLVM would call a library."""
+        return bool(self.has_feature("f16c")) or self.is_arm
+
+    @property
+    def pause_source(self) -> str:
+        """LLVM IR that defines `@pause`, which tells the processor that a thread is spinning."""
+        if self.triple.startswith("x86_64"):
+            declaration = "declare void @llvm.x86.sse2.pause()\n"
+            hint = "call void @llvm.x86.sse2.pause()"
+        elif self.is_arm:  # most of these cores take `yield` for no instruction at all
+            declaration = "declare void @llvm.aarch64.isb(i32)\n"
+            hint = "call void @llvm.aarch64.isb(i32 15)"
+        else:
+            declaration = ""
+            hint = "fence seq_cst"
+        return f"define internal void @pause() {{\n  {hint}\n  ret void\n}}\n{declaration}"
 
 
-def registers(has_feature: Callable[[str], bool | None]) -> int:
-    """How many vector registers there are."""
-    return 32 if has_feature("avx512bw") or _is_arm() else 16
+# Linking
 
 
-def _is_arm() -> bool:
-    return platform.machine().lower() in ("aarch64", "arm64")
+class Linking(NamedTuple):
+    """How machine code is made and loaded."""
+
+    use_jit_link: bool
+    triple_suffix: str
+    relocation: str
+    code_model: str
 
 
-def converts_float16(has_feature: Callable[[str], bool | None]) -> bool:
-    """Whether there are instructions between float16 and float32. Without them LLVM would call a library."""
-    return bool(has_feature("f16c")) or _is_arm()
+# JITLink keeps code and constants together. LLVM's older linker, the only one that llvmlite has on Windows, may put
+# them over 2 GB apart. So there every address has 64 bits, and objects are ELF: COFF's unwind tables have only 32.
+if sys.platform == "win32":
+    LINKING = Linking(use_jit_link=False, triple_suffix="-elf", relocation="static", code_model="large")
+else:
+    LINKING = Linking(use_jit_link=True, triple_suffix="", relocation="pic", code_model="small")
+
+# What LLVM calls of its own accord, for a copy or for an instruction that the processor lacks.
+_IMPLIED = "memcpy memmove memset floor floorf ceil ceilf trunc truncf rint rintf fma fmaf".split()
+
+
+def c_functions(sources: Iterable[str]) -> dict[str, int]:
+    """The addresses of those C functions that these modules may call, and that the linker would not find rightly.
+
+    A process on Windows has several C libraries, some old and inexact, and the linker takes the last one loaded.
+    """
+    if sys.platform != "win32":
+        return {}
+    library = ctypes.CDLL("ucrtbase")
+    found = {"__chkstk": address_of(ctypes.WinDLL("ntdll"), "__chkstk")}  # a large frame touches its pages in order
+    declared = [name for source in sources for name in re.findall(r"^declare [^@]*@(\w+)\(", source, re.MULTILINE)]
+    for name in {*_IMPLIED, *declared}:
+        for spelling in (f"_{name}", name):  # what is POSIX's and not C's has an underscore
+            if hasattr(library, spelling):
+                found[name] = address_of(library, spelling)
+    return found
 
 
 # Threads
-
-
-def pause_source() -> str:
-    """LLVM IR that defines `@pause`, which tells the processor that a thread is spinning."""
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        declaration = "declare void @llvm.x86.sse2.pause()\n"
-        hint = "call void @llvm.x86.sse2.pause()"
-    else:
-        declaration = ""
-        hint = "fence seq_cst"
-    return f"define internal void @pause() {{\n  {hint}\n  ret void\n}}\n{declaration}"
 
 
 def yield_function() -> int:
@@ -88,18 +143,30 @@ def yield_function() -> int:
 
 
 class ClockReading(NamedTuple):
-    """The words that the clock writes: a timespec."""
+    """The words that the clock writes: a timespec, or on Windows only a count of ticks."""
 
-    seconds: int
+    units: int  # seconds, or those ticks
     nanoseconds: int
 
     def since(self, start: ClockReading) -> float:
-        return self.seconds - start.seconds + 1e-9 * (self.nanoseconds - start.nanoseconds)
+        """In seconds."""
+        return (self.units - start.units) / _units_in_a_second() + 1e-9 * (self.nanoseconds - start.nanoseconds)
+
+
+@cache
+def _units_in_a_second() -> int:
+    units = ctypes.c_int64(1)
+    if sys.platform == "win32":
+        ctypes.WinDLL("kernel32").QueryPerformanceFrequency(ctypes.byref(units))
+    return units.value
 
 
 def clock_call(destination: int) -> tuple[int, list[int]]:
-    """The address and the arguments of a C function that writes a `ClockReading` at `destination`."""
-    return address_of(ctypes.CDLL(None), "clock_gettime"), [time.CLOCK_MONOTONIC, destination]
+    """The address and the arguments of a C function that writes a `ClockReading` over the zeros at `destination`."""
+    if sys.platform == "win32":
+        return address_of(ctypes.WinDLL("kernel32"), "QueryPerformanceCounter"), [destination]
+    clock = getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)  # macOS rounds the usual one to microseconds
+    return address_of(ctypes.CDLL(None), "clock_gettime"), [clock, destination]
 
 
 # Libraries
@@ -109,7 +176,7 @@ def openblas_file() -> Path:
     # Importing the package would export its symbols, which SciPy's own copy of OpenBLAS would then pick up.
     spec = importlib.util.find_spec("scipy_openblas32")
     if spec is not None and spec.origin is not None:
-        for path in Path(spec.origin).parent.glob("lib/libscipy_openblas*"):
+        for path in sorted(Path(spec.origin).parent.glob("lib/*scipy_openblas*")):
             if path.suffix in (".so", ".dylib", ".dll"):
                 return path
-    raise DeviceError("Matrix products need OpenBLAS: pip install scipy-openblas32")
+    raise no_native_code("matrix products need OpenBLAS (pip install --upgrade scipy-openblas32)")

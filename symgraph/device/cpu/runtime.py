@@ -18,7 +18,6 @@ from symgraph.config import config
 from symgraph.device.base import Results
 from symgraph.device.cpu import jit, platform
 from symgraph.device.cpu.layouts import MAX_ARGUMENTS, MAX_THREADS, Closure, NumpyHeader, fill_in
-from symgraph.errors import DeviceError
 
 _COMMANDS = ("repeat", "share", "chain", "foreign", "if_ordinary", "poll_signals", "run_table")
 _EXPORTS = ("enter", *_COMMANDS, "set_threads", "forget_workers", "release_arena")
@@ -53,10 +52,10 @@ def _expand_load(match: re.Match[str]) -> str:
 def source() -> str:
     """The runtime as plain LLVM IR. The disk cache is keyed on this text, so a change of layout is a new entry."""
     folder = resources.files(__package__)
-    text = fill_in((folder / "commands.ll").read_text() + (folder / "entry.ll").read_text())
+    text = fill_in((folder / "commands.ll").read_text("utf-8") + (folder / "entry.ll").read_text("utf-8"))
     text = re.sub(r"^  call_with (\S+), (\S+)$", _expand_call, text, flags=re.MULTILINE)
     text = re.sub(r"^  (%\w+) = (word|pointer) (\S+), (\S+)$", _expand_load, text, flags=re.MULTILINE)
-    return text + platform.pause_source()
+    return text + jit.host().pause_source
 
 
 def _check_array_header() -> None:
@@ -64,7 +63,7 @@ def _check_array_header() -> None:
     words = (ctypes.c_int64 * len(NumpyHeader._fields)).from_address(id(probe))
     header = NumpyHeader(*words)
     if header.type != id(np.ndarray) or header.data != probe.ctypes.data or header.dtype != id(probe.dtype):
-        raise DeviceError("The CPU kernels need 64-bit CPython with its GIL. Elsewhere set the flag linker=py.")
+        raise platform.no_native_code("it needs 64-bit CPython with its GIL")
 
 
 def numpy_function(position: int) -> int:

@@ -63,7 +63,7 @@ def _load() -> jit.Library | None:
     found = {name: address for name, address in imports.items() if address is not None}
     if found != imports:
         return None
-    paragraphs = (resources.files(__package__) / "sorting.ll").read_text().split("\n\n")
+    paragraphs = (resources.files(__package__) / "sorting.ll").read_text("utf-8").split("\n\n")
     typed = dict.fromkeys(text.replace("KEY", f"{dtype.llvm}") for dtype in KEYS for text in paragraphs)
     return jit.load("\n".join(typed), ["sort_rows.i32", "sort_rows.i64", "sort_smallest", "settle_rows"], found)
 

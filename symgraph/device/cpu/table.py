@@ -428,7 +428,8 @@ class Table:
     def _mark(self, mark: Mark) -> Entry:
         assert isinstance(mark.stopwatch, HostStopwatch)
         function, arguments = mark.stopwatch.mark(mark.number)
-        words = self._foreign_words(function, True, [AddressWords(offset=argument) for argument in arguments])
+        header = ForeignWords(function=function, each_row=True, seats=0)
+        words = self._foreign_words(header, [AddressWords(offset=argument) for argument in arguments])
         return Entry(runtime().commands["foreign"], words)
 
     # For the binders of library routines
@@ -446,11 +447,19 @@ class Table:
         return Entry(runtime().commands["if_ordinary"], self.words([*header, *self._address(number)]))
 
     def foreign(
-        self, function: int, arguments: Sequence[Argument], work: int, nodes: Nodes, rows: int = 1, step: int = 1
+        self,
+        function: int,
+        arguments: Sequence[Argument],
+        work: int,
+        nodes: Nodes,
+        rows: int = 1,
+        step: int = 1,
+        seats: int = 0,
     ) -> Entry:
         """A call to a native function, once for each row, or for each chunk if an argument holds ROWS.
 
-        Nothing here checks the arguments against the function. `Calls` in calls.py does.
+        Nothing here checks the arguments against the function. `Calls` in calls.py does. For `seats`, see
+        `ForeignWords`.
         """
         self.work += typical(work)
         # Fortran takes the length of each string by value, after all the rest.
@@ -469,7 +478,8 @@ class Table:
             else:
                 values.append(self._argument(argument))
         each_row = not any(value.source == _ROWS for value in values)
-        return Entry(runtime().commands["foreign"], self._foreign_words(function, each_row, values), rows, step, nodes)
+        words = self._foreign_words(ForeignWords(function=function, each_row=each_row, seats=seats), values)
+        return Entry(runtime().commands["foreign"], words, rows, step, nodes)
 
     def _argument(self, argument: Region | Walk | Value | int | str | np.generic) -> AddressWords:
         if isinstance(argument, Region):
@@ -492,10 +502,10 @@ class Table:
         stride = aligned(wanted.length * size) // size  # threads must not share a cache line
         return self._address(self.scratch.dense([chunks, stride], wanted.dtype), _CHUNK, stride)
 
-    def _foreign_words(self, function: int, each_row: bool, values: Sequence[AddressWords]) -> int:
+    def _foreign_words(self, header: ForeignWords, values: Sequence[AddressWords]) -> int:
         if len(values) > MAX_VALUES:
             raise ValueError(f"A foreign function can take {MAX_VALUES} words in all, but was given {len(values)}.")
-        words = [*ForeignWords(function=function, each_row=each_row), *ListWords(len(values))]
+        words = [*header, *ListWords(len(values))]
         for value in values:
             words += value
         return self.words(words)
