@@ -50,6 +50,19 @@ def _graphviz() -> str:
     return path
 
 
+def _blas() -> str:
+    """OpenBLAS picks its code by the processor, so a product is tried in each precision."""
+    description = blas.describe()
+    for dtype in ("float32", "float64"):
+        x = T.matrix(dtype=dtype)
+        value = np.arange(500 * 500).reshape(500, 500) % 7
+        with change_flags(device="cpu"):
+            got = function([x], x @ x, "FAST_RUN")(value.astype(dtype))
+        if not np.array_equal(got.sum(axis=1, dtype="float64"), value @ value.sum(axis=1)):
+            raise DeviceError(f"{description} gave a wrong product in {dtype}: pip install --upgrade scipy-openblas32")
+    return description
+
+
 def _try_device(name: str) -> str:
     x = T.fmatrix()
     value = np.linspace(-1, 1, 4096, dtype="float32").reshape(64, 64)
@@ -98,7 +111,7 @@ def main(options: argparse.Namespace) -> int:
     results = [
         _report("versions", _versions),
         _report("threads", lambda: str(runtime().threads())),
-        _report("BLAS", blas.describe),
+        _report("BLAS", _blas),
         _report("cache", _cache),
         _report("Graphviz", _graphviz, needed=False),
         _report("OpenCL", partial(_opencl, devices), needed=False),

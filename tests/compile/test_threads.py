@@ -1,13 +1,15 @@
 """Threads, forks, signals and memory over many functions."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -87,6 +89,7 @@ def test_the_gil_is_released_while_kernels_run():
         ticker.join()
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer of CPU time")
 def test_an_interrupted_call_changes_nothing():
     n, w, count = T.lscalar(), sg.shared(np.ones(3)), sg.shared(0)
     f = sg.function([n], [], updates=[(w, w + slow_sum(n) * 1e-300 + 1), (count, count + 1)])
@@ -102,6 +105,51 @@ def test_an_interrupted_call_changes_nothing():
     same([w.get_value(), count.get_value()], [[2, 2, 2], 1])
     f(1)
     same([w.get_value(), count.get_value()], [[3, 3, 3], 2])
+
+
+def test_ctrl_c_ends_an_endless_loop():
+    """The signal comes from another thread, as on Windows."""
+    n, w = T.lscalar(), sg.shared(np.ones(3))
+    steps, _ = sg.scan(lambda x: x + 1, outputs_info=w, n_steps=n)
+    f = sg.function([n], [], updates=[(w, steps[-1])])
+    calling = threading.Event()
+
+    def press():
+        calling.wait()
+        time.sleep(0.2)
+        signal.raise_signal(signal.SIGINT)
+
+    f(2)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    user = threading.Thread(target=press)
+    user.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            calling.set()
+            f(2**50)
+    finally:
+        user.join()
+        signal.signal(signal.SIGINT, previous)
+    f(1)
+    same(w.get_value(), [4, 4, 4])
+
+
+def test_a_spawned_child_runs_a_function_that_it_is_sent():
+    x, value = T.dmatrix(), rand(300, 400)
+    f = sg.function([x], T.exp(x * x).sum(axis=1))
+    f(value)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        same(pool.submit(f, value).result(), np.exp(value * value).sum(axis=1))
+
+
+def test_workers_wake_for_job_after_job():
+    """Pauses of every length find them spinning, falling asleep and asleep."""
+    x, value = T.dvector(), np.arange(400_000.0)
+    with sg.change_flags(threads=4):
+        f = sg.function([x], (x * 2 + 1).sum())
+        for k in range(100):
+            assert f(value + k) == len(value) * (len(value) + 2 * k)
+            time.sleep(k * 2e-5)
 
 
 FORKING = """
@@ -120,6 +168,7 @@ assert os.wait()[1] == 0
 """
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_works_on_the_cpu_and_is_refused_on_a_gpu(device):
     env = os.environ | {"SYMGRAPH_FLAGS": f"device={device},threads=3"}
     printed = subprocess.run(

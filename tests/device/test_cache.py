@@ -32,7 +32,7 @@ def test_processes_share_a_cold_cache_and_then_compile_nothing(folder, device):
     written = {path: status.st_ino for path, status in cache.entries()}
     assert start(device=device).wait() == 0
     assert written and written == {path: status.st_ino for path, status in cache.entries()}
-    assert all(path.stat().st_mode & 0o077 == 0 for path in [folder, *written])
+    assert os.name != "posix" or all(path.stat().st_mode & 0o077 == 0 for path in [folder, *written])
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b + b"?"])
@@ -44,10 +44,22 @@ def test_a_damaged_entry_is_built_again(folder, damage):
     assert [cache.cached("o", "key", lambda: b"second"), cache.cached("o", "key", lambda: b"unused")] == [b"second"] * 2
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs the permissions of POSIX")
 def test_an_entry_that_others_could_write_is_not_run(folder):
     cache.cached("o", "key", lambda: b"first")
     next(folder.iterdir()).chmod(0o666)
     assert cache.cached("o", "key", lambda: b"second") == b"second"
+
+
+def test_an_entry_that_is_open_elsewhere_only_costs_time(folder):
+    """Windows can neither replace nor remove it."""
+    cache.cached("o", "key", lambda: b"first")
+    [path] = folder.iterdir()
+    path.write_bytes(b"damaged")
+    with path.open("rb"):
+        assert cache.cached("o", "key", lambda: b"second") == b"second"
+        assert list(folder.iterdir()) == [path]
+        cache.trim(0)
 
 
 def test_a_process_killed_while_writing_leaves_nothing_to_load(folder):

@@ -4,7 +4,6 @@ import copy
 import io
 import os
 import pickle
-import signal
 import stat
 import subprocess
 import sys
@@ -132,6 +131,11 @@ def test_a_shared_default_is_refused_rather_than_parted(tmp_path):
     assert sg.load(tmp_path / "f.sg")[1]() == 1
 
 
+on_posix = pytest.mark.skipif(os.name != "posix", reason="needs the pipes and links of POSIX")
+on_windows = pytest.mark.skipif(os.name != "nt", reason="only Windows refuses this")
+
+
+@on_posix
 @pytest.mark.parametrize("name", ["pipe", "link"])
 def test_a_pipe_is_refused(tmp_path, name):
     os.mkfifo(tmp_path / "pipe")
@@ -142,6 +146,7 @@ def test_a_pipe_is_refused(tmp_path, name):
     assert sorted(os.listdir(tmp_path)) == ["link", "pipe"]
 
 
+@on_posix
 def test_a_link_stays_a_link(tmp_path):
     link = tmp_path / "latest.sg"
     link.symlink_to("model.sg")
@@ -154,16 +159,18 @@ def test_a_link_stays_a_link(tmp_path):
 
 
 KILLED = """
-import os, signal, symgraph as sg
-os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL)
+import os, symgraph as sg
+os.fsync = lambda file: os._exit(9)
 sg.save(sg.shared(1.0), "epoch1.sg")
 """
 
 
 def test_a_killed_saves_draft_goes_with_the_next_save(tmp_path):
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path, env=env).returncode == -signal.SIGKILL
-    assert len(os.listdir(tmp_path)) == 1
+    assert subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path, env=env).returncode == 9
+    [draft] = tmp_path.iterdir()
+    if os.name == "nt":  # there a draft is left for a minute
+        os.utime(draft, (1e9, 1e9))
     (tmp_path / ".notes.tmp").touch()
     sg.save(sg.shared(2.0), tmp_path / "epoch2.sg")
     assert sorted(os.listdir(tmp_path)) == [".notes.tmp", "epoch2.sg"]
@@ -172,11 +179,32 @@ def test_a_killed_saves_draft_goes_with_the_next_save(tmp_path):
 def test_a_living_saves_draft_is_left_alone(tmp_path, monkeypatch):
     def save_another(file):
         monkeypatch.undo()
+        for draft in tmp_path.iterdir():
+            os.utime(draft, (1e9, 1e9))  # however long it has taken
         sg.save(sg.shared(2.0), tmp_path / "b.sg")
 
     monkeypatch.setattr(os, "fsync", save_another)
     sg.save(sg.shared(1.0), tmp_path / "a.sg")
     assert [sg.load(path).get_value() for path in sorted(tmp_path.iterdir())] == [1, 2]
+
+
+def test_a_save_outlasts_a_reader_of_the_old_file(tmp_path):
+    path = tmp_path / "model.sg"
+    sg.save(sg.shared(1.0), path)
+    reader = threading.Timer(0.1, path.open("rb").close)
+    reader.start()
+    sg.save(sg.shared(2.0), path)
+    reader.join()
+    assert (sg.load(path).get_value(), list(tmp_path.iterdir())) == (2, [path])
+
+
+@on_windows
+def test_a_file_that_stays_open_is_left_whole(tmp_path):
+    path = tmp_path / "model.sg"
+    sg.save(sg.shared(1.0), path)
+    with path.open("rb"), pytest.raises(PermissionError, match=r"has it open.*model\.sg"):
+        sg.save(sg.shared(2.0), path)
+    assert (sg.load(path).get_value(), list(tmp_path.iterdir())) == (1, [path])
 
 
 def zipped_again(folder, method, prefix=""):
