@@ -1,6 +1,5 @@
 """Build the simulator if need be, then run a command with it preloaded. Needs nothing of symgraph."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -89,6 +88,8 @@ def built_once(ingredients, make):
     folder = home() / hashlib.sha256(ingredients).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
+        import fcntl  # Windows has none, and tests that run there import this module
+
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "built").exists():
             make(folder)

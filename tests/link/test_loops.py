@@ -97,7 +97,8 @@ with sg.change_flags(device=sys.argv[1]):
     f = sg.function([x, n], sg.scan(T.cos, outputs_info=x, n_steps=n)[0][-1])
 for size in (1, 5000):
     f(np.zeros(size), 2)
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    press = signal.raise_signal if os.name == "nt" else lambda number: os.kill(os.getpid(), number)
+    threading.Timer(0.3, press, [signal.SIGINT]).start()
     try:
         f(np.zeros(size), 10**14)
     except KeyboardInterrupt:
@@ -113,6 +114,6 @@ def test_ctrl_c_stops_a_loop_and_the_function_survives(device):
         capture_output=True,
         text=True,
         timeout=120,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        preexec_fn=None if sys.platform == "win32" else lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     assert done.stdout.split() == ["1.0", "1.0"], done.stderr

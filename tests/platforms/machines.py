@@ -113,9 +113,6 @@ class Machine:
     def start(self):
         """Make ready to run."""
 
-    def stop(self):
-        """End whatever `start` began."""
-
     def python(self):
         """The command that starts it."""
         return [self.folder / "bin" / "python"]
@@ -173,7 +170,9 @@ class Windows(Machine):
         return super().environment() | {
             "WINEPREFIX": str(self.folder / "wine"),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe=",  # Microsoft's own C library
+            # Microsoft's own C library, no offer to install .NET or a browser, no menus, and no debugger to wait for.
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe=",
+            "PYTEST_ADDOPTS": "--assert=plain",  # or the tree's cache of rewritten tests would hold Windows' paths
             "WINEPATH": "Z:" + str(self.folder / "Library" / "bin").replace("/", "\\"),
         }
 
