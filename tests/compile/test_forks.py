@@ -23,5 +23,7 @@ def test_children_forked_beside_other_threads():
 def test_every_lock_is_one_that_survives_a_fork():
     package = Path(sg.__file__).parent
     unsafe = re.compile(r"threading\.(R?Lock|Condition|Semaphore)\(|functools(\.| import .*)cached_property")
-    files = [path for path in package.rglob("*.py") if path.name != "forks.py" and unsafe.search(path.read_text("utf-8"))]
+    files = [
+        path for path in package.rglob("*.py") if path.name != "forks.py" and unsafe.search(path.read_text("utf-8"))
+    ]
     assert files == [], "take locks and cached_property from symgraph.forks"

@@ -114,6 +114,8 @@ def test_ctrl_c_stops_a_loop_and_the_function_survives(device):
         capture_output=True,
         text=True,
         timeout=120,
-        preexec_fn=None if sys.platform == "win32" else lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        preexec_fn=None
+        if sys.platform == "win32"
+        else lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     assert done.stdout.split() == ["1.0", "1.0"], done.stderr

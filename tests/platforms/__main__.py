@@ -6,6 +6,7 @@ python -m tests.platforms versions     the lowest versions that setup.cfg allows
 python -m tests.platforms on NAME ...  start one of those Pythons, as in `on windows -m pytest tests/link`
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -64,6 +65,8 @@ def check(chosen):
     chosen = usable(chosen)
     if chosen:
         install(chosen)
+        for package in ("symgraph", "tests"):  # which is slow work for an emulator
+            compileall.compile_dir(ROOT / package, quiet=2)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files = {machine: folder / f"{machine.name}.sg" for machine in chosen}

@@ -233,7 +233,10 @@ class OldX86(Emulated):
         return Path(sys.executable).resolve()
 
     def environment(self):
-        return super().environment() | {"PYTHONHOME": sys.base_prefix, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+        return super().environment() | {
+            "PYTHONHOME": sys.base_prefix,
+            "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
+        }
 
 
 PLATFORMS = [Arm("arm64"), OldX86("old-x86"), Windows("windows")]  # the slowest first

@@ -42,8 +42,8 @@ def test_a_quota_is_read_from_the_groups(tmp_path, groups, kind, root, files, co
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     (tmp_path / "cgroup").write_text(groups)
-    mounts = f"20 1 8:1 / / rw - ext4 /dev/sda rw\n30 20 0:26 {root} {tmp_path}/the\\040groups rw shared:4 - {kind} none rw\n"
-    (tmp_path / "mountinfo").write_text(mounts)
+    mount = f"30 20 0:26 {root} {tmp_path}/the\\040groups rw shared:4 - {kind} none rw"
+    (tmp_path / "mountinfo").write_text(f"20 1 8:1 / / rw - ext4 /dev/sda rw\n{mount}\n")
     assert quota.cores(tmp_path) == cores
 
 
@@ -155,7 +155,7 @@ def test_without_openblas_likewise(monkeypatch, tmp_path, fault):
     (folder.parent / "__init__.py").touch()
     if fault == "damaged":
         (folder / "scipy_openblas.dll").write_text("no library")
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     with pytest.raises(DeviceError, match=r"^.*scipy-openblas32.*linker=py\Z"):
         blas._library.__wrapped__()
 
