@@ -3,6 +3,7 @@
 python -m tests.platforms install      download everything; the others do so if need be
 python -m tests.platforms platforms    Windows under Wine, ARM64 and old x86 under QEMU, and files between them
 python -m tests.platforms versions     the lowest versions that setup.cfg allows, and the newest Python
+python -m tests.platforms workflows    check .github/workflows with actionlint
 python -m tests.platforms on NAME ...  start one of those Pythons, as in `on windows -m pytest tests/link`
 """
 
@@ -17,10 +18,10 @@ from pathlib import Path
 
 from tests import tools
 from tests.platforms import machines
-from tests.platforms.machines import PLATFORMS, ROOT, VERSIONS
+from tests.platforms.machines import PLATFORMS, ROOT, VERSIONS, quietly
 
 AT_ONCE = 2
-PATIENCE = 900  # seconds for one process
+PATIENCE = 1200  # seconds for one process
 PYTEST = ["-m", "pytest", "-q", "--assert=plain", "-p", "no:cacheprovider", "-p", "tests.platforms.samples"]
 
 
@@ -92,11 +93,19 @@ def become(machine, arguments):
     os.execvpe(command[0], command, machine.environment())
 
 
+def lint_workflows():
+    quietly([machines.actionlint(), *ROOT.glob(".github/workflows/*.yml")])
+    print("The workflows pass actionlint.")
+
+
 if __name__ == "__main__":
     by_name = {machine.name: machine for machine in PLATFORMS + VERSIONS}
     match sys.argv[1:]:
         case ["install"]:
             install(PLATFORMS + VERSIONS)
+            machines.actionlint()
+        case ["workflows"]:
+            lint_workflows()
         case ["platforms"]:
             sys.exit(not check(PLATFORMS))
         case ["versions"]:

@@ -58,6 +58,26 @@ def install_conda_client():
     sys.path.append(str(folder))
 
 
+def conda_install(folder, subdir, *wanted):
+    import rattler
+
+    async def install():
+        system = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], wanted, platforms=[subdir, "noarch"], virtual_packages=system)
+        await rattler.install(records, folder, platform=rattler.Platform(subdir), show_progress=False)
+
+    asyncio.run(install())
+
+
+def actionlint():
+    """The program, which is installed if need be."""
+    program = HOME / "actionlint" / "bin" / "actionlint"
+    if not program.exists():
+        install_conda_client()
+        conda_install(program.parents[1], Machine.subdir, "actionlint 1.7.*")
+    return program
+
+
 def glibc_wheels(processor):
     return [f"manylinux{tag}_{processor}" for tag in ("_2_34", "_2_28", "_2_27", "_2_26", "_2_24", "2014")]
 
@@ -92,23 +112,12 @@ class Machine:
         self.record.write_text(wanted)
 
     def fill(self):
-        asyncio.run(self._install_python())
+        conda_install(self.folder, self.subdir, f"python {self.version}.*", *([] if self.wheels else ["pip"]))
         if self.wheels:  # its own pip would have to be emulated
             options = [f"--python-version={self.version}", *(f"--platform={tag}" for tag in self.wheels)]
             pip_install(sys.executable, "--target", self.site, *options, *self.packages())
         else:
             pip_install(*self.python(), *self.packages())
-
-    async def _install_python(self):
-        import rattler
-
-        records = await rattler.solve(
-            ["conda-forge"],
-            [f"python {self.version}.*", *([] if self.wheels else ["pip"])],
-            platforms=[self.subdir, "noarch"],
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, self.folder, platform=rattler.Platform(self.subdir), show_progress=False)
 
     def start(self):
         """Make ready to run."""
