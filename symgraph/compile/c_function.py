@@ -6,7 +6,7 @@ import ctypes
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,8 +26,7 @@ _C_TYPES = {
     "intptr_t": "intp", "size_t": "uintp", "void": None,
 }  # fmt: skip
 _DECLARATION = re.compile(rf"(?:const\s+)?({'|'.join(sorted(_C_TYPES, reverse=True))})\b\s*(\*?)\s*(\w*)")
-
-Shape = tuple[int, ...]
+_NOTHING = Plan(commands=[], arena=0, inputs=[], constants=[], outputs=[], slots=0, given_slots=0, failures=[])
 
 
 class CFunction:
@@ -55,9 +54,7 @@ class CFunction:
         result, parameters, named = _parse(signature)
         inputs = [entry.variable for entry in f.maker.inputs]
         positions = _positions(f, signature, [*parameters, result], named)
-        arrays = [np.empty(_shape(x, shapes or {}), x.type.dtype) for x in inputs]
-        for x, value in zip(inputs, arrays, strict=True):
-            x.type.filter(value)
+        arrays = [_example(x, shapes or {}) for x in inputs]
 
         f = _without_shared(f)
         thunk = _sole_thunk(f)
@@ -65,7 +62,8 @@ class CFunction:
         places = dict(zip(fgraph.inputs, positions, strict=False))
         values = dict(zip(fgraph.inputs, arrays, strict=True))
         sizes = {x: value.nbytes for x, value in values.items()}
-        plan, slots = Plan([], 0, [], [], [], 0, 0, []), ()
+        plan = _NOTHING
+        slots: Sequence[int] = ()
         read: Sequence[Variable] = ()
         written: Sequence[Variable] = ()
         if thunk is not None:
@@ -140,11 +138,14 @@ def _positions(f: Function, signature: str, declared: Sequence[Parameter], named
     return positions
 
 
-def _shape(x: Variable, shapes: Mapping[Variable, Sequence[int]]) -> Shape:
-    given = shapes.get(x, x.type.shape)
-    if None in given:
+def _example(x: Variable, shapes: Mapping[Variable, Sequence[int]]) -> np.ndarray:
+    """An array that is laid out as the callers' will be."""
+    assert is_tensor(x)
+    shape = [size for size in shapes.get(x, x.type.shape) if size is not None]
+    if x not in shapes and len(shape) < x.ndim:
         raise ValueError(f"CFunction: the type of {x} lacks a size, so give its shape in `shapes`.")
-    return tuple(given)
+    x.type.check_shape(tuple(shape))
+    return np.empty(shape, x.dtype)
 
 
 def _without_shared(f: Function) -> Function:
@@ -153,7 +154,7 @@ def _without_shared(f: Function) -> Function:
         raise ValueError(f"CFunction: {f} has updates, which callers without the GIL could not make.")
     if not maker.shared:
         return f
-    givens = {x: x.type.filter_variable(constant(x.get_value())) for x in maker.shared}
+    givens = [(x, constant(x.get_value())) for x in maker.shared]
     inputs = [entry.variable for entry in maker.inputs]
     return function(inputs, maker.outputs, maker.mode, givens=givens, name=f.name, on_unused_input="ignore")
 
@@ -173,11 +174,13 @@ def _sole_thunk(f: Function) -> NativeThunk | None:
     first = program.thunks[0]
     assert isinstance(first, NativeThunk)
     if len(program.thunks) > 1 or first.planner.dynamic:
-        raise DeviceError(f"CFunction: {f} needs Python, since a size or an offset in it depends on the inputs' values.")
+        raise DeviceError(
+            f"CFunction: {f} needs Python, since a size or an offset in it depends on the inputs' values."
+        )
     return first
 
 
-def _as_ctype(parameter: Parameter) -> type | None:
+def _as_ctype(parameter: Parameter) -> Any:
     if parameter.dtype is None:
         return ctypes.c_void_p if parameter.is_pointer else None
     element = np.ctypeslib.as_ctypes_type(parameter.dtype)

@@ -3,7 +3,7 @@
 from symgraph.pytensor.versions import UntestedVersionWarning, importing
 
 with importing("pytensor"):
-    from symgraph.pytensor import arrays, inner_graphs, linalg, loops, scalars  # noqa: F401  # each adds its rules
+    from symgraph.pytensor import arrays, inner_graphs, linalg, loops, scalar_loops, scalars  # noqa: F401  # their rules
     from symgraph.pytensor.linker import MODE, SymgraphLinker
     from symgraph.pytensor.performed import FallbackWarning
     from symgraph.pytensor.sampling import sample

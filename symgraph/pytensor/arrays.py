@@ -55,7 +55,9 @@ add_rules({
     extra_ops.FillDiagonal: lambda node, x, value: T.fill_diagonal(x, value),
     extra_ops.FillDiagonalOffset: lambda node, x, value, offset: T.fill_diagonal_offset(x, value, offset),
     extra_ops.SearchsortedOp: lambda node, x, v, *sorter: T.searchsorted(x, v, node.op.side, *sorter),
-    extra_ops.UnravelIndex: lambda node, at, sizes: T.unravel_index(at, _sizes(sizes, len(node.outputs)), node.op.order),
+    extra_ops.UnravelIndex: lambda node, at, sizes: T.unravel_index(
+        at, _sizes(sizes, len(node.outputs)), node.op.order
+    ),
     extra_ops.RavelMultiIndex: lambda node, *xs: T.ravel_multi_index(
         xs[:-1], _sizes(xs[-1], len(xs) - 1), node.op.mode, node.op.order
     ),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import llvmlite.binding  # noqa: F401  # the core puts this off, but whoever imports a back end is about to compile
 import pytensor.graph.basic as theirs
 from pytensor.compile.mode import Mode, register_linker, register_mode
 from pytensor.compile.rewriting import rewrite_ofg_inner_graph

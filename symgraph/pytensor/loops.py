@@ -1,11 +1,10 @@
-"""Rules for `Scan` and `ScalarLoop`, which both become a loop in symgraph's normal form."""
+"""The rule for `Scan`, which becomes a loop in symgraph's normal form."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 import pytensor.graph.basic as theirs
-from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan as TheirScan
 
 import symgraph.tensor as T
@@ -14,7 +13,6 @@ from symgraph.ops.methods import Tensor
 from symgraph.ops.scan.body import Body, is_number
 from symgraph.ops.scan.op import Scan
 from symgraph.ops.type import is_tensor
-from symgraph.pytensor.scalars import performed_elementwise, repeated
 from symgraph.pytensor.translation import rule, translate
 from symgraph.pytensor.variables import conformed, stand_in
 
@@ -151,29 +149,3 @@ def _fitted(trace: Tensor, room: Tensor, head: int, loop: Loop, may_stop: bool) 
     excess = loop.steps + head - room
     spare = T.zeros([T.maximum(-excess, 0), *[trace.shape[k] for k in range(1, trace.ndim)]], trace.dtype)
     return T.join(0, trace[T.maximum(excess, 0) :], spare)
-
-
-@rule(ScalarLoop)
-def scalar_loop(node: theirs.Apply, *inputs: Tensor) -> list[Variable]:
-    """Each element has its own count of steps and its own stop, so the whole array is stepped under a mask."""
-    op = node.op
-    limit, *values = inputs
-    count = len(node.outputs) - op.is_while
-    loop = Loop(T.constant(2**62), may_stop=True)
-
-    def carried(start: Tensor) -> Tensor:
-        return T.as_tensor_variable(loop.carry(repeated(start, inputs)))
-
-    states = [carried(x) for x in values[:count]]
-    left = carried(limit)
-    stopped = carried(T.constant(False))
-    constants = [loop.constant(x) for x in values[count:]]
-    results = translate(op.fgraph, [*states, *constants], performed_elementwise)
-
-    is_active = left > 0
-    stops = is_active & T.neq(results[-1], 0) if op.is_while else T.constant(False)
-    loop.updates |= {old: T.switch(is_active, new, old) for old, new in zip(states, results, strict=False)}
-    loop.updates[stopped] = stopped | stops
-    loop.updates[left] = T.switch(stops | ~is_active, 0, left - 1)
-    loop.run(T.all(T.le(loop.updates[left], 0)))
-    return [loop.finals[x] for x in [*states, stopped][: len(node.outputs)]]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import nutpie
@@ -17,7 +18,7 @@ from pymc.util import RandomState, get_random_generator
 from xarray import DataTree
 
 from symgraph.config import change_flags
-from symgraph.device.cpu.runtime import wanted_threads
+from symgraph.device.cpu.runtime import runtime, wanted_threads
 from symgraph.pytensor.linker import MODE
 from symgraph.pytensor.posterior import NoGradient as NoGradient
 from symgraph.pytensor.posterior import compile_model
@@ -61,7 +62,7 @@ def sample(
 
     # Chains that have a core each gain nothing from sharing out their kernels.
     threads = max(1, (blas_cores if isinstance(blas_cores, int) else wanted_threads()) // cores)
-    with change_flags(threads=threads):
+    with _with_threads(threads):
         with pytensor.config.change_flags(mode=MODE):
             compiled = compile_model(model, var_names, int(seed), **{"initial_points": initvals, **compile_kwargs})
         if not quiet:
@@ -96,6 +97,15 @@ def sample(
         names = None if log_likelihood is True else log_likelihood
         pm.compute_log_likelihood(trace, var_names=names, model=model, progressbar=False, compile_kwargs={"mode": MODE})
     return trace
+
+
+@contextmanager
+def _with_threads(count: int) -> Iterator[None]:
+    try:
+        with change_flags(threads=count):
+            yield
+    finally:
+        runtime().threads()  # or the pool would stay small until something else is compiled
 
 
 def _settings(settings: dict[str, Any], target_accept: float | None) -> dict[str, Any]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 
 import pytensor.graph.basic as theirs
 import pytensor.scalar.basic as basic
 import pytensor.scalar.math as special
-import pytensor.tensor as pt
 from pytensor.scalar import get_scalar_type
 from pytensor.tensor.elemwise import Elemwise
 
@@ -17,7 +16,7 @@ import symgraph.tensor as T
 from symgraph.graph.basic import Variable
 from symgraph.ops.methods import Tensor
 from symgraph.ops.special import log_ndtr_slope
-from symgraph.pytensor.translation import NoRule, by_rule, performed, rule, translate
+from symgraph.pytensor.translation import NoRule, by_rule, rule, translate
 from symgraph.pytensor.variables import number
 
 NEWTON_STEPS = 3  # for `_ndtri_exp`, whose first guess has four digits
@@ -44,7 +43,7 @@ def _ndtri_exp(y: Tensor) -> Tensor:
 
 
 # fmt: off
-FUNCTIONS: dict[type, Callable[..., Tensor]] = {
+FUNCTIONS: dict[type | str, Callable[..., Tensor]] = {
     basic.Add: T.add, basic.Sub: T.sub, basic.Mul: T.mul, basic.TrueDiv: T.true_div, basic.IntDiv: T.int_div,
     basic.Mod: T.mod, basic.Pow: T.pow, basic.Neg: T.neg, basic.Reciprocal: T.inv, basic.Abs: T.abs_,
     basic.Sign: T.sgn, basic.Sqr: T.sqr, basic.Sqrt: T.sqrt,
@@ -68,6 +67,7 @@ FUNCTIONS: dict[type, Callable[..., Tensor]] = {
     special.PolyGamma: T.polygamma, special.GammaInc: T.gammainc, special.GammaIncC: T.gammaincc,
     special.BetaInc: T.special.betainc,
     special.I0: T.i0, special.I1: T.i1, special.Ive: _ive, special.J0: T.j0, special.J1: T.j1,
+    "pymc.distributions.dist_math.I0e": T.special.i0e, "pymc.distributions.dist_math.I1e": T.special.i1e,
     special.Sigmoid: T.special.expit, special.Softplus: T.special.softplus, special.Log1mexp: T.log1mexp,
 }
 # fmt: on
@@ -95,24 +95,8 @@ def elemwise(node: theirs.Apply, *inputs: Tensor) -> list[Variable]:
     return by_rule(theirs.Apply(node.op.scalar_op, *scalars), inputs)
 
 
-def performed_elementwise(node: theirs.Apply, inputs: Sequence[Variable]) -> list[Variable]:
-    """For a node of a scalar graph, whose values here are tensors."""
-    tensors = [T.as_tensor_variable(x) for x in inputs]
-    rank = max(x.ndim for x in tensors)
-    tensors = [T.shape_padleft(x, rank - x.ndim) for x in tensors]
-    models = [pt.tensor(dtype=x.dtype, shape=[1 if flag else None for flag in x.broadcastable]) for x in tensors]
-    return performed(Elemwise(node.op).make_node(*models), tensors)
-
-
 @rule(basic.Composite)
 def composite(node: theirs.Apply, *inputs: Tensor) -> list[Tensor]:
-    results = translate(node.op.fgraph, inputs, performed_elementwise)
-    return [repeated(T.as_tensor_variable(x), inputs) for x in results]
-
-
-def repeated(x: Tensor, models: Sequence[Tensor]) -> Tensor:
-    """`x`, with the shape of an elementwise function of it and `models`."""
-    for model in models:
-        if model.ndim > x.ndim or any(a and not b for a, b in zip(x.broadcastable, model.broadcastable, strict=False)):
-            x = T.second(model, x)
-    return x
+    """A result has the shape of all the inputs together, whichever of them it reads."""
+    results = [T.as_tensor_variable(x) for x in translate(node.op.fgraph, inputs, strict=True)]
+    return [reduce(lambda x, model: T.second(model, x), inputs, result) for result in results]

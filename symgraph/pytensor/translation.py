@@ -27,14 +27,21 @@ class _Entry(NamedTuple):
     takes_opaque: bool
 
 
-_RULES: dict[type, _Entry] = {}
+_RULES: dict[str, _Entry] = {}
 
 
-def rule(*classes: type, takes_opaque: bool = False) -> Callable[[RuleT], RuleT]:
-    """Register a rule for these ops, and for subclasses that have no `perform` or `impl` of their own."""
+def _full_name(kind: type | str) -> str:
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def rule(*classes: type | str, takes_opaque: bool = False) -> Callable[[RuleT], RuleT]:
+    """Register a rule for these ops, and for subclasses that have no `perform` or `impl` of their own.
+
+    A class of PyMC's is given by its full name, so that it need not be imported.
+    """
 
     def register(function: RuleT) -> RuleT:
-        _RULES.update(dict.fromkeys(classes, _Entry(function, takes_opaque)))
+        _RULES.update(dict.fromkeys(map(_full_name, classes), _Entry(function, takes_opaque)))
         return function
 
     return register
@@ -47,8 +54,8 @@ def add_rules(rules: dict[type, Rule]) -> None:
 
 def _entry(op: object) -> _Entry:
     for kind in type(op).__mro__:
-        if kind in _RULES:
-            return _RULES[kind]
+        if entry := _RULES.get(_full_name(kind)):
+            return entry
         if not {"perform", "impl"}.isdisjoint(vars(kind)):
             break
     raise NoRule
@@ -63,16 +70,8 @@ def by_rule(node: theirs.Apply, inputs: Sequence[Variable]) -> list[Variable]:
     return [conformed(value, x) for value, x in zip(results, node.outputs, strict=True)]
 
 
-def performed(node: theirs.Apply, inputs: Sequence[Variable]) -> list[Variable]:
-    return list(Performed(node).make_node(*inputs).outputs)
-
-
-def translate(
-    graph: FunctionGraph,
-    inputs: Sequence[Variable],
-    otherwise: Callable[[theirs.Apply, Sequence[Variable]], list[Variable]] = performed,
-) -> list[Variable]:
-    """What the graph gives for these inputs. `otherwise` takes the nodes that have no rule."""
+def translate(graph: FunctionGraph, inputs: Sequence[Variable], strict: bool = False) -> list[Variable]:
+    """What the graph gives for these inputs. A node with no rule is left to `perform`, or if `strict` raises NoRule."""
     values = {x: conformed(value, x) for x, value in zip(graph.inputs, inputs, strict=True)}
 
     def value_of(x: theirs.Variable) -> Variable:
@@ -85,6 +84,8 @@ def translate(
         try:
             results = by_rule(node, arguments)
         except NoRule:
-            results = otherwise(node, arguments)
+            if strict:
+                raise
+            results = list(Performed(node).make_node(*arguments).outputs)
         values.update(zip(node.outputs, results, strict=True))
     return [value_of(x) for x in graph.outputs]

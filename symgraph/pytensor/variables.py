@@ -47,7 +47,7 @@ def stand_in(x: theirs.Variable, with_sizes: bool = True) -> Variable:
 
 
 def conformed(value: Variable, x: theirs.Variable) -> Variable:
-    """`value` with the dtype and the broadcastable axes of `x`. A scalar's stands for it at each element of an array."""
+    """`value` with the dtype and the broadcastable axes of `x`. What stands for a scalar may have any rank."""
     if not is_tensor(value):
         return value
     value = T.cast(value, x.type.dtype)

@@ -82,7 +82,7 @@ class Exported:
     def __init__(self, plan: Plan, slots: Sequence[int], wiring: Wiring) -> None:
         self._table = _UnattendedTable(plan, CPU.target(), CPU.kernels, CPU.binders)
         self._wiring = wiring
-        descriptor = Descriptor(*self._table.descriptor)
+        descriptor = Descriptor._make(self._table.descriptor)
         self._frame = array.array("q", ctypes.string_at(descriptor.frame, WORD * descriptor.frame_length))
         self._frame[descriptor.first_slot : descriptor.first_slot + len(slots)] = array.array("q", slots)
         shelves = array.array("q", bytes(LINE << SHELF_BITS))
