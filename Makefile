@@ -2,13 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# PyMC needs Python 3.12 or later, so has an environment of its own.
+PYMC_VENV ?= build/pymc-venv
+PYMC_PYTHON ?= $(shell for each in $(PYTHON) python3.13 python3.12 python3.14 \
+	"$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/3.1[2-9]*/bin/python; do \
+	"$$each" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$each" && break; done)
 PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 SIMULATED = PYTHON=$(BIN)/python tests/cudasim/run
 # Runs a command if the part named first has its system tools, and otherwise says what is missing.
 IF_ABLE = $(BIN)/python -m tests.tools
 
 .PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
-.PHONY: test-models test-clients test-keras test-pymc3 test-theano
+.PHONY: test-models test-clients test-keras test-pymc3 test-theano test-pymc pymc-tools
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
@@ -56,6 +61,17 @@ test-pycuda: $(VENV)/has-dev
 
 pycuda-tools: $(VENV)/has-dev
 	$(BIN)/python -m tests.pycuda_ops.tools install
+
+# The back end for today's PyMC, against PyTensor's Python linker. `make pymc-tools` only installs.
+test-pymc: pymc-tools
+	SYMGRAPH_REQUIRE_PYMC=1 $(PYMC_VENV)/bin/python -m pytest tests/bayes
+
+pymc-tools: $(PYMC_VENV)/has-pymc
+
+$(PYMC_VENV)/has-pymc: setup.cfg
+	$(or $(PYMC_PYTHON),$(error PyMC needs Python 3.12 or later. Name one with PYMC_PYTHON=...)) -m venv $(PYMC_VENV)
+	$(PYMC_VENV)/bin/python -m pip install -q -e ".[pymc,pymc-tests]"
+	touch $@
 
 # Random programs against NumPy; about half an hour.
 fuzz: $(VENV)/has-dev

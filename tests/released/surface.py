@@ -16,7 +16,8 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 def modules():
     names = [module.name for module in pkgutil.walk_packages(sg.__path__, "symgraph.")]
-    return [sg, *(importlib.import_module(name) for name in names if name != "symgraph.__main__")]
+    left_out = ("symgraph.__main__", "symgraph.pytensor")  # one runs, and the other needs PyTensor
+    return [sg, *(importlib.import_module(name) for name in names if not name.startswith(left_out))]
 
 
 def signature(thing):
