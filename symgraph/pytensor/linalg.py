@@ -13,15 +13,13 @@ import symgraph.tensor as T
 from symgraph.ops.linalg.solve import depth, mirrored
 from symgraph.ops.methods import Tensor
 from symgraph.pytensor.lu import PackedLu, row_order
+from symgraph.pytensor.tiny import TinyCholesky, TinySolve
 from symgraph.pytensor.translation import NoRule, add_rules, rule
 from symgraph.tensor import linalg
 
 add_rules({
-    cholesky.Cholesky: lambda node, a: linalg.cholesky(a, upper=not node.op.lower, on_error="nan"),
+    cholesky.Cholesky: lambda node, a: TinyCholesky()(a) if node.op.lower else TinyCholesky()(a.T).T,
     psd.CholeskySolve: lambda node, root, b: linalg.cho_solve((root, node.op.lower), b, on_error="nan"),
-    triangular.SolveTriangular: lambda node, a, b: linalg.solve_triangular(
-        a, b, lower=node.op.lower, unit_diagonal=node.op.unit_diagonal, on_error="nan"
-    ),
     inverse.MatrixInverse: lambda node, a: linalg.inv(a, on_error="nan"),
     inverse.MatrixPinv: lambda node, a: linalg.pinv(a, hermitian=node.op.hermitian),
     summary.Det: lambda node, a: linalg.det(a),
@@ -31,6 +29,14 @@ add_rules({
     eigen.Eig: lambda node, a: linalg.eig(a),
     eigen.Eigvalsh: lambda node, a, b=None: T.slinalg.eigvalsh(a, b, node.op.lower),
 })  # fmt: skip
+
+
+@rule(triangular.SolveTriangular)
+def solve_triangular(node: theirs.Apply, a: Tensor, b: Tensor) -> Tensor:
+    if node.op.unit_diagonal:
+        a = T.switch(T.eq(depth(a), 0), 1, a)
+    [x] = TinySolve(node.op.lower).results(a, b)
+    return x
 
 
 @rule(general.Solve)

@@ -7,6 +7,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import pytensor
+from pytensor.compile.mode import get_mode
 
 from symgraph.pytensor.linker import MODE
 from symgraph.pytensor.versions import importing
@@ -37,9 +38,10 @@ def sample(model: Model | int | None = None, draws: int = 1000, **options: Any) 
         if hasattr(model, "__index__"):  # as in `pm.sample(500)`
             model, draws = None, operator.index(model)  # type: ignore[arg-type]
         model = pm.modelcontext(model)
-        compile_kwargs = options.pop("compile_kwargs", None) or {}
+        compile_kwargs = dict(options.pop("compile_kwargs", None) or {})
+        modes = options.pop("backend", None), compile_kwargs.pop("mode", None)
         sampler = options.pop("nuts_sampler", None)
-        if options.pop("backend", None) not in (None, "symgraph") or "mode" in compile_kwargs:
+        if any(get_mode(mode) is not MODE for mode in modes if mode is not None):
             raise ValueError("sample: the back end is symgraph. For another backend or mode, use pm.sample.")
         if sampler not in (None, "nutpie", "pymc"):
             raise ValueError(f"sample: nuts_sampler must be 'nutpie' or 'pymc', not {sampler!r}.")

@@ -23,7 +23,11 @@ UNIVARIATE = {
     pm.Beta: {"alpha": POSITIVE, "beta": POSITIVE},
     pm.Cauchy: {"alpha": REAL, "beta": POSITIVE},
     pm.ChiSquared: {"nu": POSITIVE},
-    pm.ExGaussian: {"mu": REAL, "sigma": POSITIVE, "nu": [0.8, 2.5, 0.05, 1e4]},  # below, its gradient is all rounding
+    pm.ExGaussian: {
+        "mu": REAL,
+        "sigma": POSITIVE,
+        "nu": [0.8, 2.5, 1e4],
+    },  # for a small nu, the gradient is all rounding
     pm.Exponential: {"lam": POSITIVE},
     pm.Flat: {},
     pm.Gamma: {"alpha": POSITIVE, "beta": POSITIVE},
@@ -57,16 +61,15 @@ UNIVARIATE = {
 
 
 def assert_agree(f, points, rtol):
-    """We may have a number where PyTensor gives NaN, or takes the log of a model's density that has underflowed."""
+    """We may have a number where PyTensor gives NaN, or takes the log of a density that has underflowed."""
     oracle = in_python(f)
     for point in points:
         with np.errstate(all="ignore"):
             expected = oracle(*point)
         results = f(*point)
-        if not np.ndim(expected[0]) and expected[0] == -np.inf and results[0] < UNDERFLOW:
-            continue
+        underflows = np.isneginf(expected[0]) & np.isfinite(results[0]) & (results[0] < UNDERFLOW)
         for k, (found, wanted) in enumerate(zip(results, expected, strict=True)):
-            found = np.where(np.isnan(wanted), np.nan, found)
+            found = np.where(np.isnan(wanted) | underflows, wanted, found)
             np.testing.assert_allclose(found, wanted, rtol=rtol, atol=rtol, err_msg=f"output {k}")
 
 

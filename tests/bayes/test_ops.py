@@ -109,6 +109,17 @@ def test_linear_algebra(batch):
     check([a, b, x], outputs, point, rtol=1e-7)
 
 
+@pytest.mark.parametrize("rows", [2, 3])
+def test_tiny_matrices(rows):
+    la = pt.linalg
+    a = pt.tensor("a", shape=(rows, rows))
+    outputs = [la.cholesky(a), la.cholesky(a, lower=False), la.solve_triangular(a, a[0], lower=True)]
+    outputs += [la.solve_triangular(a, m), la.solve_triangular(a, m, lower=True, unit_diagonal=True)]
+    b = rng.normal(size=(rows, 21))
+    singular = np.diag(np.arange(rows, dtype=float))
+    check([a, m], outputs, (definite(rows) + np.tri(rows) / 9, b), (-definite(rows), b[:, :1]), (singular, b))
+
+
 def test_bad_matrices_give_nan():
     la = pt.linalg
     outputs = [la.cholesky(m), la.solve(m, x), la.solve(m, x, assume_a="pos"), la.solve_triangular(m, x), la.inv(m)]
