@@ -1,0 +1,1 @@
+"""From a function to ONNX. `nodes.py` says what a rule is, and `rules/` holds them."""
