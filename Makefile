@@ -37,9 +37,11 @@ test-oclgrind: test-host
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
 
-# The text that distilgpt2 generates, against NumPy. It downloads 350 MB, so is not part of `make test`.
+# The text that distilgpt2 generates, against NumPy; MiniLM from ONNX; and every operator test of ONNX, compiled.
+# It downloads 440 MB, so is not part of `make test`.
 test-models: $(VENV)/has-dev
 	SYMGRAPH_TEST_MODEL=distilbert/distilgpt2 $(BIN)/python -m pytest tests/examples/test_generate_text.py -k published
+	SYMGRAPH_TEST_ONNX=all $(BIN)/python -m pytest tests/onnx_models -k "published or operator"
 
 # The other projects' own tests. They take several minutes, so are not part of `make test`.
 test-clients: test-lasagne test-keras test-pymc3 test-theano

@@ -42,9 +42,11 @@ __version__ = "0.2.0"
 _ON_FIRST_USE = {
     "printing": "printing", "explain": "printing", "pp": "printing",
     "storage": "storage", "load": "storage", "save": "storage",
+    "onnx": "onnx",
 }  # fmt: skip
 
 if TYPE_CHECKING:
+    from symgraph import onnx as onnx  # not in __all__, since it needs an extra
     from symgraph import printing
     from symgraph.printing import explain, pp
     from symgraph.storage import load, save

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
-from symgraph.commands import cache, demo, doctor
+from symgraph.commands import cache, demo, doctor, export
 from symgraph.compat import run
 from symgraph.errors import ConfigError, DeviceError
 
@@ -21,7 +21,7 @@ class Command(Protocol):
         """Run it, and return the exit status."""
 
 
-COMMANDS: dict[str, Command] = {"demo": demo, "run": run, "doctor": doctor, "cache": cache}
+COMMANDS: dict[str, Command] = {"demo": demo, "run": run, "export": export, "doctor": doctor, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

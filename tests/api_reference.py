@@ -11,7 +11,7 @@ MODULES = """symgraph symgraph.compile symgraph.gradient symgraph.ifelse symgrap
     symgraph.tensor.nlinalg symgraph.tensor.slinalg symgraph.tensor.fft symgraph.tensor.special symgraph.tensor.nnet
     symgraph.tensor.nnet.bn symgraph.tensor.signal.pool symgraph.tensor.rng_mrg symgraph.tensor.shared_randomstreams
     symgraph.tensor.vision symgraph.sparse symgraph.gpu symgraph.gpu.gpuarray symgraph.data symgraph.distributed
-    symgraph.compat symgraph.kernel symgraph.dim symgraph.dtype""".split()
+    symgraph.onnx symgraph.compat symgraph.kernel symgraph.dim symgraph.dtype""".split()
 # Writers of ops call these classes' methods, so those are listed too.
 WITH_METHODS = {"Batch", "Builder", "Expr", "Local", "Lowering", "Require", "TensorOp", "View"}
 HEAD = """# API reference

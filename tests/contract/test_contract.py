@@ -42,9 +42,9 @@ def library_ops():
     while stack:
         found.add(kind := stack.pop())
         stack += kind.__subclasses__()
-    # Those of `opt` and `link` compute nothing of their own: they mark a role, or stand for another op as it runs.
+    # Those of `opt`, `link` and `onnx` compute nothing of their own: they mark a role, or stand for another op.
     # Those of `compat` are there only once a program has imported them, and have their tests in tests/compat.
-    others = ("symgraph.compat.", "symgraph.gpu.", "symgraph.link.", "symgraph.opt.")
+    others = ("symgraph.compat.", "symgraph.gpu.", "symgraph.link.", "symgraph.onnx.", "symgraph.opt.")
     return {k for k in found if k.__module__.startswith("symgraph.") and not k.__module__.startswith(others)}
 
 
