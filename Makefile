@@ -52,9 +52,11 @@ test-opencl-limits: $(VENV)/has-dev
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
 
-# The text that distilgpt2 generates, against NumPy. It downloads 350 MB, so is not part of `make test`.
+# The text that distilgpt2 generates, against NumPy; MiniLM from ONNX; and every operator test of ONNX, compiled.
+# It downloads 440 MB, so is not part of `make test`.
 test-models: $(VENV)/has-dev
 	SYMGRAPH_TEST_MODEL=distilbert/distilgpt2 $(BIN)/python -m pytest tests/examples/test_generate_text.py -k published
+	SYMGRAPH_TEST_ONNX=all $(BIN)/python -m pytest tests/onnx_models -k "published or operator"
 
 # The other projects' own tests. They take several minutes, so are not part of `make test`.
 test-clients: test-lasagne test-keras test-pymc3 test-theano
@@ -83,6 +85,15 @@ $(PYMC_VENV)/has-pymc: setup.cfg
 	$(PYMC_VENV)/bin/python -m pip install -q -e ".[pymc,pymc-tests]"
 	touch $@
 
+# Windows under Wine, and ARM64 and old x86 under QEMU.
+test-platforms: $(VENV)/has-dev
+	$(BIN)/python -m tests.platforms platforms
+	$(BIN)/python -m tests.platforms workflows
+
+# The lowest versions that setup.cfg allows, and the newest Python.
+test-versions: $(VENV)/has-dev
+	$(BIN)/python -m tests.platforms versions
+
 # Random programs against NumPy; about half an hour.
 fuzz: $(VENV)/has-dev
 	$(BIN)/python -m tests.fuzz.check 0 50000
@@ -92,6 +103,9 @@ fuzz: $(VENV)/has-dev
 	$(BIN)/python -m tests.fuzz.extremes 0 10000
 	SYMGRAPH_FLAGS=device=opencl0:0 POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable $(BIN)/python -m tests.fuzz.extremes 0 200
 	SYMGRAPH_FLAGS=device=cuda0 $(SIMULATED) $(BIN)/python -m tests.fuzz.extremes 0 200
+
+docs: $(VENV)/has-docs
+	$(BIN)/python -m sphinx -q -E -W --keep-going docs build/docs
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -104,6 +118,10 @@ $(BIN)/python:
 
 $(VENV)/has-demo: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[demo]"
+	touch $@
+
+$(VENV)/has-docs: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[docs]"
 	touch $@
 
 $(VENV)/has-clients: setup.cfg | $(BIN)/python
