@@ -260,7 +260,7 @@ class Profile:
                 "dur": 1e6 * seconds,
             }
             trace.append(event)
-        with open(path, "w") as file:
+        with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": trace}, file)
 
 

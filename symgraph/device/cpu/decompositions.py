@@ -32,7 +32,7 @@ def _threaded_address(stem: str, dtype: DType) -> int:
     """Where NumPy's LAPACK has the function, or failing that our own."""
     path = importlib.import_module("numpy.linalg._umath_linalg").__file__
     library = ctypes.CDLL(path)  # a search goes on into the libraries that it needs
-    for pattern in ("scipy_{}_64_", "{}_64_", "scipy_{}_", "{}_"):
+    for pattern in ("{}$NEWLAPACK$ILP64", "scipy_{}_64_", "{}_64_", "scipy_{}_", "{}_"):
         name = pattern.format(blas_name(dtype, stem))
         if hasattr(library, name):
             return platform.address_of(library, name)
