@@ -14,7 +14,7 @@ class Dialect(NamedTuple):
     Most macros are what their names say; compare the two rows. The others:
 
     - `KERNEL(light)` starts a kernel. `light` is 1 if it should be given few registers.
-    - `FUNCTION` starts a function that kernels call.
+    - `FUNCTION` starts a long function that kernels call. Inlined at each use, it would compile ten times slower.
     - `LOCAL` declares an array that a group shares, and `IN_LOCAL` qualifies a pointer into one.
     - `WORDS_PARAMETER(n)` declares the parameters that carry a launch's n words, and `WORDS` is their array.
     - `PAIR(type, real, imag)` makes a complex value, which is a struct.
@@ -118,7 +118,7 @@ typedef struct { double real, imag; } sg_complex128;
     macros="""\
 template <int N> struct sg_words { sg_int64 at[N]; };
 #define KERNEL(light) extern "C" __global__ __launch_bounds__(256, 1 - light)
-#define FUNCTION static __device__
+#define FUNCTION static __device__ __noinline__
 #define GLOBAL
 #define LOCAL __shared__
 #define IN_LOCAL

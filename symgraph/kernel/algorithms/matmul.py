@@ -79,8 +79,11 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
                 for value, total in zip(right, line, strict=True):
                     total.set(_multiply_add(left, value, total.get()))
 
-        for row, line in zip(rows, sums, strict=True):
-            for column, total in zip(columns, line, strict=True):
+        # Each plain position is an operand with its own pointer and strides. On a GPU, sixteen of those would spill
+        # registers, whereas the clamped positions, which are equal inside the matrix, share one.
+        at_rows, at_columns = (rows, columns) if ctx.target.vectorises else (safe_rows, safe_columns)
+        for row, at_row, line in zip(rows, at_rows, sums, strict=True):
+            for column, at_column, total in zip(columns, at_columns, line, strict=True):
                 inside = row < index(m)
                 if column is not columns[0]:
                     inside &= column < index(n)
@@ -89,8 +92,8 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
                     if product.alpha is not None:
                         value *= product.alpha[()]
                     if product.add:
-                        value += k.read(out, (b, row, column)).cast(dtype)
-                    k.store(out, (b, row, column), value.cast(out.dtype))
+                        value += k.read(out, (b, at_row, at_column)).cast(dtype)
+                    k.store(out, (b, at_row, at_column), value.cast(out.dtype))
 
 
 @dataclass(frozen=True)
