@@ -17,7 +17,7 @@ IF_ABLE = $(BIN)/python -m tests.tools
 
 .PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
 .PHONY: test-opencl-limits test-models test-clients test-keras test-pymc3 test-theano
-.PHONY: test-pymc pymc-tools test-platforms test-versions docs
+.PHONY: test-pymc pymc-tools test-platforms test-versions platform-tools docs
 
 demo: $(VENV)/has-demo
 	$(BIN)/symgraph demo
@@ -84,6 +84,10 @@ $(PYMC_VENV)/has-pymc: setup.cfg
 	$(or $(PYMC_PYTHON),$(error PyMC needs Python 3.12 or later. Name one with PYMC_PYTHON=...)) -m venv $(PYMC_VENV)
 	$(PYMC_VENV)/bin/python -m pip install -q -e ".[pymc,pymc-tests]"
 	touch $@
+
+# The Pythons that the next two targets use. They install them too, if need be.
+platform-tools: $(VENV)/has-dev
+	$(BIN)/python -m tests.platforms install
 
 # Windows under Wine, and ARM64 and old x86 under QEMU.
 test-platforms: $(VENV)/has-dev

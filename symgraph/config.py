@@ -162,7 +162,9 @@ class Config(Section):
     cache_size = Flag(1024, count, "The most that the disk cache of compiled code may hold, in MiB.")
     profile = Flag(False, boolean, "Profile every function, and print the tables when the program ends.")
     threads = Flag(0, count, "CPU threads for large kernels; 0 means one for each usable core.")
-    deterministic = Flag("default", one_of("default", "more"), "`more` makes a GPU's sums into repeated indices repeatable.")
+    deterministic = Flag(
+        "default", one_of("default", "more"), "`more` makes a GPU's sums into repeated indices repeatable."
+    )
     winograd = Flag(True, boolean, "Large 3 by 3 convolutions in float32 may give up about a digit for speed.")
     tf32 = Flag(False, boolean, "Products in float32 may round their factors to 10 bits, for a GPU's tensor cores.")
     gpuarray = GpuArraySection()

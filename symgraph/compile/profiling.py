@@ -288,7 +288,8 @@ class Timed:
         self._originals = {} if loop is None else dict.fromkeys(self.code.segment.nodes, loop)
         alive = workload.alive_at_peak(thunk.planner, sizes, plan)
         self._alive = [held._replace(node=self._original(held.node)) if held.node else held for held in alive]
-        self._memory = plan.arena + sum(plan.annexes) + sum(workload.size_of(out) for out in plan.outputs if out.reuses is None)
+        fresh = sum(workload.size_of(out) for out in plan.outputs if out.reuses is None)
+        self._memory = plan.arena + sum(plan.annexes) + fresh
         self._entries: dict[Span, Entry] = {}
 
     def _original(self, node: Apply) -> Apply:

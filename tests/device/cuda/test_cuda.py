@@ -12,6 +12,7 @@ import pytest
 import symgraph as sg
 import symgraph.tensor as T
 from symgraph.device.cuda import pinned, replay
+from symgraph.device.cuda.api import cu
 from symgraph.gpu import DeviceError, GpuArrayType, gpuarray
 from tests import cudasim
 from tests.helpers import rand, same, variables
@@ -169,7 +170,10 @@ def test_the_pool_gives_back_its_cache_before_it_gives_up(cuda, monkeypatch):
         pytest.skip("needs the simulator's small memory")
     gc.collect()
     cuda.pool.trim()
-    monkeypatch.setenv("CUDASIM_MEMORY", str(cuda.pool.held + (48 << 20)))
+    cuda.synchronize()
+    with cuda.current:
+        free, total = cu.MemGetInfo()
+    monkeypatch.setenv("CUDASIM_MEMORY", str(total - free + (48 << 20)))
     gpuarray.empty(32 << 20, "int8")
     kept = gpuarray.empty(24 << 20, "int8")
     with pytest.raises(MemoryError, match="cuda0 cannot allocate"):
