@@ -16,7 +16,7 @@ SMALL_POCL = POCL_MAX_WORK_GROUP_SIZE=64 POCL_MEMORY_LIMIT=1
 IF_ABLE = $(BIN)/python -m tests.tools
 
 .PHONY: demo fuzz test test-host test-cudasim on-cudasim test-oclgrind test-lasagne test-pycuda pycuda-tools lint
-.PHONY: test-opencl-limits test-models test-clients test-keras test-pymc3 test-theano
+.PHONY: test-opencl-limits test-models test-gpt2 test-onnx test-clients test-keras test-pymc3 test-theano
 .PHONY: test-pymc pymc-tools test-platforms test-versions platform-tools docs
 
 demo: $(VENV)/has-demo
@@ -24,9 +24,10 @@ demo: $(VENV)/has-demo
 
 test: test-host test-cudasim test-oclgrind test-opencl-limits test-lasagne test-pycuda
 
+# OpenCL runs on PoCL, with the small limits of a laptop's GPU.
 test-host: $(VENV)/has-dev
 	rm -rf build/opencl-launches
-	$(PYTEST) -p tests.oclgrind.record --record-launches build/opencl-launches
+	$(SMALL_POCL) $(PYTEST) -p tests.oclgrind.record --record-launches build/opencl-launches
 
 # The simulator's own tests, the device suite on it, then that suite's kernels through NVRTC. Needs Linux and g++.
 test-cudasim: $(VENV)/has-dev
@@ -42,20 +43,25 @@ on-cudasim:
 test-oclgrind: test-host
 	$(IF_ABLE) oclgrind oclgrind $(BIN)/python -m tests.oclgrind.replay build/opencl-launches
 
-# The device suite on OpenCL devices that lack things: the tests most at risk, and one in SHARE of the others.
+# On Rusticl, the tests most at risk and one in SHARE of the others. Then our own routines on PoCL with its full limits.
 SHARE ?= 8
 test-opencl-limits: $(VENV)/has-dev
 	$(RUSTICL) $(IF_ABLE) rusticl $(PYTEST) --device opencl0:0 --share $(SHARE)
-	$(SMALL_POCL) $(IF_ABLE) pocl $(PYTEST) --device opencl0:0 --share $(SHARE)
+	$(IF_ABLE) pocl $(PYTEST) --device opencl0:0 tests/device/opencl/test_own_routines.py tests/device/gpu
 
 # Lasagne 0.1's own tests, then a convolutional network written for it, on each kind of device.
 test-lasagne: $(VENV)/has-dev
 	$(BIN)/python -m tests.clients.lasagne_suite
 
-# The text that distilgpt2 generates, against NumPy; MiniLM from ONNX; and every operator test of ONNX, compiled.
-# It downloads 440 MB, so is not part of `make test`.
-test-models: $(VENV)/has-dev
+# These download 440 MB, so are not part of `make test`.
+test-models: test-gpt2 test-onnx
+
+# The text that distilgpt2 generates, against NumPy.
+test-gpt2: $(VENV)/has-dev
 	SYMGRAPH_TEST_MODEL=distilbert/distilgpt2 $(BIN)/python -m pytest tests/examples/test_generate_text.py -k published
+
+# MiniLM from ONNX, and every operator test of ONNX, compiled.
+test-onnx: $(VENV)/has-dev
 	SYMGRAPH_TEST_ONNX=all $(BIN)/python -m pytest tests/onnx_models -k "published or operator"
 
 # The other projects' own tests. They take several minutes, so are not part of `make test`.

@@ -10,7 +10,7 @@ from symgraph.tensor import fft
 from tests.contract.row import Row
 from tests.helpers import rand
 
-row = partial(Row, special_values=False, opencl_gradients=0)  # where NaN and infinity spread depends on the algorithm
+row = partial(Row, special_values=False, quick_gradients=0)  # where NaN and infinity spread depends on the algorithm
 
 
 def forward(x, s=None, norm=None):
@@ -55,7 +55,7 @@ ROWS = [
     like_numpy("hermitian", hermitian, (4, 3), dtype="float32", gradients=1),
     like_numpy("several axes", several_axes, (2, 3, 4), gradients=1),
     like_numpy("shifts", shifts, (4, 5), gradients=1),
-    row("rfft-even", fft.rfft, forward, [rand(2, 6)], empty=[rand(0, 6)], opencl_gradients=1),
+    row("rfft-even", fft.rfft, forward, [rand(2, 6)], empty=[rand(0, 6)], quick_gradients=1),
     row("rfft-odd", partial(fft.rfft, norm="ortho"), partial(forward, norm="ortho"), [rand(2, 3, 5, dtype="float32")]),
     row("rfft-resized", partial(fft.rfft_op, s=[2, 8]), partial(forward, s=[2, 8]), [rand(2, 3, 5)]),
     row("irfft-even", fft.irfft, partial(backward, s=[3, 4]), [rand(2, 3, 3, 2)], empty=[rand(0, 3, 3, 2)]),

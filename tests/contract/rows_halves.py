@@ -33,7 +33,7 @@ def rows(dtype):
             return reference(*[x.astype("float64") if x.dtype == dtype else x for x in arrays])
 
         given = [x.astype(dtype) if x.dtype == "float64" else x for x in inputs]
-        return Row(f"{name} in {dtype}", build, in_float64, given, gradients, opencl_gradients=0, **options)
+        return Row(f"{name} in {dtype}", build, in_float64, given, gradients, quick_gradients=0, **options)
 
     return [
         row("formula", lambda x, y: T.tanh(x) * y + x / 3, lambda x, y: np.tanh(x) * y + x / 3, X, Y),

@@ -162,4 +162,4 @@ DECOMPOSITIONS = [
     ),
     row("expm", slinalg.expm, scipy.linalg.expm, [A / 2], empty=[NO_MATRIX]),
 ]
-ROWS = SOLVES + [replace(entry, opencl_gradients=0) for entry in DECOMPOSITIONS]
+ROWS = SOLVES + [replace(entry, quick_gradients=0) for entry in DECOMPOSITIONS]

@@ -25,7 +25,7 @@ def row(name, build, reference, *others):
         return reference(x * MASK, y * MASK[::-1, ::-1], *others)
 
     # NaN does not spread through the zeros that are not stored. test_devices.py has the gradients on GPUs.
-    return Row(name, on_variables, on_arrays, [X, Y, *others], special_values=False, opencl_gradients=0)
+    return Row(name, on_variables, on_arrays, [X, Y, *others], special_values=False, quick_gradients=0)
 
 
 def alike(name, function, *others):

@@ -14,7 +14,7 @@ INDEFINITE = SPREAD - 3.5 * np.eye(3)
 TALL, WIDE = rand(2, 4, 2, seed=1), rand(2, 2, 3, seed=2)
 CUTS = np.array([1e-9, 1e-8])
 
-row = partial(Row, special_values=False, opencl_gradients=0)
+row = partial(Row, special_values=False, quick_gradients=0)
 first_order = partial(row, gradients=1)
 
 

@@ -18,7 +18,7 @@ ROWS = {f"{family}-{row.name}": row for family, rows in FAMILIES.items() for row
 
 def case(row, highest_order=None):
     fields = {
-        field.name: getattr(row, field.name) for field in dataclasses.fields(row) if field.name != "opencl_gradients"
+        field.name: getattr(row, field.name) for field in dataclasses.fields(row) if field.name != "quick_gradients"
     }
     if highest_order is not None:
         fields["gradients"] = min(row.gradients, highest_order)

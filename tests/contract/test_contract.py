@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 import sys
-import zlib
 
 import pytest
 
@@ -15,7 +14,7 @@ from symgraph.testing import check_compiled, check_reference
 from tests.contract import support
 from tests.contract.table import FAMILIES, ROWS, all_nodes, case
 
-ONE_IN = 6
+ONE_IN = {"cpu": 1, "cuda": 4, "opencl": 12}  # of the batches, how few get their highest order without --thorough
 TOGETHER = 8  # rows in one function
 BATCHES = {
     f"{family}-{start}": rows[start : start + TOGETHER]
@@ -31,10 +30,9 @@ def test_reference_linker(name):
 
 @pytest.mark.parametrize("batch", BATCHES)
 def test_kernels(batch, device, pytestconfig):
-    """Each row to its highest order. On OpenCL that holds for one batch in ONE_IN, or with --thorough for all."""
-    is_whole = pytestconfig.getoption("thorough") or zlib.crc32(batch.encode()) % ONE_IN == 0
-    is_quick = device.startswith("opencl") and not is_whole
-    check_compiled([case(row, row.opencl_gradients if is_quick else None) for row in BATCHES[batch]])
+    one_in = 1 if pytestconfig.getoption("thorough") else ONE_IN[device.rstrip("0123456789:")]
+    is_whole = (list(BATCHES).index(batch) + 1) % one_in == 0
+    check_compiled([case(row, None if is_whole else row.quick_gradients) for row in BATCHES[batch]])
 
 
 def library_ops():

@@ -7,6 +7,7 @@ import pytest
 
 import symgraph as sg
 import symgraph.tensor as T
+from symgraph.device.cuda.graphs import Graphs
 from symgraph.gpu import GpuArrayType, get_context, gpuarray
 from tests import cudasim, helpers
 from tests.helpers import run, same
@@ -184,8 +185,8 @@ def test_pycudas_garbage_is_not_collected_during_a_capture(monkeypatch):
     """Freeing memory is forbidden then, and would spoil the graph."""
     from pycuda import driver
 
-    context = get_context(None)
-    capture = context.capture
+    graphs = get_context(None).kept(Graphs)
+    capture = graphs.capture
 
     def capture_amid_garbage(enqueue):
         gc.collect()
@@ -200,7 +201,7 @@ def test_pycudas_garbage_is_not_collected_during_a_capture(monkeypatch):
         return capture(littering)
 
     kept = []
-    monkeypatch.setattr(context, "capture", capture_amid_garbage)
+    monkeypatch.setattr(graphs, "capture", capture_amid_garbage)
     x = T.fmatrix()
     f = sg.function([x], T.dot(x, x).sum())
     for _ in range(4):

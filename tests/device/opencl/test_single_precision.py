@@ -38,7 +38,7 @@ def test_kernels(batch, context):
     if not rows:
         pytest.skip("needs float64")
     with sg.change_flags(floatX="float32"):
-        cases = [case(in_float32(row), row.opencl_gradients) for row in rows]
+        cases = [case(in_float32(row), row.quick_gradients) for row in rows]
         check_compiled(cases)
     for node in toposort([result for each in cases for result in each.results]):
         if node.op.lowers(node, OpenClContext.traits) and not has_float64(node):
