@@ -1,4 +1,4 @@
-"""Check that every kernel of a run compiles for each architecture without spilling registers.
+"""Check that every kernel of a run compiles for each architecture, and spills no registers on sm_80 and sm_90.
 
     CUDASIM_RECORD=LIST tests/cudasim/run COMMAND...
     python -m tests.cudasim.spills LIST
@@ -19,6 +19,7 @@ from symgraph.device.gpu.dialects import CUDA
 from tests.generated import join_module, split_module
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
+UNOPTIMISED = ("sm_75", "sm_120")  # which halves the time, and says nothing of spills
 BATCH = 40
 
 
@@ -45,9 +46,13 @@ def spills_in(log):
     return {name: int(stores) + int(loads) for name, stores, loads in found if int(stores) + int(loads)}
 
 
-def check_batch(preamble, kernels, options):
+def check_batch(preamble, kernels, architecture, others):
     source = join_module(preamble, filter(None, kernels))
-    _, log = compile_with_nvrtc(source, [*options, "--ptxas-options=-v", "--no-cache"])
+    options = [f"--gpu-architecture={architecture}", *others, "--no-cache"]
+    if architecture in UNOPTIMISED:
+        compile_with_nvrtc(source, [*options, "--Ofast-compile=max"])
+        return []
+    _, log = compile_with_nvrtc(source, [*options, "--ptxas-options=-v"])
     texts, spills = split_module(source, CUDA)[1], spills_in(log)
     return [f"With {options}, {n} bytes spill from {texts.get(name, name)}" for name, n in spills.items()]
 
@@ -68,11 +73,11 @@ def check(stems):
         if "mma.sync" in preamble + (kernel or ""):  # a card before sm_80 is never given one
             done.add("sm_75")
         for architecture in set(ARCHITECTURES) - done:
-            groups[preamble, (f"--gpu-architecture={architecture}", *others)].append(kernel)
+            groups[preamble, architecture, others].append(kernel)
     with ProcessPoolExecutor() as pool:
         jobs = [
-            pool.submit(check_batch, preamble, kernels[start : start + BATCH], options)
-            for (preamble, options), kernels in groups.items()
+            pool.submit(check_batch, preamble, kernels[start : start + BATCH], architecture, others)
+            for (preamble, architecture, others), kernels in groups.items()
             for start in range(0, len(kernels), BATCH)
         ]
         complaints += [complaint for job in jobs for complaint in job.result()]

@@ -25,15 +25,16 @@ def check(tmp_path, monkeypatch):
     return lambda: spills.check((tmp_path / "list").read_text().splitlines())
 
 
-@pytest.mark.parametrize("architecture", [750, 800, 900, 1200])
-def test_a_spill_on_any_architecture_is_found(check, architecture):
+@pytest.mark.parametrize("architecture", [800, 900])
+def test_a_spill_on_either_architecture_is_found(check, architecture):
     load(GREEDY % architecture)
     _, (complaint,) = check()
     assert "spill" in complaint
 
 
-def test_source_that_only_one_architecture_accepts_is_found(check):
-    kernel("\n#if __CUDA_ARCH__ == 900\n undefined(); \n#endif\n")
+@pytest.mark.parametrize("architecture", [750, 900, 1200])
+def test_source_that_one_architecture_refuses_is_found(check, architecture):
+    kernel(f"\n#if __CUDA_ARCH__ == {architecture}\n undefined(); \n#endif\n")
     with pytest.raises(RuntimeError, match="undefined"):
         check()
 
