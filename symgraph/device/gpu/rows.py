@@ -37,7 +37,7 @@ from symgraph.dtype import DType
 from symgraph.kernel.formulas import larger, smaller, typical
 from symgraph.kernel.plan import NO_MEMORY, Launch, Operand, Rows, simplify
 
-MOST_OPERANDS = 56  # OpenCL promises only 1,024 bytes of parameters
+MOST_OPERANDS = 48  # with more, their addresses spill registers; and OpenCL promises only 1,024 bytes of parameters
 REGISTERS = 256  # bytes of rows that a thread may hold
 ROOMS = (72, 144)  # bytes of shared memory for a thread; with the first, a multiprocessor holds all the groups it can
 LONG_ROW = 16 * BLOCK  # points

@@ -66,8 +66,13 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
     across = dim.ceil_div(n, width)
     with ctx.kernel((batch, dim.ceil_div(m, height), across)) as k:
         b, i, j = k.index
-        rows = [i * height + r for r in range(height)]
-        columns = [j + across * c for c in range(width)]
+        top, left_edge = i * height, j
+        if not ctx.target.vectorises:
+            # Each position that is linear in the index becomes an operand with its own strides, and a tile of those
+            # would spill a GPU's registers. A clamp changes no value here, but lets the whole tile share one.
+            top, left_edge = minimum(top, index(m - 1)), minimum(left_edge, index(n - 1))
+        rows = [top + r for r in range(height)]
+        columns = [left_edge + across * c for c in range(width)]
         # A tile that overhangs the edge computes the last row or column again, and does not store it.
         safe_rows = _clamped(rows, m)
         safe_columns = _clamped(columns, n)
@@ -79,11 +84,8 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
                 for value, total in zip(right, line, strict=True):
                     total.set(_multiply_add(left, value, total.get()))
 
-        # Each plain position is an operand with its own pointer and strides. On a GPU, sixteen of those would spill
-        # registers, whereas the clamped positions, which are equal inside the matrix, share one.
-        at_rows, at_columns = (rows, columns) if ctx.target.vectorises else (safe_rows, safe_columns)
-        for row, at_row, line in zip(rows, at_rows, sums, strict=True):
-            for column, at_column, total in zip(columns, at_columns, line, strict=True):
+        for row, line in zip(rows, sums, strict=True):
+            for column, total in zip(columns, line, strict=True):
                 inside = row < index(m)
                 if column is not columns[0]:
                     inside &= column < index(n)
@@ -92,8 +94,8 @@ def tiled(ctx: Lowering, product: Gemm[View], is_row: bool = False, is_column: b
                     if product.alpha is not None:
                         value *= product.alpha[()]
                     if product.add:
-                        value += k.read(out, (b, at_row, at_column)).cast(dtype)
-                    k.store(out, (b, at_row, at_column), value.cast(out.dtype))
+                        value += k.read(out, (b, row, column)).cast(dtype)
+                    k.store(out, (b, row, column), value.cast(out.dtype))
 
 
 @dataclass(frozen=True)
