@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -72,7 +73,7 @@ def sample(
         )
         began = time.time()
         try:
-            with bars:
+            with _garbage_set_aside(), bars:
                 trace = nutpie.sample(
                     compiled,
                     draws=draws,
@@ -97,6 +98,16 @@ def sample(
         names = None if log_likelihood is True else log_likelihood
         pm.compute_log_likelihood(trace, var_names=names, model=model, progressbar=False, compile_kwargs={"mode": MODE})
     return trace
+
+
+@contextmanager
+def _garbage_set_aside() -> Iterator[None]:
+    """Python ignores a Ctrl-C that arrives in a finaliser, and what compiling leaves behind has many."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """`sample`, against posteriors that are known exactly."""
 
+import gc
 import os
 import re
 import signal
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +112,30 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
         finally:
             signal.signal(signal.SIGINT, previous)
     assert 0 < trace.posterior.sizes["draw"] < 10**6
+
+
+def test_no_earlier_finaliser_runs_where_it_could_swallow_ctrl_c(monkeypatch):
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    held = [Cycle()]
+    finaliser = weakref.finalize(held[0], int)
+    was_alive = []
+
+    class Collecting(nuts.NutpieProgressBarManager):
+        def update(self, chains):
+            held.clear()
+            gc.collect()
+            was_alive.append(finaliser.alive)
+
+    monkeypatch.setattr(nuts, "NutpieProgressBarManager", Collecting)
+    with pm.Model():
+        pm.Normal("x")
+        sample(100, tune=100, chains=1)
+    assert was_alive[0]
+    gc.collect()
+    assert not finaliser.alive
 
 
 def test_the_manuals_code_runs():
