@@ -18,7 +18,7 @@ WORKLOADS = {"1 x 16": [(1, 16)], "1 x 128": [(1, 128)], "8 x 128": [(8, 128)], 
 WORKLOADS["32 lengths"] = [(1, length) for length in range(4, 36)]
 WARM_UP = 0.3  # seconds, as is the next
 BUDGET = 1.0
-ROUNDS = 2
+ROUNDS = 5  # the libraries take turns, so that a busy spell on the machine spoils neither
 
 
 def sentences(count, length):

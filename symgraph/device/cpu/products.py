@@ -5,6 +5,7 @@
 | Of many tiny matrices | tiny_products.py |
 | Small | the call's fallback, a tiled kernel |
 | In a loop that does not change y | contraction/, with y packed once before the loop |
+| A few dozen rows by a large matrix that lies row by row | contraction/, reading ahead |
 | A few rows by a large matrix | kernel/algorithms/few_rows.py |
 | Thin, shallow, or at strides that BLAS cannot describe | contraction/ |
 | Any other | OpenBLAS |
@@ -17,7 +18,7 @@ from functools import cache
 from symgraph.device.binders import REAL, Binders
 from symgraph.device.cpu import blas, tiny_products
 from symgraph.device.cpu.blas import COLUMN, ROW
-from symgraph.device.cpu.contraction.binder import entries_of, packed_before_loop
+from symgraph.device.cpu.contraction.binder import can_read_ahead, entries_of, packed_before_loop
 from symgraph.device.cpu.table import Entry, Table
 from symgraph.dtype import COMPLEX64, COMPLEX128, DType
 from symgraph.kernel.algorithms import few_rows
@@ -82,6 +83,8 @@ def _product(table: Table, routine: Gemm[Region], nodes: Nodes) -> list[Entry] |
             return [entry]
         _, m, n = map(typical, routine.out.shape)
         wide = routine if m <= n else transposed(routine)
+        if can_read_ahead(matrices := matrices_of(wide).simplified()):
+            return entries_of(table, matrices, nodes)
         if (entries := _streamed(table, wide, nodes)) is not None:
             return entries
         if _suits_tiles(wide):

@@ -59,13 +59,33 @@ def test_tiles_scale_and_add(own_tiles, m, k, n):
     check(sg.function(inputs, formula(*inputs)), *values, formula=formula)
 
 
+@pytest.mark.parametrize(("dtype", "stored"), [("float32",) * 2, ("float64",) * 2, ("float32", "float16")])
+def test_reading_ahead(own_tiles, dtype, stored, monkeypatch):
+    paces = []
+    real_pace = binder._pace
+    monkeypatch.setattr(binder, "_pace", lambda *arguments: paces.append(real_pace(*arguments)) or paces[-1])
+
+    def formula(x, y, z):
+        return z + x @ y
+
+    x, y, z = T.matrix(dtype=dtype), T.matrix(dtype=stored), T.matrix(dtype=dtype)
+    with sg.change_flags(threads=2):
+        f = sg.function([x, y, z], formula(x, y.astype(dtype), z))
+        sizes = [(13, 384, 384), (48, 129, 2111), (17, 1027, 257), (31, 515, 777), (47, 514, 770), (101, 513, 769)]
+        for m, k, n in sizes:  # the last few share a size class
+            matrix = rand(k, n + 3, seed=1, dtype=stored)[:: (-1) ** k, 3:]
+            check(f, rand(m, k, dtype=dtype), matrix, rand(m, n, seed=2, dtype=dtype), formula=formula)
+    assert len(paces) >= (4 if stored == dtype else 2)  # with fewer rows, halves are streamed instead
+
+
 @pytest.mark.parametrize(
     ("triple", "processor", "lanes", "instruction"),
     [("x86_64-linux-gnu", "skylake-avx512", 16, "vfmadd"), ("aarch64-linux-gnu", "neoverse-n1", 4, "fmla")],
 )
-def test_the_sums_of_a_tile_stay_in_32_registers(triple, processor, lanes, instruction):
+@pytest.mark.parametrize("reads_ahead", [False, True])
+def test_the_sums_of_a_tile_stay_in_32_registers(triple, processor, lanes, instruction, reads_ahead):
     best = tiles.FOR_32_REGISTERS[0]
-    source = tiles.multiply(sg.dtype.FLOAT32, lanes, best.rows, best.vectors).source
+    source = tiles.multiply(sg.dtype.FLOAT32, lanes, best.rows, best.vectors, reads_ahead).source
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(processor, opt=1)

@@ -32,6 +32,12 @@ SHORT_RUN = 4  # columns; runs shorter than this are quicker to gather
 SAME_SETS = 1024  # bytes
 REREAD = 64  # columns
 
+# A large y with a few dozen rows to multiply takes about as long to fetch as to use, so the two are overlapped.
+AHEAD_ROWS = range(13, 49)
+AHEAD_ELEMENTS = 2**17  # at least
+AHEAD_DEPTH = 128  # of a block
+AHEAD_VECTORS = 24  # across a block, at most
+
 # The time for each element.
 PACK = 0.6
 READ_PANELS = 0.2
@@ -61,6 +67,7 @@ class Blocking(NamedTuple):
     parts: int  # of the depth
     block_depth: int
     is_staged: bool  # the tasks write to scratch memory
+    reads_ahead: bool = False
 
 
 def _rounded_up(a: int, multiple: int) -> int:
@@ -117,17 +124,49 @@ def _strips_collide(product: Matrices) -> bool:
     return step > 0 and step % SAME_SETS == 0 and typical(length(product.columns)) >= REREAD
 
 
-def _best_blocking(product: Matrices, is_packed: bool = False) -> Blocking:
+def _sizes(product: Matrices) -> Sizes:
     groups = product.batch, product.rows, product.columns, product.depth
-    sizes = Sizes(*[max(1, typical(length(axes))) for axes in groups])
+    return Sizes(*[max(1, typical(length(axes))) for axes in groups])
+
+
+def _threads(sizes: Sizes) -> int:
+    return runtime().threads() if math.prod(sizes) >= 8 * schedule.GRAIN else 1
+
+
+def can_read_ahead(product: Matrices) -> bool:
+    """Whether y is one large matrix that lies row by row, and x has a few dozen rows."""
+    sizes = _sizes(product)
+    if sizes.rows not in AHEAD_ROWS or sizes.batch > 1 or sizes.columns * sizes.depth < AHEAD_ELEMENTS:
+        return False
+    if len(product.columns) > 1 or len(product.depth) > 1 or product.x.dtype is not product.out.dtype:
+        return False
+    [columns] = product.columns
+    is_dense = typical(columns.y) == 1 and typical(columns.out) == 1
+    return is_dense and min(sizes.columns // _threads(sizes), sizes.depth) >= AHEAD_DEPTH
+
+
+def _blocking_to_read_ahead(product: Matrices) -> Blocking:
+    """Blocks are small enough for two to share the second cache. It is given no time, since no other is quicker."""
+    sizes = _sizes(product)
+    lanes = tiles.lanes_of(product.out.dtype)
+    tile = tiles.choices()[0]
+    across = _rounded_up(ceil_div(sizes.columns, AHEAD_VECTORS * lanes), _threads(sizes))
+    columns = _rounded_up(ceil_div(sizes.columns, across), tile.vectors * lanes)
+    rows = 4 * AHEAD_ROWS.stop  # one task has them all, throughout a size class
+    return Blocking(0.0, tile, rows, columns, parts=1, block_depth=AHEAD_DEPTH, is_staged=False, reads_ahead=True)
+
+
+def _best_blocking(product: Matrices, is_packed: bool = False) -> Blocking:
+    if not is_packed and can_read_ahead(product):
+        return _blocking_to_read_ahead(product)
+    sizes = _sizes(product)
     if is_packed:
         pack_time = READ_PANELS
     elif _run_stride(product):
         pack_time = PACK
     else:
         pack_time = PACK_TRANSPOSED if typical(product.depth[-1].y) == 1 else GATHER
-    threads = runtime().threads() if math.prod(sizes) >= 8 * schedule.GRAIN else 1
-    return _blocking(sizes, product.out.dtype, pack_time, typical(product.columns[-1].out) != 1, threads)
+    return _blocking(sizes, product.out.dtype, pack_time, typical(product.columns[-1].out) != 1, _threads(sizes))
 
 
 def _axes_words(table: Table, axes: Sequence[Axis], operand: str) -> int:
@@ -150,13 +189,21 @@ def _packer(product: Matrices) -> native.Loaded:
     return packing.down_columns(*dtypes, lanes)
 
 
+def _pace(product: Matrices, tile: Tile) -> int:
+    """The slowest at which the strips of x fetch all of the next block between them."""
+    width = tile.vectors * tiles.lanes_of(product.out.dtype)
+    strips = ceil_div(_sizes(product).rows, tile.rows)
+    needed = ceil_div(tiles.UNROLL * width * product.y.dtype.size, tiles.LINE * strips)
+    return min(needed, tiles.most_prefetches(product.out.dtype, width))
+
+
 def _words(table: Table, product: Matrices, blocking: Blocking, task_depth: int, part_stride: int) -> ProductWords:
     dtype = product.out.dtype
     lanes = tiles.lanes_of(dtype)
     tile = blocking.tile
     pack = _packer(product)
-    multiply = tiles.multiply(dtype, lanes, tile.rows, tile.vectors)
-    multiply_short = tiles.multiply(dtype, lanes, tile.short, tile.vectors)
+    multiply = tiles.multiply(dtype, lanes, tile.rows, tile.vectors, blocking.reads_ahead)
+    multiply_short = tiles.multiply(dtype, lanes, tile.short, tile.vectors, blocking.reads_ahead)
     native.compile_together([driver.run_task(dtype), pack, multiply, multiply_short])
     return ProductWords(
         rows=length(product.rows),
@@ -170,6 +217,9 @@ def _words(table: Table, product: Matrices, blocking: Blocking, task_depth: int,
         block_depth=blocking.block_depth,
         part_stride=part_stride,
         kept_depth=0,
+        pace=_pace(product, tile) if blocking.reads_ahead else 0,
+        y_row_bytes=product.depth[-1].y * product.y.dtype.size,
+        tasks_together=1,
         pack=pack.address,
         multiply=multiply.address,
         multiply_short=multiply_short.address,
@@ -191,15 +241,15 @@ def _words(table: Table, product: Matrices, blocking: Blocking, task_depth: int,
 def _tasks(table: Table, product: Matrices, words: ProductWords, nodes: Nodes, kept: Region | None = None) -> Entry:
     dtype = product.out.dtype
     batch = length(product.batch)
-    room = driver.workspace_bytes(dtype, words.task_rows, words.task_columns, words.block_depth)
-    alpha: Region | np.generic = product.alpha or dtype.numpy.type(1)
-    arguments: list[Argument] = [Value(table.words(words)), Value(FIRST_ROW), product.x, product.y, product.out]
-    arguments += [alpha, kept or Value(0), Workspace(room, UINT8)]
     tasks = batch * ceil_div(words.rows, words.task_rows) * ceil_div(words.columns, words.task_columns)
     tasks *= ceil_div(words.depth, words.task_depth)
     work = batch * words.rows * words.columns * words.depth
     is_fine = typical(tasks) >= 32 * runtime().threads()  # otherwise several chunks for each thread would be uneven
     step = schedule.chunk_rows(tasks, work // 2, per_thread=4 if is_fine else 1)
+    words = words._replace(tasks_together=step)
+    alpha: Region | np.generic = product.alpha or dtype.numpy.type(1)
+    arguments: list[Argument] = [Value(table.words(words)), Value(FIRST_ROW), product.x, product.y, product.out]
+    arguments += [alpha, kept or Value(0), Workspace(driver.workspace_bytes(dtype, words), UINT8)]
     return table.foreign(driver.run_task(dtype).address, arguments, work, nodes, tasks, step)
 
 

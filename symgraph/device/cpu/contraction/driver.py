@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from symgraph.device.cpu import native
 from symgraph.device.cpu.contraction.packing import GROUP, RUN_WORDS
+from symgraph.device.cpu.contraction.tiles import LINE, UNROLL
 from symgraph.device.cpu.layouts import WORD
 from symgraph.device.cpu.native import Function, Int, Number, Pointer, Variable
 from symgraph.dtype import UINT8, DType
@@ -14,6 +15,8 @@ from symgraph.kernel.opcodes import ADD
 
 MOST_ROWS = 8  # of a tile
 MOST_BYTES = 256  # in a row of one
+
+Depth = TypeVar("Depth", int, Int)
 
 
 class ProductWords(NamedTuple):
@@ -33,6 +36,11 @@ class ProductWords(NamedTuple):
 
     kept_depth: int  # of each panel, if all of y is kept in panels from one call to the next; otherwise 0
 
+    # To read ahead is to prefetch the next block of a y that lies row by row, while this block is multiplied.
+    pace: int  # see tiles.multiply; 0 if it does not read ahead
+    y_row_bytes: int  # from one row to the next
+    tasks_together: int  # that one thread does in a row
+
     pack: int  # a function of packing.py, or 0 if the panels are ready
     multiply: int  # two of tiles.py. This one is 0 if the call only packs.
     multiply_short: int
@@ -51,10 +59,19 @@ class ProductWords(NamedTuple):
     y_depth_axes: int
 
 
-def workspace_bytes(dtype: DType, task_rows: int, task_columns: int, block_depth: int) -> int:
+def workspace_bytes(dtype: DType, product: ProductWords) -> int:
     """What `_Task` divides up. `task_columns` must be a whole number of panels."""
-    words = 2 * (task_rows + MOST_ROWS) + (3 + RUN_WORDS) * task_columns + 3 * block_depth
-    return task_columns * block_depth * dtype.size + WORD * words
+    columns = product.task_columns
+    depth = product.block_depth
+    words = 2 * (product.task_rows + MOST_ROWS) + (3 + RUN_WORDS) * columns + 3 * depth
+    if product.pace:
+        words += depth * (columns * product.y_size // LINE + 1) + _overrun(depth)
+    return columns * depth * dtype.size + WORD * words
+
+
+def _overrun(block_depth: Depth) -> Depth:
+    """How far one tile may read beyond the end of the table of upcoming lines."""
+    return (block_depth + UNROLL) * (MOST_BYTES // (2 * LINE))
 
 
 def _locate() -> Function:
@@ -143,14 +160,19 @@ class _Task(Function):
         self.y += self._batch_offset("y_batch_axes") * self.word("y_size")
         self.out += self._batch_offset("out_batch_axes") + first // self.word("task_depth") * self.word("part_stride")
 
+        # A strip that overhangs works out the last row again, and stores the same values to it.
         self.locate("x_row_axes", first_row, self.rows, self.rows + MOST_ROWS, self.x_rows)
-        self.locate("out_row_axes", first_row, self.rows, self.rows, self.out_rows)
+        self.locate("out_row_axes", first_row, self.rows, self.rows + MOST_ROWS, self.out_rows)
         self.locate("y_column_axes", first_column, self.columns, self.word("task_columns"), self.y_columns)
         self.locate("out_column_axes", first_column, self.columns, self.columns, self.out_columns)
         self._find_dense_panels()
+        self.line_count = self._list_upcoming_lines()
+        next_task = self._next_task(task, first_column)
         with self.steps(0, depth, self.word("block_depth")) as done:
             add = done.eq(0).choose(self.word("add"), 1)
-            self._block(first + done, (depth - done).at_most(self.word("block_depth")), add)
+            following = done + self.word("block_depth")
+            ahead = (following < depth).choose((first + following) * self.word("y_row_bytes"), next_task)
+            self._block(first + done, (depth - done).at_most(self.word("block_depth")), add, ahead)
 
     def word(self, name: str) -> Int:
         return self.words[ProductWords._fields.index(name)]
@@ -170,6 +192,7 @@ class _Task(Function):
         self.out_columns = self.y_columns + columns
         self.is_dense = self.out_columns + columns  # at the first column of each panel
         self.spare = self.is_dense + columns
+        self.upcoming = self.spare + (columns * RUN_WORDS + depth)
 
     def _next_range(self, whole: str, each: str) -> tuple[Int, Int]:
         """Take the lowest digit off the task's number. It gives the start and the length of a range."""
@@ -193,7 +216,29 @@ class _Task(Function):
                 in_place.set(in_place.get() + columns[j].eq(columns[0] + j).choose(1, 0))
             self.is_dense[first] = in_place.get().eq(self.width).choose(1, 0)
 
-    def _block(self, first: Int, depth: Int, add: Int) -> None:
+    def _list_upcoming_lines(self) -> Int:
+        """The offset of each cache line in a block. A few rows go side by side, since memory then streams fastest."""
+        count = Variable(self, 0)
+        with self.provided(self.word("pace").ne(0)):
+            size = self.word("y_size")
+            start = self.y_columns[0] * size
+            with self.range(0, self.word("block_depth"), GROUP) as first:
+                with self.range(0, self.columns * size + 1, LINE) as within:  # a row may start within a line
+                    for p in range(GROUP):
+                        self.upcoming[count.get() + p] = start + within + (first + p) * self.word("y_row_bytes")
+                    count.set(count.get() + GROUP)
+            with self.range(0, _overrun(self.word("block_depth"))) as beyond:
+                self.upcoming[count.get() + beyond] = start
+        return count.get()
+
+    def _next_task(self, task: Int, first_column: Int) -> Int:
+        """The offset in bytes of the block that this thread packs after this task's, or 0 if that is not known."""
+        is_next = ((task + 1) % self.word("tasks_together")).ne(0)
+        has_columns = first_column + self.columns < self.word("columns")
+        return (is_next & has_columns).choose(self.columns * self.word("y_size"), 0)
+
+    def _block(self, first: Int, depth: Int, add: Int, ahead: Int) -> None:
+        """`ahead` is the offset in bytes of the block of y to prefetch, or 0 for none."""
         padded = (depth + (GROUP - 1)) & -GROUP
         is_kept = self.word("kept_depth").ne(0)
         panels = self.either(is_kept, self.kept + first * self.width, self.workspace)
@@ -204,11 +249,12 @@ class _Task(Function):
             self.call(self.address(self.word("pack")), *block, panels, self.width, self.width * panel_depth, self.spare)
         with self.provided(self.word("multiply").ne(0)):
             self.locate("x_depth_axes", first, depth, depth, self.x_depth)
-            self._strips(panels, panel_depth, depth, add)
+            self._strips(panels, panel_depth, depth, add, ahead)
 
-    def _strips(self, panels: Pointer, panel_depth: Int, depth: Int, add: Int) -> None:
+    def _strips(self, panels: Pointer, panel_depth: Int, depth: Int, add: Int, ahead: Int) -> None:
         tall = self.word("tile_rows")
         short = self.word("short_rows")
+        fetched = Variable(self, ahead.eq(0).choose(self.line_count, 0))
         with self.until(0, self.rows) as position:
             row = position.get()
             left = self.rows - row
@@ -216,7 +262,8 @@ class _Task(Function):
             height = is_short.choose(short, tall)
             multiply = self.address(is_short.choose(self.word("multiply_short"), self.word("multiply")))
             with self.steps(0, self.columns, self.width) as column:
-                is_direct = self.is_dense[column].ne(0) & (left >= height)
+                is_direct = self.is_dense[column].ne(0)
+                pace = (fetched.get() < self.line_count).choose(self.word("pace"), 0)
                 self.call(
                     multiply,
                     depth,
@@ -228,7 +275,11 @@ class _Task(Function):
                     self.either(is_direct, self.out_rows + row, self.spill_rows),
                     self.alpha,
                     is_direct.choose(add, 0),
+                    self.y + ahead,
+                    self.upcoming + fetched.get().at_most(self.line_count),
+                    pace,
                 )
+                fetched.set(fetched.get() + depth // UNROLL * pace)
                 with self.provided(~is_direct):
                     rows = self.out_rows + row, left.at_most(height)
                     columns = self.out_columns + column, (self.columns - column).at_most(self.width)

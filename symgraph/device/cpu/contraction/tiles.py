@@ -6,12 +6,13 @@ from functools import cache
 from typing import NamedTuple
 
 from symgraph.device.cpu import jit, native
-from symgraph.device.cpu.native import Function, Int
+from symgraph.device.cpu.native import Function, Int, Variable
 from symgraph.device.cpu.printer import Value
-from symgraph.dtype import DType
+from symgraph.dtype import UINT8, DType
 from symgraph.kernel.opcodes import ADD, FMA, MUL
 
 UNROLL = 4
+LINE = 64  # bytes
 
 
 class Tile(NamedTuple):
@@ -36,9 +37,17 @@ def lanes_of(dtype: DType) -> int:
     return jit.host().register_bits // dtype.bits
 
 
+def most_prefetches(dtype: DType, width: int) -> int:
+    """For each UNROLL rows of a panel: half as many lines as those hold, so that two strips fetch a whole block."""
+    return max(1, UNROLL * width * dtype.size // (2 * LINE))
+
+
 @cache
-def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded:
-    """out[out_rows[r] + j] = alpha * the sum over p of x[x_rows[r] + x_depth[p]] * panel[p, j], or with `add` +="""
+def multiply(dtype: DType, lanes: int, rows: int, vectors: int, reads_ahead: bool) -> native.Loaded:
+    """out[out_rows[r] + j] = alpha * the sum over p of x[x_rows[r] + x_depth[p]] * panel[p, j], or with `add` +=
+
+    If it reads ahead, it prefetches the bytes at ahead[upcoming[i]], and i goes up by `pace` for every UNROLL of p.
+    """
     f = Function(f"multiply.{rows}")
     depth = f.takes_int()
     x = f.takes_pointer(dtype)
@@ -49,6 +58,9 @@ def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded
     out_rows = f.takes_pointer()
     alpha = f.takes_pointer(dtype)
     add = f.takes_int()
+    ahead = f.takes_pointer(UINT8)
+    upcoming = f.takes_pointer()
+    pace = f.takes_int()
 
     width = vectors * lanes
     sums = [(r, v) for r in range(rows) for v in range(vectors)]
@@ -68,16 +80,22 @@ def multiply(dtype: DType, lanes: int, rows: int, vectors: int) -> native.Loaded
                 f.state[r, v] = f.op(FMA, left, right[v], f.state[r, v])
 
     whole = depth & -UNROLL
+    prefetches = most_prefetches(dtype, width) if reads_ahead else 0
+    fetched = Variable(f, 0)
     with f.range(0, whole, UNROLL) as p:
         for later in range(UNROLL):
+            for line in range(later, prefetches, UNROLL):
+                (ahead + (upcoming + fetched.get())[line]).prefetch()
             step(p, later)
+        if reads_ahead:
+            fetched.set(fetched.get() + pace)
     with f.range(whole, depth) as p:
         step(p, 0)
 
     scale = f.spread(alpha.load(), lanes)
     for key in sums:
         f.state[key] = f.op(MUL, f.state[key], scale)
-    with f.provided(add.ne(0)):
+    with f.provided(add.ne(0)):  # every load comes before any store, since rows may repeat
         for r, v in sums:
             f.state[r, v] = f.op(ADD, f.state[r, v], (out + out_rows[r] + v * lanes).load(lanes))
     for r, v in sums:
