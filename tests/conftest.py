@@ -6,6 +6,7 @@ With --device, only such tests run. `gpu` is the same without the CPU.
 On a device without float64, a test is skipped as soon as it needs that there, rather than pass on the host.
 """
 
+import gc
 import os
 import re
 import shutil
@@ -68,6 +69,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if {"device", "gpu"} & set(item.fixturenames)]
     share = config.getoption("share")
     items[:] = [item for item in items if ALWAYS.match(item.nodeid) or zlib.crc32(item.nodeid.encode()) % share == 0]
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or each later collection would walk every test again
 
 
 def _lacks_float64(item):
