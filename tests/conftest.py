@@ -37,9 +37,6 @@ OUT_OF_SIGHT = (  # tests that need it in another process
     "test_a_forked_child_works_on_the_cpu_and_is_refused_on_a_gpu",
     "test_each_local_rank_takes_its_own_device",
 )
-ON_RUSTICL = {  # known failures
-    "test_accuracy_and_edges[opencl0:0-float32]": "ndtr and log_ndtr are off by thousands of units in the last place",
-}
 # With --share, these always run: the templates, limits, products and solves. The contract has only its share.
 ALWAYS = re.compile(r"tests/device/(gpu/|opencl/(?!test_single_precision))")
 
@@ -99,8 +96,6 @@ def _skip_float64(request, patch):
     """Skip the test once the device refuses an op for a float64 array. tests/device/opencl is about just that."""
     if request.node.originalname in OUT_OF_SIGHT:
         pytest.skip(NEEDS_FLOAT64)
-    if request.node.name in ON_RUSTICL and open_device(request.param).device.platform.name == "rusticl":
-        request.applymarker(pytest.mark.xfail(reason=ON_RUSTICL[request.node.name], raises=AssertionError))
     real_lowers = sg.Op.lowers
 
     def lowers(op, node, target):

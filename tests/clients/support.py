@@ -24,7 +24,8 @@ def fetch(project, version):
             download = ["download", "-q", "--no-deps", "--no-binary", project, "-d", folder, f"{project}=={version}"]
             subprocess.run([sys.executable, "-m", "pip", *download], check=True)
             with tarfile.open(next(Path(folder).glob("*.tar.gz"))) as archive:
-                archive.extractall(folder, filter="data")
+                archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has none
+                archive.extractall(folder)
             Path(folder, source.name).rename(source)
     return source
 

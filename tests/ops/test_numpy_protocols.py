@@ -54,6 +54,12 @@ EXCUSED = {
     "trapezoid": "h b,b m,(1,0) m,(1,2),(0,1) v,[0,1]",  # NumPy adds in int8 and bool, and repeats any axis of size 1
     "unique_values": "z",  # their order is left open
 }
+if np.lib.NumpyVersion(np.__version__) >= "2.6.0":  # where it differs from the releases before, which we follow
+    EXCUSED |= {
+        "i0": "odd",  # of an infinity it gives inf, and SciPy NaN
+        "rfftn": "s k",  # it returns a scalar as it is
+        "unwrap": "v,w m,n m,v i,i b,b v,i odd,w b,v v,A v,[0,1]",  # it makes a result for each element of `discont`
+    }
 
 
 def public_functions():

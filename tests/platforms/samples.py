@@ -59,7 +59,7 @@ CORE = {
     "device/cpu/test_platform.py": ["test_rounding*", "*openblas*"],
     "graph": ALL,
     "ops/test_halves.py": ["test_casts_round_once*", "test_any_dlpack*"],
-    "ops/test_numpy_protocols.py": ["test_[!e]*"],
+    "ops/test_numpy_protocols.py": ["test_[!e]*", "test_every_numpy*"],
     "storage/test_files.py": ["test_a_file_*", "test_state_*", "test_refusals*"],
 }
 

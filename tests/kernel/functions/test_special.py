@@ -9,6 +9,7 @@ import pytest
 import scipy.special
 
 import symgraph.tensor as T
+from symgraph.device.registry import open_device
 from tests.helpers import run
 
 RNG = np.random.default_rng(0)
@@ -81,6 +82,14 @@ def exact(name, dtype):
         return points, np.array([(float(value), float(value - float(value))) for value in values]).T
 
 
+def flushes_subnormals(name):
+    if not name.startswith("opencl"):
+        return False
+    import pyopencl
+
+    return not open_device(name).device.single_fp_config & pyopencl.device_fp_config.DENORM
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_accuracy_and_edges(dtype, device):
     names = [
@@ -105,6 +114,8 @@ def test_accuracy_and_edges(dtype, device):
         _, _, most, *floor = FUNCTIONS[name]
         value, rest = exact(name, dtype)[1]
         unit = np.spacing(np.maximum(np.abs(value), floor or 0).astype(dtype))
+        if flushes_subnormals(device):
+            unit[np.abs(value) < np.finfo(dtype).tiny] = np.finfo(dtype).tiny
         if not (ulps := np.max(np.abs(result[len(edges) :] - value - rest) / unit)) <= most:
             too_wrong[name] = ulps
     assert too_wrong == {}
