@@ -26,11 +26,23 @@ def without_collection() -> Iterator[None]:
         _holders.remove(thread)
 
 
+@contextmanager
+def garbage_set_aside() -> Iterator[None]:
+    """Collect only what is made in the block. Python ignores a Ctrl-C that arrives in an older object's finaliser."""
+    if gc.get_freeze_count():  # thawing would undo a freeze of the user's
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 def settle() -> None:
     """Count all that is alive as old. Otherwise the first collections after an import would each go through it."""
-    if not gc.get_freeze_count():  # thawing would undo a freeze of the user's
-        gc.freeze()
-        gc.unfreeze()
+    with garbage_set_aside():
+        pass
 
 
 def _resume_in_child() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from pymc.sampling.parallel import _cpu_count
 from pymc.util import RandomState, get_random_generator
 from xarray import DataTree
 
+from symgraph.collector import garbage_set_aside
 from symgraph.config import change_flags
 from symgraph.device.cpu.runtime import runtime, wanted_threads
 from symgraph.pytensor.linker import MODE
@@ -73,7 +73,7 @@ def sample(
         )
         began = time.time()
         try:
-            with _garbage_set_aside(), bars:
+            with garbage_set_aside(), bars:
                 trace = nutpie.sample(
                     compiled,
                     draws=draws,
@@ -98,16 +98,6 @@ def sample(
         names = None if log_likelihood is True else log_likelihood
         pm.compute_log_likelihood(trace, var_names=names, model=model, progressbar=False, compile_kwargs={"mode": MODE})
     return trace
-
-
-@contextmanager
-def _garbage_set_aside() -> Iterator[None]:
-    """Python ignores a Ctrl-C that arrives in a finaliser, and what compiling leaves behind has many."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 @contextmanager

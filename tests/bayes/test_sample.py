@@ -92,8 +92,14 @@ def test_a_model_that_cannot_start_says_why():
         sample(model, var_names=["shape"])
 
 
+@pytest.fixture
+def thawed():
+    """As in most programs. The suite itself freezes what it has collected."""
+    gc.unfreeze()
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends itself a signal")
-def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, thawed):
     sent = []
 
     class Interrupting(nuts.NutpieProgressBarManager):
@@ -114,7 +120,7 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
     assert 0 < trace.posterior.sizes["draw"] < 10**6
 
 
-def test_no_earlier_finaliser_runs_where_it_could_swallow_ctrl_c(monkeypatch):
+def test_no_earlier_finaliser_runs_where_it_could_swallow_ctrl_c(monkeypatch, thawed):
     class Cycle:
         def __init__(self):
             self.itself = self
@@ -136,6 +142,14 @@ def test_no_earlier_finaliser_runs_where_it_could_swallow_ctrl_c(monkeypatch):
     assert was_alive[0]
     gc.collect()
     assert not finaliser.alive
+
+
+def test_a_users_freeze_outlasts_sampling():
+    gc.freeze()
+    with pm.Model():
+        pm.Normal("x")
+        sample(100, tune=100, chains=1)
+    assert gc.get_freeze_count() > 0
 
 
 def test_the_manuals_code_runs():
