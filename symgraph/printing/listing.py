@@ -88,7 +88,10 @@ def overview(function: Function) -> str:
         for step in thunk.code.steps:
             if isinstance(step, Kernel) and not step.extents:
                 continue
-            kind = step.name if isinstance(step, Call) else "loop" if isinstance(step, Loop) else "kernel"
+            if isinstance(step, Call):
+                kind = step.name
+            else:
+                kind = "loop" if isinstance(step, Loop) else "kernel"
             rows.append((thunk.code.device.name, kind, graph_nodes(step.nodes)))
     lines = []
     for device, kind, nodes in rows:

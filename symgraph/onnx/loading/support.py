@@ -47,7 +47,9 @@ def unsupported(model: ModelProto) -> list[str]:
             ops[f"{node.domain}.{node.op_type}"] += 1
         elif node.op_type not in RULES and not schema_with_body(node.op_type, min(opset, LATEST_OPSET)):
             ops[node.op_type] += 1
-    found += [f"the op {op!r}, in {count} node{'s' * (count > 1)}" for op, count in sorted(ops.items())]
+    for op, count in sorted(ops.items()):
+        noun = "node" if count == 1 else "nodes"
+        found.append(f"the op {op!r}, in {count} {noun}")
     for code in sorted(set(_type_codes(model, nodes)) - DTYPES.keys()):
         found.append(f"the type {type_name(code)}")
     for value in model.graph.input:
