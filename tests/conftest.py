@@ -43,7 +43,7 @@ ALWAYS = re.compile(r"tests/device/(gpu/|opencl/(?!test_single_precision))")
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="run the device suite on this device; may be repeated")
-    parser.addoption("--thorough", action="store_true", help="check every second gradient on GPUs too")
+    parser.addoption("--thorough", action="store_true", help="check every second gradient on OpenCL too")
     parser.addoption("--share", type=int, default=1, help="run only one test in so many, chosen by its name")
 
 

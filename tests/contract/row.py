@@ -15,4 +15,4 @@ class Row:
     special_values: bool = True  # NaN and infinity give what the reference gives
     rtol: float | None = None
     repeated_rows: bool = True  # the results are determined, even if all the rows of each float input are the same
-    quick_gradients: int = 1  # the order that a quick run checks on a GPU, whose compilers are slow
+    quick_gradients: int = 1  # the order that a quick run checks on OpenCL, whose compilers are slow

@@ -14,7 +14,7 @@ from symgraph.testing import check_compiled, check_reference
 from tests.contract import support
 from tests.contract.table import FAMILIES, ROWS, all_nodes, case
 
-ONE_IN = {"cpu": 1, "cuda": 4, "opencl": 12}  # of the batches, how few get their highest order without --thorough
+ONE_IN = {"cpu": 1, "cuda": 1, "opencl": 12}  # of the batches, how few get their highest order without --thorough
 TOGETHER = 8  # rows in one function
 BATCHES = {
     f"{family}-{start}": rows[start : start + TOGETHER]
